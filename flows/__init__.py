@@ -1,0 +1,1 @@
+"""One module a flow: its graph of tasks and nothing else."""

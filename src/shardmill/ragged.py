@@ -1,0 +1,82 @@
+"""Rows of unequal length in flat arrays, so that no Python object stands for a token or an atom."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+def offsets_of(lengths: ArrayLike) -> Array:
+    """Where each row starts, and where the last one ends."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
+
+
+def positions_of(starts: Array, lengths: Array) -> Array:
+    """The concatenation of `range(start, start + length)` over the rows."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`. Offsets are int64 and start at 0."""
+
+    values: Array
+    offsets: Array
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Sequence[int]], dtype: DTypeLike = np.int32) -> Self:
+        offsets = offsets_of([len(row) for row in rows])
+        return cls(np.fromiter(chain.from_iterable(rows), dtype, int(offsets[-1])), offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> Array:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    def take(self, rows: Array) -> "Ragged":
+        lengths = self.lengths[rows]
+        return Ragged(self.values[positions_of(self.offsets[rows], lengths)], offsets_of(lengths))
+
+    def tolist(self) -> list[list[int]]:
+        return [self[row].tolist() for row in range(len(self))]
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Text `i` is the valid UTF-8 in `data[starts[i]:stops[i]]`. Bytes between texts mean nothing."""
+
+    data: bytes
+    starts: Array
+    stops: Array
+
+    @classmethod
+    def from_strings(cls, strings: Iterable[str]) -> Self:
+        encoded = [string.encode() for string in strings]
+        offsets = offsets_of([len(text) for text in encoded])
+        return cls(b"".join(encoded), offsets[:-1], offsets[1:])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def lengths(self) -> Array:
+        lengths: Array = self.stops - self.starts
+        return lengths
+
+    def take(self, rows: Array | slice) -> "Texts":
+        return Texts(self.data, self.starts[rows], self.stops[rows])
+
+    def strings(self) -> list[str]:
+        spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
+        return [self.data[start:stop].decode() for start, stop in spans]

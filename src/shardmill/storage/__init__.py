@@ -1,0 +1,1 @@
+"""Files on any fsspec store: inputs, the cache, and publishing."""

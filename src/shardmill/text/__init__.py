@@ -1,0 +1,1 @@
+"""Tokenizers, their engines, and what the text flows do with tokens."""

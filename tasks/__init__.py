@@ -1,0 +1,1 @@
+"""Prefect tasks: each names its inputs and calls into `shardmill`."""
