@@ -1,0 +1,193 @@
+"""A tokenizer resolved once into a file, which workers load without transformers or the network."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardmill.errors import InputError, RunError
+from shardmill.storage import files
+from shardmill.storage.digests import digest_of
+from shardmill.storage.user_cache import user_cache
+from shardmill.text.tables import Tables, cached_tables
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+_VERSION = 1
+_WEIGHT_SUFFIXES = {".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".pt", ".pth", ".safetensors"}
+_LARGEST_TOKENIZER_FILE = 128 << 20
+
+
+@dataclass(frozen=True)
+class FrozenTokenizer:
+    """A reference to a frozen tokenizer.json, with the facts that planning needs."""
+
+    name: str
+    url: str
+    digest: str
+    vocab_size: int
+    cls_id: int | None
+    sep_id: int | None
+    bos_id: int | None
+    eos_id: int | None
+    unk_id: int | None
+    pad_id: int | None
+    mask_id: int | None
+    prefix_ids: tuple[int, ...]
+    suffix_ids: tuple[int, ...]
+    # The one setting of transformers that changes ids and has no place in a tokenizer.json.
+    split_special_tokens: bool = False
+
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that give equal ids."""
+        return f"{self.digest}-split" if self.split_special_tokens else self.digest
+
+    def token_id(self, token: str) -> int | None:
+        with suppress(ValueError):
+            return self.tokens().index(token)
+        return None
+
+    def tokens(self) -> list[str | None]:
+        """The token of each id, or None where an id is unused."""
+        table = cached_tables(f"{self.digest}.tokens", lambda: token_table(self.load()))
+        tokens: list[str | None] = json.loads(table["json"].tobytes())
+        return tokens
+
+    def spec(self) -> dict[str, Any]:
+        """The frozen file, parsed."""
+        spec: dict[str, Any] = json.loads(_intact_content(self))
+        return spec
+
+    def load(self) -> "Tokenizer":
+        """The reference tokenizer. The whole process shares it, so do not change it."""
+        return _load(self)
+
+
+def token_table(tokenizer: "Tokenizer") -> Tables:
+    size = max(tokenizer.get_vocab(with_added_tokens=True).values()) + 1
+    tokens = json.dumps([tokenizer.id_to_token(index) for index in range(size)], ensure_ascii=False)
+    return {"json": np.frombuffer(tokens.encode(), np.uint8)}
+
+
+def frozen_path(digest: str) -> Path:
+    return user_cache("tokenizers") / f"{digest}.json"
+
+
+def freeze(name: str) -> FrozenTokenizer:
+    """Freeze a Hub name, a folder or a tokenizer.json, unless the user's cache already holds it."""
+    shown = files.redact(name)
+    path = Path(name.removeprefix("file://")).expanduser()
+    content = None
+    if path.is_dir():
+        source, identity = str(path), f"folder {_folder_digest(path)}"
+    elif path.is_file() or ("://" in name and files.exists(name)):
+        content = path.read_bytes() if path.is_file() else _read_remote(name)
+        source, identity = shown, f"file {digest_of(content)}"
+    elif "://" in name or name.endswith(".json") or name.startswith((".", "/", "~")):
+        raise InputError(f"Tokenizer {shown}: no such file or folder. Check the path, or give a Hub name.")
+    else:
+        source, identity = name, f"hub {name}"
+
+    record = user_cache("tokenizers") / f"{digest_of(identity.encode())}.v{_VERSION}.record"
+    facts = _recall(record)
+    if facts is None:
+        facts = _resolve(shown, source, content)
+        body = json.dumps(facts).encode()
+        files.write_bytes(str(record), digest_of(body).encode() + b"\n" + body)
+    fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in facts.items()}
+    return FrozenTokenizer(name=shown, url=str(frozen_path(facts["digest"])), **fields)
+
+
+def _read_remote(url: str) -> bytes:
+    try:
+        return files.read_bytes(url)
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(
+            f"Tokenizer {files.redact(url)}: not a file. Give the URL of a tokenizer.json, or a local folder."
+        ) from None
+
+
+def _folder_digest(folder: Path) -> str:
+    """Covers every file that could belong to the tokenizer, without reading a model's weights."""
+    digests = {
+        path.name: digest_of(path.read_bytes())
+        for path in sorted(folder.iterdir())
+        if path.is_file()
+        and path.suffix not in _WEIGHT_SUFFIXES
+        and path.stat().st_size <= _LARGEST_TOKENIZER_FILE
+    }
+    return digest_of(json.dumps(digests).encode())
+
+
+def _recall(record: Path) -> dict[str, Any] | None:
+    """What an earlier call found, provided that the record and its frozen file are both intact."""
+    with suppress(FileNotFoundError):
+        digest, _, body = record.read_bytes().partition(b"\n")
+        if digest == digest_of(body).encode():
+            facts: dict[str, Any] = json.loads(body)
+            if digest_of(frozen_path(facts["digest"]).read_bytes()) == facts["digest"]:
+                return facts
+    return None
+
+
+def _resolve(shown: str, source: str, content: bytes | None) -> dict[str, Any]:
+    """Resolve in a child, which takes the memory and the log lines of transformers with it."""
+    search_path = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder) / "answer.json"
+        kind = "pretrained" if content is None else "file"
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", "shardmill.text.resolver", kind, source, str(answer)],
+            input=content or b"",
+            capture_output=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
+        )
+        if child.returncode:
+            cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise RunError(f"Tokenizer {shown}: freezing ended with status {child.returncode}. {cause}")
+        facts: dict[str, Any] = json.loads(answer.read_bytes())
+    if "error" in facts:
+        raise InputError(f"Tokenizer {shown}: {facts['error']}")
+    return facts
+
+
+@lru_cache(maxsize=2)
+def _load(frozen: FrozenTokenizer) -> "Tokenizer":
+    from tokenizers import Tokenizer, models
+
+    spec = frozen.spec()
+    model = spec["model"]
+    if model["type"] == "Unigram":
+        # The JSON parser in tokenizers misrounds a quarter of XLM-R's scores, which breaks ties
+        # differently ("van0000000"). So Python parses them, and a stand-in only numbers the added tokens.
+        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        spec["model"] = {"type": "WordLevel", "vocab": added, "unk_token": ""}
+    tokenizer: Tokenizer = Tokenizer.from_str(json.dumps(spec))
+    if model["type"] == "Unigram":
+        pieces = [(piece, score) for piece, score in model.pop("vocab")]
+        tokenizer.model = models.Unigram(pieces, model["unk_id"], model["byte_fallback"])
+    tokenizer.encode_special_tokens = frozen.split_special_tokens
+    return tokenizer
+
+
+def _intact_content(frozen: FrozenTokenizer) -> bytes:
+    if files.exists(frozen.url):
+        content = files.read_bytes(frozen.url)
+        if digest_of(content) == frozen.digest:
+            return content
+    with suppress(InputError):
+        if freeze(frozen.name).digest == frozen.digest:
+            return frozen_path(frozen.digest).read_bytes()
+    raise RunError(
+        f"Tokenizer {frozen.name}: its frozen copy {files.redact(frozen.url)} is missing or damaged, "
+        "and its source no longer gives the same one. Run the command again."
+    )

@@ -1,0 +1,109 @@
+"""The short-lived program behind `freeze`: it loads a tokenizer, saves it, and answers with its facts."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from shardmill.errors import InputError
+from shardmill.storage import files
+from shardmill.storage.digests import digest_of
+from shardmill.text.frozen import frozen_path, token_table
+from shardmill.text.tables import cached_tables
+
+_ROLES = ("cls_id", "sep_id", "bos_id", "eos_id", "unk_id", "pad_id", "mask_id")
+
+
+def freeze_pretrained(name: str) -> dict[str, Any]:
+    # transformers takes this for "not installed", which saves seconds and hundreds of megabytes.
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    from transformers import AutoTokenizer
+
+    try:
+        auto: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:
+        raise InputError(_explain(name, error)) from None
+    tokenizer = getattr(auto, "backend_tokenizer", None)
+    if not isinstance(tokenizer, Tokenizer):
+        raise InputError(f"{type(auto).__name__} has no fast form. Use a model that has a tokenizer.json.")
+    # Given a model's configuration alone, transformers makes up a tokenizer of special tokens.
+    if len(tokenizer.get_vocab().keys() - set(auto.all_special_tokens)) <= 1:
+        raise InputError("it has no vocabulary. Save the tokenizer's files there with save_pretrained().")
+    roles = {role: getattr(auto, role.replace("_id", "_token_id")) for role in _ROLES}
+    return _save(tokenizer) | roles | {"split_special_tokens": bool(auto.split_special_tokens)}
+
+
+def freeze_file(content: bytes) -> dict[str, Any]:
+    """A bare file names no roles, so only those that follow from its parts are filled in."""
+    try:
+        tokenizer = Tokenizer.from_buffer(content)
+    except Exception as error:
+        cause = _first_line(error).removeprefix("Cannot instantiate Tokenizer from buffer: ")
+        raise InputError(f"not a tokenizer.json ({cause}). Give one that tokenizers can load.") from None
+    if not tokenizer.get_vocab_size():
+        raise InputError("it has no vocabulary. Train the tokenizer before saving it.")
+    facts = dict.fromkeys(_ROLES) | _save(tokenizer)
+    prefix, suffix = facts["prefix_ids"], facts["suffix_ids"]
+    if prefix and suffix and len(prefix) == len(suffix) == 1:
+        facts["cls_id"], facts["sep_id"] = prefix[0], suffix[0]
+    model = json.loads(tokenizer.to_str())["model"]
+    unknown = model.get("unk_token")
+    facts["unk_id"] = tokenizer.token_to_id(unknown) if unknown else model.get("unk_id")
+    return facts
+
+
+def _save(tokenizer: Tokenizer) -> dict[str, Any]:
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    content = tokenizer.to_str().encode()
+    digest = digest_of(content)
+    files.write_bytes(str(frozen_path(digest)), content)
+    cached_tables(f"{digest}.tokens", lambda: token_table(tokenizer))
+    prefix, suffix = _wrapping(tokenizer)
+    vocab_size = max([*tokenizer.get_vocab().values(), *prefix, *suffix]) + 1
+    return {"digest": digest, "vocab_size": vocab_size, "prefix_ids": prefix, "suffix_ids": suffix}
+
+
+def _wrapping(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
+    """The ids that the post-processor puts before and after a sequence, found by wrapping a marker."""
+    marker = 2**32 - 1
+    encoding = tokenizer.encode("", add_special_tokens=False)
+    encoding.pad(1, pad_id=marker)
+    ids = tokenizer.post_process(encoding).ids
+    if ids.count(marker) != 1:
+        raise InputError("its post-processor drops or repeats the text. Use a template with one $A.")
+    return ids[: ids.index(marker)], ids[ids.index(marker) + 1 :]
+
+
+def _explain(name: str, error: Exception) -> str:
+    message = str(error)
+    if "trust_remote_code" in message:
+        return "it needs remote code, which is never run. Save it as a tokenizer.json and give that file."
+    if Path(name).is_dir():
+        return f"the folder does not load ({_first_line(error)}). Give one written by save_pretrained()."
+    if "connect" in message.lower() or "offline" in message.lower():
+        return "the Hub cannot be reached. Check the network and the name, or give a local folder."
+    if "gated" in message:
+        return "the model is gated. Request access on the Hub, then set HF_TOKEN."
+    return (
+        f"not a local path, and it does not load from the Hub ({_first_line(error)}). "
+        "Check the spelling, and set HF_TOKEN if the model is private."
+    )
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200].rstrip(" .:")
+
+
+def main(kind: str, source: str, answer: str) -> None:
+    try:
+        facts = freeze_file(sys.stdin.buffer.read()) if kind == "file" else freeze_pretrained(source)
+    except InputError as error:
+        facts = {"error": str(error)}
+    Path(answer).write_text(json.dumps(facts))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
