@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardmill.errors import InputError, RunError
+from shardmill.errors import InputError, RunError, redact
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of
 from shardmill.storage.user_cache import user_cache
@@ -84,7 +84,7 @@ def frozen_path(digest: str) -> Path:
 
 def freeze(name: str) -> FrozenTokenizer:
     """Freeze a Hub name, a folder or a tokenizer.json, unless the user's cache already holds it."""
-    shown = files.redact(name)
+    shown = redact(name)
     path = Path(name.removeprefix("file://")).expanduser()
     content = None
     if path.is_dir():
@@ -112,7 +112,7 @@ def _read_remote(url: str) -> bytes:
         return files.read_bytes(url)
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(
-            f"Tokenizer {files.redact(url)}: not a file. Give the URL of a tokenizer.json, or a local folder."
+            f"Tokenizer {redact(url)}: not a file. Give the URL of a tokenizer.json, or a local folder."
         ) from None
 
 
@@ -188,6 +188,6 @@ def _intact_content(frozen: FrozenTokenizer) -> bytes:
         if freeze(frozen.name).digest == frozen.digest:
             return frozen_path(frozen.digest).read_bytes()
     raise RunError(
-        f"Tokenizer {frozen.name}: its frozen copy {files.redact(frozen.url)} is missing or damaged, "
+        f"Tokenizer {frozen.name}: its frozen copy {redact(frozen.url)} is missing or damaged, "
         "and its source no longer gives the same one. Run the command again."
     )

@@ -1,4 +1,4 @@
-"""Texts in, token ids out."""
+"""Texts in, token ids out. Importing this loads neither numba nor tokenizers."""
 
 from typing import Literal
 
@@ -6,9 +6,16 @@ from shardmill.ragged import Ragged, Texts
 from shardmill.text.engines.reference import encode_reference
 from shardmill.text.frozen import FrozenTokenizer
 
+# Below this, the reference is done long before numba has started.
+SMALLEST_TUNED_BYTES = 64 << 10
+
 
 def encode(
     tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]
 ) -> tuple[Ragged, list[str]]:
     """The int32 ids of each text, without special tokens, and any warnings."""
-    return encode_reference(tokenizer, texts), []
+    if engine == "reference" or texts.lengths.sum() < SMALLEST_TUNED_BYTES:
+        return encode_reference(tokenizer, texts), []
+    from shardmill.text.engines.checked import encode_checked
+
+    return encode_checked(tokenizer, texts)

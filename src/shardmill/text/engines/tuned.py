@@ -1,0 +1,87 @@
+"""The tuned engine: the word cache, filled by a model kernel where there is one and else by the reference."""
+
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Protocol
+
+import numpy as np
+
+from shardmill.ragged import Array, Ragged, Texts
+from shardmill.text.engines import unigram, wordpiece
+from shardmill.text.engines.pipeline import Pipeline
+from shardmill.text.engines.reference import concatenate, encode_reference
+from shardmill.text.engines.trie import TooLargeError
+from shardmill.text.engines.word_cache import WordCache
+from shardmill.text.engines.words import batches_of_words
+from shardmill.text.frozen import FrozenTokenizer
+from shardmill.text.tables import Tables, cached_tables
+
+# Raise this when a kernel, a table's layout or the choice of engine changes.
+_TABLES_VERSION = 1
+
+
+class ModelKernel(Protocol):
+    """A module that encodes new words for one family of tokenizers."""
+
+    def covers(self, pipeline: Pipeline) -> bool: ...
+
+    def build_tables(self, pipeline: Pipeline) -> Tables:
+        """Everything that `encode` needs. It is built once and kept on disk."""
+
+    def encode(self, tables: Tables, words: Texts) -> tuple[Ragged, Array]:
+        """Each word's int32 ids, and a mask of the words whose ids the reference must give instead."""
+
+
+KERNELS: dict[str, ModelKernel] = {"unigram": unigram, "wordpiece": wordpiece}
+
+
+class TunedEngine:
+    """Not thread-safe. `kind` is a key of `KERNELS`, or "cache" for the word cache alone."""
+
+    def __init__(self, tokenizer: FrozenTokenizer, kind: str, tables: Tables, cache: WordCache) -> None:
+        self.tokenizer, self.kind, self.cache = tokenizer, kind, cache
+        self._tables = tables
+
+    def encode(self, texts: Texts) -> Ragged:
+        # Pages that are never written cost nothing, so ample room is cheaper than joining batches.
+        ids = np.empty(int(texts.lengths.sum()), np.int32)
+        offsets = [np.zeros(1, np.int64)]
+        count = 0
+        for batch in batches_of_words(texts):
+            encoded = self.cache.encode(batch.words, self._encode_new)
+            stop = count + len(encoded.values)
+            if stop > len(ids):
+                ids = np.concatenate([ids[:count], np.empty(stop, np.int32)])
+            ids[count:stop] = encoded.values
+            offsets.append(count + encoded.offsets[batch.text_ends])
+            count = stop
+        return Ragged(ids[:count], np.concatenate(offsets))
+
+    def _encode_new(self, words: Texts) -> Ragged:
+        if self.kind not in KERNELS:
+            return encode_reference(self.tokenizer, words)
+        ids, unsure = KERNELS[self.kind].encode(self._tables, words)
+        if not unsure.any():
+            return ids
+        rows = np.arange(len(words))
+        rows[unsure] = len(words) + np.arange(unsure.sum())
+        return concatenate([ids, encode_reference(self.tokenizer, words.take(unsure))]).take(rows)
+
+
+def tuned_engine(tokenizer: FrozenTokenizer, cache: WordCache | None = None) -> TunedEngine | None:
+    """A new engine, or None if no tuned path is exact for this tokenizer."""
+    # Tables record how the installed tokenizers treats each character.
+    name = f"{tokenizer.digest}.v{_TABLES_VERSION}-{version('tokenizers')}.engine"
+    tables = cached_tables(name, lambda: _build_tables(Pipeline(tokenizer.spec())))
+    kind = str(tables["kind"][0])
+    return None if kind == "reference" else TunedEngine(tokenizer, kind, tables, cache or WordCache())
+
+
+def _build_tables(pipeline: Pipeline) -> Tables:
+    if not pipeline.is_wordwise():
+        return {"kind": np.array(["reference"])}
+    for kind, model_kernel in KERNELS.items():
+        if model_kernel.covers(pipeline):
+            with suppress(TooLargeError):
+                return model_kernel.build_tables(pipeline) | {"kind": np.array([kind])}
+    return {"kind": np.array(["cache"])}
