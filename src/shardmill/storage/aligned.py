@@ -1,0 +1,125 @@
+"""Shards of two sides whose lines correspond, cut at the same line."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.errors import InputError
+from shardmill.ragged import offsets_of
+from shardmill.storage import files
+from shardmill.storage.shards import Piece, Shard, count_line_ends
+from shardmill.storage.sources import MAX_LINE_BYTES, Source
+
+_BLOCK = 1 << 20
+
+
+class LineIndex:
+    """Line counts by block, from one pass, so that a line's offset costs one more block."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        counts = []
+        unbroken = 0
+        for start in range(source.start, source.size, 8 * _BLOCK):
+            data = source.read(start, min(start + 8 * _BLOCK, source.size))
+            counts += [count_line_ends(data[at : at + _BLOCK]) for at in range(0, len(data), _BLOCK)]
+            unbroken = 0 if b"\n" in data else unbroken + len(data)
+            if unbroken > MAX_LINE_BYTES:
+                source.line_end(start + len(data) - unbroken)
+        self._ends_before = offsets_of(counts)
+        self.total = self.lines_before(source.size)
+        self.content = self.lines_before(source.stop)
+
+    def lines_before(self, offset: int) -> int:
+        """How many lines begin before this offset."""
+        if offset <= self.source.start:
+            return 0
+        block, within = divmod(min(offset, self.source.size) - 1 - self.source.start, _BLOCK)
+        start = self.source.start + block * _BLOCK
+        return int(self._ends_before[block]) + count_line_ends(self.source.read(start, start + within)) + 1
+
+    def offset_of(self, line: int) -> int:
+        if line == 0:
+            return self.source.start
+        if line >= self.total:
+            return self.source.size
+        block = int(np.searchsorted(self._ends_before, line)) - 1
+        start = self.source.start + block * _BLOCK
+        data = self.source.read(start, min(start + _BLOCK, self.source.size))
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 10)
+        return start + int(ends[line - self._ends_before[block] - 1]) + 1
+
+
+@dataclass
+class _Cursor:
+    """A position in one side: the files, how many lines of each are used, and the next line."""
+
+    indexes: list[LineIndex]
+    used: list[int]
+    file: int = 0
+    line: int = 0
+
+    def lines_within(self, budget: int) -> int:
+        lines, line = 0, self.line
+        for file in range(self.file, len(self.indexes)):
+            index = self.indexes[file]
+            start = index.offset_of(line)
+            if start + budget < index.source.size:
+                return lines + min(index.lines_before(start + budget), self.used[file]) - line
+            lines, budget, line = lines + self.used[file] - line, budget - (index.source.size - start), 0
+        return lines
+
+    def take(self, lines: int) -> Shard:
+        pieces = []
+        while lines:
+            index = self.indexes[self.file]
+            if count := min(lines, self.used[self.file] - self.line):
+                pieces.append(Piece(index.source, index.offset_of(self.line), index.offset_of(self.line + count)))
+            lines, self.line = lines - count, self.line + count
+            if self.line == self.used[self.file]:
+                self.file, self.line = self.file + 1, 0
+        return Shard(pieces)
+
+
+def cut_aligned(
+    left: Sequence[Source], right: Sequence[Source], shard_size: int, keep_blank: bool
+) -> list[tuple[Shard, Shard]]:
+    """Cut where either side reaches `shard_size`.
+
+    Lists of one length must agree file by file, and others in total. Blank lines at the end are
+    dropped: all that can be or, with `keep_blank`, only as many as make the sides equal.
+    """
+    indexes = files.in_threads(LineIndex, [*left, *right])
+    lefts, rights = indexes[: len(left)], indexes[len(left) :]
+    if len(left) == len(right):
+        left_used = right_used = [_agree([a], [b], keep_blank)[0][0] for a, b in zip(lefts, rights, strict=True)]
+    else:
+        left_used, right_used = _agree(lefts, rights, keep_blank)
+    cursors = _Cursor(lefts, left_used), _Cursor(rights, right_used)
+    shards = []
+    remaining = sum(left_used)
+    while remaining:
+        lines = max(1, min(cursor.lines_within(shard_size) for cursor in cursors))
+        shards.append((cursors[0].take(lines), cursors[1].take(lines)))
+        remaining -= lines
+    return shards
+
+
+def _agree(left: list[LineIndex], right: list[LineIndex], keep_blank: bool) -> tuple[list[int], list[int]]:
+    """How many lines to use of each file."""
+    # Blank lines at the end of an inner file are padding or empty sentences: the counts tell which.
+    for inner in ("total", "content") if keep_blank else ("content", "total"):
+        heads = [[getattr(index, inner) for index in side[:-1]] for side in (left, right)]
+        least = max(sum(heads[0]) + left[-1].content, sum(heads[1]) + right[-1].content)
+        most = min(sum(heads[0]) + left[-1].total, sum(heads[1]) + right[-1].total)
+        if least <= most:
+            lines = most if keep_blank else least
+            return [*heads[0], lines - sum(heads[0])], [*heads[1], lines - sum(heads[1])]
+    raise InputError(f"The sides differ in length: {_length(left)}, but {_length(right)}. Align them line by line.")
+
+
+def _length(side: list[LineIndex]) -> str:
+    lines = sum(index.content for index in side)
+    others = f" and {len(side) - 1} more files have" if len(side) > 1 else " has"
+    return f"{side[0].source.name}{others} {lines} lines"

@@ -1,0 +1,70 @@
+"""References to stored bytes: what tasks pass each other in place of the data."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.ragged import Array
+from shardmill.storage import files
+from shardmill.storage.digests import digest_of_range
+
+DIGEST_BLOCK = 64 << 20
+
+
+def block_digests(url: str, start: int, size: int) -> tuple[str, ...]:
+    starts = range(start, start + size, DIGEST_BLOCK)
+    return tuple(digest_of_range(url, first, min(first + DIGEST_BLOCK, start + size)) for first in starts)
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A range of a file, read as an array of `dtype` whose rows have `row_shape`."""
+
+    url: str
+    start: int
+    size: int
+    digests: tuple[str, ...]
+    dtype: str = "|u1"
+    row_shape: tuple[int, ...] = ()
+    stamp: str = ""
+
+    def fingerprint(self) -> object:
+        return [self.digests, self.dtype, self.row_shape]
+
+    def blocks(self) -> list[tuple[int, str]]:
+        """The size and digest of each block."""
+        return [
+            (min(DIGEST_BLOCK, self.size - index * DIGEST_BLOCK), digest)
+            for index, digest in enumerate(self.digests)
+        ]
+
+    def is_intact(self) -> bool:
+        """Local bytes are read again. An object store is trusted while its stamp stands."""
+        try:
+            size, stamp = files.stat(self.url)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        if size < self.start + self.size:
+            return False
+        if not files.is_local(self.url) and stamp == self.stamp:
+            return True
+        return block_digests(self.url, self.start, self.size) == self.digests
+
+    def stream(self) -> Iterator[bytes]:
+        return files.read_blocks(self.url, self.start, self.start + self.size)
+
+    @property
+    def row_size(self) -> int:
+        return np.dtype(self.dtype).itemsize * math.prod(self.row_shape)
+
+    @property
+    def rows(self) -> int:
+        return self.size // self.row_size
+
+    def array(self, first: int = 0, last: int | None = None) -> Array:
+        """Rows `first` to `last`, by one ranged read."""
+        stop = self.size if last is None else last * self.row_size
+        data = files.read_range(self.url, self.start + first * self.row_size, self.start + stop)
+        return np.frombuffer(data, self.dtype).reshape(-1, *self.row_shape)

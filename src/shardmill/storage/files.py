@@ -1,0 +1,162 @@
+"""Small operations on a path or fsspec URL. A URL is always text; a local one is an absolute path."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar, cast
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from shardmill.errors import InputError
+from shardmill.errors import redact as redact
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+STREAM_BLOCK = 4 << 20
+TEMPORARY_SUFFIX = ".tmp"
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url or url.startswith("file://")
+
+
+def absolute(url: str) -> str:
+    """The spelling that means the same in a worker with another working folder."""
+    if not is_local(url):
+        return url
+    return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+
+
+def locate(url: str) -> tuple[Any, str]:
+    """The file system and the path within it."""
+    if is_local(url):
+        return LocalFileSystem(), absolute(url)
+    try:
+        # Another machine may have written since the last listing.
+        filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{url}: {error}. For s3://, install shardmill with its `s3` extra.") from None
+    return filesystem, path
+
+
+def exists(url: str) -> bool:
+    filesystem, path = locate(url)
+    return bool(filesystem.exists(path))
+
+
+def stamp_from(info: dict[str, Any]) -> str:
+    fields = ("size", "ino", "mtime", "created", "ETag", "etag", "generation")
+    return ":".join(str(info[field]) for field in fields if field in info)
+
+
+def stat(url: str) -> tuple[int, str]:
+    """The size, and a stamp that changes whenever the file is written."""
+    if is_local(url):
+        status = os.stat(absolute(url))
+        return status.st_size, f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}"
+    filesystem, path = locate(url)
+    info = filesystem.info(path)
+    if info.get("size") is None:
+        raise InputError(f"{url}: the server does not give its size. Download the file first.")
+    return info["size"], stamp_from(info)
+
+
+def open_stream(url: str) -> IO[bytes]:
+    if is_local(url):
+        return open(absolute(url), "rb")
+    filesystem, path = locate(url)
+    return cast(IO[bytes], filesystem.open(path, "rb", block_size=4 * STREAM_BLOCK))
+
+
+def read_bytes(url: str) -> bytes:
+    filesystem, path = locate(url)
+    return cast(bytes, filesystem.cat_file(path))
+
+
+def read_range(url: str, start: int, stop: int) -> bytes:
+    """Exactly these bytes, or an OSError."""
+    if start >= stop:
+        return b""
+    if is_local(url):
+        with open_stream(url) as stream:
+            stream.seek(start)
+            data = stream.read(stop - start)
+    else:
+        filesystem, path = locate(url)
+        data = filesystem.cat_file(path, start=start, end=stop)
+    if len(data) != stop - start:
+        raise OSError(f"{url}: expected {stop - start} bytes at offset {start}, got {len(data)}")
+    return data
+
+
+def read_blocks(url: str, start: int, stop: int) -> Iterator[bytes]:
+    # A local block fits the processor's cache; a remote one outweighs its request.
+    size = 1 << 20 if is_local(url) else 4 * STREAM_BLOCK
+    for offset in range(start, stop, size):
+        yield read_range(url, offset, min(offset + size, stop))
+
+
+@contextmanager
+def writing(url: str) -> Iterator[Path]:
+    """A local path to write, which appears whole at `url` on success and not at all on failure."""
+    if not is_local(url):
+        with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
+            yield Path(folder, "upload")
+            filesystem, path = locate(url)
+            filesystem.put_file(str(Path(folder, "upload")), path)
+        return
+    target = Path(absolute(url))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
+    try:
+        yield temporary
+        temporary.replace(target)
+    except OSError as error:
+        error.filename = error.filename or str(target)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(url: str, data: bytes) -> None:
+    with writing(url) as path:
+        path.write_bytes(data)
+
+
+def remove(url: str) -> None:
+    filesystem, path = locate(url)
+    with suppress(FileNotFoundError):
+        filesystem.rm_file(path)
+
+
+def remove_tree(url: str) -> None:
+    if is_local(url):
+        shutil.rmtree(absolute(url), ignore_errors=True)
+    else:
+        in_threads(remove, [f"{url}/{name}" for name in list_files(url)])
+
+
+def list_files(url: str, depth: int | None = None) -> dict[str, int]:
+    """The size of each file below a folder, by its relative name. A missing folder has none."""
+    filesystem, path = locate(url)
+    if not filesystem.isdir(path):
+        return {}
+    root = path.rstrip("/") + "/"
+    found = filesystem.find(path, maxdepth=depth, detail=True)
+    return {name.removeprefix(root): info["size"] for name, info in found.items() if name.startswith(root)}
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = 8) -> list[Result]:
+    """Map work that waits on a store or releases the GIL. The first failure drops what has not begun."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

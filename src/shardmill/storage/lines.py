@@ -1,0 +1,116 @@
+"""The lines of a shard, as spans of its bytes."""
+
+import codecs
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from shardmill.errors import InputError
+from shardmill.ragged import Array, Texts, offsets_of
+from shardmill.storage.shards import Shard
+
+_ASCII_SPACE = np.array([chr(byte).isspace() and byte < 128 for byte in range(256)])
+_VECTOR_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Only LF ends a line. The spans leave out the LF, and keep a CR before it."""
+
+    shard: Shard
+    texts: Texts
+    piece_offsets: Array
+
+    def where(self, row: int) -> str:
+        """File and line, for an error message."""
+        offset = int(self.texts.starts[row])
+        number = int(np.searchsorted(self.piece_offsets, offset, side="right")) - 1
+        piece = self.shard.pieces[number]
+        within = self.texts.data.count(b"\n", self.piece_offsets[number], offset)
+        return f"{piece.source.name}, line {piece.source.line_number(piece.start) + within}"
+
+    def row_at(self, offset: int) -> int:
+        return int(np.searchsorted(self.texts.starts, offset, side="right")) - 1
+
+    def not_utf8(self, offset: int) -> InputError:
+        return InputError(
+            f"{self.where(self.row_at(offset))}: byte 0x{self.texts.data[offset]:02x} is not UTF-8. "
+            "Name the file's encoding, such as --encoding cp1252."
+        )
+
+    def check_utf8(self) -> None:
+        data, offset = memoryview(self.texts.data), 0
+        while offset < len(data):
+            try:
+                offset += codecs.utf_8_decode(data[offset : offset + (1 << 16)], "strict", False)[1]
+            except UnicodeDecodeError as error:
+                raise self.not_utf8(offset + error.start) from None
+
+
+def split_lines(shard: Shard) -> Lines:
+    """The lines, with their bytes unchecked."""
+    contents = [data if data.endswith(b"\n") else data + b"\n" for data in shard.contents()]
+    data = b"".join(contents)
+    stops = np.flatnonzero(np.frombuffer(data, np.uint8) == 10)
+    starts = np.concatenate([[0], stops[:-1] + 1])
+    return Lines(shard, Texts(data, starts, stops), offsets_of([len(content) for content in contents]))
+
+
+def read_lines(shard: Shard) -> Lines:
+    lines = split_lines(shard)
+    lines.check_utf8()
+    return lines
+
+
+@cache
+def _wide_spaces() -> tuple[Array, Array]:
+    """Tables of the byte pairs that can begin, and end, whitespace beyond ASCII."""
+    begins, ends = np.zeros((2, 256, 256), bool)
+    # Unicode has no whitespace past the ideographic space.
+    for space in (chr(code).encode() for code in range(128, 0x3001) if chr(code).isspace()):
+        begins[space[0], space[1]] = ends[space[-2], space[-1]] = True
+    return begins, ends
+
+
+def stripped(texts: Texts) -> Texts:
+    """Equal to `str.strip` on each text. A few ASCII spaces go by array; the rare rest goes to `str`."""
+    view = np.frombuffer(texts.data, np.uint8)
+    if not len(view):
+        return texts
+    starts, stops = texts.starts.copy(), texts.stops.copy()
+
+    def byte_at(offsets: Array) -> Array:
+        return view.take(offsets, mode="clip")
+
+    for _ in range(_VECTOR_ROUNDS):
+        stops -= (starts < stops) & _ASCII_SPACE[byte_at(stops - 1)]
+        starts += (starts < stops) & _ASCII_SPACE[byte_at(starts)]
+    begins, ends = _wide_spaces()
+    first, last = byte_at(starts), byte_at(stops - 1)
+    unsure = _ASCII_SPACE[first] | _ASCII_SPACE[last] | begins[first, byte_at(starts + 1)]
+    unsure |= ends[byte_at(stops - 2), last]
+    for row in np.flatnonzero(unsure & (starts < stops)).tolist():
+        rest = texts.data[starts[row] : stops[row]].decode().lstrip()
+        starts[row] = stops[row] - len(rest.encode())
+        stops[row] = starts[row] + len(rest.rstrip().encode())
+    return Texts(texts.data, starts, stops)
+
+
+def tsv_column(lines: Lines, column: int) -> Texts:
+    """One of two tab-separated columns. A blank line is two empty ones, and further ones must be empty."""
+    texts = lines.texts
+    tabs = np.append(np.flatnonzero(np.frombuffer(texts.data, np.uint8) == 9), [len(texts.data)] * 2)
+    first_tab = np.searchsorted(tabs, texts.starts)
+    middle, end = np.minimum(tabs[first_tab], texts.stops), np.minimum(tabs[first_tab + 1], texts.stops)
+    has_one = (middle == texts.stops) & (stripped(texts).lengths > 0)
+    has_more = stripped(Texts(texts.data, end, texts.stops)).lengths > 0
+    for row in np.flatnonzero(has_one | has_more)[:1].tolist():
+        columns = texts.data.count(b"\t", texts.starts[row], texts.stops[row]) + 1
+        raise InputError(
+            f"{lines.where(row)}: expected 2 tab-separated columns, found {columns}. "
+            "Each line must be a source sentence, one tab, and its target."
+        )
+    if column == 0:
+        return Texts(texts.data, texts.starts, middle)
+    return Texts(texts.data, np.minimum(middle + 1, end), end)

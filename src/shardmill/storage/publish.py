@@ -1,0 +1,83 @@
+"""Publishing: the one short step in which a new output takes the place of the old."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from shardmill.ragged import offsets_of
+from shardmill.storage import files, manifest
+from shardmill.storage.assemble import assemble
+from shardmill.storage.blobs import Blob
+from shardmill.storage.cache import Cache
+from shardmill.storage.locks import Confirm
+from shardmill.storage.output import Output
+from shardmill.storage.receipts import Receipt
+
+Contents = Mapping[str, Sequence[Blob]]
+
+
+def publish(
+    output: Output, contents: Contents, record: dict[str, Any], old_names: Collection[str], confirm_lock: Confirm
+) -> None:
+    """Until the journal is written the old output is whole. From then on there is no manifest, or a true one."""
+    staging = f"{output.state}/staging"
+    files.remove_tree(staging)
+    try:
+        changed = [name for name, parts in contents.items() if not _in_place(parts, output.prefix + name)]
+        commits = files.in_threads(
+            lambda name: assemble(contents[name], f"{staging}/{name}", output.prefix + name), changed
+        )
+        entries = {
+            name: {"size": sum(part.size for part in parts), "blocks": [b for part in parts for b in part.blocks()]}
+            for name, parts in contents.items()
+        }
+        text = manifest.encode({**record, "files": entries})
+        # Staged like the data, so that a full disk shows before anything is withdrawn.
+        files.write_bytes(f"{staging}/{manifest.NAME}", text)
+        last = assemble([Blob(f"{staging}/{manifest.NAME}", 0, len(text), ())], f"{staging}/.last", output.prefix + manifest.NAME)
+        stale = sorted(set(old_names) - set(contents) - {manifest.NAME, manifest.JOURNAL})
+
+        confirm_lock()
+        journal = {"flow": record["flow"], "files": [*stale, *contents]}
+        files.write_bytes(output.prefix + manifest.JOURNAL, manifest.encode(journal))
+        files.remove(output.prefix + manifest.NAME)
+        files.in_threads(lambda name: _withdraw(output, name), stale)
+        files.in_threads(lambda commit: commit(), commits)
+        last()
+        files.remove(output.prefix + manifest.JOURNAL)
+        files.write_bytes(output.ledger, text)
+    finally:
+        files.remove_tree(staging)
+
+
+def _in_place(parts: Sequence[Blob], url: str) -> bool:
+    """Whether these parts, which their stages have just checked, already are the published file."""
+    starts = offsets_of([part.size for part in parts]).tolist()
+    lined_up = all(part.url == url and part.start == start for part, start in zip(parts, starts, strict=False))
+    return bool(parts) and lined_up and files.stat(url)[0] == starts[-1]
+
+
+def _withdraw(output: Output, name: str) -> None:
+    files.remove(output.prefix + name)
+    # A trainer may take an empty folder for a data set.
+    while files.is_local(output.prefix) and (name := os.path.dirname(name)):
+        with suppress(OSError):
+            os.rmdir(output.prefix + name)
+
+
+def hand_over(output: Output, contents: Contents, receipts: Iterable[Receipt], cache: Cache) -> None:
+    """Point the receipts of published parts at the output, and free the cache's copy of those bytes."""
+    stamps = files.in_threads(lambda name: files.stat(output.prefix + name)[1], contents)
+    moved: dict[Blob, Blob] = {}
+    for (name, parts), stamp in zip(contents.items(), stamps, strict=True):
+        for part, start in zip(parts, offsets_of([part.size for part in parts]).tolist(), strict=False):
+            if (part.url, part.start, part.stamp) != (output.prefix + name, start, stamp) or part in moved:
+                moved[part] = replace(part, url=output.prefix + name, start=start, stamp=stamp)
+
+    def repoint(receipt: Receipt) -> None:
+        cache.save(replace(receipt, blobs={name: moved.get(blob, blob) for name, blob in receipt.blobs.items()}))
+
+    files.in_threads(repoint, [receipt for receipt in receipts if moved.keys() & receipt.blobs.values()])
+    files.in_threads(files.remove, {part.url for part in moved if cache.holds(part.url)})

@@ -1,0 +1,89 @@
+"""Shards: the ranges of input that one task reads. They depend on the input and the shard size alone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shardmill.storage import files
+from shardmill.storage.cache import Cache, key_of
+from shardmill.storage.digests import digest_of
+from shardmill.storage.sources import Source
+
+_SURVEY_VERSION = 1
+
+
+def count_line_ends(data: bytes) -> int:
+    view = np.frombuffer(data, np.uint8)
+    return sum(int(np.count_nonzero(view[at : at + (1 << 18)] == 10)) for at in range(0, len(view), 1 << 18))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Whole records of one file."""
+
+    source: Source
+    start: int
+    stop: int
+
+
+@dataclass
+class Shard:
+    """A task reads its shard once, for both the cache key and the work, and then lets the bytes go."""
+
+    pieces: list[Piece]
+    _contents: list[bytes] = field(default_factory=list, repr=False, compare=False)
+    _surveys: list[tuple[str, int]] = field(default_factory=list, repr=False, compare=False)
+
+    def contents(self) -> list[bytes]:
+        if not self._contents:
+            self._contents = files.in_threads(lambda piece: piece.source.read(piece.start, piece.stop), self.pieces)
+        return self._contents
+
+    def survey(self, cache: Cache) -> list[tuple[str, int]]:
+        """The digest and line count of each piece. Of an object store they are remembered by stamp."""
+        if all(files.is_local(piece.source.url) for piece in self.pieces):
+            self._surveys = self._measure()
+        else:
+            remembered = cache.fetch("survey", key_of(_SURVEY_VERSION, self.pieces), lambda _: {"": self._measure()})
+            self._surveys = [(digest, lines) for digest, lines in remembered.facts[""]]
+        return self._surveys
+
+    def fingerprint(self) -> object:
+        assert self._surveys, "survey the shard first"
+        return self._surveys
+
+    def release(self) -> None:
+        self._contents = []
+
+    def _measure(self) -> list[tuple[str, int]]:
+        return [(digest_of(data), count_line_ends(data) + (not data.endswith(b"\n"))) for data in self.contents()]
+
+
+def cut(
+    sources: Sequence[Source], shard_size: int, record_end: Callable[[Source, int], int] = Source.line_end
+) -> list[Shard]:
+    """Group small files and split large ones, reading only around the cuts.
+
+    A file that does not fit the open shard starts a new one, and a split file shares none. So a
+    file added to a folder, or lines added to a file, leave the other files' shards as they were.
+    """
+    shards: list[Shard] = []
+    room = 0
+    for source in sources:
+        size = source.stop - source.start
+        if size > shard_size:
+            start, room = source.start, 0
+            while start < source.stop:
+                stop = source.stop
+                if stop - start > shard_size:
+                    stop = min(stop, record_end(source, start + shard_size - 1))
+                shards.append(Shard([Piece(source, start, stop)]))
+                start = stop
+        elif size:
+            if size > room:
+                shards.append(Shard([]))
+                room = shard_size
+            shards[-1].pieces.append(Piece(source, source.start, source.stop))
+            room -= size
+    return shards
