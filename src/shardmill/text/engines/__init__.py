@@ -14,8 +14,12 @@ def encode(
     tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]
 ) -> tuple[Ragged, list[str]]:
     """The int32 ids of each text, without special tokens, and any warnings."""
-    if engine == "reference" or texts.lengths.sum() < SMALLEST_TUNED_BYTES:
+    if engine == "reference":
         return encode_reference(tokenizer, texts), []
+    if texts.lengths.sum() < SMALLEST_TUNED_BYTES:
+        from shardmill.text.engines.excerpt import encode_little
+
+        return encode_little(tokenizer, texts), []
     from shardmill.text.engines.checked import encode_checked
 
     return encode_checked(tokenizer, texts)

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 
 from shardmill.ragged import Ragged, Texts
+from shardmill.text.engines.excerpt import encode_little
 from shardmill.text.engines.reference import encode_reference
 from shardmill.text.engines.tuned import TunedEngine, tuned_engine
 from shardmill.text.frozen import FrozenTokenizer
@@ -43,11 +44,13 @@ def _sample_difference(engine: TunedEngine, texts: Texts, ids: Ragged) -> str | 
     """The first of a few evenly spaced texts whose ids are wrong. A long text is judged by its start."""
     filled = np.flatnonzero(texts.lengths)
     rows = filled[np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_TEXTS), dtype=np.int64)]
-    for row in rows.tolist():
-        start, stop = texts.starts[row], texts.stops[row]
-        text = texts.data[start : min(stop, start + _SAMPLE_TEXT_BYTES)].decode(errors="ignore")
-        sample = Texts.from_strings([text])
-        tuned = ids[row] if stop - start <= _SAMPLE_TEXT_BYTES else engine.encode(sample).values
-        if not np.array_equal(tuned, encode_reference(engine.tokenizer, sample).values):
-            return text
+    starts = texts.starts[rows]
+    stops = np.minimum(texts.stops[rows], starts + _SAMPLE_TEXT_BYTES)
+    # A cut may fall inside a character.
+    heads = [texts.data[start:stop].decode(errors="ignore") for start, stop in zip(starts, stops, strict=True)]
+    expected = encode_little(engine.tokenizer, Texts.from_strings(heads)).tolist()
+    for row, stop, head, right in zip(rows, stops, heads, expected, strict=True):
+        tuned = ids[row] if stop == texts.stops[row] else engine.encode(Texts.from_strings([head])).values
+        if tuned.tolist() != right:
+            return head
     return None

@@ -11,6 +11,7 @@ import numpy as np
 from shardmill.jit import inlined, kernel
 from shardmill.ragged import Array, offsets_of
 from shardmill.text.engines.alphabet import code_points
+from shardmill.text.engines.intrinsics import prefetch
 
 ROOT = 0
 
@@ -36,10 +37,24 @@ def build_trie(values: Mapping[str, int]) -> Array:
 
 
 @inlined
+def _home(nodes: Array, parent: int, char: int) -> int:
+    return (parent * 0x9E3779B1 + char * 0x85EBCA6B) >> 11 & len(nodes) - 1
+
+
+@inlined
+def prefetch_walk(nodes: Array, chars: Array, start: int, depth: int) -> None:
+    """Request the nodes on a path, guessing that each is in its home slot. `chars` must be long enough."""
+    slot = ROOT
+    for position in range(start, start + depth):
+        slot = _home(nodes, slot, chars[position])
+        prefetch(nodes, 8 * slot)
+
+
+@inlined
 def _probe(nodes: Array, parent: int, char: int) -> int:
     """The slot that holds this edge, or the free one where it belongs."""
     edge, mask = parent << _BITS | char, len(nodes) - 1
-    slot = (parent * 0x9E3779B1 + char * 0x85EBCA6B) >> 11 & mask
+    slot = _home(nodes, parent, char)
     while nodes[slot] >> _BITS != edge and nodes[slot]:
         slot = (slot + 1) & mask
     return slot

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines import unigram, wordpiece
+from shardmill.text.engines.excerpt import encode_little
 from shardmill.text.engines.pipeline import Pipeline
 from shardmill.text.engines.reference import concatenate, encode_reference
 from shardmill.text.engines.trie import TooLargeError
@@ -65,7 +66,7 @@ class TunedEngine:
             return ids
         rows = np.arange(len(words))
         rows[unsure] = len(words) + np.arange(unsure.sum())
-        return concatenate([ids, encode_reference(self.tokenizer, words.take(unsure))]).take(rows)
+        return concatenate([ids, encode_little(self.tokenizer, words.take(unsure))]).take(rows)
 
 
 def tuned_engine(tokenizer: FrozenTokenizer, cache: WordCache | None = None) -> TunedEngine | None:

@@ -8,11 +8,13 @@ from shardmill.text.engines.alphabet import SPACE
 from shardmill.text.engines.normalization import normalization_tables, normalize
 from shardmill.text.engines.pipeline import Pipeline
 from shardmill.text.engines.precompiled import precompiled_alphabet
-from shardmill.text.engines.trie import ROOT, build_trie, child, has_children, value_of
+from shardmill.text.engines.trie import ROOT, build_trie, child, has_children, prefetch_walk, value_of
 from shardmill.text.tables import Tables
 
 # How far below the rarest piece tokenizers scores an unknown character.
 _UNKNOWN_PENALTY = 10.0
+# The trie outgrows the processor's cache, so the top of each walk is requested a few characters early.
+_AHEAD, _PREFETCH_DEPTH = 4, 5
 
 
 def covers(pipeline: Pipeline) -> bool:
@@ -99,6 +101,8 @@ def _viterbi(chars: Array, offsets: Array, pieces: Array, scores: Array, unk_id:
         for end in range(1, length + 1):
             best[end], last_start[end], last_id[end] = -np.inf, end - 1, unk_id
         for start in range(length):
+            if origin + start + _AHEAD + _PREFETCH_DEPTH <= len(chars):
+                prefetch_walk(pieces, chars, origin + start + _AHEAD, _PREFETCH_DEPTH)
             slot, so_far = ROOT, best[start]
             for end in range(start + 1, length + 1):
                 slot, node = child(pieces, slot, chars[origin + end - 1])
