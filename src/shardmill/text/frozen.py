@@ -85,18 +85,10 @@ def frozen_path(digest: str) -> Path:
 def freeze(name: str) -> FrozenTokenizer:
     """Freeze a Hub name, a folder or a tokenizer.json, unless the user's cache already holds it."""
     shown = redact(name)
-    path = Path(name.removeprefix("file://")).expanduser()
-    content = None
-    if path.is_dir():
-        source, identity = str(path), f"folder {_folder_digest(path)}"
-    elif path.is_file() or ("://" in name and files.exists(name)):
-        content = path.read_bytes() if path.is_file() else _read_remote(name)
-        source, identity = shown, f"file {digest_of(content)}"
-    elif "://" in name or name.endswith(".json") or name.startswith((".", "/", "~")):
-        raise InputError(f"Tokenizer {shown}: no such file or folder. Check the path, or give a Hub name.")
-    else:
-        source, identity = name, f"hub {name}"
-
+    try:
+        source, identity, content = _identify(name)
+    except OSError as error:
+        raise InputError(f"Tokenizer {shown} cannot be read: {redact(str(error))}. Check access to it.") from None
     record = user_cache("tokenizers") / f"{digest_of(identity.encode())}.v{_VERSION}.record"
     facts = _recall(record)
     if facts is None:
@@ -107,13 +99,23 @@ def freeze(name: str) -> FrozenTokenizer:
     return FrozenTokenizer(name=shown, url=str(frozen_path(facts["digest"])), **fields)
 
 
-def _read_remote(url: str) -> bytes:
+def _identify(name: str) -> tuple[str, str, bytes | None]:
+    """What the resolver is to load, what the result is cached under, and the content if it is one file."""
+    if not name.strip():
+        raise InputError("The tokenizer's name is empty. Give a Hub name, a folder or a tokenizer.json.")
+    url = files.absolute(name)
+    if files.is_local(url) and os.path.isdir(url):
+        return url, f"folder {_folder_digest(Path(url))}", None
+    if not (files.exists(url) or "://" in name or name.endswith(".json") or name[0] in "./~"):
+        return name, f"hub {name}", None
     try:
-        return files.read_bytes(url)
+        content = files.read_bytes(url)
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(
-            f"Tokenizer {redact(url)}: not a file. Give the URL of a tokenizer.json, or a local folder."
+            f"Tokenizer {redact(name)}: no such file or folder. "
+            "Give a Hub name, a local folder, or the path or URL of a tokenizer.json."
         ) from None
+    return "-", f"file {digest_of(content)}", content
 
 
 def _folder_digest(folder: Path) -> str:
@@ -121,9 +123,7 @@ def _folder_digest(folder: Path) -> str:
     digests = {
         path.name: digest_of(path.read_bytes())
         for path in sorted(folder.iterdir())
-        if path.is_file()
-        and path.suffix not in _WEIGHT_SUFFIXES
-        and path.stat().st_size <= _LARGEST_TOKENIZER_FILE
+        if path.is_file() and path.suffix not in _WEIGHT_SUFFIXES and path.stat().st_size <= _LARGEST_TOKENIZER_FILE
     }
     return digest_of(json.dumps(digests).encode())
 

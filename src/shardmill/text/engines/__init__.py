@@ -10,9 +10,7 @@ from shardmill.text.frozen import FrozenTokenizer
 SMALLEST_TUNED_BYTES = 64 << 10
 
 
-def encode(
-    tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]
-) -> tuple[Ragged, list[str]]:
+def encode(tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]) -> tuple[Ragged, list[str]]:
     """The int32 ids of each text, without special tokens, and any warnings."""
     if engine == "reference":
         return encode_reference(tokenizer, texts), []

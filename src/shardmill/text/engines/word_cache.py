@@ -28,6 +28,11 @@ _AHEAD = 16
 class WordCache:
     """When either array is full it forgets everything; frequent words are back within a few batches."""
 
+    _slots: Array
+    _arena: Array
+    _used: int
+    _count: int
+
     def __init__(self, slots: int = SLOTS, arena_bytes: int = ARENA_BYTES) -> None:
         self._slot_count, self._arena_size = slots, arena_bytes // 4
         self._clear()

@@ -1,0 +1,98 @@
+"""The tuned engine beside two releases of tokenizers, on XLM-R, in MB per CPU-second.
+
+Each contender runs in a fresh process on one thread, with loading left out. It goes from lines in memory,
+in the form it prefers, to one flat array of ids. The peer's environment needs `PEER_REQUIREMENTS`.
+
+    python benchmarks/engine.py PEER_PYTHON FILE...
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MODEL = "FacebookAI/xlm-roberta-base"
+PEER_REQUIREMENTS = ("tokenizers==1.0.0", "numpy")
+
+_BATCH_LINES = 1000
+_ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+def measure(files: list[Path], peer_python: Path) -> dict[str, float]:
+    """Rates under `ours_cold`, `ours_warm`, `tokenizers_0.23` and `tokenizers_1.0`. Files are plain text."""
+    from shardmill.text.frozen import freeze
+
+    frozen = freeze(MODEL).url
+    rates: dict[str, float] = {}
+    for python, contender in (sys.executable, "ours"), (sys.executable, "installed"), (peer_python, "peer"):
+        command = [str(python), "-P", __file__, "--child", contender, frozen, *map(str, files)]
+        child = subprocess.run(command, env=os.environ | _ONE_THREAD, stdout=subprocess.PIPE, check=True)
+        rates |= json.loads(child.stdout)
+    return rates
+
+
+def _rate(lines: list[str], work: Callable[[], object]) -> float:
+    size = sum(len(line.encode()) for line in lines)
+    start = time.process_time()
+    work()
+    return size / 1e6 / (time.process_time() - start)
+
+
+def _batches(lines: list[str]) -> Iterator[list[str]]:
+    return (lines[start : start + _BATCH_LINES] for start in range(0, len(lines), _BATCH_LINES))
+
+
+def _flatten(encode_batch: Callable[..., Any], lines: list[str]) -> object:
+    encodings = chain.from_iterable(encode_batch(batch, add_special_tokens=False) for batch in _batches(lines))
+    return np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int32)
+
+
+def _ours(_: str, lines: list[str]) -> dict[str, float]:
+    from shardmill.ragged import Texts
+    from shardmill.text.engines import SMALLEST_TUNED_BYTES, encode
+    from shardmill.text.frozen import freeze
+
+    tokenizer, texts = freeze(MODEL), Texts.from_strings(lines)
+    # Loads the tables and the compiled code, and leaves only two words in the cache.
+    encode(tokenizer, Texts.from_strings(["x " * SMALLEST_TUNED_BYTES]), "auto")
+
+    def work() -> None:
+        if warnings := encode(tokenizer, texts, "auto")[1]:
+            raise SystemExit(warnings[0])
+
+    return {"ours_cold": _rate(lines, work), "ours_warm": _rate(lines, work)}
+
+
+def _installed(frozen: str, lines: list[str]) -> dict[str, float]:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(frozen)
+    return {"tokenizers_0.23": _rate(lines, lambda: _flatten(tokenizer.encode_batch_fast, lines))}
+
+
+def _peer(frozen: str, lines: list[str]) -> dict[str, float]:
+    import tokenizers
+
+    peer: Any = tokenizers
+    peer.set_max_threads(1)
+    tokenizer = peer.Tokenizer.from_file(frozen).compile()
+    return {"tokenizers_1.0": _rate(lines, lambda: _flatten(tokenizer.encode_batch, lines))}
+
+
+def main(first: str, *rest: str) -> dict[str, float]:
+    if first != "--child":
+        return measure([Path(name) for name in rest], Path(first))
+    contender, frozen, *names = rest
+    lines = [line.decode().strip() for name in names for line in Path(name).read_bytes().splitlines()]
+    return {"ours": _ours, "installed": _installed, "peer": _peer}[contender](frozen, lines)
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(*sys.argv[1:])))
