@@ -19,7 +19,8 @@ def offsets_of(lengths: ArrayLike) -> Array:
 def positions_of(starts: Array, lengths: Array) -> Array:
     """The concatenation of `range(start, start + length)` over the rows."""
     offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    positions: Array = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return positions
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,7 @@ class Blob:
     def blocks(self) -> list[tuple[int, str]]:
         """The size and digest of each block."""
         return [
-            (min(DIGEST_BLOCK, self.size - index * DIGEST_BLOCK), digest)
-            for index, digest in enumerate(self.digests)
+            (min(DIGEST_BLOCK, self.size - index * DIGEST_BLOCK), digest) for index, digest in enumerate(self.digests)
         ]
 
     def is_intact(self) -> bool:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shardmill.errors import InputError, redact
@@ -46,12 +46,6 @@ def expand(pattern: str, is_ours: Callable[[str], bool] = lambda url: False) -> 
     if not urls:
         raise InputError(f"{pattern}: {'the folder has' if is_folder else 'the glob matches'} no files.")
     return files.in_threads(lambda found: _describe(found, named=False), urls)
-
-
-def expand_all(patterns: Sequence[str], is_ours: Callable[[str], bool] = lambda url: False) -> list[InputFile]:
-    """Each file once, sorted by code point, so that a glob gives one order whether or not a shell expands it."""
-    found = {file.url: file for pattern in patterns for file in expand(pattern, is_ours)}
-    return [found[url] for url in sorted(found)]
 
 
 def _describe(url: str, named: bool) -> InputFile:

@@ -64,7 +64,7 @@ class Output:
 
     def recorded(self) -> dict[str, str]:
         """The flow that wrote each of our files, by the manifest and the journal of an unfinished publish."""
-        recorded = {}
+        recorded: dict[str, str] = {}
         for name in (manifest.NAME, manifest.JOURNAL):
             if record := manifest.read(self.prefix + name):
                 recorded |= dict.fromkeys([name, *record["files"]], record["flow"])
@@ -93,7 +93,9 @@ class Output:
         for name in sorted(names):
             url = self.prefix + name
             if _real(url) in real_inputs:
-                raise InputError(f"{url} is an input of this run, and lies where the output goes. Choose another output.")
+                raise InputError(
+                    f"{url} is an input of this run, and lies where the output goes. Choose another output."
+                )
             if name in recorded:
                 continue
             if not claim.is_own(name):

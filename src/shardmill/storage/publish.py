@@ -19,7 +19,11 @@ Contents = Mapping[str, Sequence[Blob]]
 
 
 def publish(
-    output: Output, contents: Contents, record: dict[str, Any], old_names: Collection[str], confirm_lock: Confirm
+    output: Output,
+    contents: Contents,
+    record: dict[str, Any],
+    old_names: Collection[str],
+    confirm_lock: Confirm,
 ) -> None:
     """Until the journal is written the old output is whole. From then on there is no manifest, or a true one."""
     staging = f"{output.state}/staging"
@@ -30,13 +34,20 @@ def publish(
             lambda name: assemble(contents[name], f"{staging}/{name}", output.prefix + name), changed
         )
         entries = {
-            name: {"size": sum(part.size for part in parts), "blocks": [b for part in parts for b in part.blocks()]}
+            name: {
+                "size": sum(part.size for part in parts),
+                "blocks": [b for part in parts for b in part.blocks()],
+            }
             for name, parts in contents.items()
         }
         text = manifest.encode({**record, "files": entries})
         # Staged like the data, so that a full disk shows before anything is withdrawn.
         files.write_bytes(f"{staging}/{manifest.NAME}", text)
-        last = assemble([Blob(f"{staging}/{manifest.NAME}", 0, len(text), ())], f"{staging}/.last", output.prefix + manifest.NAME)
+        last = assemble(
+            [Blob(f"{staging}/{manifest.NAME}", 0, len(text), ())],
+            f"{staging}/.last",
+            output.prefix + manifest.NAME,
+        )
         stale = sorted(set(old_names) - set(contents) - {manifest.NAME, manifest.JOURNAL})
 
         confirm_lock()

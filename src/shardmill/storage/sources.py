@@ -81,7 +81,10 @@ def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
     utf8 = plain
     if encoding != "utf-8":
         utf8 = _copy(
-            plain, cache, encoding, lambda to: encodings.transcode(plain.url, plain.size, plain.name, encoding, to)
+            plain,
+            cache,
+            encoding,
+            lambda to: encodings.transcode(plain.url, plain.size, plain.name, encoding, to),
         )
     text = utf8
     if encodings.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES):

@@ -1,0 +1,76 @@
+"""The options of every flow."""
+
+import os
+from typing import ClassVar, Literal
+
+from pydantic import ByteSize, TypeAdapter, ValidationError, field_validator
+
+from shardmill.options.declare import Location, Locations, option, options_class
+
+Engine = Literal["auto", "reference"]
+_SIZE = TypeAdapter(ByteSize)
+
+
+@options_class
+class CommonOptions:
+    flow: ClassVar[str]
+
+    encoding: str = option("utf-8", "Encoding of the input files that are not UTF-8 and have no byte-order mark.")
+    config: Locations = option([], "YAML files of options. A key may stand in one of them; a flag overrides it.")
+    runner: Literal["process", "inline"] = option(
+        "process", "Where tasks run: on a process pool, or in this process with no Prefect server."
+    )
+    workers: int = option(0, "Worker processes. 0 means the cores that this process may use.", ge=0)
+    engine: Engine = option("auto", "`reference` turns the tuned code off. The result is the same.")
+    shard_size: str = option("32MB", "Input bytes a shard, such as 64MB. A worker's memory grows with it.")
+    cache_dir: Location = option("", "Folder for the stage cache, in place of `.shardmill/` at the output.")
+    overwrite: bool = option(False, "Replace files that have our names but that shardmill did not write.")
+    json: bool = option(False, "Print the summary on standard output as one JSON object.")
+
+    @field_validator("shard_size")
+    @classmethod
+    def _is_a_size(cls, value: str) -> str:
+        try:
+            if 0 < _SIZE.validate_python(value) <= 1 << 30:
+                return value
+        except (ValidationError, OverflowError):
+            pass
+        raise ValueError("expected a size of up to 1GB, such as 64MB")
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, value: str) -> str:
+        try:
+            "a".encode(value)
+        except LookupError:
+            raise ValueError("expected an encoding, such as cp1252 or utf-16-le") from None
+        return value
+
+    @property
+    def shard_bytes(self) -> int:
+        return int(_SIZE.validate_python(self.shard_size))
+
+    @property
+    def worker_count(self) -> int:
+        return self.workers or usable_cores()
+
+    @property
+    def output_prefix(self) -> str:
+        """What precedes the name of each output file."""
+        raise NotImplementedError
+
+    @property
+    def input_patterns(self) -> list[str]:
+        """The paths, globs and folders that the run reads."""
+        raise NotImplementedError
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        # A container's quota does not show in its affinity.
+        with open("/sys/fs/cgroup/cpu.max") as limits:
+            quota, period = map(int, limits.read().split())
+    except (OSError, ValueError):
+        return cores
+    return max(1, min(cores, -(-quota // period)))

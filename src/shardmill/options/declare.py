@@ -1,0 +1,83 @@
+"""How options are declared, and how the rest of the package reads a declaration."""
+
+import os
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
+
+import pydantic
+from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
+
+Declared = TypeVar("Declared")
+
+
+class OptionError(ValueError):
+    """A wrong option. The runtime reports it as bad input."""
+
+
+def _path_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _path_list(value: object) -> object:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [_path_text(item) for item in values if item != ""]
+
+
+Location = Annotated[str, BeforeValidator(_path_text)]
+Locations = Annotated[list[str], BeforeValidator(_path_list)]
+
+
+def option(default: Any, help: str, *, required: bool = False, short: str = "", **bounds: Any) -> Any:
+    """Even a required option has a default, because a YAML file may be what supplies it."""
+    return Field(default, description=help, json_schema_extra={"required": required, "short": short}, **bounds)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def options_class(cls: type[Declared]) -> type[Declared]:
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
+    pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=config)
+    return cls
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    type: Any
+    default: Any
+    help: str
+    required: bool
+    short: str
+    bounds: dict[str, float]
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self.type) if get_origin(self.type) is Literal else ()
+
+    @property
+    def is_list(self) -> bool:
+        return get_origin(self.type) is list
+
+
+def declared(cls: type) -> dict[str, Option]:
+    """A flow's own options, then the ones that it inherits."""
+    fields: dict[str, FieldInfo] = vars(cls)["__pydantic_fields__"]
+    names = dict.fromkeys(name for base in cls.__mro__ for name in getattr(base, "__annotations__", {}))
+    return {name: _option(name, fields[name]) for name in names if name in fields}
+
+
+def _option(name: str, field: FieldInfo) -> Option:
+    extra = field.json_schema_extra
+    assert isinstance(extra, dict)
+    assert field.description
+    limits = ("ge", "gt", "le", "lt")
+    bounds = {limit: getattr(rule, limit) for rule in field.metadata for limit in limits if hasattr(rule, limit)}
+    return Option(
+        name,
+        field.annotation,
+        field.default,
+        field.description,
+        bool(extra["required"]),
+        str(extra["short"]),
+        bounds,
+    )

@@ -1,0 +1,59 @@
+"""The command-line flags of a flow."""
+
+import argparse
+import inspect
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from shardmill.options.common import CommonOptions
+from shardmill.options.declare import Option, OptionError, declared
+from shardmill.options.yaml_files import suggestion
+
+
+class Parser(argparse.ArgumentParser):
+    """A mistake is one short message, like any other bad input."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse_flags(cls: type[CommonOptions], arguments: Sequence[str]) -> dict[str, Any]:
+    """The flags that were given, as text. `resolve` converts and checks them."""
+    parser = Parser(
+        prog=f"shardmill {cls.flow}",
+        usage="%(prog)s [options]",
+        description=inspect.getdoc(cls),
+        epilog="A flag may be spelt with _ or -. A switch is turned off by --no-NAME or --NAME false.",
+        argument_default=argparse.SUPPRESS,
+    )
+    for option in declared(cls).values():
+        _add_flag(parser, option)
+    flags, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        hint = suggestion(flag.lstrip("-"), declared(cls), "--") if flag.startswith("-") else ""
+        raise OptionError(f"Unknown argument {flag}.{hint} See `{parser.prog} --help`.")
+    return vars(flags)
+
+
+def _add_flag(parser: Parser, option: Option) -> None:
+    shape: dict[str, Any] = {"dest": option.name, "metavar": value_name(option)}
+    if option.type is bool:
+        shape |= {"nargs": "?", "const": True}
+        off = {f"--no{dash}{name}" for dash in "-_" for name in (option.name, option.name.replace("_", "-"))}
+        parser.add_argument(*off, dest=option.name, action="store_false", help=argparse.SUPPRESS)
+    elif option.is_list:
+        shape |= {"nargs": "+", "action": "extend"}
+    note = " Required." if option.required else f" Default: {option.default}." if option.default else ""
+    names = [f"-{option.short}"] * bool(option.short) + [f"--{option.name}"]
+    parser.add_argument(*names, help=(option.help + note).replace("%", "%%"), **shape)
+    if "_" in option.name:
+        parser.add_argument(f"--{option.name.replace('_', '-')}", help=argparse.SUPPRESS, **shape)
+
+
+def value_name(option: Option) -> str:
+    names = {bool: "true|false", int: "N", float: "X", str: "TEXT"}
+    return "|".join(option.choices) or names.get(option.type, "PATH")

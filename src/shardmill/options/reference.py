@@ -1,0 +1,44 @@
+"""Prints the options page: `python -m shardmill.options.reference > docs/options.md`."""
+
+import inspect
+from collections.abc import Iterable
+
+from shardmill.options import FLOWS
+from shardmill.options.common import CommonOptions
+from shardmill.options.declare import Option, declared
+from shardmill.options.flags import value_name
+
+_INTRODUCTION = """# Options
+
+`make docs` generates this page from the declarations in `src/shardmill/options/`.
+
+Each option is a flag, a YAML key, a keyword of the flow and a field of Prefect's run form, under one name.
+Flags and YAML keys may be spelt with `_` or `-`. A switch is turned off by `--no-NAME` or `--NAME false`.
+A path may be an fsspec URL. A relative path, in a YAML file too, starts from the working folder.
+"""
+_SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+
+
+def page() -> str:
+    common = declared(CommonOptions)
+    sections = [_INTRODUCTION, f"## Every flow\n\n{_table(common.values())}"]
+    for name, cls in FLOWS.items():
+        own = [option for option in declared(cls).values() if option != common.get(option.name)]
+        sections.append(f"## {name}\n\n{inspect.getdoc(cls)}\n\n{_table(own)}")
+    return "\n".join(sections)
+
+
+def _table(options: Iterable[Option]) -> str:
+    rows = ["| option | value | default | meaning |", "| --- | --- | --- | --- |"]
+    for option in options:
+        flag = f"`--{option.name}`" + (f", `-{option.short}`" if option.short else "")
+        bounds = "".join(f", {_SIGNS[kind]} {limit}" for kind, limit in option.bounds.items())
+        value = value_name(option).replace("|", ", ") + "..." * option.is_list + bounds
+        shown = str(option.default).lower() if option.type is bool else option.default
+        default = "required" if option.required else "" if shown in ("", []) else f"`{shown}`"
+        rows.append(f"| {flag} | {value} | {default} | {option.help} |")
+    return "\n".join(rows) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")

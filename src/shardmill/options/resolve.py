@@ -1,0 +1,46 @@
+"""From flags, keywords and YAML files to checked options."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from shardmill.options.common import CommonOptions
+from shardmill.options.declare import OptionError, declared
+from shardmill.options.yaml_files import Setting, add_settings, compose, suggestion
+
+Options = TypeVar("Options", bound=CommonOptions)
+
+
+def resolve(cls: type[Options], given: Mapping[str, Any], read_file: Callable[[str], bytes]) -> Options:
+    """A given value overrides a file, which overrides the default. None counts as not given."""
+    known = declared(cls)
+    for name in given.keys() - known.keys():
+        raise OptionError(f"Unknown option `{name}`.{suggestion(name, known)}")
+    config = given.get("config") or []
+    settings: dict[str, Setting] = {}
+    for name in map(str, config if isinstance(config, list | tuple) else [config]):
+        try:
+            data = read_file(name)
+        except OSError as error:
+            raise OptionError(f"--config {name}: {error.strerror or 'no such file'}.") from None
+        add_settings(settings, name, compose(name, data), known.keys() - {"config"})
+    settings |= {name: Setting(value, "") for name, value in given.items() if value is not None}
+    return validate(cls, settings)
+
+
+def validate(cls: type[Options], settings: Mapping[str, Setting]) -> Options:
+    values = {name: setting.value for name, setting in settings.items() if setting.value is not None}
+    for option in declared(cls).values():
+        if option.required and not values.get(option.name):
+            raise OptionError(f"--{option.name} is required. {option.help}")
+    try:
+        return cls(**values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+        if not fault["loc"]:
+            raise OptionError(f"{cause[0].upper()}{cause[1:]}.") from None
+        name = str(fault["loc"][0])
+        where = f"{settings[name].origin}: {name}" if settings[name].origin else f"--{name}"
+        raise OptionError(f"{where}: {cause}; got {values[name]!r}.") from None
