@@ -1,0 +1,73 @@
+"""The counts and the closing summary of a run."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, TypedDict
+
+from shardmill.errors import InputError, printable
+
+
+class Summary(TypedDict):
+    output: str
+    counts: dict[str, Any]
+    warnings: list[str]
+    stages: dict[str, dict[str, int]]
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Counts:
+    read: int
+    kept: int
+    dropped: dict[str, int]
+
+    @classmethod
+    def total(cls, shards: Iterable[Mapping[str, Any]]) -> Self:
+        read = kept = 0
+        dropped: Counter[str] = Counter()
+        for facts in shards:
+            read, kept = read + facts["read"], kept + facts["kept"]
+            dropped += facts["dropped"]
+        return cls(read, kept, dict(dropped))
+
+    def check(self) -> None:
+        if self.read != self.kept + sum(self.dropped.values()):
+            raise AssertionError(f"records are unaccounted for: {self}")
+        if not self.kept:
+            raise InputError(f"Nothing is left to write: {counts_line(self.as_json())}.")
+
+    def as_json(self) -> dict[str, Any]:
+        return {"read": self.read, "kept": self.kept, "dropped": self.dropped}
+
+
+def counts_line(counts: Mapping[str, Any]) -> str:
+    reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts["dropped"].items())
+    return f"read {counts['read']:,}, kept {counts['kept']:,}" + (f", dropped {reasons}" if reasons else "")
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict):
+        nested = {key: f"({shown(item)})" if isinstance(item, dict) else shown(item) for key, item in value.items()}
+        return ", ".join(f"{key} {item}" for key, item in nested.items())
+    if isinstance(value, list):
+        return " ".join(map(shown, value))
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def rows(summary: Summary) -> list[tuple[str, str]]:
+    computed, cached = (sum(stage[kind] for stage in summary["stages"].values()) for kind in ("computed", "cached"))
+    return [
+        ("records", counts_line(summary["counts"])),
+        *((name.replace("_", " "), shown(value)) for name, value in summary["details"].items()),
+        ("steps", f"{computed:,} computed, {cached:,} cached"),
+    ]
+
+
+def as_text(summary: Summary) -> str:
+    table = rows(summary)
+    width = max(len(name) for name, _ in table)
+    lines = [f"Output: {summary['output'] or '.'}", *(f"  {name:<{width}}  {value}" for name, value in table)]
+    return printable("\n".join(lines + [f"Warning: {warning}" for warning in summary["warnings"]]))

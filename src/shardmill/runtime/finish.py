@@ -1,0 +1,66 @@
+"""The end of a run: account for every record, describe the run, publish."""
+
+import platform
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+from shardmill import __version__
+from shardmill.errors import redact
+from shardmill.report.summary import Summary
+from shardmill.runtime.plan import Plan, Workspace
+from shardmill.runtime.run import Outcome, Run
+from shardmill.runtime.runners import with_retries
+from shardmill.runtime.settings import public_values
+from shardmill.storage.digests import ALGORITHM
+from shardmill.storage.locks import Confirm
+from shardmill.storage.publish import hand_over, publish
+
+_LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "fsspec")
+
+
+def replaceable_files(space: Workspace[Any], plan: Plan) -> set[str]:
+    inputs = [file.url for found in space.inputs.values() for file in found]
+    options = space.options
+    return space.output.replaceable(options.flow, plan.claim, [*inputs, *options.config], options.overwrite)
+
+
+def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confirm_lock: Confirm) -> Summary:
+    outcome.counts.check()
+    assert all(map(plan.claim.is_own, outcome.files)), "a flow claims each name that it writes"
+    stage_warnings = [warning for receipt in run.receipts for warning in receipt.facts.get("warnings", [])]
+    warnings = list(dict.fromkeys(map(redact, [*space.warnings, *stage_warnings, *outcome.warnings])))
+    summary: Summary = {
+        "output": redact(space.options.output_prefix.removesuffix("/")),
+        "counts": outcome.counts.as_json(),
+        "warnings": warnings,
+        "stages": run.stage_counts(),
+        "details": outcome.details,
+    }
+    record = {
+        "flow": space.options.flow,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"shardmill": __version__, "python": platform.python_version()}
+        | {library: metadata.version(library) for library in _LIBRARIES},
+        "options": public_values(space.options),
+        **summary,
+        "digest_algorithm": ALGORITHM,
+        "inputs": _input_digests(run),
+    }
+    publish(
+        space.output,
+        outcome.files,
+        record,
+        with_retries(lambda: replaceable_files(space, plan)),
+        confirm_lock,
+    )
+    with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
+    return summary
+
+
+def _input_digests(run: Run) -> list[dict[str, Any]]:
+    blocks: dict[str, list[dict[str, Any]]] = {}
+    for piece, (digest, lines) in run.surveys.items():
+        block = {"start": piece.start, "size": piece.stop - piece.start, "lines": lines, "digest": digest}
+        blocks.setdefault(piece.source.name, []).append(block)
+    return [{"file": name, "blocks": file_blocks} for name, file_blocks in blocks.items()]

@@ -1,0 +1,58 @@
+"""What a run and its workers need of Prefect beyond its public API."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from prefect import State
+from prefect.context import SettingsContext, SyncClientContext, hydrated_context, serialize_context
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.task_engine import run_task_sync
+
+
+def current_context() -> dict[str, Any]:
+    return serialize_context()
+
+
+class TaskHost:
+    """Runs the tasks of one flow run in a worker. Holding one client halves the cost of a task."""
+
+    def __init__(self) -> None:
+        self._held = ExitStack()
+        self._client: Any = None
+
+    def run(self, context: dict[str, Any], request: dict[str, Any]) -> State[Any]:
+        if self._client is None:
+            self._held.enter_context(SettingsContext(**context["settings_context"]))
+            self._client = self._held.enter_context(SyncClientContext.get_or_create()).client
+            self._held.enter_context(hydrated_context(context, self._client))
+            self._held.enter_context(quiet_console())
+        state = run_task_sync(**request, return_type="state")
+        assert isinstance(state, State)
+        return state
+
+
+def flush_to_server(timeout: float) -> None:
+    """Send the events and logs that are still queued, and close their connections."""
+    EventsWorker.drain_all(timeout)
+    APILogWorker.drain_all(timeout)
+
+
+@contextmanager
+def quiet_console() -> Iterator[None]:
+    """Keep Prefect's log lines off the terminal, which has our progress. The server still gets them."""
+
+    def is_not_prefect(record: logging.LogRecord) -> bool:
+        return not record.name.startswith("prefect")
+
+    loggers = (logging.getLogger(), logging.getLogger("prefect._internal"))
+    consoles = [h for logger in loggers for h in logger.handlers if isinstance(h, PrefectConsoleHandler)]
+    for console in consoles:
+        console.addFilter(is_not_prefect)
+    try:
+        yield
+    finally:
+        for console in consoles:
+            console.removeFilter(is_not_prefect)

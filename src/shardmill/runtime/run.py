@@ -1,0 +1,71 @@
+"""What a flow's body works with: it hands over units of work, and gets receipts."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardmill.report.summary import Counts
+from shardmill.runtime.progress import Advance
+from shardmill.runtime.runners import Runner
+from shardmill.runtime.stage import Batch, Work
+from shardmill.storage.blobs import Blob
+from shardmill.storage.cache import Cache
+from shardmill.storage.receipts import Receipt
+from shardmill.storage.shards import Piece, Shard
+
+Watcher = Callable[[str, int], AbstractContextManager[Advance]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a flow's body returns: each output file as its parts, and what to say of them."""
+
+    files: dict[str, list[Blob]]
+    counts: Counts
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Run:
+    def __init__(self, runner: Runner, workers: int, cache: Cache, watcher: Watcher) -> None:
+        self._runner = runner
+        self._workers = workers
+        self._cache = cache
+        self._watcher = watcher
+        self.receipts: list[Receipt] = []
+        self.surveys: dict[Piece, tuple[str, int]] = {}
+
+    def each(self, work: Iterable[Work]) -> list[Receipt]:
+        """Carry out units of one stage, side by side, and return their receipts in order."""
+        units = list(work)
+        if not units:
+            return []
+        stage = units[0].stage
+        size = min(stage.batch, -(-len(units) // self._workers))
+        batches = []
+        for first in range(0, len(units), size):
+            last = min(first + size, len(units))
+            span = f"{first + 1}-{last}" if last > first + 1 else str(last)
+            batches.append(Batch(f"{stage.name} {span} of {len(units)}", units[first:last], self._cache))
+        receipts: list[Receipt] = []
+        with self._watcher(stage.name, len(units)) as advance:
+            for finished in self._runner(batches):
+                receipts += finished
+                advance(len(receipts))
+        for unit, receipt in zip(units, receipts, strict=True):
+            pieces = [piece for shard in unit.arguments_of(Shard) for piece in shard.pieces]
+            self.surveys.update(zip(pieces, receipt.surveys, strict=True))
+        self.receipts += receipts
+        return receipts
+
+    def one(self, work: Work) -> Receipt:
+        return self.each([work])[0]
+
+    def stage_counts(self) -> dict[str, dict[str, int]]:
+        counts: dict[str, dict[str, int]] = {}
+        for receipt in self.receipts:
+            counts.setdefault(receipt.stage, {"computed": 0, "cached": 0})[
+                "cached" if receipt.cached else "computed"
+            ] += 1
+        return counts

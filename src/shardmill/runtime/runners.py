@@ -1,0 +1,94 @@
+"""Runners carry out batches of work: in this process, or as Prefect tasks."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeVar
+from uuid import UUID
+
+from prefect import State, Task, get_run_logger
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import RunInput, TaskRunResult
+from prefect.states import Completed, Failed
+from prefect.task_runners import TaskRunner
+
+from shardmill.errors import InputError, RunError, as_failure
+from shardmill.runtime.stage import RETRY_DELAYS, Batch
+from shardmill.storage.receipts import Receipt
+
+Result = TypeVar("Result")
+
+# Yields each batch's receipts, in order, so that the first fault in the input is the one reported.
+Runner = Callable[[Sequence[Batch]], Iterator[list[Receipt]]]
+
+
+def run_inline(batches: Sequence[Batch]) -> Iterator[list[Receipt]]:
+    for batch in batches:
+        yield with_retries(batch.execute)
+
+
+def with_retries(action: Callable[[], Result]) -> Result:
+    for delay in RETRY_DELAYS:
+        try:
+            return action()
+        except (InputError, RunError):
+            raise
+        except Exception:
+            time.sleep(delay)
+    return action()
+
+
+def prefect_runner(task_runner: TaskRunner[Any]) -> Runner:
+    def run(batches: Sequence[Batch]) -> Iterator[list[Receipt]]:
+        futures = [
+            task_runner.submit(_task(batch.units[0].stage.name), {"batch": batch}, dependencies=_edges(batch))
+            for batch in batches
+        ]
+        for future in futures:
+            yield [replace(receipt, task_run_id=str(future.task_run_id)) for receipt in future.result().receipts]
+
+    return run
+
+
+class _Done:
+    """Keeps Prefect from searching the receipts for futures."""
+
+    def __init__(self, receipts: list[Receipt]) -> None:
+        self.receipts = receipts
+
+
+def _edges(batch: Batch) -> dict[str, set[RunInput]]:
+    return {"batch": {TaskRunResult(id=UUID(task_run)) for task_run in batch.upstream()}}
+
+
+def execute_batch(batch: Batch) -> State[Any]:
+    logger = get_run_logger()
+    try:
+        receipts = batch.execute()
+    except Exception as error:
+        failure = as_failure(error)
+        logger.error("%s", failure, exc_info=failure is not error and not isinstance(error, OSError))
+        return Failed(message=str(failure), data=failure)
+    computed = sum(not receipt.cached for receipt in receipts)
+    logger.info("%s: %d computed, %d cached", batch.label, computed, len(receipts) - computed)
+    return Completed(name="Completed" if computed else "Cached", data=_Done(receipts))
+
+
+def _may_pass_next_time(task: object, task_run: object, state: State[Any]) -> bool:
+    return not isinstance(state.data, InputError)
+
+
+@cache
+def _task(name: str) -> Task[..., Any]:
+    return Task(
+        execute_batch,
+        name=name,
+        task_run_name="{batch.label}",
+        retries=len(RETRY_DELAYS),
+        retry_delay_seconds=list(RETRY_DELAYS),
+        retry_condition_fn=_may_pass_next_time,
+        # Prefect's own cache does not look at files. Receipts do.
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )

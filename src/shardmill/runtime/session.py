@@ -1,0 +1,98 @@
+"""One run of a flow, from the lock on its output to its summary."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from prefect.settings import get_current_settings, temporary_settings
+
+from shardmill.errors import RunError
+from shardmill.report.summary import Summary
+from shardmill.runtime.early_server import take_server
+from shardmill.runtime.finish import finish, replaceable_files
+from shardmill.runtime.plan import Options, Plan, Workspace
+from shardmill.runtime.pool import PoolTaskRunner
+from shardmill.runtime.prefect_internals import flush_to_server
+from shardmill.runtime.progress import show_progress
+from shardmill.runtime.run import Outcome, Run
+from shardmill.runtime.runners import Runner, prefect_runner, run_inline, with_retries
+from shardmill.runtime.server import EmbeddedServer
+from shardmill.storage.locks import Confirm, exclusive
+
+FlowPlan = TypeVar("FlowPlan", bound=Plan)
+
+
+@dataclass(frozen=True)
+class Recipe(Generic[Options, FlowPlan]):
+    options: type[Options]
+    plan: Callable[[Workspace[Options]], FlowPlan]
+    body: Callable[[Run, Options, FlowPlan], Outcome]
+
+
+@dataclass(frozen=True)
+class Session:
+    recipe: Recipe[Any, Any]
+    space: Workspace[Any]
+    plan: Plan
+    runner: Runner
+    workers: int
+    confirm_lock: Confirm
+
+    def execute(self) -> Summary:
+        run = Run(self.runner, self.workers, self.space.cache, show_progress)
+        outcome = self.recipe.body(run, self.space.options, self.plan)
+        return finish(self.space, self.plan, run, outcome, self.confirm_lock)
+
+
+@contextmanager
+def open_session(recipe: Recipe[Options, Any], options: Options) -> Iterator[Session]:
+    """Check all that can be checked without Prefect, while its server and the workers start."""
+    space = with_retries(lambda: Workspace(options))
+    with ExitStack() as stack:
+        confirm_lock = stack.enter_context(exclusive(space.output.state, space.output.name))
+        server = None
+        if options.runner != "inline" and not get_current_settings().api.url:
+            server = take_server()
+            stack.callback(server.stop)
+        plan = with_retries(lambda: recipe.plan(space))
+        with_retries(lambda: replaceable_files(space, plan))
+        if options.runner == "inline":
+            yield Session(recipe, space, plan, run_inline, 1, confirm_lock)
+            return
+        if server:
+            _bypass_proxies()
+        preload = [recipe.plan.__module__]
+        pool = stack.enter_context(PoolTaskRunner(options.worker_count, preload, flush=server is None))
+        pool.grow_to(plan.width)
+        if server:
+            stack.enter_context(_connected_to(server))
+        yield Session(recipe, space, plan, prefect_runner(pool), options.worker_count, confirm_lock)
+
+
+def _bypass_proxies() -> None:
+    """A site's HTTP proxy cannot reach our loopback server, and must not see its password."""
+    hosts = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if hosts != "*" and "127.0.0.1" not in hosts.split(","):
+        os.environ["no_proxy"] = f"{hosts},127.0.0.1".lstrip(",")
+
+
+@contextmanager
+def _connected_to(server: EmbeddedServer) -> Iterator[None]:
+    settings: dict[Any, Any] = {
+        "PREFECT_API_URL": server.url,
+        "PREFECT_API_AUTH_STRING": server.auth,
+        "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": False,
+        "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": False,
+        "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": False,
+        # Nobody can read this server's logs.
+        "PREFECT_LOGGING_TO_API_ENABLED": False,
+    }
+    if not server.wait_until_ready():
+        raise RunError("The embedded Prefect server did not start. `--runner inline` needs none.")
+    with temporary_settings(settings):
+        try:
+            yield
+        finally:
+            flush_to_server(timeout=1)
