@@ -1,7 +1,14 @@
 import os
 from pathlib import Path
 
+import httpx
 import pytest
+
+from shardmill.runtime.server import EmbeddedServer
+from shardmill.storage.cache import Cache
+
+os.environ.pop("PREFECT_API_URL", None)
+os.environ |= {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 @pytest.fixture(scope="session")
@@ -13,3 +20,21 @@ def shared_data():
     if os.environ.get("CI"):
         pytest.fail("SHARDMILL_TEST_DATA must be set in CI")
     pytest.skip("set SHARDMILL_TEST_DATA to run the tests on public data")
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(str(tmp_path / "cache"), f"{tmp_path}/out/")
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    """A real Prefect server that outlives the runs, so that tests can read what they recorded."""
+    server = EmbeddedServer()
+    try:
+        assert server.wait_until_ready()
+        with httpx.Client(base_url=server.url, auth=tuple(server.auth.split(":")), trust_env=False) as api:
+            api.environment = {"PREFECT_API_URL": server.url, "PREFECT_API_AUTH_STRING": server.auth}
+            yield api
+    finally:
+        server.stop()

@@ -1,0 +1,4 @@
+input_src: examples/tlm/train.en
+input_trg: examples/tlm/train.de
+output: demo-output/tlm
+max_pos: 128

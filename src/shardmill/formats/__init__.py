@@ -1,0 +1,1 @@
+"""One module a trainer's format, its reader beside its writer."""

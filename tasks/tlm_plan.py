@@ -1,0 +1,94 @@
+"""What the tlm flow settles before its first task, and what it says after its last."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardmill.formats.indexed import dtype_for
+from shardmill.options.tlm import TlmOptions
+from shardmill.runtime.plan import Plan, Workspace
+from shardmill.storage.aligned import cut_aligned
+from shardmill.storage.inputs import InputFile
+from shardmill.storage.lines import split_lines
+from shardmill.storage.output import Claim
+from shardmill.storage.receipts import Receipt
+from shardmill.storage.shards import Shard, cut
+from shardmill.text.frozen import FrozenTokenizer, freeze
+from shardmill.text.pairing import Layout
+from tasks.indexed import part_totals
+from tasks.tokenizer_plan import (
+    fits_fairseq,
+    no_dictionary_warning,
+    special_id,
+    tokenizer_details,
+    within_reach,
+)
+
+
+@dataclass(frozen=True)
+class TlmPlan(Plan):
+    # The source and then the target of each shard, with its column where the input is TSV.
+    sides: list[tuple[Shard, int | None]]
+    tokenizer: FrozenTokenizer
+    layout: Layout
+    has_dictionary: bool
+
+
+def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
+    options = space.options
+    sides: list[tuple[Shard, int | None]]
+    if options.input_tsv:
+        shards = cut(space.texts(space.files(options.input_tsv)), options.shard_bytes)
+        sides = [(shard, column) for shard in shards for column in (0, 1)]
+    else:
+        sources, targets = _paired_files(space)
+        texts = space.texts(sources + targets)
+        aligned = cut_aligned(texts[: len(sources)], texts[len(sources) :], options.shard_bytes, options.legacy)
+        sides = [(shard, None) for both in aligned for shard in both]
+
+    tokenizer = freeze(options.model_name)
+    layout = Layout(
+        bos=special_id(tokenizer, "bos_token", options.bos_token, tokenizer.cls_id, "CLS"),
+        eos=special_id(tokenizer, "eos_token", options.eos_token, tokenizer.sep_id, "SEP"),
+        dtype=dtype_for(tokenizer.vocab_size, unsigned=options.legacy),
+        legacy_wrapping=(tokenizer.prefix_ids, tokenizer.suffix_ids) if options.legacy else None,
+    )
+    has_dictionary = fits_fairseq(tokenizer)
+    if not has_dictionary:
+        space.warnings.append(no_dictionary_warning(tokenizer))
+    claim = Claim(r"train\.0\.(bin|idx)" + r"|dict\.txt" * has_dictionary)
+    return TlmPlan(claim, len(sides), sides, within_reach(space, tokenizer), layout, has_dictionary)
+
+
+def _paired_files(space: Workspace[TlmOptions]) -> tuple[list[InputFile], list[InputFile]]:
+    """Both sides in sorted order, unless that would part files that the user listed side by side."""
+    patterns = space.options.input_src, space.options.input_trg
+    sources, targets = map(space.files, patterns)
+    listed = [[file for pattern in side for file in space.inputs[pattern]] for side in patterns]
+    if len(listed[0]) == len(listed[1]) == len(sources) == len(targets):
+        partner = dict(zip(*listed, strict=True))
+        if (partners := [partner[source] for source in sources]) != targets:
+            space.warnings.append("The two sides' file names sort differently, so files are paired as listed.")
+            return sources, partners
+    return sources, targets
+
+
+def describe_tlm(
+    plan: TlmPlan, pairs: list[Receipt], cuts: list[Receipt], parts: list[Receipt]
+) -> tuple[dict[str, Any], list[str]]:
+    details = {
+        **part_totals(parts),
+        "truncated_pairs": sum(shard.facts["truncated"] for shard in cuts),
+        "dtype": np.dtype(plan.layout.dtype).name,
+        "tokenizer": tokenizer_details(plan.tokenizer),
+    }
+    for (shard, _), found in zip(plan.sides[::2], pairs, strict=True):
+        for row in found.facts["first_inner_eos"]:
+            count = sum(receipt.facts["inner_eos"] for receipt in pairs)
+            where = split_lines(Shard(shard.pieces)).where(row)
+            return details, [
+                f"{count:,} pairs hold the end-of-sentence token, such as </s>, in their text, which "
+                f"breaks XLM-Align's spans. The first is at {where}."
+            ]
+    return details, []

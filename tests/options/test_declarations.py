@@ -1,0 +1,53 @@
+"""The code, the declarations and the generated page agree."""
+
+import ast
+import inspect
+from importlib import import_module
+
+import pytest
+
+from shardmill.options import FLOWS, reference
+from shardmill.options.declare import declared
+from support import ROOT
+
+
+def option_reads(tree, class_names):
+    """Attributes read from `options`, or from `self` in an options class. A validator's reads are no use of them."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value).rpartition(".")[2] == "options":
+            yield node.attr
+        if isinstance(node, ast.ClassDef) and node.name in class_names:
+            for method in node.body:
+                if isinstance(method, ast.FunctionDef) and "validator" not in ast.unparse(method.decorator_list):
+                    reads = [inner for inner in ast.walk(method) if isinstance(inner, ast.Attribute)]
+                    yield from (read.attr for read in reads if ast.unparse(read.value) == "self")
+
+
+def reads_of(flow):
+    """What the flow's own modules and the shared ones read."""
+    others = FLOWS.keys() - {flow}
+    class_names = {base.__name__ for base in FLOWS[flow].__mro__}
+    for folder in ("flows", "tasks", "src"):
+        for path in (ROOT / folder).rglob("*.py"):
+            if not others & {path.stem.split("_")[0], path.parent.name}:
+                yield from option_reads(ast.parse(path.read_text()), class_names)
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+def test_code_reads_the_declared_options_and_no_others(flow):
+    reads, cls = set(reads_of(flow)), FLOWS[flow]
+    assert declared(cls).keys() - reads == set(), "declared and never read"
+    assert {name for name in reads if name not in declared(cls) and not hasattr(cls, name)} == set(), "undeclared"
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+def test_the_flows_parameters_are_the_options(flow):
+    pipeline, options = getattr(import_module(f"flows.{flow}"), flow), declared(FLOWS[flow])
+    assert list(inspect.signature(pipeline.fn).parameters) == list(options)
+    for name, field in pipeline.parameters.properties.items():
+        assert (field["description"], field["default"]) == (options[name].help, options[name].default)
+        assert "anyOf" not in field
+
+
+def test_the_options_page_is_current():
+    assert (ROOT / "docs/options.md").read_text() == reference.page(), "run `make docs`"

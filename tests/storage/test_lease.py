@@ -1,0 +1,26 @@
+import pytest
+
+from shardmill.errors import InputError, RunError
+from shardmill.storage import locks
+
+
+@pytest.fixture
+def lease(tmp_path):
+    return lambda: locks.exclusive(f"memory://{tmp_path.name}/.shardmill", "out")
+
+
+def test_a_held_lease_refuses_and_a_released_one_does_not(lease):
+    with lease(), pytest.raises(InputError, match=r"Another run .* is writing to out"), lease():
+        pass
+    with lease() as confirm:
+        confirm()
+
+
+def test_an_expired_lease_is_taken_over_and_its_holder_cannot_publish(lease, monkeypatch):
+    with lease() as confirm_first:
+        later = locks.time.time() + locks.LEASE_SECONDS + 1
+        monkeypatch.setattr(locks.time, "time", lambda: later)
+        with lease() as confirm_second:
+            confirm_second()
+            with pytest.raises(RunError, match="another run took it"):
+                confirm_first()
