@@ -54,5 +54,5 @@ $(TOOLS)/fairseq/ready:
 
 $(TOOLS)/tokenizers1/ready:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet 'tokenizers>=1,<2' numpy
+	$(@D)/bin/python -m pip install --quiet tokenizers==1.0.0 numpy
 	touch $@

@@ -36,7 +36,7 @@ def main() -> None:
     rates = engine.measure(once, TOOLS / "tokenizers1/bin/python")
     for name, rate in rates.items():
         report(f"engine: {name}", rate, "MB/CPU-s")
-    report("engine, cold, against tokenizers 1.0", rates["ours cold"] / rates["tokenizers 1.0"], "×", at_least=2)
+    report("engine, cold, against tokenizers 1.0", rates["ours_cold"] / rates["tokenizers_1.0"], "×", at_least=2)
 
     peer = timed(sys.executable, ROOT / "benchmarks/peers/infoxlm_recipe.py", MODEL, *tenth, SCRATCH / "peer.bin")
     baseline = megabytes(*tenth) / float(peer.output)

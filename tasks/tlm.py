@@ -2,9 +2,10 @@
 
 from shardmill.options.common import Engine
 from shardmill.runtime.stage import stage
-from shardmill.storage.lines import read_lines, stripped, tsv_column
+from shardmill.storage.lines import read_lines, stripped
 from shardmill.storage.receipts import Facts, Receipt, Sink
 from shardmill.storage.shards import Shard
+from shardmill.storage.tsv import tsv_column
 from shardmill.text import pairing
 from shardmill.text.engines import encode
 from shardmill.text.frozen import FrozenTokenizer

@@ -8,12 +8,14 @@ import numpy as np
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.plan import Plan, Workspace
+from shardmill.storage import tsv
 from shardmill.storage.aligned import cut_aligned
 from shardmill.storage.inputs import InputFile
 from shardmill.storage.lines import split_lines
 from shardmill.storage.output import Claim
 from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Shard, cut
+from shardmill.storage.sources import Source
 from shardmill.text.frozen import FrozenTokenizer, freeze
 from shardmill.text.pairing import Layout
 from tasks.indexed import part_totals
@@ -39,7 +41,7 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     options = space.options
     sides: list[tuple[Shard, int | None]]
     if options.input_tsv:
-        shards = cut(space.texts(space.files(options.input_tsv)), options.shard_bytes)
+        shards = cut(_tables(space), options.shard_bytes)
         sides = [(shard, column) for shard in shards for column in (0, 1)]
     else:
         sources, targets = _paired_files(space)
@@ -59,6 +61,15 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
         space.warnings.append(no_dictionary_warning(tokenizer))
     claim = Claim(r"train\.0\.(bin|idx)" + r"|dict\.txt" * has_dictionary)
     return TlmPlan(claim, len(sides), sides, within_reach(space, tokenizer), layout, has_dictionary)
+
+
+def _tables(space: Workspace[TlmOptions]) -> list[Source]:
+    tables = space.texts(space.files(space.options.input_tsv))
+    for number, table in enumerate(tables):
+        if tsv.is_quoted(table):
+            space.warnings.append(f"{table.name} is quoted as a spreadsheet saves it, so the quoting was removed.")
+            tables[number] = tsv.unquoted(table, space.cache)
+    return tables
 
 
 def _paired_files(space: Workspace[TlmOptions]) -> tuple[list[InputFile], list[InputFile]]:

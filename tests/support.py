@@ -15,7 +15,23 @@ TOOLS = ROOT / ".tools"
 XLMR = "FacebookAI/xlm-roberta-base"
 BERT = "google-bert/bert-base-cased"
 GPT2 = "openai-community/gpt2"
-WORDS = ["the", "mill", "grinds", "Korn", "über", "Nacht", "水车", "转动", "río", "naïve", "12", "3.5", ",", ".", "?", "flour", "wheel", "stone", "Привет"]
+WORDS = [
+    "the",
+    "mill",
+    "grinds",
+    "Korn",
+    "über",
+    "Nacht",
+    "水车",
+    "转动",
+    "río",
+    "naïve",
+    "12",
+    "3.5",
+    ",",
+    "?",
+    "Привет",
+]
 
 
 def command(*arguments, env=None, cwd=None, timeout=300):

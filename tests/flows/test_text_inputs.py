@@ -1,6 +1,7 @@
 """Files as users bring them, through the tlm flow."""
 
 import bz2
+import csv
 import gzip
 import lzma
 
@@ -103,6 +104,16 @@ def test_tsv(tmp_path, clean):
     for line, columns in (("no tab", 1), ("a\tb\tc", 3)):
         with pytest.raises(InputError, match=f"pairs.tsv, line 2: expected 2 tab-separated columns, found {columns}"):
             run(tmp_path, None, input_tsv=write_lines(path, [rows[0], line]))
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_tsv_as_a_spreadsheet_quotes_it(tmp_path, quoting):
+    rows = [('"Stop," she said.', "Halt"), ('"All quoted"', "ganz")]
+    plain = run(tmp_path, None, input_tsv=write_lines(tmp_path / "plain.tsv", map("\t".join, rows)))
+    with (tmp_path / "saved.tsv").open("w", newline="") as stream:
+        csv.writer(stream, "excel-tab", quoting=quoting).writerows(rows)
+    assert run(tmp_path, None, input_tsv=tmp_path / "saved.tsv") == plain
+    assert items_of(tmp_path / "out/train.0")[1][1] == 107  # the quotation mark of the text
 
 
 BROKEN = {

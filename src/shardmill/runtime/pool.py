@@ -47,7 +47,7 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
     """Takes tasks whose inputs are ready. Workers start as they are needed, up to `size`."""
 
     def __init__(self, size: int, preload: Sequence[str] = (), flush: bool = True) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._size = size
         self._preload = preload
         self._flush = flush

@@ -14,7 +14,6 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from shardmill.errors import InputError
-from shardmill.errors import redact as redact
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

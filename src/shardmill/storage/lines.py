@@ -95,22 +95,3 @@ def stripped(texts: Texts) -> Texts:
         starts[row] = stops[row] - len(rest.encode())
         stops[row] = starts[row] + len(rest.rstrip().encode())
     return Texts(texts.data, starts, stops)
-
-
-def tsv_column(lines: Lines, column: int) -> Texts:
-    """One of two tab-separated columns. A blank line is two empty ones, and further ones must be empty."""
-    texts = lines.texts
-    tabs = np.append(np.flatnonzero(np.frombuffer(texts.data, np.uint8) == 9), [len(texts.data)] * 2)
-    first_tab = np.searchsorted(tabs, texts.starts)
-    middle, end = np.minimum(tabs[first_tab], texts.stops), np.minimum(tabs[first_tab + 1], texts.stops)
-    has_one = (middle == texts.stops) & (stripped(texts).lengths > 0)
-    has_more = stripped(Texts(texts.data, end, texts.stops)).lengths > 0
-    for row in np.flatnonzero(has_one | has_more)[:1].tolist():
-        columns = texts.data.count(b"\t", texts.starts[row], texts.stops[row]) + 1
-        raise InputError(
-            f"{lines.where(row)}: expected 2 tab-separated columns, found {columns}. "
-            "Each line must be a source sentence, one tab, and its target."
-        )
-    if column == 0:
-        return Texts(texts.data, texts.starts, middle)
-    return Texts(texts.data, np.minimum(middle + 1, end), end)

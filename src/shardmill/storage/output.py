@@ -70,7 +70,7 @@ class Output:
                 recorded |= dict.fromkeys([name, *record["files"]], record["flow"])
         if not recorded and (ledger := manifest.read(self.ledger)):
             intact = [name for name, entry in ledger["files"].items() if not manifest.damage(self.prefix + name, entry)]
-            recorded = dict.fromkeys([manifest.NAME, *intact] if intact else [], ledger["flow"])
+            recorded = dict.fromkeys([manifest.NAME, *intact] if intact else [], str(ledger["flow"]))
         return recorded
 
     def present(self, claim: Claim) -> list[str]:

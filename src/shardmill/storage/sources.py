@@ -70,7 +70,7 @@ def open_binary(file: InputFile, cache: Cache) -> Source:
     source = Source(file, file.url, file.size, 0, file.size)
     head = source.head()
     if compression.is_compressed(head):
-        return _copy(source, cache, "decompress", lambda to: compression.decompress(file.url, file.name, head, to))
+        return converted(source, cache, "decompress", lambda to: compression.decompress(file.url, file.name, head, to))
     if file.size < 10 and compression.plain_name(file.url) != file.url:
         raise InputError(f"{file.name}: the archive is empty or cut short. Fetch it again.")
     return source
@@ -80,7 +80,7 @@ def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
     encoding = encodings.encoding_of(plain.url, plain.size, plain.name, plain.head(), fallback_encoding)
     utf8 = plain
     if encoding != "utf-8":
-        utf8 = _copy(
+        utf8 = converted(
             plain,
             cache,
             encoding,
@@ -88,7 +88,7 @@ def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
         )
     text = utf8
     if encodings.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES):
-        text = _copy(utf8, cache, "cr", lambda to: encodings.cr_to_lf(utf8.url, utf8.size, to))
+        text = converted(utf8, cache, "cr", lambda to: encodings.cr_to_lf(utf8.url, utf8.size, to))
     if text.head().startswith(codecs.BOM_UTF8):
         text = replace(text, start=len(codecs.BOM_UTF8))
     return replace(text, stop=_content_end(text))
@@ -117,7 +117,9 @@ def _content_end(text: Source) -> int:
     return text.start
 
 
-def _copy(source: Source, cache: Cache, conversion: str, convert: Callable[[Path], None]) -> Source:
+def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[Path], None]) -> Source:
+    """The file that `convert` writes for this source, cached by content."""
+
     def unpack(sink: Sink) -> Facts:
         with sink.part_path("plain") as path:
             convert(path)
