@@ -1,0 +1,1 @@
+"""Atomic structures: reading them, splitting them, and their statistics."""

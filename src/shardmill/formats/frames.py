@@ -1,0 +1,93 @@
+"""Atomic structures with their labels, as columns: what the parser gives and the HDF5 writer takes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from shardmill.ragged import Array, offsets_of, positions_of
+
+# A value's form says whether a frame has it, and in what shape. MACE stores each as ASE read it.
+ABSENT, SCALAR, VECTOR_3, VECTOR_6, VECTOR_9, MATRIX, PER_ATOM = range(7)
+SHAPES = {SCALAR: (), VECTOR_3: (3,), VECTOR_6: (6,), VECTOR_9: (9,), MATRIX: (3, 3)}
+# Added to a form where ASE reads integers: int64 from the header, int32 from a column.
+INTEGER = 8
+
+# Every frame of an HDF5 shard has these, with "None" for an absent one.
+PROPERTIES = ("energy", "forces", "stress", "virials", "dipole", "charges", "polarizability", "head")
+# These are stored only in the frames that have them.
+FURTHER_PROPERTIES = ("total_charge", "total_spin")
+
+
+def _values(widths: dict[str, int]) -> list[tuple[str, np.dtype[np.void]]]:
+    return [(name, np.dtype([("form", "u1"), ("values", "<f8", (width,))])) for name, width in widths.items()]
+
+
+_WIDTHS = {"energy": 1, "stress": 9, "virials": 9, "dipole": 3, "polarizability": 9, "total_charge": 1, "total_spin": 1}
+_WEIGHT_WIDTHS = dict.fromkeys(PROPERTIES + FURTHER_PROPERTIES, 1) | {"dipole": 3, "polarizability": 9}
+
+HEADER = np.dtype(
+    [
+        ("atoms", "<i4"),
+        ("line", "<i8"),  # of the frame's first line within its shard, from 0
+        ("cell", "<f8", (3, 3)),
+        ("pbc", "?", (3,)),
+        ("weight", "<f8"),
+        # Values fill the front of their slot in C order, and the rest is zero. Forces and charges have only a
+        # form here. The head has neither: it is text, and empty where absent.
+        ("properties", _values(_WIDTHS | {"forces": 0, "charges": 0})),
+        # As they are to be stored: SCALAR 0.0 for an absent property.
+        ("weights", _values(_WEIGHT_WIDTHS)),
+    ]
+)
+
+_PER_ATOM_COLUMNS = ("numbers", "positions", "forces", "charges")
+
+
+@dataclass(frozen=True)
+class Frames:
+    headers: Array  # HEADER, a row a frame
+    config_types: Array  # UTF-8 in an "S" array, a row a frame
+    heads: Array  # the same
+    numbers: Array  # uint8, a row an atom
+    positions: Array  # float64 (atoms, 3)
+    forces: Array  # float64 (atoms, 3), zero where absent
+    charges: Array  # float64 (atoms,), zero where absent
+
+    @classmethod
+    def load(cls, column: Callable[[str], Array]) -> Self:
+        columns = {field.name: column(field.name) for field in fields(cls)}
+        return cls(**columns | {"headers": columns["headers"].view(HEADER)})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Frames"]) -> Self:
+        return cls.load(lambda name: np.concatenate([part.columns()[name] for part in parts]))
+
+    def columns(self) -> dict[str, Array]:
+        """Headers as plain bytes, which NumPy moves many times faster than records."""
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return columns | {"headers": self.headers.view(f"V{HEADER.itemsize}")}
+
+    def __len__(self) -> int:
+        return len(self.headers)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """Where each frame's atoms start, and where the last one's end."""
+        return offsets_of(self.headers["atoms"])
+
+    def has(self, name: str) -> Array:
+        """Which frames have this property."""
+        found: Array = self.heads != b"" if name == "head" else self.headers["properties"][name]["form"] != ABSENT
+        return found
+
+    @property
+    def energies(self) -> Array:
+        return self.headers["properties"]["energy"]["values"][:, 0]
+
+    def take(self, rows: Array) -> "Frames":
+        atoms = positions_of(self.offsets[rows], self.headers["atoms"][rows])
+        columns = self.columns()
+        return Frames.load(lambda name: columns[name].take(atoms if name in _PER_ATOM_COLUMNS else rows, axis=0))
