@@ -1,0 +1,69 @@
+"""Which columns of a frame's atom lines hold what, according to its `Properties`."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+
+from ase.data import chemical_symbols
+
+from shardmill.atoms.reading.faults import MAX_COLUMNS, Fault, excerpt
+from shardmill.atoms.reading.keys import Keys, Spellings
+
+PLAIN_PROPERTIES = "species:S:1:pos:R:3"
+ELEMENTS = {symbol.lower(): number for number, symbol in enumerate(chemical_symbols)}
+WIDTHS = {"element": 1, "positions": 3, "forces": 3, "charges": 1}
+# ASE makes floats of these, whatever the declared type.
+_ALWAYS_REAL = ("forces", "charges", "initial_charges")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    first: int
+    integer: bool
+
+
+@dataclass(frozen=True)
+class Layout:
+    width: int
+    columns: dict[str, Column]  # by role, in the order of WIDTHS
+
+
+def column_names(properties: str) -> list[str]:
+    return properties.split(":")[:-2:3]
+
+
+@lru_cache(maxsize=64)
+def layout_of(properties: str, keys: Keys) -> Layout:
+    if not re.fullmatch(r"(?:[^:]+:[RISLrisl]:[0-9]{1,9}:)++:?", properties + ":"):
+        raise Fault("bad_columns", f"Properties is {excerpt(properties)}, not a list of name:type:width")
+    fields = properties.split(":")
+    names, widths = column_names(properties), [int(width) for width in fields[2::3]]
+    firsts = [0, *accumulate(widths)]
+    if firsts[-1] > MAX_COLUMNS:
+        raise Fault("over_limit", f"Properties declares more than the limit of {MAX_COLUMNS:,} columns")
+    wanted = {
+        "element": ("Z", "numbers", "species", "symbols"),
+        "positions": ("pos", "positions"),
+        "forces": (keys.forces,),
+        # ASE writes its calculator's charges under the singular.
+        "charges": ("charges", "charge") if keys.charges == "charges" else (keys.charges,),
+    }
+    spellings, columns = Spellings(names), {}
+    for role, choices in wanted.items():
+        index, is_label = spellings.find(*choices), role in keys.per_atom()
+        if index is None:
+            if not is_label:
+                raise Fault("bad_columns", f"Properties has no {'species or Z' if role == 'element' else 'pos'}")
+            continue
+        kind = fields[3 * index + 1].upper()
+        if widths[index] != WIDTHS[role] or kind not in ("RIS" if role == "element" else "RI"):
+            raise Fault(
+                "bad_label" if is_label else "bad_columns",
+                f"the column {excerpt(names[index])} is {kind}:{widths[index]}, "
+                f"not {'S' if role == 'element' else 'R'}:{WIDTHS[role]}",
+            )
+        integer = is_label and kind == "I" and choices[0] not in _ALWAYS_REAL
+        columns[role] = Column(names[index], firsts[index], integer)
+    return Layout(firsts[-1], columns)

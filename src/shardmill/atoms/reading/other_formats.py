@@ -1,0 +1,113 @@
+"""Telling xyz from the other formats that ASE reads, and reading those through ASE."""
+
+import codecs
+import errno
+import re
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from shardmill.atoms.reading.faults import Fault, excerpt
+from shardmill.atoms.reading.keys import Keys, SeenKeys, Spellings
+from shardmill.atoms.reading.labels import Structure, check_count, store
+from shardmill.atoms.reading.table import Parsed, Table
+from shardmill.errors import InputError
+from shardmill.formats.frames import Frames
+from shardmill.storage.compression import plain_name
+from shardmill.storage.shards import Shard
+from shardmill.storage.sources import Source
+
+_XYZ_SUFFIXES = (".xyz", ".extxyz", ".exyz")
+# A count, then a comment with extended keys, or any comment and an atom. A POSCAR's title can be a number too.
+_XYZ_START = re.compile(
+    r"\s*\+?\d+[ \t]*\n(?:.*\b(?:Properties|Lattice)\s*=|.*\n[ \t]*(?:[a-z]{1,2}|\d{1,3})(?:[ \t]+[-+.\d]\S*){3})",
+    re.IGNORECASE,
+)
+_PER_ATOM_RESULTS = ("forces", "stresses", "charges", "magmoms", "energies", "born_effective_charges")
+_BATCH = 1024
+
+
+def is_xyz(source: Source) -> bool:
+    if plain_name(source.name).lower().endswith(_XYZ_SUFFIXES):
+        return True
+    head = source.read(source.start, min(source.size, source.start + (1 << 16)))
+    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = head.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    return _XYZ_START.match(re.sub(r"\r\n?", "\n", text)) is not None
+
+
+def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) -> Parsed:
+    """`file_name` tells ASE the format. A frame's "line" is its index in the file."""
+    name, seen = shard.pieces[0].source.name, SeenKeys()
+    parts: list[Frames] = []
+    dropped: list[tuple[int, str]] = []
+    with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
+        path = Path(folder, PurePosixPath(plain_name(file_name)).name or "structures")
+        path.write_bytes(shard.contents()[0])
+        images = enumerate(_images(path, name))
+        while batch := [(index, _structure(atoms, keys, seen)) for index, atoms in islice(images, _BATCH)]:
+            table = Table(np.array([len(each.numbers) for _, each in batch]), np.array([index for index, _ in batch]))
+            kept = np.zeros(len(batch), bool)
+            for slot, (index, structure) in enumerate(batch):
+                try:
+                    check_count(len(structure.numbers))
+                    store(table, slot, structure, keys)
+                    kept[slot] = True
+                except Fault as fault:
+                    if not skip_errors:
+                        raise fault.at(f"{name}, frame {index + 1}") from None
+                    dropped.append((index, fault.reason))
+            parts.append(table.finish(kept, [], seen).frames)
+    if not parts:
+        raise InputError(f"{name}: ASE finds no structure in it. Check that the file is whole and rightly named.")
+    return Parsed(Frames.concatenate(parts), dropped, list(seen.header), list(seen.columns))
+
+
+def _images(path: Path, name: str) -> Iterator[Any]:
+    import ase.db
+    from ase.io.formats import filetype, iread
+
+    try:
+        kind = filetype(str(path))
+        if kind in ("db", "json"):
+            # `iread` would leave out each row's own keys and data.
+            for row in ase.db.connect(str(path), serial=True).select():
+                atoms = row.toatoms()
+                atoms.info = {**row.data, **row.key_value_pairs}
+                yield atoms
+        else:
+            yield from iread(str(path), ":", kind, parallel=False, do_not_split_by_at_sign=True)
+    except Exception as error:
+        # ASE's readers report bad content by any exception at all, but only real I/O errors have a number.
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL, errno.ENOENT):
+            raise
+        detail = excerpt(str(error).replace(str(path), path.name))
+        raise InputError(
+            f"{name}: ASE cannot read it ({type(error).__name__}: {detail}). "
+            "Check that the file is whole and that its name shows its format, or convert it to extended xyz."
+        ) from None
+
+
+def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
+    # The calculator's results as they are: its getters would apply the constraints.
+    results = getattr(atoms.calc, "results", {})
+    per_frame = {str(key): value for key, value in atoms.info.items() if value is not None}
+    per_atom = dict(atoms.arrays)
+    for key, value in results.items():
+        if value is not None:
+            (per_atom if key in _PER_ATOM_RESULTS else per_frame)[key] = value
+    # A trajectory or a database has no place for an array of the user's own but among the frame's values.
+    for key in keys.per_atom().values():
+        if key not in per_atom and np.ndim(np.asarray(per_frame.get(key), object)):
+            per_atom[key] = per_frame.pop(key)
+    seen.note(per_frame, per_atom)
+    values = {}
+    for roles, found in ((keys.per_frame(), per_frame), (keys.per_atom(), per_atom)):
+        names = list(found)
+        spellings = Spellings(names)
+        values |= {role: found[names[at]] for role, key in roles.items() if (at := spellings.find(key)) is not None}
+    return Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, values)

@@ -1,0 +1,54 @@
+"""The frames of one shard while they are being filled in, in any order."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardmill.atoms.reading.keys import SeenKeys
+from shardmill.formats.frames import HEADER, Frames
+from shardmill.ragged import Array, offsets_of
+
+DEFAULT_CONFIG_TYPE = b"Default"
+
+
+@dataclass(frozen=True)
+class Parsed:
+    frames: Frames
+    dropped: list[tuple[int, str]]  # the first line of each skipped frame, and the reason
+    header_keys: list[str]
+    column_keys: list[str]
+
+
+class Table:
+    def __init__(self, atoms: Array, lines: Array) -> None:
+        self.offsets = offsets_of(atoms)
+        self.headers = np.zeros(len(atoms), HEADER)
+        self.headers["atoms"], self.headers["line"] = atoms, lines
+        self.names: dict[str, Array] = {role: np.zeros(len(atoms), "S1") for role in ("config_type", "head")}
+        self.numbers = np.zeros(self.offsets[-1], np.uint8)
+        self.positions = np.zeros((self.offsets[-1], 3))
+        self.forces = np.zeros((self.offsets[-1], 3))
+        self.charges = np.zeros(self.offsets[-1])
+
+    def atoms_of(self, slot: int) -> slice:
+        return slice(self.offsets[slot], self.offsets[slot + 1])
+
+    def set_name(self, role: str, slot: int, name: bytes) -> None:
+        if len(name) > self.names[role].itemsize:
+            self.names[role] = self.names[role].astype(f"S{len(name)}")
+        self.names[role][slot] = name
+
+    def finish(self, kept: Array, dropped: list[tuple[int, str]], seen: SeenKeys) -> Parsed:
+        """The frames that `kept` marks."""
+        types = np.where(self.names["config_type"] == b"", DEFAULT_CONFIG_TYPE, self.names["config_type"])
+        frames = Frames(
+            self.headers, types, self.names["head"], self.numbers, self.positions, self.forces, self.charges
+        )
+        if not kept.all():
+            frames = frames.take(np.flatnonzero(kept))
+        frames = replace(frames, config_types=_narrowed(frames.config_types), heads=_narrowed(frames.heads))
+        return Parsed(frames, dropped, list(seen.header), list(seen.columns))
+
+
+def _narrowed(names: Array) -> Array:
+    return names.astype(f"S{np.strings.str_len(names).max(initial=1)}")

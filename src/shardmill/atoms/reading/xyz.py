@@ -1,0 +1,84 @@
+"""A shard of xyz text into frames: the kernels take the frames that they are sure of, and ASE the rest."""
+
+from typing import Literal
+
+import numpy as np
+
+from shardmill.atoms.reading.boundaries import Spans, find_frames, frame_number
+from shardmill.atoms.reading.columns import PLAIN_PROPERTIES, column_names
+from shardmill.atoms.reading.faults import MAX_ATOMS, MAX_FRAME_BYTES, MAX_HEADER_BYTES, Fault, excerpt
+from shardmill.atoms.reading.header import Pairs, choose, split_header
+from shardmill.atoms.reading.keys import Keys, SeenKeys
+from shardmill.atoms.reading.labels import check_count, store
+from shardmill.atoms.reading.table import Parsed, Table
+from shardmill.storage.lines import Lines, split_lines
+from shardmill.storage.shards import Shard
+
+# ASE reads this much in less time than numba takes to load.
+TUNED_FROM_BYTES = 64 << 10
+_MAX_VECTOR_LINES = 3
+
+
+def parse_xyz(shard: Shard, keys: Keys, engine: Literal["auto", "reference"], skip_errors: bool) -> Parsed:
+    lines = split_lines(shard)
+    spans = find_frames(lines)
+    # Room goes only to a frame that has the lines, so a wild count allocates nothing.
+    extra = spans.body_lines - spans.counts
+    has_slot = (spans.counts > 0) & (spans.counts <= MAX_ATOMS) & (extra >= 0) & (extra <= _MAX_VECTOR_LINES)
+    slots = np.cumsum(has_slot) - 1
+    table = Table(spans.counts[has_slot], spans.rows[has_slot])
+    done, has_new_keys = np.zeros((2, len(spans)), bool)
+
+    seen, dropped = SeenKeys(), []
+    for index in np.flatnonzero(~done | has_new_keys).tolist():
+        row = int(spans.rows[index])
+        if done[index]:
+            _pairs(_decoded(lines, row + 1, row + 2), seen)
+            continue
+        try:
+            _read_plainly(lines, spans, index, keys, seen, table, slots[index])
+            done[index] = True
+        except Fault as fault:
+            if not skip_errors:
+                raise fault.at(f"{lines.where(row + fault.line)}, frame {frame_number(lines, spans, index)}") from None
+            dropped.append((row, fault.reason))
+    return table.finish(done[has_slot], dropped, seen)
+
+
+def _read_plainly(lines: Lines, spans: Spans, index: int, keys: Keys, seen: SeenKeys, table: Table, slot: int) -> None:
+    from shardmill.atoms.reading.reference import read_frame
+
+    row, stop, count = int(spans.rows[index]), int(spans.stops[index]), int(spans.counts[index])
+    if lines.texts.stops[stop - 1] - lines.texts.starts[row] > MAX_FRAME_BYTES:
+        raise Fault("over_limit", f"the frame is longer than the limit of {MAX_FRAME_BYTES >> 20} MB", 0)
+    if count < 0:
+        raise Fault("no_count", f"{excerpt(_decoded(lines, row, row + 1))} is not a number of atoms", 0)
+    check_count(count)
+    if (found := int(spans.body_lines[index])) < count:
+        if spans.ends_file[index]:
+            raise Fault("cut_short", f"the file ends after {found} of the frame's {count} atoms", 0)
+        raise Fault("wrong_count", f"the count is {count}, but the next frame begins after {found} atom lines", 0)
+    if lines.texts.stops[row + 1] - lines.texts.starts[row + 1] > MAX_HEADER_BYTES:
+        raise Fault("over_limit", f"the comment line is longer than the limit of {MAX_HEADER_BYTES >> 20} MB")
+    end = min(stop, row + 2 + count + _MAX_VECTOR_LINES + 1)
+    comment, *body = _decoded(lines, row + 1, end).split("\n")
+    for place, line in enumerate(body[count:]):
+        if place == _MAX_VECTOR_LINES or not line.lstrip().startswith("VEC"):
+            cause = f"the count is {count}, but the frame goes on with {excerpt(line)}"
+            raise Fault("wrong_count", cause, 2 + count + place)
+    store(table, slot, read_frame(_pairs(comment, seen), body[:count], body[count:], keys), keys)
+
+
+def _pairs(comment: str, seen: SeenKeys) -> Pairs:
+    pairs = split_header(comment)
+    properties = choose(pairs, {"Properties": "Properties"}).get("Properties", PLAIN_PROPERTIES)
+    seen.note((key for key, _ in pairs), column_names(properties))
+    return pairs
+
+
+def _decoded(lines: Lines, row: int, stop: int) -> str:
+    start = int(lines.texts.starts[row])
+    try:
+        return lines.texts.data[start : lines.texts.stops[stop - 1]].decode()
+    except UnicodeDecodeError as error:
+        raise lines.not_utf8(start + error.start) from None
