@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,12 @@ from shardmill.text.tables import Tables, cached_tables
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
+
+BYTES = "bytes"
+BYTE_VOCAB_SIZE = 512
+BYTE_ROLES = {"eos": 0, "unk": 0, "pad": 1, "bos": 2, "mask": 3}
+# Visible ASCII names itself. No name holds whitespace, so each fits on a line of a fairseq dictionary.
+BYTE_TOKENS = [chr(byte) if 0x20 < byte < 0x7F else f"<0x{byte:02X}>" for byte in range(256)]
 
 _VERSION = 1
 _WEIGHT_SUFFIXES = {".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".pt", ".pth", ".safetensors"}
@@ -47,17 +54,25 @@ class FrozenTokenizer:
     # The one setting of transformers that changes ids and has no place in a tokenizer.json.
     split_special_tokens: bool = False
 
+    @property
+    def is_bytes(self) -> bool:
+        return self.name == BYTES
+
     def fingerprint(self) -> str:
         """Equal for tokenizers that give equal ids."""
         return f"{self.digest}-split" if self.split_special_tokens else self.digest
 
     def token_id(self, token: str) -> int | None:
+        if self.is_bytes:
+            return byte_id(token)
         with suppress(ValueError):
             return self.tokens().index(token)
         return None
 
     def tokens(self) -> list[str | None]:
         """The token of each id, or None where an id is unused."""
+        if self.is_bytes:
+            return [*BYTE_TOKENS, *[None] * (self.vocab_size - len(BYTE_TOKENS))]
         table = cached_tables(f"{self.digest}.tokens", lambda: token_table(self.load()))
         tokens: list[str | None] = json.loads(table["json"].tobytes())
         return tokens
@@ -72,6 +87,13 @@ class FrozenTokenizer:
         return _load(self)
 
 
+def byte_id(token: str) -> int | None:
+    """The byte that an ASCII character, or a name such as `<0x0A>`, stands for."""
+    if len(token) == 1 and token.isascii():
+        return ord(token)
+    return int(token[3:5], 16) if re.fullmatch("<0x[0-9A-Fa-f]{2}>", token) else None
+
+
 def token_table(tokenizer: "Tokenizer") -> Tables:
     size = max(tokenizer.get_vocab(with_added_tokens=True).values()) + 1
     tokens = json.dumps([tokenizer.id_to_token(index) for index in range(size)], ensure_ascii=False)
@@ -83,7 +105,9 @@ def frozen_path(digest: str) -> Path:
 
 
 def freeze(name: str) -> FrozenTokenizer:
-    """Freeze a Hub name, a folder or a tokenizer.json, unless the user's cache already holds it."""
+    """Freeze a Hub name, a folder, a tokenizer.json or `bytes`, unless the user's cache already holds it."""
+    if name == BYTES:
+        return _freeze_bytes()
     shown = redact(name)
     try:
         source, identity, content = _identify(name)
@@ -99,10 +123,28 @@ def freeze(name: str) -> FrozenTokenizer:
     return FrozenTokenizer(name=shown, url=str(frozen_path(facts["digest"])), **fields)
 
 
+def _freeze_bytes() -> FrozenTokenizer:
+    """Its file is a BPE without merges that falls back to bytes, so it travels and loads like any other."""
+    vocab = {token: byte for byte, token in enumerate(BYTE_TOKENS)}
+    spec = dict.fromkeys(["normalizer", "pre_tokenizer", "post_processor"]) | {
+        "version": "1.0",
+        "added_tokens": [],
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
+        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True},
+    }
+    content = json.dumps(spec).encode()
+    digest = digest_of(content)
+    path = frozen_path(digest)
+    if not path.exists() or path.read_bytes() != content:
+        files.write_bytes(str(path), content)
+    roles: dict[str, Any] = {f"{role}_id": byte for role, byte in BYTE_ROLES.items()}
+    return FrozenTokenizer(BYTES, str(path), digest, BYTE_VOCAB_SIZE, None, None, prefix_ids=(), suffix_ids=(), **roles)
+
+
 def _identify(name: str) -> tuple[str, str, bytes | None]:
     """What the resolver is to load, what the result is cached under, and the content if it is one file."""
     if not name.strip():
-        raise InputError("The tokenizer's name is empty. Give a Hub name, a folder or a tokenizer.json.")
+        raise InputError("The tokenizer's name is empty. Give a Hub name, a folder, a tokenizer.json or bytes.")
     url = files.absolute(name)
     if files.is_local(url) and os.path.isdir(url):
         return url, f"folder {_folder_digest(Path(url))}", None

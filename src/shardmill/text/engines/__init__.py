@@ -4,6 +4,7 @@ from typing import Literal
 
 from shardmill.ragged import Ragged, Texts
 from shardmill.text.engines.reference import encode_reference
+from shardmill.text.engines.utf8 import encode_utf8
 from shardmill.text.frozen import FrozenTokenizer
 
 # Below this, the reference is done long before numba has started.
@@ -12,6 +13,8 @@ SMALLEST_TUNED_BYTES = 64 << 10
 
 def encode(tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]) -> tuple[Ragged, list[str]]:
     """The int32 ids of each text, without special tokens, and any warnings."""
+    if tokenizer.is_bytes:
+        return encode_utf8(texts), []
     if engine == "reference":
         return encode_reference(tokenizer, texts), []
     if texts.lengths.sum() < SMALLEST_TUNED_BYTES:

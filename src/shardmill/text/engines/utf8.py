@@ -1,0 +1,11 @@
+"""The engine of the `bytes` tokenizer, whose ids are a text's UTF-8."""
+
+import numpy as np
+
+from shardmill.ragged import Ragged, Texts, offsets_of
+
+
+def encode_utf8(texts: Texts) -> Ragged:
+    spans = zip(texts.starts.tolist(), texts.stops.tolist(), strict=True)
+    joined = b"".join([texts.data[start:stop] for start, stop in spans])
+    return Ragged(np.frombuffer(joined, np.uint8).astype(np.int32), offsets_of(texts.lengths))
