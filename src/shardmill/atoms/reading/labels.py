@@ -87,7 +87,8 @@ def store(table: Table, slot: int, structure: Structure, keys: Keys) -> None:
         raise Fault("singular_cell", "the cell is singular: a periodic vector is missing, zero or made of the others")
     header["weight"] = _finite(numeric(values.get("config_weight", 1.0), "config_weight", [()]), "config_weight")
     for role in table.names:
-        table.set_name(role, slot, _name(values.get(role, ""), roles[role]))
+        text = _name(values.get(role, ""), roles[role])
+        table.names_of_width(role, len(text))[slot] = text
     for name, forms in LABEL_FORMS.items():
         if name in values:
             _fill(header["properties"][name], values[name], roles[name], forms)

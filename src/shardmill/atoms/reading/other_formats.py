@@ -105,7 +105,7 @@ def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
         if key not in per_atom and np.ndim(np.asarray(per_frame.get(key), object)):
             per_atom[key] = per_frame.pop(key)
     seen.note(per_frame, per_atom)
-    values = {}
+    values: dict[str, object] = {}
     for roles, found in ((keys.per_frame(), per_frame), (keys.per_atom(), per_atom)):
         names = list(found)
         spellings = Spellings(names)

@@ -33,10 +33,11 @@ class Table:
     def atoms_of(self, slot: int) -> slice:
         return slice(self.offsets[slot], self.offsets[slot + 1])
 
-    def set_name(self, role: str, slot: int, name: bytes) -> None:
-        if len(name) > self.names[role].itemsize:
-            self.names[role] = self.names[role].astype(f"S{len(name)}")
-        self.names[role][slot] = name
+    def names_of_width(self, role: str, width: int) -> Array:
+        """A role's names, with room for this many bytes in each."""
+        if width > self.names[role].itemsize:
+            self.names[role] = self.names[role].astype(f"S{width}")
+        return self.names[role]
 
     def finish(self, kept: Array, dropped: list[tuple[int, str]], seen: SeenKeys) -> Parsed:
         """The frames that `kept` marks."""

@@ -11,7 +11,9 @@ from shardmill.atoms.reading.header import Pairs, choose, split_header
 from shardmill.atoms.reading.keys import Keys, SeenKeys
 from shardmill.atoms.reading.labels import check_count, store
 from shardmill.atoms.reading.table import Parsed, Table
-from shardmill.storage.lines import Lines, split_lines
+from shardmill.errors import InputError
+from shardmill.ragged import Array
+from shardmill.storage.lines import Lines, not_utf8, split_lines
 from shardmill.storage.shards import Shard
 
 # ASE reads this much in less time than numba takes to load.
@@ -28,6 +30,12 @@ def parse_xyz(shard: Shard, keys: Keys, engine: Literal["auto", "reference"], sk
     slots = np.cumsum(has_slot) - 1
     table = Table(spans.counts[has_slot], spans.rows[has_slot])
     done, has_new_keys = np.zeros((2, len(spans)), bool)
+    if engine == "auto" and len(lines.texts.data) >= TUNED_FROM_BYTES:
+        from shardmill.atoms.reading.tuned import read_frames
+
+        sure = _is_regular(lines, spans)[has_slot]
+        has_new_keys[has_slot] = read_frames(lines.texts, table, keys, sure)
+        done[has_slot] = sure
 
     seen, dropped = SeenKeys(), []
     for index in np.flatnonzero(~done | has_new_keys).tolist():
@@ -43,6 +51,18 @@ def parse_xyz(shard: Shard, keys: Keys, engine: Literal["auto", "reference"], sk
                 raise fault.at(f"{lines.where(row + fault.line)}, frame {frame_number(lines, spans, index)}") from None
             dropped.append((row, fault.reason))
     return table.finish(done[has_slot], dropped, seen)
+
+
+def _is_regular(lines: Lines, spans: Spans) -> Array:
+    """Which frames have just their atom lines, keep the limits and end before any byte that is not UTF-8."""
+    texts = lines.texts
+    ends, comments = texts.stops[spans.stops - 1], np.minimum(spans.rows + 1, len(texts) - 1)
+    regular: Array = spans.body_lines == spans.counts
+    if not texts.data.isascii() and (bad := lines.first_bad_byte()) is not None:
+        regular &= ends < bad
+    regular &= ends - texts.starts[spans.rows] <= MAX_FRAME_BYTES
+    regular &= texts.take(comments).lengths <= MAX_HEADER_BYTES
+    return regular
 
 
 def _read_plainly(lines: Lines, spans: Spans, index: int, keys: Keys, seen: SeenKeys, table: Table, slot: int) -> None:
@@ -81,4 +101,5 @@ def _decoded(lines: Lines, row: int, stop: int) -> str:
     try:
         return lines.texts.data[start : lines.texts.stops[stop - 1]].decode()
     except UnicodeDecodeError as error:
-        raise lines.not_utf8(start + error.start) from None
+        where = lines.where(row + error.object.count(b"\n", 0, error.start))
+        raise InputError(f"{where}: {not_utf8(error.object[error.start])}") from None

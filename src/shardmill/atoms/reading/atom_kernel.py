@@ -1,0 +1,95 @@
+"""The kernel that reads atom lines."""
+
+from itertools import product
+
+import numpy as np
+
+from shardmill.atoms.reading.columns import ELEMENTS, WIDTHS, Layout
+from shardmill.atoms.reading.decimals import UNSURE, WHOLE, byte_at, read_number
+from shardmill.jit import kernel
+from shardmill.ragged import Array
+
+# What to do with a column. The numbers below _CHARGE are the axes of positions, then of forces.
+_FORCES, _CHARGE, _ELEMENT, _UNUSED, _END = 3, 6, 7, 8, 9
+_AS_INTEGER = 16
+_FIRST_STEP = {"positions": 0, "forces": _FORCES, "charges": _CHARGE, "element": _ELEMENT}
+_TAB, _LF, _CR, _SPACE, _DELETE = b"\t\n\r \x7f"
+_NO_ELEMENT = 255
+
+
+def _element_table() -> Array:
+    """Atomic numbers by the two bytes of a symbol or a number; the second is 0 if there is one only."""
+    table = np.full((256, 256), _NO_ELEMENT, np.uint8)
+    for word, number in (ELEMENTS | {str(number): number for number in range(100)}).items():
+        for first, second in product(*({letter, letter.upper()} for letter in word.ljust(2, "\0"))):
+            table[ord(first), ord(second)] = number
+    return table
+
+
+_ELEMENT_TABLE = _element_table()
+
+
+def steps_of(layout: Layout) -> Array | None:
+    """The kernel's step for each column, or None if one column has two roles."""
+    steps = np.array([_UNUSED] * layout.width + [_END], np.int64)
+    for role, column in layout.columns.items():
+        target = steps[column.first : column.first + WIDTHS[role]]
+        if (target != _UNUSED).any():
+            return None
+        target[:] = _FIRST_STEP[role] + np.arange(WIDTHS[role]) + _AS_INTEGER * column.integer
+    return steps
+
+
+@kernel
+def read_atoms(
+    data: Array,
+    line_starts: Array,
+    rows: Array,
+    offsets: Array,
+    steps: Array,
+    first_steps: Array,
+    sure: Array,
+    numbers: Array,
+    positions: Array,
+    forces: Array,
+    charges: Array,
+) -> None:
+    """Fill the atoms of each `sure` frame, or clear its mark.
+
+    Such a frame has a line for each atom after its comment, and no scan passes a line's LF. A frame
+    stays sure only if its declared columns are printable ASCII between spaces and tabs, which
+    `str.split` cuts at the same places, and every used one is read in full.
+    """
+    for frame in range(len(rows)):
+        atom, row, good = offsets[frame], rows[frame] + 2, sure[frame]
+        while good and atom < offsets[frame + 1]:
+            at, column = line_starts[row], first_steps[frame]
+            while good and steps[column] != _END:
+                step = steps[column]
+                while byte_at(data, at) == _SPACE or byte_at(data, at) == _TAB:
+                    at += 1
+                start = at
+                if step in (_ELEMENT, _UNUSED):
+                    while _SPACE < byte_at(data, at) < _DELETE:
+                        at += 1
+                    good = at > start
+                    if good and step == _ELEMENT:
+                        number = _ELEMENT_TABLE[data[start], byte_at(data, start + 1) * (at - start == 2)]
+                        numbers[atom], good = number, at - start <= 2 and number != _NO_ELEMENT
+                else:
+                    value, at, kind = read_number(data, at)
+                    good = kind != UNSURE
+                    if step >= _AS_INTEGER:
+                        # Adding zero turns -0 into 0, as reading an integer does.
+                        step, value, good = step - _AS_INTEGER, value + 0.0, kind == WHOLE and at - start <= 9
+                    if step < _FORCES:
+                        positions[atom, step] = value
+                    elif step < _CHARGE:
+                        forces[atom, step - _FORCES] = value
+                    else:
+                        charges[atom] = value
+                after = byte_at(data, at)
+                good &= (after == _SPACE) | (after == _LF) | (after == _TAB) | (after == _CR)
+                column += 1
+            atom, row = atom + 1, row + 1
+        sure[frame] = good

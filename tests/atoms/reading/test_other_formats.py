@@ -1,0 +1,85 @@
+import gzip
+
+import ase.db
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+from ase.constraints import FixAtoms
+
+from shardmill.atoms.reading import Keys, is_xyz, parse_with_ase
+from shardmill.errors import InputError
+from shardmill.formats.frames import VECTOR_6
+from shardmill.storage import inputs, shards, sources
+
+LITERAL = Keys(energy="energy", forces="forces", stress="stress")
+FORCES = [[1.0, 2, 3], [4, 5, 6]]
+XYZ = "1\ncomment\nH 0 0 0\n"
+
+
+def structure(energy):
+    atoms = Atoms("CO", [[0, 0, 0], [0, 0, 1.1]], cell=[4, 5, 6], pbc=True, constraint=FixAtoms([0]))
+    atoms.calc = SinglePointCalculator(atoms, energy=energy, forces=FORCES, stress=np.arange(6.0))
+    return atoms
+
+
+@pytest.fixture
+def parse(cache):
+    def parse(path, keys=LITERAL, skip=False):
+        source = sources.open_binary(inputs.expand(str(path))[0], cache)
+        assert not is_xyz(source)
+        return parse_with_ase(shards.Shard([shards.Piece(source, 0, source.size)]), path.name, keys, skip)
+
+    return parse
+
+
+@pytest.mark.parametrize("suffix", ["traj", "db", "json"])
+def test_results_without_constraints(tmp_path, parse, suffix):
+    ase.io.write(tmp_path / f"a.{suffix}", [structure(-1.0), structure(-2.0)])
+    packed = tmp_path / f"run@1.{suffix}.gz"
+    packed.write_bytes(gzip.compress((tmp_path / f"a.{suffix}").read_bytes()))
+    parsed = parse(packed)
+    assert (parsed.frames.energies.tolist(), parsed.frames.headers["line"].tolist()) == ([-1, -2], [0, 1])
+    assert parsed.frames.forces.tolist() == FORCES * 2
+    assert parsed.frames.headers["properties"]["stress"]["form"].tolist() == [VECTOR_6] * 2
+    assert "energy" in parsed.header_keys
+    assert "forces" in parsed.column_keys
+
+
+def test_keys_and_data_of_a_database_row(tmp_path, parse):
+    database = ase.db.connect(tmp_path / "a.db")
+    database.write(structure(0.0), REF_energy=7.5, config_type="gas", data={"REF_forces": -np.array(FORCES)})
+    frames = parse(tmp_path / "a.db", Keys()).frames
+    assert (frames.energies[0], frames.config_types[0], frames.forces[1, 2]) == (7.5, b"gas", -6)
+
+
+def test_faults_name_the_frame(tmp_path, parse):
+    ase.io.write(tmp_path / "a.traj", [structure(1.0), structure(np.nan), Atoms(), structure(2.0)])
+    with pytest.raises(InputError, match=r"a\.traj, frame 2: energy holds NaN"):
+        parse(tmp_path / "a.traj")
+    parsed = parse(tmp_path / "a.traj", skip=True)
+    assert (parsed.frames.energies.tolist(), parsed.dropped) == ([1, 2], [(1, "not_finite"), (2, "no_atoms")])
+
+
+def test_a_poscar_whose_title_is_a_number(tmp_path, parse):
+    (tmp_path / "POSCAR").write_text("12\n1.0\n4 0 0\n0 4 0\n0 0 4\nSi\n1\nDirect\n0 0 0.5\n")
+    assert parse(tmp_path / "POSCAR").frames.positions.tolist() == [[0, 0, 2]]
+
+
+@pytest.mark.parametrize("name", ["a.traj", "a.db", "OUTCAR", "a.unknown", "a"])
+def test_an_unreadable_file(tmp_path, parse, name):
+    (tmp_path / name).write_text("nothing of use\n" * 100)
+    with pytest.raises(InputError, match=f"{name}: ASE") as raised:
+        parse(tmp_path / name)
+    assert "shardmill-" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.XYZ.gz", gzip.compress(b"junk")), ("a.txt", XYZ.encode("utf-16")), ("a", XYZ.replace("\n", "\r").encode())],
+    ids=["name", "utf-16", "cr"],
+)
+def test_xyz_by_name_or_content(tmp_path, cache, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert is_xyz(sources.open_binary(inputs.expand(str(tmp_path / name))[0], cache))
