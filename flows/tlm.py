@@ -9,7 +9,7 @@ from shardmill.options.tlm import TlmOptions
 from shardmill.report.summary import Counts
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Outcome, Run
-from tasks.indexed import dictionary, index
+from tasks.indexed import dictionary, indexed_files
 from tasks.tlm import binarize, pair, tokenize, truncate
 from tasks.tlm_plan import TlmPlan, describe_tlm, plan_tlm
 
@@ -27,10 +27,7 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
         for reverse in ((False, True) if options.directions == "both" else (False,))
         for shard in zip(sides, pairs, cuts, strict=True)
     )
-    files = {
-        "train.0.bin": [part.blobs["bin"] for part in parts],
-        "train.0.idx": [run.one(index(parts, "fairseq", plan.layout.dtype)).blobs["idx"]],
-    }
+    files = indexed_files(run, {"train.0": parts}, "fairseq")
     if plan.has_dictionary:
         files["dict.txt"] = [run.one(dictionary(plan.tokenizer)).blobs["txt"]]
-    return Outcome(files, counts, *describe_tlm(plan, pairs, cuts, parts))
+    return Outcome(files, counts, *describe_tlm(plan, pairs, cuts, parts, run.lines()))

@@ -4,7 +4,9 @@ import numpy as np
 
 from shardmill.formats import fairseq_dictionary, indexed
 from shardmill.ragged import Ragged
+from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
+from shardmill.storage.blobs import Blob
 from shardmill.storage.receipts import Facts, Receipt, Sink
 from shardmill.text.frozen import FrozenTokenizer
 
@@ -12,6 +14,10 @@ from shardmill.text.frozen import FrozenTokenizer
 def write_part(sink: Sink, items: Ragged, dtype: str) -> Facts:
     sink.part("bin", items.values.astype(dtype, copy=False))
     sink.array("sizes", items.lengths.astype(np.int32))
+    return item_facts(items) | {"dtype": dtype}
+
+
+def item_facts(items: Ragged) -> Facts:
     return {"items": len(items), "tokens": len(items.values), "longest": int(items.lengths.max(initial=0))}
 
 
@@ -23,11 +29,18 @@ def part_totals(parts: list[Receipt]) -> dict[str, int]:
     }
 
 
-@stage(version=1, publishes=True)
-def index(sink: Sink, parts: list[Receipt], flavour: indexed.Flavour, dtype: str) -> Facts:
+def indexed_files(run: Run, parts: dict[str, list[Receipt]], flavour: indexed.Flavour) -> dict[str, list[Blob]]:
+    """The .bin and .idx for each stem and its parts."""
+    indexes = run.each(index(own, flavour) for own in parts.values())
+    files = {f"{stem}.bin": [part.blobs["bin"] for part in own] for stem, own in parts.items()}
+    return files | {f"{stem}.idx": [receipt.blobs["idx"]] for stem, receipt in zip(parts, indexes, strict=True)}
+
+
+@stage(version=2, batch=8, publishes=True)
+def index(sink: Sink, parts: list[Receipt], flavour: indexed.Flavour) -> Facts:
     with sink.part_path("idx") as path, path.open("wb") as stream:
         items = part_totals(parts)["items"]
-        indexed.write_index(stream, (part["sizes"] for part in parts), items, flavour, dtype)
+        indexed.write_index(stream, (part["sizes"] for part in parts), items, flavour, parts[0].facts["dtype"])
     return {}
 
 

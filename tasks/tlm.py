@@ -47,7 +47,7 @@ def truncate(sink: Sink, pairs: Receipt, max_pos: int, max_length: int) -> Facts
     return {"truncated": int((lengths < whole).any(axis=1).sum())}
 
 
-@stage(version=1, batch=8, publishes=True)
+@stage(version=2, batch=8, publishes=True)
 def binarize(sink: Sink, sides: Sides, pairs: Receipt, cuts: Receipt, layout: Layout, reverse: bool) -> Facts:
     tokens = [side.ragged("tokens") for side in sides]
     return write_part(sink, pairing.items(tokens, pairs["starts"], cuts["lengths"], layout, reverse), layout.dtype)

@@ -11,7 +11,7 @@ from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import tsv
 from shardmill.storage.aligned import cut_aligned
 from shardmill.storage.inputs import InputFile
-from shardmill.storage.lines import split_lines
+from shardmill.storage.line_map import LineMap
 from shardmill.storage.output import Claim
 from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Shard, cut
@@ -86,7 +86,7 @@ def _paired_files(space: Workspace[TlmOptions]) -> tuple[list[InputFile], list[I
 
 
 def describe_tlm(
-    plan: TlmPlan, pairs: list[Receipt], cuts: list[Receipt], parts: list[Receipt]
+    plan: TlmPlan, pairs: list[Receipt], cuts: list[Receipt], parts: list[Receipt], lines: LineMap
 ) -> tuple[dict[str, Any], list[str]]:
     details = {
         **part_totals(parts),
@@ -97,7 +97,7 @@ def describe_tlm(
     for (shard, _), found in zip(plan.sides[::2], pairs, strict=True):
         for row in found.facts["first_inner_eos"]:
             count = sum(receipt.facts["inner_eos"] for receipt in pairs)
-            where = split_lines(Shard(shard.pieces)).where(row)
+            where = lines.where(shard, row)
             return details, [
                 f"{count:,} pairs hold the end-of-sentence token, such as </s>, in their text, which "
                 f"breaks XLM-Align's spans. The first is at {where}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -47,7 +47,14 @@ class Ragged:
 
     def take(self, rows: Array) -> "Ragged":
         lengths = self.lengths[rows]
-        return Ragged(self.values[positions_of(self.offsets[rows], lengths)], offsets_of(lengths))
+        offsets = offsets_of(lengths)
+        values = np.empty(offsets[-1], self.values.dtype)
+        # A few rows at a time, since an index costs eight bytes a value.
+        edges = [*np.searchsorted(offsets, range(0, len(values), 1 << 18)).tolist(), len(rows)]
+        for first, last in pairwise(edges):
+            positions = positions_of(self.offsets[rows[first:last]], lengths[first:last])
+            self.values.take(positions, out=values[offsets[first] : offsets[last]], mode="clip")
+        return Ragged(values, offsets)
 
     def tolist(self) -> list[list[int]]:
         return [self[row].tolist() for row in range(len(self))]

@@ -2,6 +2,7 @@
 
 import platform
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -16,7 +17,7 @@ from shardmill.storage.digests import ALGORITHM
 from shardmill.storage.locks import Confirm
 from shardmill.storage.publish import hand_over, publish
 
-_LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "fsspec")
+_LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "ase", "h5py", "fsspec")
 
 
 def replaceable_files(space: Workspace[Any], plan: Plan) -> set[str]:
@@ -55,6 +56,8 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         confirm_lock,
     )
     with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
+    for url, blob in outcome.beside.items():
+        with_retries(partial(blob.copy_to, url))
     return summary
 
 

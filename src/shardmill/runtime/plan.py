@@ -31,14 +31,15 @@ class Workspace(Generic[Options]):
     def __post_init__(self) -> None:
         self.output = Output.at(self.options.output_prefix)
         self.cache: Cache = self.output.cache(self.options.cache_dir)
-        ours = {self.output.prefix + name for name in self.output.recorded()}
-        self.inputs = {
-            pattern: expand(pattern, lambda url: url in ours or self.cache.holds(url))
-            for pattern in self.options.input_patterns
-        }
+        self.inputs: dict[str, list[InputFile]] = {}
+        self._ours = {self.output.prefix + name for name in self.output.recorded()}
+        self.files(self.options.input_patterns)
 
     def files(self, patterns: list[str]) -> list[InputFile]:
         """Each file once, sorted by code point, so that a glob gives one order whether or not a shell expands it."""
+        for pattern in patterns:
+            if pattern not in self.inputs:
+                self.inputs[pattern] = expand(pattern, lambda url: url in self._ours or self.cache.holds(url))
         found = {file.url: file for pattern in patterns for file in self.inputs[pattern]}
         return [found[url] for url in sorted(found)]
 

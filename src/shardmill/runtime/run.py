@@ -1,9 +1,9 @@
 """What a flow's body works with: it hands over units of work, and gets receipts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from shardmill.report.summary import Counts
 from shardmill.runtime.progress import Advance
@@ -11,9 +11,11 @@ from shardmill.runtime.runners import Runner
 from shardmill.runtime.stage import Batch, Work
 from shardmill.storage.blobs import Blob
 from shardmill.storage.cache import Cache
+from shardmill.storage.line_map import LineMap
 from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Piece, Shard
 
+Key = TypeVar("Key")
 Watcher = Callable[[str, int], AbstractContextManager[Advance]]
 
 
@@ -25,6 +27,8 @@ class Outcome:
     counts: Counts
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # Files outside the output, by URL. They are written anew after it is published.
+    beside: dict[str, Blob] = field(default_factory=dict)
 
 
 class Run:
@@ -59,8 +63,17 @@ class Run:
         self.receipts += receipts
         return receipts
 
+    def groups(self, work: Mapping[Key, Sequence[Work]]) -> dict[Key, list[Receipt]]:
+        """`each`, for several lists of units at once."""
+        receipts = iter(self.each(unit for units in work.values() for unit in units))
+        return {key: [next(receipts) for _ in units] for key, units in work.items()}
+
     def one(self, work: Work) -> Receipt:
         return self.each([work])[0]
+
+    def lines(self) -> LineMap:
+        """Locates rows of the shards that have been read so far."""
+        return LineMap(self.surveys)
 
     def stage_counts(self) -> dict[str, dict[str, int]]:
         counts: dict[str, dict[str, int]] = {}

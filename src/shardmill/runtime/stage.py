@@ -63,7 +63,12 @@ class Work:
     def execute(self, cache: Cache) -> Receipt:
         stage, shards = self.stage, self.arguments_of(Shard)
         try:
-            surveys = tuple(survey for shard in shards for survey in shard.survey(cache))
+            surveys: tuple[tuple[str, int], ...] = ()
+            for shard in shards:
+                surveys += tuple(shard.survey(cache))
+                # A unit that takes many shards reads them again, one at a time.
+                if len(shards) > 1:
+                    shard.release()
             # Published parts live in one output, so their receipts are not shared with another.
             owner = cache.owner if stage.publishes else ""
             key = key_of(stage.function.__module__, stage.version, owner, self.args, self.kwargs)

@@ -54,6 +54,10 @@ class Blob:
     def stream(self) -> Iterator[bytes]:
         return files.read_blocks(self.url, self.start, self.start + self.size)
 
+    def copy_to(self, url: str) -> None:
+        with files.writing(url) as path, path.open("wb") as copy:
+            copy.writelines(self.stream())
+
     @property
     def row_size(self) -> int:
         return np.dtype(self.dtype).itemsize * math.prod(self.row_shape)

@@ -30,22 +30,19 @@ class Lines:
         within = self.texts.data.count(b"\n", self.piece_offsets[number], offset)
         return f"{piece.source.name}, line {piece.source.line_number(piece.start) + within}"
 
-    def row_at(self, offset: int) -> int:
-        return int(np.searchsorted(self.texts.starts, offset, side="right")) - 1
-
-    def not_utf8(self, offset: int) -> InputError:
-        return InputError(
-            f"{self.where(self.row_at(offset))}: byte 0x{self.texts.data[offset]:02x} is not UTF-8. "
-            "Name the file's encoding, such as --encoding cp1252."
-        )
-
-    def check_utf8(self) -> None:
+    def first_bad_byte(self) -> int | None:
+        """The offset of the first byte that is not UTF-8."""
         data, offset = memoryview(self.texts.data), 0
         while offset < len(data):
             try:
                 offset += codecs.utf_8_decode(data[offset : offset + (1 << 16)], "strict", False)[1]
             except UnicodeDecodeError as error:
-                raise self.not_utf8(offset + error.start) from None
+                return offset + error.start
+        return None
+
+
+def not_utf8(byte: int) -> str:
+    return f"byte 0x{byte:02x} is not UTF-8. Name the file's encoding, such as --encoding cp1252."
 
 
 def split_lines(shard: Shard) -> Lines:
@@ -59,7 +56,9 @@ def split_lines(shard: Shard) -> Lines:
 
 def read_lines(shard: Shard) -> Lines:
     lines = split_lines(shard)
-    lines.check_utf8()
+    if (offset := lines.first_bad_byte()) is not None:
+        row = int(np.searchsorted(lines.texts.starts, offset, side="right")) - 1
+        raise InputError(f"{lines.where(row)}: {not_utf8(lines.texts.data[offset])}")
     return lines
 
 

@@ -33,6 +33,9 @@ class Receipt:
     def __getitem__(self, name: str) -> Array:
         return self.blobs[name].array()
 
+    def text(self, name: str) -> str:
+        return self[name].tobytes().decode()
+
     def ragged(self, name: str) -> Ragged:
         return Ragged(self[name], self[f"{name}_offsets"])
 

@@ -25,6 +25,9 @@ class Piece:
     source: Source
     start: int
     stop: int
+    # For Parquet, whose records cannot be counted as lines.
+    row_group: int = 0
+    rows: int = 0
 
 
 @dataclass
@@ -32,6 +35,8 @@ class Shard:
     """A task reads its shard once, for both the cache key and the work, and then lets the bytes go."""
 
     pieces: list[Piece]
+    # What a row is called in messages.
+    unit: str = "line"
     _contents: list[bytes] = field(default_factory=list, repr=False, compare=False)
     _surveys: list[tuple[str, int]] = field(default_factory=list, repr=False, compare=False)
 
@@ -57,7 +62,10 @@ class Shard:
         self._contents = []
 
     def _measure(self) -> list[tuple[str, int]]:
-        return [(digest_of(data), count_line_ends(data) + (not data.endswith(b"\n"))) for data in self.contents()]
+        return [
+            (digest_of(data), piece.rows or count_line_ends(data) + (not data.endswith(b"\n")))
+            for piece, data in zip(self.pieces, self.contents(), strict=True)
+        ]
 
 
 def cut(
