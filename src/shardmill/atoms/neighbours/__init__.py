@@ -25,9 +25,14 @@ def count_neighbours(frames: Frames, r_max: float, engine: Literal["auto", "refe
     lattices = lattices_of(frames, r_max)
     cutoff = r_max * (1 - TIE_MARGIN)
     counts = np.zeros(len(frames), COUNTS)
-    from shardmill.atoms.neighbours.reference import count_with_ase
+    if engine == "reference":
+        from shardmill.atoms.neighbours.reference import count_with_ase
 
-    for row in range(len(frames)):
-        positions = frames.positions[frames.offsets[row] : frames.offsets[row + 1]]
-        counts[row] = count_with_ase(positions, lattices.bases[row], lattices.periodic[row], cutoff)
+        for row in range(len(frames)):
+            positions = frames.positions[frames.offsets[row] : frames.offsets[row + 1]]
+            counts[row] = count_with_ase(positions, lattices.bases[row], lattices.periodic[row], cutoff)
+    else:
+        from shardmill.atoms.neighbours.tuned import count_tuned
+
+        count_tuned(frames, lattices, cutoff, counts)
     return counts

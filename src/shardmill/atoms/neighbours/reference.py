@@ -1,7 +1,7 @@
 """The plain count: build ASE's neighbour list, and measure it."""
 
 import numpy as np
-from ase.neighborlist import primitive_neighbor_list
+from ase.neighborlist import PrimitiveNeighborList
 
 from shardmill.ragged import Array
 
@@ -9,10 +9,15 @@ from shardmill.ragged import Array
 def count_with_ase(positions: Array, basis: Array, periodic: Array, cutoff: float) -> tuple[int, int, float]:
     if not len(positions):
         return 0, 0, np.inf
-    # ASE bins atoms within the cell, so stretch it around them where it is not periodic.
-    along = positions @ basis[~periodic].T
-    box = basis.copy()
-    box[~periodic] *= (np.ptp(along, axis=0) + cutoff)[:, None]
-    inside = positions - along.min(axis=0) @ basis[~periodic]
-    first, distances = primitive_neighbor_list("id", periodic, box, inside, cutoff, max_nbins=len(positions))
-    return len(first), len(np.unique(first)), distances.min(initial=np.inf)
+    # This class searches a k-d tree. ASE's binned list pads every bin to the fullest, which a cluster in a large
+    # box turns into gigabytes.
+    radii = np.full(len(positions), cutoff / 2)
+    neighbours = PrimitiveNeighborList(radii, skin=0.0, self_interaction=False, bothways=True)
+    neighbours.update(periodic, basis, positions)
+    pairs, connected, closest = 0, 0, np.inf
+    for atom, position in enumerate(positions):
+        others, shifts = neighbours.get_neighbors(atom)
+        if len(others):
+            distances = np.linalg.norm(positions[others] - position + shifts @ basis, axis=1)
+            pairs, connected, closest = pairs + len(others), connected + 1, min(closest, distances.min())
+    return pairs, connected, closest

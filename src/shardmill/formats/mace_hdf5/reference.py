@@ -38,10 +38,9 @@ def _datasets(frames: Frames, row: int) -> dict[str, Any]:
         "config_type": frames.config_types[row].decode(),
     }
     for name in PROPERTIES + FURTHER_PROPERTIES:
-        weight = _shaped(header["weights"][name])
+        value: str | Array
         if name == "head":
             value = frames.heads[row].decode()
-            weight = weight if value else np.array(1.0)
         elif (form := header["properties"][name]["form"]) == ABSENT:
             if name in FURTHER_PROPERTIES:
                 continue
@@ -51,13 +50,14 @@ def _datasets(frames: Frames, row: int) -> dict[str, Any]:
         else:
             value = _shaped(header["properties"][name])
         datasets[f"properties/{name}"] = value
-        datasets[f"property_weights/{name}"] = weight
+        datasets[f"property_weights/{name}"] = _shaped(header["weights"][name])
+    if not frames.heads[row]:
+        datasets["property_weights/head"] = 1.0
     return datasets
 
 
 def _shaped(slot: Any) -> Array:
     form = int(slot["form"])
-    # The weight of a property that is not stored may have no form.
-    shape = SHAPES.get(form & ~INTEGER, ())
+    shape = SHAPES[form & ~INTEGER]
     values: Array = slot["values"][: int(np.prod(shape))].reshape(shape)
     return values.astype(np.int64) if form & INTEGER else values
