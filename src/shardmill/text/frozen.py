@@ -94,6 +94,17 @@ def byte_id(token: str) -> int | None:
     return int(token[3:5], 16) if re.fullmatch("<0x[0-9A-Fa-f]{2}>", token) else None
 
 
+def byte_spec(tokens: list[str]) -> dict[str, Any]:
+    """A tokenizer.json for it: a BPE without merges that falls back to bytes."""
+    vocab = {token: index for index, token in enumerate(tokens)}
+    return dict.fromkeys(["normalizer", "pre_tokenizer", "post_processor"]) | {
+        "version": "1.0",
+        "added_tokens": [],
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
+        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True},
+    }
+
+
 def token_table(tokenizer: "Tokenizer") -> Tables:
     size = max(tokenizer.get_vocab(with_added_tokens=True).values()) + 1
     tokens = json.dumps([tokenizer.id_to_token(index) for index in range(size)], ensure_ascii=False)
@@ -124,15 +135,7 @@ def freeze(name: str) -> FrozenTokenizer:
 
 
 def _freeze_bytes() -> FrozenTokenizer:
-    """Its file is a BPE without merges that falls back to bytes, so it travels and loads like any other."""
-    vocab = {token: byte for byte, token in enumerate(BYTE_TOKENS)}
-    spec = dict.fromkeys(["normalizer", "pre_tokenizer", "post_processor"]) | {
-        "version": "1.0",
-        "added_tokens": [],
-        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
-        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True},
-    }
-    content = json.dumps(spec).encode()
+    content = json.dumps(byte_spec(BYTE_TOKENS)).encode()
     digest = digest_of(content)
     path = frozen_path(digest)
     if not path.exists() or path.read_bytes() != content:
@@ -206,17 +209,20 @@ def _resolve(shown: str, source: str, content: bytes | None) -> dict[str, Any]:
 def _load(frozen: FrozenTokenizer) -> "Tokenizer":
     from tokenizers import Tokenizer, models
 
-    spec = frozen.spec()
-    model = spec["model"]
-    if model["type"] == "Unigram":
+    content = _intact_content(frozen)
+    tokenizer: Tokenizer
+    # tokenizers wrote the file, so this is how it is spelled. Inside a string the quotes would be escaped.
+    if b'"model":{"type":"Unigram"' in content:
         # The JSON parser in tokenizers misrounds a quarter of XLM-R's scores, which breaks ties
         # differently ("van0000000"). So Python parses them, and a stand-in only numbers the added tokens.
-        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        spec = json.loads(content)
+        model, added = spec["model"], {token["content"]: token["id"] for token in spec["added_tokens"]}
         spec["model"] = {"type": "WordLevel", "vocab": added, "unk_token": ""}
-    tokenizer: Tokenizer = Tokenizer.from_str(json.dumps(spec))
-    if model["type"] == "Unigram":
+        tokenizer = Tokenizer.from_str(json.dumps(spec))
         pieces = [(piece, score) for piece, score in model.pop("vocab")]
         tokenizer.model = models.Unigram(pieces, model["unk_id"], model["byte_fallback"])
+    else:
+        tokenizer = Tokenizer.from_buffer(content)
     tokenizer.encode_special_tokens = frozen.split_special_tokens
     return tokenizer
 

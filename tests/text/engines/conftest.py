@@ -23,6 +23,18 @@ def awkward_texts():
     return ["".join(generator.choices(FRAGMENTS, k=generator.randrange(12))) for _ in range(8000)]
 
 
+@pytest.fixture(scope="session")
+def regex_texts():
+    """Seeded strings of what ByteLevel's regex and Digits tell apart."""
+    fragments = [
+        *["'s", "'t", "'re", "'ve", "'m", "'ll", "'d", "'S", "'r", "'l", "'", "''", "’s", "e", "l", "it", "We"],
+        *["1", "2024", "3.14", "٣", "½", "Ⅷ", "é", "中", "😀", ".", "--", "_", "\x04", "\x1c"],
+        *[" ", " ", " ", "  ", "    ", "\n", "\n\n", "\r\n", "\t", "\xa0", "\x85", "\u3000", "\u2028"],
+    ]
+    generator = random.Random(11)
+    return ["".join(generator.choices(fragments, k=generator.randrange(14))) for _ in range(8000)]
+
+
 @pytest.fixture
 def freeze_built(tmp_path, monkeypatch):
     """Freezes a `Tokenizer` into a cache of the test's own."""

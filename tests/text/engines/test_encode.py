@@ -105,3 +105,19 @@ def test_text_that_a_vocabulary_cannot_spell_is_bad_input(freeze_built):
     frozen = freeze_built(Tokenizer(models.WordLevel({"a": 0}, unk_token="absent")))
     with pytest.raises(InputError, match="cannot encode the text"):
         encode(frozen, Texts.from_strings(["b"]), "auto")
+
+
+def test_a_bare_unigram_file_breaks_ties_as_from_file_does(freeze_built):
+    """tokenizers misrounds scores as it parses a file, so the same model has other ids by file than by name."""
+    model = freeze("FacebookAI/xlm-roberta-base").spec()["model"]
+    pieces = [("<unk>", 0.0), *((piece, score) for piece, score in model["vocab"] if set(piece) <= set("▁kvan.0-!"))]
+    unparsed = Tokenizer(models.Unigram(pieces, 0, False))
+    unparsed.pre_tokenizer = Sequence([WhitespaceSplit(), Metaspace()])
+    frozen = freeze_built(unparsed)
+    runs = [start + char * count for start in ("", "k", "van") for char in ".0-a!" for count in range(40)]
+    expected = [encoding.ids for encoding in Tokenizer.from_file(frozen.name).encode_batch(runs)]
+    assert expected != [encoding.ids for encoding in unparsed.encode_batch(runs)]
+
+    texts, engine = Texts.from_strings(runs), tuned_engine(frozen)
+    assert (engine.kind, engine.encode(texts).tolist()) == ("unigram", expected)
+    assert encode(frozen, texts, "auto")[0].tolist() == reference(frozen, texts) == expected

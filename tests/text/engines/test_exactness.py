@@ -1,8 +1,10 @@
-"""Published tokenizers against `AutoTokenizer`. The engine runs unchecked, so no fallback can hide a fault."""
+"""Published tokenizers against their own loaders. The engine runs unchecked, so no fallback can hide a fault."""
 
 import lzma
+import random
 
 import pytest
+from tokenizers import Tokenizer
 
 from shardmill.ragged import Texts
 from shardmill.text.engines import tuned
@@ -15,19 +17,42 @@ KINDS = {
     "google-t5/t5-small": "unigram",
     "google-bert/bert-base-multilingual-cased": "wordpiece",
     "google-bert/bert-base-uncased": "wordpiece",
-    "FacebookAI/roberta-base": "cache",
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "cache",
+    "openai-community/gpt2": "byte_bpe",
+    "FacebookAI/roberta-base": "byte_bpe",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "byte_bpe",
+    # This one splits digits, which transformers leaves out when it loads the model by name.
+    "HuggingFaceTB/SmolLM2-135M-Instruct/tokenizer.json": "byte_bpe",
 }
+
+
+class FromFile:
+    """`Tokenizer.from_file`, called as a transformers tokenizer is."""
+
+    def __init__(self, path):
+        self.tokenizer = Tokenizer.from_file(path)
+
+    def __call__(self, strings, add_special_tokens, **_):
+        encodings = self.tokenizer.encode_batch_fast(strings, add_special_tokens=add_special_tokens)
+        return {"input_ids": [encoding.ids for encoding in encodings]}
+
+    def encode(self, string, add_special_tokens=True):
+        return self([string], add_special_tokens)["input_ids"][0]
 
 
 class Subject:
     def __init__(self, name):
+        from huggingface_hub import hf_hub_download
         from transformers import AutoTokenizer
 
-        self.frozen, self.kind, self.auto = freeze(name), KINDS[name], AutoTokenizer.from_pretrained(name)
+        self.kind = KINDS[name]
+        if name.endswith(".json"):
+            path = hf_hub_download(*name.rsplit("/", 1))
+            self.frozen, self.oracle = freeze(path), FromFile(path)
+        else:
+            self.frozen, self.oracle = freeze(name), AutoTokenizer.from_pretrained(name)
 
     def assert_right(self, strings, ids):
-        expected = self.auto(strings, add_special_tokens=False, return_attention_mask=False)["input_ids"]
+        expected = self.oracle(strings, add_special_tokens=False, return_attention_mask=False)["input_ids"]
         assert ids.values.dtype == "int32"
         rows = zip(strings, ids.tolist(), expected, strict=True)
         assert [ascii(string[:80]) for string, got, right in rows if got != right][:5] == []
@@ -43,8 +68,7 @@ class Subject:
         assert engine.kind == self.kind
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(tuned, "encode_little", spy)
-            if self.kind != "cache":
-                patch.setattr(tuned, "encode_reference", spy)
+            patch.setattr(tuned, "encode_reference", spy)
             cold, warm = engine.encode(texts), engine.encode(texts)
         self.assert_right(strings, cold)
         assert warm.tolist() == cold.tolist()
@@ -69,6 +93,10 @@ def test_awkward_text(subject, awkward_texts):
     subject.check(awkward_texts, most_deferred=0.7)
 
 
+def test_contractions_digits_and_whitespace(subject, regex_texts):
+    subject.check(regex_texts[:2000], most_deferred=0)
+
+
 def test_the_references_on_awkward_text(subject, awkward_texts):
     strings = [*awkward_texts[:2000], "van0000000", "van.............."]
     for encode in encode_reference, encode_little:
@@ -83,7 +111,8 @@ def test_tied_scores(subject):
 
 def test_a_sweep_of_code_points(subject):
     """Every character of the first two planes, and a sample of the rest."""
-    step = 1 if subject.kind != "cache" else 16
+    # test_byte_bpe.py has a sharper sweep for that kernel.
+    step = 16 if subject.kind == "byte_bpe" else 1
     codes = [*range(0, 0xD800, step), *range(0xE000, 0x20000, step), *range(0x20000, 0x110000, 509)]
     words = [f"a{chr(code)}b" for code in codes]
     subject.check([" ".join(words[at : at + 64]) for at in range(0, len(words), 64)], most_deferred=0.7)
@@ -95,6 +124,12 @@ def test_long_words_and_texts(subject):
     subject.check([*strings, "中文字" * 3000, "ab" * 35000, "", "so many words " * 7000, " " * 99], most_deferred=0)
 
 
+def test_words_on_either_side_of_the_switch_to_a_heap(subject):
+    generator = random.Random(3)
+    words = ["".join(generator.choices(letters, k=size)) for letters in ("ACGT", "ab", "=-") for size in range(80, 130)]
+    subject.check(words, most_deferred=0)
+
+
 def test_the_ids_round_a_sequence(subject):
-    bare = subject.auto.encode("text", add_special_tokens=False)
-    assert [*subject.frozen.prefix_ids, *bare, *subject.frozen.suffix_ids] == subject.auto.encode("text")
+    bare = subject.oracle.encode("text", add_special_tokens=False)
+    assert [*subject.frozen.prefix_ids, *bare, *subject.frozen.suffix_ids] == subject.oracle.encode("text")

@@ -26,7 +26,7 @@ def normalize(tables: Tables, words: Texts) -> tuple[Ragged, Array]:
     raw = _decode(np.frombuffer(words.data, np.uint8), words.starts, words.stops)
     normalized = _replace(*raw, flags, tables["replacements"], tables["replacement_offsets"], unsure)
     for chars, offsets in (raw, normalized):
-        _mark_patterns(chars, offsets, flags, tables["patterns"], unsure)
+        mark_patterns(chars, offsets, flags, tables["patterns"], unsure)
     return Ragged(*normalized), unsure
 
 
@@ -94,7 +94,7 @@ def _replace(
 
 
 @kernel
-def _mark_patterns(chars: Array, offsets: Array, flags: Array, patterns: Array, unsure: Array) -> None:
+def mark_patterns(chars: Array, offsets: Array, flags: Array, patterns: Array, unsure: Array) -> None:
     """Mark every word that holds a pattern anywhere."""
     for word in range(len(offsets) - 1):
         for last in range(offsets[word], offsets[word + 1]):

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from shardmill.ragged import Array, Ragged, Texts
-from shardmill.text.engines import unigram, wordpiece
+from shardmill.text.engines import byte_bpe, unigram, wordpiece
 from shardmill.text.engines.excerpt import encode_little
 from shardmill.text.engines.pipeline import Pipeline
 from shardmill.text.engines.reference import concatenate, encode_reference
@@ -18,7 +18,7 @@ from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.tables import Tables, cached_tables
 
 # Raise this when a kernel, a table's layout or the choice of engine changes.
-_TABLES_VERSION = 1
+_TABLES_VERSION = 2
 
 
 class ModelKernel(Protocol):
@@ -33,7 +33,7 @@ class ModelKernel(Protocol):
         """Each word's int32 ids, and a mask of the words whose ids the reference must give instead."""
 
 
-KERNELS: dict[str, ModelKernel] = {"unigram": unigram, "wordpiece": wordpiece}
+KERNELS: dict[str, ModelKernel] = {"byte_bpe": byte_bpe, "unigram": unigram, "wordpiece": wordpiece}
 
 
 class TunedEngine:
