@@ -9,11 +9,13 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 demo: $(VENV)/runtime
 	$(BIN)/shardmill tlm --config examples/tlm/job.yaml
+	$(BIN)/python examples/atoms/make_structures.py demo-output/structures
+	$(BIN)/shardmill atoms --config examples/atoms/job.yaml
 
 test: $(VENV)/development
 	$(PYTEST) -m "not outside"
 
-test-outside: $(VENV)/development $(TOOLS)/fairseq/ready
+test-outside: $(VENV)/development $(TOOLS)/fairseq/ready program/h5dump
 	$(PYTEST) -m outside
 
 test-all: test test-outside
@@ -56,3 +58,9 @@ $(TOOLS)/tokenizers1/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet tokenizers==1.0.0 numpy
 	touch $@
+
+# Programs from Debian's packages. On another system, install them yourself.
+PACKAGE_h5dump := hdf5-tools
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+program/%:
+	@command -v $* > /dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq --yes $(PACKAGE_$*); }

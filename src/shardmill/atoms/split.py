@@ -1,0 +1,67 @@
+"""Which frames go to which set, and in what order: MACE's choice for the same seed."""
+
+import random
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.atoms.shuffle import shuffle
+from shardmill.errors import InputError
+from shardmill.ragged import Array
+from shardmill.storage.digests import digest_of
+
+_UNSAFE = re.compile(r'[/\\:*?"<>|\[\]\x00-\x1f\x7f-\x9f]|\.{2,}|^[. ]|[. ]$')
+
+
+@dataclass(frozen=True)
+class SplitRule:
+    valid_fraction: float
+    seed: int
+    shuffle: bool
+
+
+def hold_out(count: int, rule: SplitRule) -> tuple[Array, Array]:
+    """Positions among the training frames: those that stay, and those for validation."""
+    if count < 2:
+        raise InputError(f"{count} training frame cannot be split. Give more, or a --valid_file.")
+    order = np.arange(count)
+    np.random.default_rng(rule.seed).shuffle(order)
+    staying = min(count - int(rule.valid_fraction * count), count - 1)
+    return order[:staying], order[staying:]
+
+
+def shuffle_both(train: Array, valid: Array, rule: SplitRule, tuned: bool) -> None:
+    if rule.shuffle:
+        generator = random.Random(rule.seed)
+        shuffle(train, generator, tuned)
+        shuffle(valid, generator, tuned)
+
+
+def by_config_type(frames: Array, config_types: Array) -> dict[str, Array]:
+    """The frames of each type in order, under a name that is safe as a folder."""
+    names, first, group = np.unique(config_types, return_index=True, return_inverse=True)
+    members = np.split(frames[np.argsort(group, kind="stable")], np.cumsum(np.bincount(group))[:-1])
+    taken: set[str] = set()
+    return {_safe_name(names[number].decode(), taken): members[number] for number in np.argsort(first)}
+
+
+def _safe_name(config_type: str, taken: set[str]) -> str:
+    """The trainer globs the folder and names the set by its stem. Some file systems ignore case."""
+
+    def stem(name: str) -> str:
+        return (name.rpartition(".")[0] or name).casefold()
+
+    name = _UNSAFE.sub("_", config_type.encode()[:100].decode(errors="ignore"))
+    salt = config_type
+    while name != salt or not name or stem(name) in taken:
+        name = salt = f"{name.replace('.', '_')}-{digest_of(salt.encode())[:8]}"
+    taken.add(stem(name))
+    return name
+
+
+def even_edges(count: int, parts: int) -> list[int]:
+    """Where `numpy.array_split` cuts, but with no empty part."""
+    parts = max(1, min(parts, count))
+    size, longer = divmod(count, parts)
+    return [part * size + min(part, longer) for part in range(parts + 1)]

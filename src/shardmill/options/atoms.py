@@ -1,0 +1,60 @@
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator
+
+from shardmill.options.common import CommonOptions, usable_cores
+from shardmill.options.declare import Location, Locations, option, options_class
+
+# MACE takes these as the text of a Python literal. YAML and Python callers may give the thing itself.
+PythonLiteral = Annotated[
+    Location, BeforeValidator(lambda value: repr(value) if isinstance(value, dict | list) else value)
+]
+_IGNORED = "Accepted for mace_prepare_data's sake. As there, it has no effect."
+
+
+@options_class
+class AtomsOptions(CommonOptions):
+    """Turn xyz files into HDF5 shards and statistics for MACE, in place of mace_prepare_data."""
+
+    flow: ClassVar[str] = "atoms"
+
+    train_file: Locations = option([], "Training structures: xyz, or anything that ASE reads.", required=True)
+    valid_file: Locations = option([], "Validation structures, in place of a share of the training ones.")
+    test_file: Locations = option([], "Test structures. Each config_type becomes a set.")
+    h5_prefix: Location = option("", "Joined to each name as text: out/ gives out/train/, and out_ gives out_train/.")
+    work_dir: Location = option(".", "Folder for valid_indices_SEED.txt.")
+    valid_fraction: float = option(0.1, "Share of the training frames held out for validation.", ge=0, lt=1)
+    seed: int = option(123, "Seed of the split and the shuffle.", ge=0, lt=2**32)
+    shuffle: bool = option(True, "Shuffle the training and validation frames.")
+    num_process: int = option(
+        0, "Shards a split, and the default for --workers. With 0, shards follow --shard_size.", ge=0
+    )
+    compute_statistics: bool = option(False, "Write statistics.json.")
+    r_max: float = option(5.0, "Cutoff for counting neighbours, in ångströms.", gt=0)
+    E0s: PythonLiteral = option("", "Energies of isolated atoms: average, a dict such as {1: -13.6}, or a .json file.")
+    atomic_numbers: PythonLiteral = option("", "The elements, such as [1, 8]. By default, those of train and valid.")
+    config_type_weights: PythonLiteral = option('{"Default": 1.0}', "Weight of each config_type, as a dict.")
+    energy_key: str = option("REF_energy", "Header key of the energy.")
+    forces_key: str = option("REF_forces", "Column of the forces.")
+    stress_key: str = option("REF_stress", "Header key of the stress.")
+    virials_key: str = option("REF_virials", "Header key of the virials.")
+    charges_key: str = option("REF_charges", "Column of the charges.")
+    dipole_key: str = option("dipole", "Header key of the dipole.")
+    polarizability_key: str = option("polarizability", "Header key of the polarizability.")
+    head_key: str = option("head", "Header key of the head.")
+    on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken frame.")
+    batch_size: int = option(16, _IGNORED)
+    scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] = option("rms_forces_scaling", _IGNORED)
+    heads: PythonLiteral = option("", _IGNORED)
+
+    @property
+    def worker_count(self) -> int:
+        return self.workers or self.num_process or usable_cores()
+
+    @property
+    def output_prefix(self) -> str:
+        return self.h5_prefix
+
+    @property
+    def input_patterns(self) -> list[str]:
+        return [*self.train_file, *self.valid_file, *self.test_file]

@@ -1,0 +1,113 @@
+"""What the atoms flow settles before its first task."""
+
+import os
+from dataclasses import asdict, dataclass
+from itertools import groupby
+
+from shardmill.atoms import literals, reading
+from shardmill.atoms.dataset_statistics import StatisticsRule
+from shardmill.atoms.split import SplitRule
+from shardmill.errors import InputError
+from shardmill.options.atoms import AtomsOptions
+from shardmill.runtime.plan import Plan, Workspace
+from shardmill.storage import files
+from shardmill.storage.compression import plain_name
+from shardmill.storage.output import Claim
+from shardmill.storage.shards import Piece, Shard, cut
+from shardmill.storage.sources import Source, as_text, check_not_empty, open_binary
+
+DEFAULTS = AtomsOptions(train_file=["any"])
+
+
+@dataclass(frozen=True)
+class Input:
+    role: str  # train, valid or test
+    shard: Shard
+    ase_name: str = ""
+
+
+@dataclass(frozen=True)
+class AtomsPlan(Plan):
+    inputs: list[Input]
+    keys: reading.Keys
+    split: SplitRule
+    statistics: StatisticsRule
+    type_weights: dict[str, float]
+    valid_indices_url: str
+
+    @property
+    def roles(self) -> list[str]:
+        return [each.role for each in self.inputs]
+
+
+def keys_of(options: AtomsOptions) -> reading.Keys:
+    return reading.Keys(
+        energy=options.energy_key,
+        forces=options.forces_key,
+        stress=options.stress_key,
+        virials=options.virials_key,
+        dipole=options.dipole_key,
+        charges=options.charges_key,
+        polarizability=options.polarizability_key,
+        head=options.head_key,
+    )
+
+
+def default_keys() -> dict[str, str]:
+    return asdict(keys_of(DEFAULTS))
+
+
+def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
+    options = space.options
+    if not options.valid_file and not options.valid_fraction:
+        raise InputError(
+            "--valid_fraction must be above 0 unless there is a --valid_file: the trainer needs both sets."
+        )
+    if (options.batch_size, options.scaling, options.heads) != (DEFAULTS.batch_size, DEFAULTS.scaling, DEFAULTS.heads):
+        space.warnings.append("--batch_size, --scaling and --heads have no effect, here as in mace_prepare_data.")
+    rule = StatisticsRule(
+        options.r_max,
+        literals.elements(options.atomic_numbers),
+        literals.isolated_energies(options.E0s),
+        fit_energies=options.E0s.lower() == "average",
+    )
+    weights = literals.type_weights(options.config_type_weights)
+    patterns = {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}
+    inputs = [each for role, given in patterns.items() for each in _inputs(space, role, given)]
+    work_dir = files.absolute(options.work_dir)
+    if files.is_local(work_dir):
+        os.makedirs(work_dir, exist_ok=True)
+    split = SplitRule(options.valid_fraction, options.seed, options.shuffle)
+    indices = f"{work_dir.rstrip('/')}/valid_indices_{options.seed}.txt"
+    return AtomsPlan(_claim(options), len(inputs), inputs, keys_of(options), split, rule, weights, indices)
+
+
+def _inputs(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> list[Input]:
+    def opened(source: Source) -> tuple[bool, Source]:
+        is_xyz = reading.is_xyz(source)
+        return is_xyz, as_text(source, space.options.encoding, space.cache) if is_xyz else source
+
+    sources = files.in_threads(lambda file: opened(open_binary(file, space.cache)), space.files(patterns))
+    space.warnings += check_not_empty([source for _, source in sources])
+    inputs = []
+    for is_xyz, group in groupby(sources, lambda pair: pair[0]):
+        run = [source for _, source in group if source.stop > source.start]
+        if is_xyz:
+            inputs += [Input(role, shard) for shard in cut(run, space.options.shard_bytes, reading.frame_end)]
+        else:
+            inputs += [
+                Input(
+                    role, Shard([Piece(whole, 0, whole.size)], unit="frame"), plain_name(os.path.basename(whole.name))
+                )
+                for whole in run
+            ]
+    return inputs
+
+
+def _claim(options: AtomsOptions) -> Claim:
+    """The trainer opens every visible file in the folders that it is given."""
+    folders = ("train", "val", "test") if options.test_file else ("train", "val")
+    writes = r"train/train_\d+\.h5|val/val_\d+\.h5|test/(?P<set>[^/]+)/(?P=set)_\d+\.h5"
+    return Claim(
+        writes + r"|statistics\.json" * options.compute_statistics, rf"({'|'.join(folders)})(/[^./][^/]*)+", folders
+    )
