@@ -1,11 +1,17 @@
 """fairseq's dictionary: `symbol count` lines, numbered after four special symbols that are not written."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count, islice
+
+from shardmill.errors import InputError
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 BOS, PAD, EOS, UNK = range(4)
 
+Entries = list[tuple[str, int]]
+
+_LINE = re.compile(r"(.*?)[ \t](-?\d+)( #fairseq:overwrite)?")
 _SPACE = re.compile(r"\s")
 
 
@@ -25,3 +31,36 @@ def for_vocabulary(tokens: Sequence[str | None]) -> bytes:
         seen.add(token)
         symbols.append(f"{token} 1\n")
     return "".join(symbols).encode()
+
+
+def from_counts(counts: Mapping[str, int], threshold: int, size: int, padding_factor: int) -> Entries:
+    """By falling count, ties in code-point order. `size` counts the special symbols, and comes before padding."""
+    ranked = sorted((item for item in counts.items() if item[0] not in SPECIALS), key=lambda item: (-item[1], item[0]))
+    entries = [item for item in ranked[: max(0, size - len(SPECIALS)) if size > 0 else None] if item[1] >= threshold]
+    taken = {symbol for symbol, _ in entries}
+    fillers = (symbol for number in count() if (symbol := f"madeupword{number:04d}") not in taken)
+    missing = -(len(entries) + len(SPECIALS)) % max(1, padding_factor)
+    return entries + [(symbol, 0) for symbol in islice(fillers, missing)]
+
+
+def encode(entries: Entries) -> bytes:
+    return "".join(f"{symbol} {times}\n" for symbol, times in entries).encode()
+
+
+def parse(name: str, text: str, strict: bool = True) -> Entries:
+    """With `strict`, a symbol may repeat only where its line ends in fairseq's flag for that."""
+    entries: Entries = []
+    seen = set(SPECIALS)
+    for number, line in enumerate(text.rstrip().split("\n") if text.strip() else [], 1):
+        found = _LINE.fullmatch(line.rstrip())
+        if not found:
+            raise InputError(f"{name}, line {number}: expected a symbol, a space and a count.")
+        if strict and found[1] in seen and not found[3]:
+            raise InputError(f"{name}, line {number}: {found[1]} is in the dictionary already. Remove the line.")
+        seen.add(found[1])
+        entries.append((found[1], int(found[2])))
+    return entries
+
+
+def ids_of(entries: Entries) -> dict[str, int]:
+    return {symbol: number for number, symbol in enumerate([*SPECIALS, *(symbol for symbol, _ in entries)])}

@@ -1,0 +1,55 @@
+"""Assembly → train a tokenizer → tokenize → dictionaries → binarize, for fairseq-train."""
+
+if __name__ == "__main__":
+    from flows.__main__ import main
+
+    main("asm")
+
+from shardmill.options.asm import AsmOptions
+from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.run import Outcome, Run
+from shardmill.storage.receipts import Receipt
+from tasks.asm import binarize, count, dictionary, reuse, tokenize, train, train_on_lines
+from tasks.asm_plan import TOKENIZER_FILE, AsmPlan, describe_asm, plan_asm
+from tasks.indexed import indexed_files
+
+
+@pipeline(AsmOptions, plan_asm)
+def asm(run: Run, options: AsmOptions, plan: AsmPlan) -> Outcome:
+    source, target = options.source_lang, options.target_lang
+    tokenizer = _tokenizer(run, options, plan)
+    tokens = run.groups(
+        {
+            (split, suffix): [
+                tokenize(shard, tokenizer if suffix == source else None, options.engine) for shard in shards
+            ]
+            for (split, suffix), shards in plan.shards.items()
+        }
+    )
+    known = {
+        suffix: run.one(dictionary([shard for side in counted for shard in tokens["train", side]], rule))
+        for suffix, (rule, counted) in plan.dictionaries.items()
+    }
+    parts = run.groups(
+        {side: [binarize(shard, known[side[1]]) for shard in tokens[side]] for side in tokens if side[1] in known}
+    )
+
+    files = indexed_files(
+        run, {f"{split}.{source}-{target}.{suffix}": own for (split, suffix), own in parts.items()}, "fairseq"
+    )
+    files |= {f"dict.{suffix}.txt": [receipt.blobs["txt"]] for suffix, receipt in known.items()}
+    if tokenizer:
+        files[TOKENIZER_FILE] = [tokenizer.blobs["json"]]
+        files |= {
+            ".".join(side): [shard.blobs["text"] for shard in tokens[side]] for side in tokens if side[1] == source
+        }
+    return Outcome(files, *describe_asm(source, parts, known))
+
+
+def _tokenizer(run: Run, options: AsmOptions, plan: AsmPlan) -> Receipt | None:
+    if options.tokenizer:
+        return run.one(reuse(plan.saved)) if plan.saved else None
+    shards = plan.training_shards(options.source_lang)
+    if options.engine == "reference":
+        return run.one(train_on_lines(shards, options.vocab_size))
+    return run.one(train(run.each(count(shard) for shard in shards), options.vocab_size))

@@ -1,0 +1,37 @@
+from typing import ClassVar, Literal
+
+from shardmill.options.common import CommonOptions
+from shardmill.options.declare import Location, Locations, option, options_class
+
+
+@options_class
+class CorpusOptions(CommonOptions):
+    """Turn documents into tokens for Megatron, GPT-NeoX or fairseq."""
+
+    flow: ClassVar[str] = "corpus"
+
+    input: Locations = option(
+        [], "JSONL, Parquet, or text with a document a line: files, globs or folders.", required=True
+    )
+    output: Location = option("", "Folder for the tokens.", required=True)
+    tokenizer: Location = option("", "A Hugging Face name, a folder, a tokenizer.json, or `bytes`.", required=True)
+    format: Literal["megatron", "fairseq", "jsonl"] = option("megatron", "What to write. GPT-NeoX reads `megatron`.")
+    input_format: Literal["auto", "jsonl", "text"] = option(
+        "auto", "How to read files other than Parquet. `auto` goes by the name, and then by the first line."
+    )
+    text_key: str = option("text", "The field or column that holds the text.")
+    add_special_tokens: bool = option(True, "Add the tokenizer's own special tokens round each document.")
+    append_eod: bool = option(False, "End each document with the end-of-document token.")
+    eod_token: str = option("", "The end-of-document token, in place of the tokenizer's EOS.")
+    valid_fraction: float = option(
+        0.0, "Share of the documents for valid.*, chosen by a hash of their text.", ge=0, lt=1
+    )
+    on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken record.")
+
+    @property
+    def output_prefix(self) -> str:
+        return f"{self.output}/"
+
+    @property
+    def input_patterns(self) -> list[str]:
+        return self.input

@@ -1,0 +1,120 @@
+"""The assembly tokenizer: BPE over pieces, with immediates split into characters."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from shardmill.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+UNKNOWN = "@@UNK@@"
+_REPEATS_A_TEXT = 20_000
+_TEXTS_A_BATCH = 5_000
+
+
+@cache
+def _pre_tokenizer() -> Any:
+    """Whitespace; then a piece that starts with 0x, or is all digits to `str.isdigit`, falls into characters.
+
+    The look-ahead lets only such a piece match its first character, and \\G carries on only after a match.
+    """
+    from tokenizers import Regex
+    from tokenizers.pre_tokenizers import Sequence, Split, Whitespace
+
+    digits = [code for code in range(min(sys.maxunicode, 0x1FFFF) + 1) if chr(code).isdigit()]
+    runs = ([code for _, code in run] for _, run in groupby(enumerate(digits), lambda pair: pair[1] - pair[0]))
+    ranges = "".join(f"\\x{{{run[0]:x}}}-\\x{{{run[-1]:x}}}" for run in runs)
+    return Sequence([Whitespace(), Split(Regex(rf"\A(?=0x|[{ranges}]+\z).|\G(?!\A)."), "isolated")])
+
+
+def count_pieces(words: Iterable[str], counts: Iterable[int]) -> Counter[str]:
+    pieces: Counter[str] = Counter()
+    split = _pre_tokenizer().pre_tokenize_str
+    for word, count in zip(words, counts, strict=True):
+        for piece, _ in split(word):
+            pieces[piece] += count
+    return pieces
+
+
+def train(pieces: Mapping[str, int], vocab_size: int) -> str:
+    """The tokenizer.json that training on the text would give: the trainer only ever sees these counts."""
+    from tokenizers.pre_tokenizers import CharDelimiterSplit
+
+    def texts() -> Iterator[str]:
+        for piece, count in pieces.items():
+            # One character takes part in no merge. It only has to enter the alphabet.
+            for done in range(0, count if len(piece) > 1 else 1, _REPEATS_A_TEXT):
+                yield f"{piece} " * (min(count - done, _REPEATS_A_TEXT) if len(piece) > 1 else 1)
+
+    return _trained(texts(), CharDelimiterSplit(" "), vocab_size)
+
+
+def train_on_lines(lines: Iterable[str], vocab_size: int) -> str:
+    """The plain twin of `count_pieces` and `train`."""
+    return _trained(lines, _pre_tokenizer(), vocab_size)
+
+
+def _trained(texts: Iterable[str], pre_tokenizer: Any, vocab_size: int) -> str:
+    from tokenizers import Tokenizer, models, trainers
+
+    tokenizer = Tokenizer(models.BPE(unk_token=UNKNOWN))
+    tokenizer.pre_tokenizer = pre_tokenizer
+    trainer = trainers.BpeTrainer(vocab_size=vocab_size, special_tokens=[UNKNOWN], show_progress=False)
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.pre_tokenizer = _pre_tokenizer()
+    return str(tokenizer.to_str(pretty=True))
+
+
+def restored(name: str, content: bytes) -> str:
+    """A saved tokenizer, with the splitting of immediates that the original script could not save."""
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_str(content.decode(json.detect_encoding(content)))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(f"--tokenizer {name} is not a tokenizer.json: {error}.") from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if json.loads(tokenizer.to_str())["pre_tokenizer"] in (None, {"type": "Whitespace"}):
+        tokenizer.pre_tokenizer = _pre_tokenizer()
+    return str(tokenizer.to_str(pretty=True))
+
+
+@lru_cache(maxsize=1)
+def _load(saved: str) -> "Tokenizer":
+    from tokenizers import Tokenizer
+
+    tokenizer: Tokenizer = Tokenizer.from_str(saved)
+    return tokenizer
+
+
+def works_word_by_word(saved: str) -> bool:
+    """Whether a line's tokens are those of its words, one after another."""
+    spec = json.loads(saved)
+    steps = (spec["pre_tokenizer"] or {}).get("pretokenizers") or [None]
+    splits_first = steps[0] == {"type": "Whitespace"} and all(step["type"] == "Split" for step in steps[1:])
+    plain_tokens = all(
+        len(token["content"].split()) == 1 and not token["lstrip"] and not token["rstrip"]
+        for token in spec["added_tokens"]
+    )
+    return (
+        splits_first
+        and plain_tokens
+        and not (spec["normalizer"] or spec["post_processor"] or spec["model"].get("dropout"))
+    )
+
+
+def spell(saved: str, texts: Sequence[str]) -> list[str]:
+    """Each text as its tokens, joined by spaces."""
+    tokenizer = _load(saved)
+    return [
+        " ".join(encoding.tokens).replace("\n", " ")
+        for first in range(0, len(texts), _TEXTS_A_BATCH)
+        for encoding in tokenizer.encode_batch(texts[first : first + _TEXTS_A_BATCH])
+    ]

@@ -1,0 +1,135 @@
+"""What the asm flow settles before its first task, and what it says after its last."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardmill.errors import InputError
+from shardmill.formats import fairseq_dictionary
+from shardmill.options.asm import AsmOptions
+from shardmill.report.summary import Counts
+from shardmill.runtime.plan import Plan, Workspace
+from shardmill.storage import files
+from shardmill.storage.aligned import cut_aligned
+from shardmill.storage.compression import SUFFIXES
+from shardmill.storage.lines import read_lines
+from shardmill.storage.output import Claim
+from shardmill.storage.receipts import Receipt
+from shardmill.storage.shards import Shard, cut
+from shardmill.storage.sources import Source, open_texts
+from shardmill.text import assembly
+from tasks.asm import DictionaryRule
+from tasks.indexed import part_totals
+
+SPLITS = ("train", "valid", "test")
+TOKENIZER_FILE = "asm_tokens.json"
+
+# A split and a suffix, such as ("train", "asm").
+Side = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class AsmPlan(Plan):
+    shards: dict[Side, list[Shard]]
+    # The text of the tokenizer to reuse, if any.
+    saved: str
+    # For each suffix that is written: its rule, and the suffixes whose training text it counts.
+    dictionaries: dict[str, tuple[DictionaryRule, list[str]]]
+
+    def training_shards(self, suffix: str) -> list[Shard]:
+        return [shard for split in ("train", "valid") for shard in self.shards.get((split, suffix), [])]
+
+
+def plan_asm(space: Workspace[AsmOptions]) -> AsmPlan:
+    options = space.options
+    source, target = options.source_lang, options.target_lang
+    wanted = [source] if options.only_source and not options.joined_dictionary else [source, target]
+    found = {(split, suffix): text for split in SPLITS for suffix in wanted if (text := _find(space, split, suffix))}
+    for split, suffix in [("train", source), *((split, source) for split, _ in found)]:
+        if (split, suffix) not in found:
+            raise InputError(f"{options.input} has no {split}.{suffix}. For other suffixes, pass -s and -t.")
+
+    shards: dict[Side, list[Shard]] = {}
+    for split in (split for split in SPLITS if (split, source) in found):
+        if (split, target) in found:
+            both = cut_aligned([found[split, source]], [found[split, target]], options.shard_bytes, keep_blank=True)
+            shards[split, source], shards[split, target] = map(list, zip(*both, strict=True))
+        else:
+            shards[split, source] = cut(
+                [replace(found[split, source], stop=found[split, source].size)], options.shard_bytes
+            )
+            if not options.only_source:
+                space.warnings.append(f"There is no {split}.{target}, so {split} has a source side only.")
+    dictionaries = _dictionaries(space, shards)
+
+    saved = ""
+    if options.tokenizer not in ("", "none"):
+        [file] = space.files([options.tokenizer])[:1]
+        saved = assembly.restored(options.tokenizer, files.read_bytes(file.url))
+    return AsmPlan(_claim(options), sum(map(len, shards.values())), shards, saved, dictionaries)
+
+
+def _find(space: Workspace[AsmOptions], split: str, suffix: str) -> Source | None:
+    stem = f"{space.options.input.rstrip('/')}/{split}.{suffix}"
+    name = next((stem + archive for archive in ("", *SUFFIXES) if files.exists(stem + archive)), None)
+    return space.texts(space.files([name]))[0] if name else None
+
+
+def _dictionaries(
+    space: Workspace[AsmOptions], shards: dict[Side, list[Shard]]
+) -> dict[str, tuple[DictionaryRule, list[str]]]:
+    options = space.options
+    source, target = options.source_lang, options.target_lang
+
+    def rule(threshold: int, size: int, name: str, counted: list[str]) -> tuple[DictionaryRule, list[str]]:
+        given = _given_dictionary(space, name) if name else None
+        if not name and (lacking := [suffix for suffix in counted if ("train", suffix) not in shards]):
+            raise InputError(
+                f"{options.input} has no train.{lacking[0]} to build a dictionary from. Add it, or --tgtdict."
+            )
+        return DictionaryRule(threshold, size, options.padding_factor, given), [] if name else counted
+
+    has_target = not options.only_source and any(suffix == target for _, suffix in shards)
+    if options.joined_dictionary:
+        joined = rule(options.thresholdsrc, options.nwordssrc, options.srcdict or options.tgtdict, [source, target])
+        return dict.fromkeys([source, target] if has_target else [source], joined)
+    rules = {source: rule(options.thresholdsrc, options.nwordssrc, options.srcdict, [source])}
+    if has_target:
+        rules[target] = rule(options.thresholdtgt, options.nwordstgt, options.tgtdict, [target])
+    return rules
+
+
+def _given_dictionary(space: Workspace[AsmOptions], name: str) -> fairseq_dictionary.Entries:
+    [text] = open_texts(space.files([name])[:1], space.options.encoding, space.cache)
+    lines = [line for shard in cut([text], text.size + 1) for line in read_lines(shard).texts.strings()]
+    return fairseq_dictionary.parse(text.name, "\n".join(lines))
+
+
+def _claim(options: AsmOptions) -> Claim:
+    source, target, splits = options.source_lang, options.target_lang, f"({'|'.join(SPLITS)})"
+    sides = source if options.only_source else f"({source}|{target})"
+    writes = rf"dict\.{sides}\.txt|{splits}\.{source}-{target}\.{sides}\.(bin|idx)"
+    if options.tokenizer != "none":
+        writes += rf"|{re.escape(TOKENIZER_FILE)}|{splits}\.{source}"
+    # fairseq infers the language pair from any such name, and goes on to train1, train2 and so on.
+    return Claim(writes, r"[^.]*\.[^.-]*-[^.-]*\..*\.(bin|idx)")
+
+
+def describe_asm(
+    source: str, parts: dict[Side, list[Receipt]], known: dict[str, Receipt]
+) -> tuple[Counts, dict[str, Any]]:
+    totals = {side: part_totals(own) for side, own in parts.items()}
+    lines = sum(total["items"] for (_, suffix), total in totals.items() if suffix == source)
+    details: dict[str, Any] = {
+        # Less the </s> that ends each item.
+        "longest_line": max(total["longest"] for (_, suffix), total in totals.items() if suffix == source) - 1,
+        "dictionaries": {suffix: receipt.facts["size"] for suffix, receipt in known.items()},
+    }
+    for side, total in totals.items():
+        unknown = sum(part.facts["unknown"] for part in parts[side])
+        details[".".join(side)] = {
+            "lines": total["items"],
+            "tokens": total["tokens"],
+            "unknown_rate": unknown / total["tokens"],
+        }
+    return Counts(lines, lines, {}), details

@@ -1,0 +1,60 @@
+"""The stages of the corpus flow."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.formats.indexed import dtype_for
+from shardmill.formats.token_lines import write_token_lines
+from shardmill.options.common import Engine
+from shardmill.runtime.stage import stage
+from shardmill.storage.receipts import Facts, Receipt, Sink
+from shardmill.storage.shards import Shard
+from shardmill.text.documents import Kind, read_documents
+from shardmill.text.engines import encode
+from shardmill.text.frozen import FrozenTokenizer
+from shardmill.text.splice import join, spans
+from tasks.indexed import item_facts, write_part
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    """The ids round each document, and how they are stored. An empty dtype means JSONL."""
+
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    dtype: str
+
+
+@stage(version=1)
+def tokenize(
+    sink: Sink, shard: Shard, kind: Kind, text_key: str, skip: bool, tokenizer: FrozenTokenizer, engine: Engine
+) -> Facts:
+    documents = read_documents(shard, kind, text_key, skip)
+    tokens, warnings = encode(tokenizer, documents.texts, engine)
+    sink.array("tokens", tokens.values.astype(dtype_for(tokenizer.vocab_size), copy=False))
+    sink.array("tokens_offsets", tokens.offsets)
+    sink.array("hashes", documents.hashes())
+    kept = int(np.count_nonzero(tokens.lengths))
+    return {
+        "read": len(tokens) + len(documents.broken),
+        "kept": kept,
+        "dropped": Counter(reason for _, reason in documents.broken) + Counter(empty=len(tokens) - kept),
+        "first_broken": [row for row, _ in documents.broken[:1]],
+        "warnings": warnings,
+    }
+
+
+@stage(version=1, batch=8, publishes=True)
+def binarize(sink: Sink, shard: Receipt, wrapping: Wrapping, valid_fraction: float, valid: bool) -> Facts:
+    tokens = shard.ragged("tokens")
+    held_out = shard["hashes"] < np.uint64(min(int(valid_fraction * 2**64), 2**64 - 1))
+    chosen = (tokens.lengths > 0) & (held_out == valid)
+    documents = spans(tokens.values, tokens.offsets[:-1][chosen], tokens.lengths[chosen])
+    items = join([*wrapping.before, documents, *wrapping.after], tokens.values.dtype)
+    if wrapping.dtype:
+        return write_part(sink, items, wrapping.dtype)
+    with sink.part_path("jsonl") as path, path.open("wb") as stream:
+        write_token_lines(stream, items)
+    return item_facts(items)

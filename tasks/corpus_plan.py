@@ -1,0 +1,96 @@
+"""What the corpus flow settles before its first task, and what it says after its last."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from shardmill.errors import InputError
+from shardmill.formats.indexed import dtype_for
+from shardmill.options.corpus import CorpusOptions
+from shardmill.runtime.plan import Plan, Workspace
+from shardmill.storage import files
+from shardmill.storage.inputs import InputFile
+from shardmill.storage.line_map import LineMap
+from shardmill.storage.output import Claim
+from shardmill.storage.parquet import cut_parquet, is_parquet
+from shardmill.storage.receipts import Receipt
+from shardmill.storage.shards import Shard, cut
+from shardmill.storage.sources import Source, as_text, check_not_empty, open_binary
+from shardmill.text.documents import Kind, kind_of
+from shardmill.text.frozen import FrozenTokenizer, freeze
+from tasks.corpus import Wrapping
+from tasks.indexed import part_totals
+from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, tokenizer_details, within_reach
+
+
+@dataclass(frozen=True)
+class CorpusPlan(Plan):
+    shards: list[tuple[Shard, Kind]]
+    tokenizer: FrozenTokenizer
+    wrapping: Wrapping
+    # The stem of each set's files, training first.
+    sets: list[str]
+    has_dictionary: bool
+
+
+def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
+    options = space.options
+    tokenizer = freeze(options.tokenizer)
+    before, after = (tokenizer.prefix_ids, tokenizer.suffix_ids) if options.add_special_tokens else ((), ())
+    if options.append_eod or options.eod_token:
+        eod = special_id(tokenizer, "eod_token", options.eod_token, tokenizer.eos_id, "end-of-document")
+        after += (eod,) * options.append_eod
+    if options.eod_token and not options.append_eod:
+        space.warnings.append("--eod_token is not written, since --append_eod is off.")
+    wrapping = Wrapping(before, after, "" if options.format == "jsonl" else dtype_for(tokenizer.vocab_size))
+
+    is_fairseq = options.format == "fairseq"
+    has_dictionary = is_fairseq and fits_fairseq(tokenizer)
+    if is_fairseq and not has_dictionary:
+        space.warnings.append(no_dictionary_warning(tokenizer))
+    sets = ["train" if is_fairseq else "corpus", *["valid"] * (options.valid_fraction > 0)]
+    writes = f"({'|'.join(sets)})\\.({'bin|idx' if wrapping.dtype else 'jsonl'})" + r"|dict\.txt" * has_dictionary
+    # fairseq goes on to train1, train2 and so on.
+    claim = Claim(writes, r"train\d+\.(bin|idx)") if is_fairseq else Claim(writes)
+    shards = _shards(space)
+    return CorpusPlan(claim, len(shards), shards, within_reach(space, tokenizer), wrapping, sets, has_dictionary)
+
+
+def _shards(space: Workspace[CorpusOptions]) -> list[tuple[Shard, Kind]]:
+    options = space.options
+
+    def opened(file: InputFile) -> tuple[Kind, Source]:
+        if is_parquet(source := open_binary(file, space.cache)):
+            return "parquet", source
+        source = as_text(source, options.encoding, space.cache)
+        return kind_of(source, options.input_format), source
+
+    sources = files.in_threads(opened, space.files(options.input))
+    space.warnings += check_not_empty([source for _, source in sources])
+    filled = [(kind, source) for kind, source in sources if source.stop > source.start]
+    texts = [source.name for kind, source in filled if kind == "text"]
+    if 0 < len(texts) < len(filled):
+        space.warnings.append(
+            f"{len(texts)} of the files, such as {texts[0]}, are read as plain text, a document a line."
+        )
+    shards: list[tuple[Shard, Kind]] = []
+    for kind, group in groupby(filled, lambda pair: pair[0]):
+        run, size = [source for _, source in group], options.shard_bytes
+        shards += [
+            (shard, kind)
+            for shard in (cut_parquet(run, options.text_key, size) if kind == "parquet" else cut(run, size))
+        ]
+    return shards
+
+
+def describe_corpus(
+    plan: CorpusPlan, tokens: list[Receipt], parts: dict[str, list[Receipt]], lines: LineMap
+) -> tuple[dict[str, Any], list[str]]:
+    totals = {name: part_totals(own) for name, own in parts.items()}
+    if not totals[plan.sets[0]]["items"]:
+        raise InputError("--valid_fraction leaves no document to train on. Lower it.")
+    warnings = [f"No document falls to {name}, so it is not written." for name in totals if not totals[name]["items"]]
+    found = zip(plan.shards, tokens, strict=True)
+    if skipped := [lines.where(shard, row) for (shard, _), receipt in found for row in receipt.facts["first_broken"]]:
+        warnings.append(f"Broken records were skipped. The first is at {skipped[0]}.")
+    return {**totals, "tokenizer": tokenizer_details(plan.tokenizer)}, warnings
