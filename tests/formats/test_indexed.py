@@ -49,3 +49,21 @@ def test_a_damaged_index_is_an_error_and_never_other_items(tmp_path, flavour):
 def test_tokens_that_fairseq_cannot_hold_get_stand_ins():
     tokens = ["a", "b", "c", "d", "ok", "two words", None, "<unk>", "<token_5>"]
     assert for_vocabulary(tokens).decode().split()[::2] == ["ok", "<token_5>_", "<token_6>", "<token_7>", "<token_5>"]
+
+
+@pytest.mark.parametrize("flavour", ["fairseq", "megatron"])
+def test_offsets_past_two_and_four_gigabytes(tmp_path, flavour):
+    runs = [np.array([2**30, 2**30, 3], np.int32), np.array([2**29, 2], np.int32)]
+    with (tmp_path / "x.idx").open("wb") as stream:
+        write_index(stream, runs, 5, flavour, "<u2")
+    offsets = [0, 2**31, 2**32, 2**32 + 6, 2**32 + 6 + 2**30]
+    header = 34 if flavour == "megatron" else 26
+    assert np.fromfile(tmp_path / "x.idx", "<i8", 5, offset=header + 4 * 5).tolist() == offsets
+    # A sparse file: only the two short items take any space.
+    with (tmp_path / "x.bin").open("wb") as stream:
+        for offset, ids in ((offsets[2], [1, 2, 3]), (offsets[4], [4, 5])):
+            stream.seek(offset)
+            stream.write(np.array(ids, "<u2").tobytes())
+    file = IndexedFile(tmp_path / "x")
+    file.check()
+    assert [file[2].tolist(), file[4].tolist()] == [[1, 2, 3], [4, 5]]

@@ -12,6 +12,8 @@ from shardmill.storage import files
 from shardmill.storage.shards import Piece, Shard
 from shardmill.storage.sources import Source
 
+_TEXT_TYPES = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view"}
+
 
 def is_parquet(source: Source) -> bool:
     head = source.head()
@@ -28,7 +30,7 @@ def _opened(source: Source) -> Iterator[Any]:
         raise InputError(f"{source.name} is Parquet. Install shardmill with its `parquet` extra.") from None
     try:
         with files.open_stream(source.url) as stream:
-            yield pyarrow.parquet.ParquetFile(stream)
+            yield pyarrow.parquet.ParquetFile(stream, page_checksum_verification=True)
     except (pyarrow.ArrowInvalid, OSError) as error:
         # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
         if getattr(error, "errno", None):
@@ -65,7 +67,7 @@ def _row_groups(source: Source, column: str) -> list[tuple[Piece, int]]:
                 "Choose one with --text_key."
             )
         kind = schema.field(column).type
-        if not {"string", "large_string", "string_view", "binary"} & {str(kind), *_dictionary_values(kind)}:
+        if str(kind.value_type if str(kind).startswith("dictionary") else kind) not in _TEXT_TYPES:
             raise InputError(
                 f"{source.name}: column `{column}` holds {kind}, not text. Choose another with --text_key."
             )
@@ -79,10 +81,6 @@ def _row_groups(source: Source, column: str) -> list[tuple[Piece, int]]:
                 piece = Piece(source, start, start + chunk.total_compressed_size, number, group.num_rows)
                 groups.append((piece, chunk.total_uncompressed_size))
         return groups
-
-
-def _dictionary_values(kind: Any) -> list[str]:
-    return [str(kind.value_type)] if str(kind).startswith("dictionary") else []
 
 
 def read_column(shard: Shard, column: str) -> tuple[Texts, Array]:

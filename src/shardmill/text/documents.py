@@ -1,6 +1,7 @@
 """The documents of a shard of JSONL, plain text or Parquet."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -103,12 +104,12 @@ def _from_jsonl(lines: Lines, key: str, faults: _Faults) -> Documents:
 
 
 def _text_of(line: bytes, key: str) -> bytes | None:
-    """The slow way, which takes what Python writes, such as NaN, and explains a fault. None for a blank line."""
+    """The slow way, which also takes NaN and raw control characters, and explains a fault. None for a blank line."""
     decoded = _decoded(line).removeprefix("\ufeff").strip()
     if not decoded:
         return None
     try:
-        record = json.loads(decoded, parse_int=float)
+        record = json.loads(decoded, parse_int=float, strict=False)
     except json.JSONDecodeError as error:
         hint = "JSONL has one whole object a line. " if decoded == "{" else ""
         raise _Broken("malformed", f"not valid JSON at column {error.colno}: {error.msg}. {hint}{_SKIP}") from None
@@ -147,12 +148,16 @@ def _valid_rows(texts: Texts, faults: _Faults, nulls: Array | None = None) -> Ar
 
 
 def _from_text(lines: Lines, faults: _Faults) -> Documents:
-    """A line is a document as it stands, less its line end. A line of whitespace is an empty one."""
+    """A line is a document as it stands, less its line end and any byte-order mark. Whitespace alone is empty."""
     rows = np.arange(len(lines.texts)) if lines.first_bad_byte() is None else _valid_rows(lines.texts, faults)
     texts = lines.texts.take(rows)
-    stops = texts.stops - (np.frombuffer(texts.data, np.uint8)[texts.stops - 1] == ord("\r"))
-    stops = np.where(stripped(texts).lengths > 0, stops, texts.starts)
-    return Documents(Texts(texts.data, texts.starts, stops), rows, faults.broken)
+    view = np.frombuffer(texts.data, np.uint8)
+    # Files that were joined end to end leave their marks at the starts of lines.
+    marked = np.all([view.take(texts.starts + at, mode="clip") == byte for at, byte in enumerate(BOM_UTF8)], axis=0)
+    starts = texts.starts + len(BOM_UTF8) * marked
+    stops = texts.stops - (view[texts.stops - 1] == ord("\r"))
+    stops = np.where(stripped(Texts(texts.data, starts, stops)).lengths > 0, stops, starts)
+    return Documents(Texts(texts.data, starts, stops), rows, faults.broken)
 
 
 def _from_parquet(shard: Shard, column: str, skip: bool) -> Documents:

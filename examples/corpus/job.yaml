@@ -1,0 +1,4 @@
+input: examples/corpus/documents.jsonl
+output: demo-output/corpus
+tokenizer: openai-community/gpt2
+append_eod: true
