@@ -33,7 +33,7 @@ class DictionaryRule:
 
 @stage(version=1)
 def count(sink: Sink, shard: Shard) -> Facts:
-    lines, words = number_words(read_lines(shard).texts, tuned=True)
+    lines, words = number_words(read_lines(shard).texts, tuned=True, cut=True)
     sink.part("json", json.dumps(assembly.count_pieces(words, np.bincount(lines.values).tolist())).encode())
     return {}
 
@@ -68,15 +68,18 @@ def reuse(sink: Sink, saved: str) -> Facts:
 def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine) -> Facts:
     """Without a tokenizer, the text is taken as tokenized."""
     texts, saved = read_lines(shard).texts, tokenizer.text("json") if tokenizer else ""
-    if not saved or (engine == "auto" and assembly.works_word_by_word(saved)):
-        lines, words = number_words(texts, tuned=engine == "auto")
+    tuned = engine == "auto"
+    if not saved:
+        lines, words = number_words(texts, tuned)
+    elif tuned and assembly.works_piece_by_piece(saved):
+        lines, pieces = number_words(texts, tuned, cut=True)
+        words = assembly.spell_pieces(saved, pieces)
     else:
         lines = Ragged(np.arange(len(texts)), np.arange(len(texts) + 1))
-        words = [line.removesuffix("\r") for line in texts.strings()]
+        words = assembly.spell(saved, [line.removesuffix("\r") for line in texts.strings()])
     if saved:
-        words = assembly.spell(saved, words)
-        sink.part("text", symbols.as_text(lines, words))
-    numbered, names = symbols.as_symbols(lines, words)
+        sink.part("text", symbols.as_text(lines, words, tuned))
+    numbered, names = symbols.as_symbols(lines, words, tuned)
     sink.ragged("symbols", numbered)
     sink.part("counts", json.dumps(dict(zip(names, np.bincount(numbered.values).tolist(), strict=True))).encode())
     return {"lines": len(lines)}
@@ -96,7 +99,7 @@ def dictionary(sink: Sink, training: list[Receipt], rule: DictionaryRule) -> Fac
 
 @stage(version=1, batch=4, publishes=True)
 def binarize(sink: Sink, shard: Receipt, known: Receipt) -> Facts:
-    ids = fairseq_dictionary.ids_of(fairseq_dictionary.parse("the dictionary", known.text("txt"), strict=False))
+    ids = fairseq_dictionary.ids_of(fairseq_dictionary.parse("the dictionary", known.text("txt")))
     counts, lines = json.loads(shard.text("counts")), shard.ragged("symbols")
     dtype = dtype_for(known.facts["size"], unsigned=True)
     table = np.array([ids.get(symbol, UNK) for symbol in counts], dtype)

@@ -12,11 +12,12 @@ from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import files
 from shardmill.storage.aligned import cut_aligned
 from shardmill.storage.compression import SUFFIXES
+from shardmill.storage.inputs import InputFile
 from shardmill.storage.lines import read_lines
 from shardmill.storage.output import Claim
 from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Shard, cut
-from shardmill.storage.sources import Source, open_texts
+from shardmill.storage.sources import Source
 from shardmill.text import assembly
 from tasks.asm import DictionaryRule
 from tasks.indexed import part_totals
@@ -62,17 +63,31 @@ def plan_asm(space: Workspace[AsmOptions]) -> AsmPlan:
                 space.warnings.append(f"There is no {split}.{target}, so {split} has a source side only.")
     dictionaries = _dictionaries(space, shards)
 
-    saved = ""
-    if options.tokenizer not in ("", "none"):
-        [file] = space.files([options.tokenizer])[:1]
-        saved = assembly.restored(options.tokenizer, files.read_bytes(file.url))
+    saved = "" if options.tokenizer in ("", "none") else _saved_tokenizer(space, options.tokenizer)
     return AsmPlan(_claim(options), sum(map(len, shards.values())), shards, saved, dictionaries)
+
+
+def _saved_tokenizer(space: Workspace[AsmOptions], name: str) -> str:
+    url = files.absolute(name)
+    # The output's own tokenizer is published again, so it is no input that the run must keep clear of.
+    if not (
+        url == space.output.prefix + TOKENIZER_FILE and TOKENIZER_FILE in space.output.recorded() and files.exists(url)
+    ):
+        url = _one_file(space, name).url
+    return assembly.restored(name, files.read_bytes(url))
+
+
+def _one_file(space: Workspace[AsmOptions], name: str) -> InputFile:
+    found = space.files([name])
+    if len(found) > 1:
+        raise InputError(f"{name} stands for {len(found)} files. Name one.")
+    return found[0]
 
 
 def _find(space: Workspace[AsmOptions], split: str, suffix: str) -> Source | None:
     stem = f"{space.options.input.rstrip('/')}/{split}.{suffix}"
     name = next((stem + archive for archive in ("", *SUFFIXES) if files.exists(stem + archive)), None)
-    return space.texts(space.files([name]))[0] if name else None
+    return space.texts([_one_file(space, name)])[0] if name else None
 
 
 def _dictionaries(
@@ -100,7 +115,7 @@ def _dictionaries(
 
 
 def _given_dictionary(space: Workspace[AsmOptions], name: str) -> fairseq_dictionary.Entries:
-    [text] = open_texts(space.files([name])[:1], space.options.encoding, space.cache)
+    [text] = space.texts([_one_file(space, name)])
     lines = [line for shard in cut([text], text.size + 1) for line in read_lines(shard).texts.strings()]
     return fairseq_dictionary.parse(text.name, "\n".join(lines))
 

@@ -11,7 +11,7 @@ BOS, PAD, EOS, UNK = range(4)
 
 Entries = list[tuple[str, int]]
 
-_LINE = re.compile(r"(.*?)[ \t](-?\d+)( #fairseq:overwrite)?")
+_LINE = re.compile(r"\s*+(\S++)\s++(-?\d{1,30})(\s+#fairseq:overwrite)?")
 _SPACE = re.compile(r"\s")
 
 
@@ -44,18 +44,26 @@ def from_counts(counts: Mapping[str, int], threshold: int, size: int, padding_fa
 
 
 def encode(entries: Entries) -> bytes:
-    return "".join(f"{symbol} {times}\n" for symbol, times in entries).encode()
+    """A repeated symbol keeps its flag. fairseq drops it, and then cannot load the file that it wrote."""
+    seen = set(SPECIALS)
+    lines = []
+    for symbol, times in entries:
+        lines.append(f"{symbol} {times}{' #fairseq:overwrite' if symbol in seen else ''}\n")
+        seen.add(symbol)
+    return "".join(lines).encode()
 
 
-def parse(name: str, text: str, strict: bool = True) -> Entries:
-    """With `strict`, a symbol may repeat only where its line ends in fairseq's flag for that."""
+def parse(name: str, text: str) -> Entries:
+    """A symbol may repeat only where its line ends in fairseq's flag for that. A blank line takes no id."""
     entries: Entries = []
     seen = set(SPECIALS)
-    for number, line in enumerate(text.rstrip().split("\n") if text.strip() else [], 1):
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
         found = _LINE.fullmatch(line.rstrip())
         if not found:
             raise InputError(f"{name}, line {number}: expected a symbol, a space and a count.")
-        if strict and found[1] in seen and not found[3]:
+        if found[1] in seen and not found[3]:
             raise InputError(f"{name}, line {number}: {found[1]} is in the dictionary already. Remove the line.")
         seen.add(found[1])
         entries.append((found[1], int(found[2])))

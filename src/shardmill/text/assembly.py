@@ -1,7 +1,6 @@
 """The assembly tokenizer: BPE over pieces, with immediates split into characters."""
 
 import json
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
@@ -9,13 +8,14 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from shardmill.errors import InputError
+from shardmill.text.word_table import is_plain
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 UNKNOWN = "@@UNK@@"
-_REPEATS_A_TEXT = 20_000
-_TEXTS_A_BATCH = 5_000
+_CHARACTERS_A_TEXT = 20_000
+_TEXTS_A_BATCH = 500
 
 
 @cache
@@ -27,17 +27,18 @@ def _pre_tokenizer() -> Any:
     from tokenizers import Regex
     from tokenizers.pre_tokenizers import Sequence, Split, Whitespace
 
-    digits = [code for code in range(min(sys.maxunicode, 0x1FFFF) + 1) if chr(code).isdigit()]
+    # Unicode has digits in its first two planes only.
+    digits = [code for code in range(0x20000) if chr(code).isdigit()]
     runs = ([code for _, code in run] for _, run in groupby(enumerate(digits), lambda pair: pair[1] - pair[0]))
     ranges = "".join(f"\\x{{{run[0]:x}}}-\\x{{{run[-1]:x}}}" for run in runs)
     return Sequence([Whitespace(), Split(Regex(rf"\A(?=0x|[{ranges}]+\z).|\G(?!\A)."), "isolated")])
 
 
 def count_pieces(words: Iterable[str], counts: Iterable[int]) -> Counter[str]:
+    """The words are those that `number_words` has cut."""
     pieces: Counter[str] = Counter()
-    split = _pre_tokenizer().pre_tokenize_str
     for word, count in zip(words, counts, strict=True):
-        for piece, _ in split(word):
+        for piece, _ in [(word, None)] if is_plain(word) else _pre_tokenizer().pre_tokenize_str(word):
             pieces[piece] += count
     return pieces
 
@@ -49,8 +50,9 @@ def train(pieces: Mapping[str, int], vocab_size: int) -> str:
     def texts() -> Iterator[str]:
         for piece, count in pieces.items():
             # One character takes part in no merge. It only has to enter the alphabet.
-            for done in range(0, count if len(piece) > 1 else 1, _REPEATS_A_TEXT):
-                yield f"{piece} " * (min(count - done, _REPEATS_A_TEXT) if len(piece) > 1 else 1)
+            times, step = count if len(piece) > 1 else 1, _CHARACTERS_A_TEXT // len(piece) + 1
+            for done in range(0, times, step):
+                yield f"{piece} " * min(times - done, step)
 
     return _trained(texts(), CharDelimiterSplit(" "), vocab_size)
 
@@ -79,9 +81,13 @@ def restored(name: str, content: bytes) -> str:
         tokenizer = Tokenizer.from_str(content.decode(json.detect_encoding(content)))
     except Exception as error:  # tokenizers raises nothing narrower
         raise InputError(f"--tokenizer {name} is not a tokenizer.json: {error}.") from None
+    spec = json.loads(tokenizer.to_str())
+    unknown = spec["model"].get("unk_token")
+    if unknown is not None and unknown not in spec["model"]["vocab"]:
+        raise InputError(f"--tokenizer {name}: its unknown token {unknown!r} is not in its vocabulary.")
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    if json.loads(tokenizer.to_str())["pre_tokenizer"] in (None, {"type": "Whitespace"}):
+    if spec["pre_tokenizer"] in (None, {"type": "Whitespace"}):
         tokenizer.pre_tokenizer = _pre_tokenizer()
     return str(tokenizer.to_str(pretty=True))
 
@@ -94,20 +100,22 @@ def _load(saved: str) -> "Tokenizer":
     return tokenizer
 
 
-def works_word_by_word(saved: str) -> bool:
-    """Whether a line's tokens are those of its words, one after another."""
+def works_piece_by_piece(saved: str) -> bool:
+    """Whether a line's tokens are those of the pieces that `number_words` cuts, one after another."""
     spec = json.loads(saved)
-    steps = (spec["pre_tokenizer"] or {}).get("pretokenizers") or [None]
-    splits_first = steps[0] == {"type": "Whitespace"} and all(step["type"] == "Split" for step in steps[1:])
-    plain_tokens = all(
-        len(token["content"].split()) == 1 and not token["lstrip"] and not token["rstrip"]
-        for token in spec["added_tokens"]
-    )
     return (
-        splits_first
-        and plain_tokens
+        spec["pre_tokenizer"] == json.loads(_pre_tokenizer().__getstate__())
+        and all(token["content"] == UNKNOWN and not token["single_word"] for token in spec["added_tokens"])
+        and not any(token["lstrip"] or token["rstrip"] for token in spec["added_tokens"])
         and not (spec["normalizer"] or spec["post_processor"] or spec["model"].get("dropout"))
     )
+
+
+def spell_pieces(saved: str, words: Sequence[str]) -> list[str]:
+    """`spell`, for what `number_words` has cut. A plain word is one piece by then, and goes straight to the model."""
+    tokenize = _load(saved).model.tokenize
+    others = iter(spell(saved, [word for word in words if not is_plain(word)]))
+    return [" ".join([token.value for token in tokenize(word)]) if is_plain(word) else next(others) for word in words]
 
 
 def spell(saved: str, texts: Sequence[str]) -> list[str]:

@@ -1,0 +1,2 @@
+input: demo-output/functions
+output: demo-output/asm
