@@ -61,8 +61,9 @@ def main() -> None:
     rates = engine.measure_bpe(sorted(tenth.iterdir()), TOOLS / "bpe-peers/bin/python")
     for name, rate in rates.items():
         report(f"engine, on a tenth: {name}", rate, "MB/CPU-s")
-    fastest_library = max(rates["gigatoken"], rates["fastokens"])
-    report("engine, cold, against the faster library", rates["ours_cold"] / fastest_library, "×")
+    for state in ("cold", "warm"):
+        library = max(rates[f"gigatoken_{state}"], rates[f"fastokens_{state}"])
+        report(f"engine, {state}, against the faster library", rates[f"ours_{state}"] / library, "×")
 
     report("datatrove with two tasks, on a tenth, less start-up", baseline, "MB/s")
     whole = documents("corpus-1", 1)

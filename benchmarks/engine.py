@@ -35,7 +35,7 @@ def measure(files: list[Path], peer_python: Path) -> dict[str, float]:
 
 
 def measure_bpe(files: list[Path], peer_python: Path) -> dict[str, float]:
-    """Rates under `ours_cold`, `ours_warm`, `tokenizers_0.23`, and for a first pass `gigatoken` and `fastokens`."""
+    """Rates under `tokenizers_0.23`, and under `ours`, `gigatoken` and `fastokens` with `_cold` or `_warm`."""
     return _compare(BPE_MODEL, files, peer_python, ["gigatoken", "fastokens"])
 
 
@@ -110,7 +110,7 @@ def _gigatoken(frozen: str, lines: list[str]) -> dict[str, float]:
         batches = (tokenizer.encode_batch(batch, parallel=False) for batch in _batches(lines))
         return np.concatenate([flatten(batch).to_numpy() for batch in batches])
 
-    return {"gigatoken": _rate(lines, work)}
+    return {"gigatoken_cold": _rate(lines, work), "gigatoken_warm": _rate(lines, work)}
 
 
 def _fastokens(frozen: str, lines: list[str]) -> dict[str, float]:
@@ -121,7 +121,7 @@ def _fastokens(frozen: str, lines: list[str]) -> dict[str, float]:
         batches = (tokenizer.encode_batch_flat(batch)[0] for batch in _batches(lines))
         return np.concatenate([np.frombuffer(batch, np.uint32) for batch in batches])
 
-    return {"fastokens": _rate(lines, work)}
+    return {"fastokens_cold": _rate(lines, work), "fastokens_warm": _rate(lines, work)}
 
 
 def _texts_of(path: Path) -> list[str]:

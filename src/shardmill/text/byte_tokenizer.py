@@ -21,10 +21,11 @@ class ByteTokenizer(PreTrainedTokenizerFast):
         if not (options.get("tokenizer_file") or options.get("tokenizer_object")):
             options["tokenizer_object"] = Tokenizer.from_str(json.dumps(byte_spec(_TOKENS)))
         roles = {f"{role}_token": BYTE_TOKENS[byte] for role, byte in BYTE_ROLES.items()}
-        super().__init__(**(roles | {"split_special_tokens": True} | options))
+        super().__init__(**(roles | {"split_special_tokens": True} | options))  # type: ignore[no-untyped-call]
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
-        return self._decode([self.backend_tokenizer.token_to_id(token) for token in tokens])
+        ids = map(self.backend_tokenizer.token_to_id, tokens)
+        return self._decode([BYTE_ROLES["unk"] if index is None else index for index in ids])
 
     def _decode(
         self,

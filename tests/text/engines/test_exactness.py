@@ -94,7 +94,8 @@ def test_awkward_text(subject, awkward_texts):
 
 
 def test_contractions_digits_and_whitespace(subject, regex_texts):
-    subject.check(regex_texts[:2000], most_deferred=0)
+    # CRLF is one grapheme, which the Unigram kernel leaves to tokenizers.
+    subject.check(regex_texts[:2000], most_deferred=0.4 if subject.kind == "unigram" else 0)
 
 
 def test_the_references_on_awkward_text(subject, awkward_texts):

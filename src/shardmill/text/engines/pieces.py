@@ -95,7 +95,7 @@ def _classify(
             text[count], kinds[count] = _SPACE, _WHITESPACE
             count += 1
         while position < stop:
-            char, width = np.int64(data[position]), 1
+            char, width = int(np.int64(data[position])), 1
             if char >= 0x80:
                 # `Texts` promises valid UTF-8; the clamps keep a broken promise in bounds.
                 width = min(2 + (char >= 0xE0) + (char >= 0xF0), stop - position)
