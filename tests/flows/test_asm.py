@@ -307,6 +307,17 @@ def test_the_word_table_kernels_equal_their_twins_and_cut_as_the_callback_does(m
     assert word_table_kernel.expand_tuned(plain, parts).tolist() == word_table.expand(plain, parts, False).tolist()
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_the_training_kernel_equals_the_trainer_of_tokenizers(monkeypatch, seed):
+    monkeypatch.setattr(assembly, "SMALLEST_TUNED_BYTES", 0)
+    rng = random.Random(seed)
+    # Few letters and small counts make many ties and overlapping pairs.
+    letters = "abé𝐱_c"[: 1 + seed % 6]
+    pieces = Counter("".join(rng.choices(letters, k=rng.randint(1, 14))) for _ in range(rng.choice([1, 20, 500])))
+    for vocab_size in (1, 25, 30_000):
+        assert assembly.train(pieces, vocab_size) == assembly.train_on_lines(pieces.elements(), vocab_size)
+
+
 def test_the_example_compiles_its_equations_or_names_what_is_missing(tmp_path, monkeypatch):
     calling, plain = make_functions.compiled(["sin ( x )", "x + y"])
     assert ("sin" in calling, "sin" in plain, "add" in plain) == (True, False, True)

@@ -2,19 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from shardmill.errors import InputError
+from shardmill.text.engines import SMALLEST_TUNED_BYTES
 from shardmill.text.word_table import is_plain
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 UNKNOWN = "@@UNK@@"
-_CHARACTERS_A_TEXT = 20_000
 _TEXTS_A_BATCH = 500
 
 
@@ -45,32 +45,33 @@ def count_pieces(words: Iterable[str], counts: Iterable[int]) -> Counter[str]:
 
 def train(pieces: Mapping[str, int], vocab_size: int) -> str:
     """The tokenizer.json that training on the text would give: the trainer only ever sees these counts."""
-    from tokenizers.pre_tokenizers import CharDelimiterSplit
+    if sum(len(piece) * count for piece, count in pieces.items()) < SMALLEST_TUNED_BYTES:
+        return train_on_lines((f"{piece} " * count for piece, count in pieces.items()), vocab_size)
+    from shardmill.text.bpe_training import learn
 
-    def texts() -> Iterator[str]:
-        for piece, count in pieces.items():
-            # One character takes part in no merge. It only has to enter the alphabet.
-            times, step = count if len(piece) > 1 else 1, _CHARACTERS_A_TEXT // len(piece) + 1
-            for done in range(0, times, step):
-                yield f"{piece} " * min(times - done, step)
-
-    return _trained(texts(), CharDelimiterSplit(" "), vocab_size)
+    tokens, merges = learn(pieces, [UNKNOWN], vocab_size)
+    tokenizer = _tokenizer({token: number for number, token in enumerate(tokens)}, merges)
+    tokenizer.add_special_tokens([UNKNOWN])
+    return str(tokenizer.to_str(pretty=True))
 
 
 def train_on_lines(lines: Iterable[str], vocab_size: int) -> str:
     """The plain twin of `count_pieces` and `train`."""
-    return _trained(lines, _pre_tokenizer(), vocab_size)
+    from tokenizers.trainers import BpeTrainer
 
-
-def _trained(texts: Iterable[str], pre_tokenizer: Any, vocab_size: int) -> str:
-    from tokenizers import Tokenizer, models, trainers
-
-    tokenizer = Tokenizer(models.BPE(unk_token=UNKNOWN))
-    tokenizer.pre_tokenizer = pre_tokenizer
-    trainer = trainers.BpeTrainer(vocab_size=vocab_size, special_tokens=[UNKNOWN], show_progress=False)
-    tokenizer.train_from_iterator(texts, trainer)
-    tokenizer.pre_tokenizer = _pre_tokenizer()
+    tokenizer = _tokenizer({}, [])
+    tokenizer.train_from_iterator(
+        lines, BpeTrainer(vocab_size=vocab_size, special_tokens=[UNKNOWN], show_progress=False)
+    )
     return str(tokenizer.to_str(pretty=True))
+
+
+def _tokenizer(vocabulary: dict[str, int], merges: list[tuple[str, str]]) -> "Tokenizer":
+    from tokenizers import Tokenizer, models
+
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token=UNKNOWN))
+    tokenizer.pre_tokenizer = _pre_tokenizer()
+    return tokenizer
 
 
 def restored(name: str, content: bytes) -> str:
@@ -100,6 +101,7 @@ def _load(saved: str) -> "Tokenizer":
     return tokenizer
 
 
+@lru_cache(maxsize=1)
 def works_piece_by_piece(saved: str) -> bool:
     """Whether a line's tokens are those of the pieces that `number_words` cuts, one after another."""
     spec = json.loads(saved)
