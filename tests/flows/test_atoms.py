@@ -219,7 +219,7 @@ def test_maces_yaml_and_an_e0s_file(run, tmp_path):
 
 def test_a_broken_frame_is_located_or_skipped(run):
     text = frame() * 30 + frame(species="HQ") + frame() * 3
-    with pytest.raises(InputError, match=r"in.xyz, frame 31, line 124"):
+    with pytest.raises(InputError, match=r"in.xyz, line 124, frame 31"):
         run(text, shard_size="1kB")
     summary = run(text, shard_size="1kB", on_error="skip")
     assert (summary["counts"]["read"], summary["counts"]["kept"]) == (34, 33)

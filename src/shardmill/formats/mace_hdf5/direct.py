@@ -79,7 +79,8 @@ def _blocks(chunks: Iterable[Frames]) -> Iterator[Frames]:
 
 def _frame_group(frames: Frames, config_types: Array, heads: Array) -> Group:
     headers = frames.headers
-    properties, weights = [Member("head", _ALL, Compact(heads))], []
+    properties = [Member("head", _ALL, Compact(heads))]
+    weights: list[Member] = []
     for name in PROPERTIES + FURTHER_PROPERTIES:
         present, weight = frames.has(name), headers["weights"][name]
         if name == "head":
