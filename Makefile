@@ -4,18 +4,23 @@ BIN := $(VENV)/bin
 TOOLS := .tools
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+COMPILER := program/cc program/objdump
 
 .PHONY: demo test test-outside test-all lint docs bench constraints
 
-demo: $(VENV)/runtime
+demo: $(VENV)/runtime $(COMPILER)
 	$(BIN)/shardmill tlm --config examples/tlm/job.yaml
 	$(BIN)/python examples/atoms/make_structures.py demo-output/structures
 	$(BIN)/shardmill atoms --config examples/atoms/job.yaml
+	$(BIN)/shardmill corpus --config examples/corpus/job.yaml
+	$(BIN)/python examples/asm/make_functions.py demo-output/functions
+	$(BIN)/shardmill asm --config examples/asm/job.yaml
 
-test: $(VENV)/development
+test: $(VENV)/development $(COMPILER)
 	$(PYTEST) -m "not outside"
 
-test-outside: $(VENV)/development $(TOOLS)/fairseq/ready program/h5dump
+test-outside: $(VENV)/development $(COMPILER) program/h5dump program/chromium program/pg_ctlcluster \
+		$(foreach tool,fairseq megatron services,$(TOOLS)/$(tool)/ready)
 	$(PYTEST) -m outside
 
 test-all: test test-outside
@@ -30,7 +35,7 @@ docs: $(VENV)/runtime
 	$(BIN)/python -m shardmill.options.reference > docs/options.md
 
 # `make bench FLOWS=tlm` measures one flow.
-bench: $(VENV)/development $(TOOLS)/tokenizers1/ready
+bench: $(VENV)/development $(COMPILER) $(foreach tool,tokenizers1 bpe-peers datatrove fairseq,$(TOOLS)/$(tool)/ready)
 	$(BIN)/python -m benchmarks $(FLOWS)
 
 constraints: $(VENV)/development
@@ -48,19 +53,34 @@ $(VENV)/development: $(VENV)/runtime
 	$(INSTALL) --editable '.[dev]'
 	touch $@
 
-# fairseq needs Python 3.10, so it has an environment of its own.
-$(TOOLS)/fairseq/ready:
+# Programs from conda-forge. fairseq needs Python 3.10.
+CONDA_fairseq := python=3.10 fairseq pytorch-cpu
+CONDA_services := seaweedfs docker-compose
+$(TOOLS)/fairseq/ready $(TOOLS)/services/ready: $(TOOLS)/%/ready:
 	@command -v micromamba > /dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
-	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.10 fairseq pytorch-cpu
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(CONDA_$*)
 	touch $@
 
-$(TOOLS)/tokenizers1/ready:
+# Only its reader is used, which needs none of its dependencies but torch.
+$(TOOLS)/megatron/ready: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(@D) megatron-core==0.16.1
+	touch $@
+
+# The benchmarks' peers, each in an environment of its own.
+PEERS_tokenizers1 := tokenizers==1.0.0 numpy
+PEERS_bpe-peers := gigatoken==0.10.0 fastokens==0.3.5 numpy
+PEERS_datatrove := datatrove==0.10.1 'tokenizers<1' orjson
+$(TOOLS)/%/ready:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet tokenizers==1.0.0 numpy
+	$(@D)/bin/python -m pip install --quiet $(PEERS_$*)
 	touch $@
 
 # Programs from Debian's packages. On another system, install them yourself.
+PACKAGE_cc := build-essential
+PACKAGE_objdump := binutils
 PACKAGE_h5dump := hdf5-tools
+PACKAGE_chromium := chromium
+PACKAGE_pg_ctlcluster := postgresql
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 program/%:
-	@command -v $* > /dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq --yes $(PACKAGE_$*); }
+	@command -v $* > /dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq --yes --no-install-recommends $(PACKAGE_$*); }

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
+from flows.commands import COMMANDS
 from shardmill import __version__
 from shardmill.errors import InputError, as_failure
 from shardmill.options import FLOWS
@@ -55,13 +56,16 @@ def _dispatch(arguments: Sequence[str]) -> None:
     name = arguments[0] if arguments else "--help"
     if name in FLOWS:
         _run_flow(name, arguments[1:])
+    elif name in COMMANDS:
+        importlib.import_module(f"flows.commands.{name}").main(arguments[1:])
     elif name == "--version":
         print(f"shardmill {__version__}")
     elif name in ("-h", "--help"):
-        lines = [f"  {flow:<8} {inspect.getdoc(options)}" for flow, options in FLOWS.items()]
+        purposes = {flow: inspect.getdoc(options) for flow, options in FLOWS.items()} | COMMANDS
+        lines = [f"  {command:<8} {purpose}" for command, purpose in purposes.items()]
         print("usage: shardmill COMMAND [options]", "", *lines, "", "Each command has its own --help.", sep="\n")
     else:
-        raise InputError(f"Unknown command `{name}`.{suggestion(name, FLOWS)} See `shardmill --help`.")
+        raise InputError(f"Unknown command `{name}`.{suggestion(name, [*FLOWS, *COMMANDS])} See `shardmill --help`.")
 
 
 def _run_flow(name: str, arguments: Sequence[str]) -> None:

@@ -10,7 +10,6 @@ from shardmill.options.asm import AsmOptions
 from shardmill.report.summary import Counts
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import files
-from shardmill.storage.aligned import cut_aligned
 from shardmill.storage.compression import SUFFIXES
 from shardmill.storage.inputs import InputFile
 from shardmill.storage.lines import read_lines
@@ -53,7 +52,7 @@ def plan_asm(space: Workspace[AsmOptions]) -> AsmPlan:
     shards: dict[Side, list[Shard]] = {}
     for split in (split for split in SPLITS if (split, source) in found):
         if (split, target) in found:
-            both = cut_aligned([found[split, source]], [found[split, target]], options.shard_bytes, keep_blank=True)
+            both = space.aligned([found[split, source]], [found[split, target]], keep_blank=True)
             shards[split, source], shards[split, target] = map(list, zip(*both, strict=True))
         else:
             shards[split, source] = cut(

@@ -14,7 +14,6 @@ from shardmill.storage import files
 from shardmill.storage.compression import plain_name
 from shardmill.storage.output import Claim
 from shardmill.storage.shards import Piece, Shard, cut
-from shardmill.storage.sources import Source, as_text, check_not_empty, open_binary
 
 DEFAULTS = AtomsOptions(train_file=["any"])
 
@@ -83,14 +82,8 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
 
 
 def _inputs(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> list[Input]:
-    def opened(source: Source) -> tuple[bool, Source]:
-        is_xyz = reading.is_xyz(source)
-        return is_xyz, as_text(source, space.options.encoding, space.cache) if is_xyz else source
-
-    sources = files.in_threads(lambda file: opened(open_binary(file, space.cache)), space.files(patterns))
-    space.warnings += check_not_empty([source for _, source in sources])
     inputs = []
-    for is_xyz, group in groupby(sources, lambda pair: pair[0]):
+    for is_xyz, group in groupby(space.sources(space.files(patterns), reading.is_xyz), lambda pair: pair[0]):
         run = [source for _, source in group if source.stop > source.start]
         if is_xyz:
             inputs += [Input(role, shard) for shard in cut(run, space.options.shard_bytes, reading.frame_end)]

@@ -9,13 +9,11 @@ from shardmill.formats.indexed import dtype_for
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import files
-from shardmill.storage.inputs import InputFile
 from shardmill.storage.line_map import LineMap
 from shardmill.storage.output import Claim
 from shardmill.storage.parquet import cut_parquet, is_parquet
 from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Shard, cut
-from shardmill.storage.sources import Source, as_text, check_not_empty, open_binary
 from shardmill.text.documents import Kind, kind_of
 from shardmill.text.frozen import FrozenTokenizer, freeze
 from tasks.corpus import Wrapping
@@ -58,16 +56,11 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
 
 def _shards(space: Workspace[CorpusOptions]) -> list[tuple[Shard, Kind]]:
     options = space.options
-
-    def opened(file: InputFile) -> tuple[Kind, Source]:
-        if is_parquet(source := open_binary(file, space.cache)):
-            return "parquet", source
-        source = as_text(source, options.encoding, space.cache)
-        return kind_of(source, options.input_format), source
-
-    sources = files.in_threads(opened, space.files(options.input))
-    space.warnings += check_not_empty([source for _, source in sources])
-    filled = [(kind, source) for kind, source in sources if source.stop > source.start]
+    sources = space.sources(space.files(options.input), is_text=lambda source: not is_parquet(source))
+    filled = files.in_threads(
+        lambda found: (kind_of(found[1], options.input_format) if found[0] else "parquet", found[1]),
+        [(is_text, source) for is_text, source in sources if source.stop > source.start],
+    )
     texts = [source.name for kind, source in filled if kind == "text"]
     if 0 < len(texts) < len(filled):
         space.warnings.append(

@@ -9,7 +9,6 @@ from shardmill.formats.indexed import dtype_for
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import tsv
-from shardmill.storage.aligned import cut_aligned
 from shardmill.storage.inputs import InputFile
 from shardmill.storage.line_map import LineMap
 from shardmill.storage.output import Claim
@@ -46,7 +45,7 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     else:
         sources, targets = _paired_files(space)
         texts = space.texts(sources + targets)
-        aligned = cut_aligned(texts[: len(sources)], texts[len(sources) :], options.shard_bytes, options.legacy)
+        aligned = space.aligned(texts[: len(sources)], texts[len(sources) :], keep_blank=options.legacy)
         sides = [(shard, None) for both in aligned for shard in both]
 
     tokenizer = freeze(options.model_name)

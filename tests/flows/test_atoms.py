@@ -13,7 +13,7 @@ import tasks.atoms
 from flows.atoms import atoms
 from mace_support import exactly, frames_in
 from shardmill.errors import InputError, RunError
-from shardmill.runtime import runners
+from shardmill.storage import retries
 from support import computed, data_files, snapshot, write_lines
 
 COLUMNS = "Properties=species:S:1:pos:R:3"
@@ -115,7 +115,7 @@ def test_a_failed_write_is_retried_and_then_an_error(run, tmp_path, monkeypatch)
         raise OSError(5, "Input/output error")
 
     monkeypatch.setattr(tasks.atoms, "write_shard", failing)
-    monkeypatch.setattr(runners, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0))
     with pytest.raises(RunError, match="Input/output error"):
         run(seed=5)
     assert (len(tries), snapshot(tmp_path / "out")) == (3, before)

@@ -84,9 +84,19 @@ def demo(tmp_path_factory):
 def test_mace_trains_on_the_output(demo, tmp_path):
     output = demo / "atoms"
     options = {
-        "train_file": output / "train", "valid_file": output / "val", "statistics_file": output / "statistics.json",
-        "test_dir": output / "test", "multi_processed_test": True, "name": "tiny", "max_num_epochs": 1,
-        "hidden_irreps": "4x0e", "max_ell": 1, "correlation": 2, "r_max": 4.5, "device": "cpu", "plot": False,
+        "train_file": output / "train",
+        "valid_file": output / "val",
+        "statistics_file": output / "statistics.json",
+        "test_dir": output / "test",
+        "multi_processed_test": True,
+        "name": "tiny",
+        "max_num_epochs": 1,
+        "hidden_irreps": "4x0e",
+        "max_ell": 1,
+        "correlation": 2,
+        "r_max": 4.5,
+        "device": "cpu",
+        "plot": False,
     }
     log = python("-m", "mace.cli.run_train", *flags(options), cwd=tmp_path)
     assert "Using statistics json file" in log

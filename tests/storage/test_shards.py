@@ -46,7 +46,8 @@ def test_both_sides_are_cut_at_the_same_line(tmp_path, cache, monkeypatch, seed)
     right, right_lines = random_files(rng, tmp_path / "b", cache, rng.choice([counts, [sum(counts)]]))
     size = rng.choice([1, 100, 900])
     pairs = []
-    for both in aligned.cut_aligned(left, right, size, keep_blank=False):
+    indexes = ([aligned.index_lines(cache, source) for source in side] for side in (left, right))
+    for both in aligned.cut_aligned(*indexes, size, keep_blank=False):
         pairs += zip(*(read_lines(shard).texts.strings() for shard in both), strict=True)
         assert all(sum(map(len, shard.contents())) <= size + 181 for shard in both)
     assert pairs == list(zip(left_lines, right_lines, strict=True))

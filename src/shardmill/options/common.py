@@ -1,9 +1,9 @@
 """The options of every flow."""
 
 import os
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
-from pydantic import ByteSize, TypeAdapter, ValidationError, field_validator
+from pydantic import ByteSize, TypeAdapter, ValidationError, field_validator, model_validator
 
 from shardmill.options.declare import Location, Locations, option, options_class
 
@@ -17,9 +17,10 @@ class CommonOptions:
 
     encoding: str = option("utf-8", "Encoding of the input files that are not UTF-8 and have no byte-order mark.")
     config: Locations = option([], "YAML files of options. A key may stand in one of them; a flag overrides it.")
-    runner: Literal["process", "inline"] = option(
-        "process", "Where tasks run: on a process pool, or in this process with no Prefect server."
+    runner: Literal["process", "inline", "dask"] = option(
+        "process", "Where tasks run: on a process pool, in this process with no Prefect server, or on Dask."
     )
+    dask_address: str = option("", "The scheduler for `--runner dask`. By default a local cluster is started.")
     workers: int = option(0, "Worker processes. 0 means the cores that this process may use.", ge=0)
     engine: Engine = option("auto", "`reference` turns the tuned code off. The result is the same.")
     shard_size: str = option("32MB", "Input bytes a shard, such as 64MB. A worker's memory grows with it.")
@@ -45,6 +46,12 @@ class CommonOptions:
         except LookupError:
             raise ValueError("expected an encoding, such as cp1252 or utf-16-le") from None
         return value
+
+    @model_validator(mode="after")
+    def _address_is_used(self) -> Self:
+        if self.dask_address and self.runner != "dask":
+            raise ValueError("--dask_address needs --runner dask")
+        return self
 
     @property
     def shard_bytes(self) -> int:

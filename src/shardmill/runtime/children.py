@@ -5,10 +5,18 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import IO
+
+# Worker processes are the parallelism; a library's own threads would only compete with them.
+ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 def start_child(
-    module: str, arguments: Sequence[object], descriptors: Sequence[int], environment: Mapping[str, str]
+    module: str,
+    arguments: Sequence[object],
+    descriptors: Sequence[int],
+    environment: Mapping[str, str],
+    stderr: IO[bytes] | None = None,
 ) -> "subprocess.Popen[bytes]":
     """Run a module's `main` in a new interpreter. Unlike multiprocessing, this never imports the user's script."""
     # Collecting garbage during imports finds none, and costs a third of their time.
@@ -19,6 +27,7 @@ def start_child(
         stdin=subprocess.PIPE,
         # Standard output belongs to `--json`.
         stdout=subprocess.DEVNULL,
+        stderr=stderr,
         pass_fds=descriptors,
         env={**environment, "PYTHONPATH": search_path},
         process_group=0,

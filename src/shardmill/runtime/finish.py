@@ -11,11 +11,11 @@ from shardmill.errors import redact
 from shardmill.report.summary import Summary
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.runtime.run import Outcome, Run
-from shardmill.runtime.runners import with_retries
 from shardmill.runtime.settings import public_values
 from shardmill.storage.digests import ALGORITHM
 from shardmill.storage.locks import Confirm
 from shardmill.storage.publish import hand_over, publish
+from shardmill.storage.retries import with_retries
 
 _LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "ase", "h5py", "fsspec")
 

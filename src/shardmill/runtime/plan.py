@@ -1,13 +1,18 @@
 """What a flow settles before its first task, and what it has to settle it with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, TypeVar
 
 from shardmill.options.common import CommonOptions
+from shardmill.storage.aligned import cut_aligned, index_lines
 from shardmill.storage.cache import Cache
+from shardmill.storage.files import Spread, in_threads
 from shardmill.storage.inputs import InputFile, expand
 from shardmill.storage.output import Claim, Output
-from shardmill.storage.sources import Source, check_not_empty, open_texts
+from shardmill.storage.shards import Shard
+from shardmill.storage.sources import Source, check_not_empty, open_source
 
 Options = TypeVar("Options", bound=CommonOptions)
 
@@ -27,6 +32,7 @@ class Workspace(Generic[Options]):
 
     options: Options
     warnings: list[str] = field(default_factory=list)
+    spread: Spread = in_threads
 
     def __post_init__(self) -> None:
         self.output = Output.at(self.options.output_prefix)
@@ -44,6 +50,14 @@ class Workspace(Generic[Options]):
         return [found[url] for url in sorted(found)]
 
     def texts(self, inputs: list[InputFile]) -> list[Source]:
-        sources = open_texts(inputs, self.options.encoding, self.cache)
-        self.warnings += check_not_empty(sources)
-        return sources
+        return [source for _, source in self.sources(inputs, is_text=bool)]
+
+    def sources(self, inputs: list[InputFile], is_text: Callable[[Source], bool]) -> list[tuple[bool, Source]]:
+        """Whether each file is text, and its content: unpacked and, if it is, in UTF-8."""
+        opened = self.spread(partial(open_source, is_text, self.options.encoding, self.cache), inputs)
+        self.warnings += check_not_empty([source for _, source in opened])
+        return opened
+
+    def aligned(self, left: list[Source], right: list[Source], keep_blank: bool) -> list[tuple[Shard, Shard]]:
+        indexes = self.spread(partial(index_lines, self.cache), left + right)
+        return cut_aligned(indexes[: len(left)], indexes[len(left) :], self.options.shard_bytes, keep_blank)

@@ -24,12 +24,9 @@ from prefect.task_runners import TaskRunner
 
 from shardmill.errors import RunError
 from shardmill.runtime import worker
-from shardmill.runtime.children import end_child, start_child
+from shardmill.runtime.children import ONE_THREAD, end_child, start_child
 from shardmill.runtime.prefect_internals import current_context
-from shardmill.runtime.stage import RETRY_DELAYS
-
-# The pool is the parallelism; a library's own threads would only compete with it.
-_ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+from shardmill.storage.retries import RETRY_DELAYS
 
 _Job = tuple[Future[Any], tuple[dict[str, Any], dict[str, Any]]]
 
@@ -39,7 +36,7 @@ class _Worker:
         ours, theirs = socket.socketpair()
         with theirs:
             descriptor = theirs.fileno()
-            self.child = start_child(worker.__name__, [descriptor, *preload], [descriptor], _ONE_THREAD | os.environ)
+            self.child = start_child(worker.__name__, [descriptor, *preload], [descriptor], ONE_THREAD | os.environ)
         self.connection = Connection(ours.detach())
 
 

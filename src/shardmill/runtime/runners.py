@@ -1,10 +1,9 @@
 """Runners carry out batches of work: in this process, or as Prefect tasks."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from prefect import State, Task, get_run_logger
@@ -13,11 +12,10 @@ from prefect.client.schemas.objects import RunInput, TaskRunResult
 from prefect.states import Completed, Failed
 from prefect.task_runners import TaskRunner
 
-from shardmill.errors import InputError, RunError, as_failure
-from shardmill.runtime.stage import RETRY_DELAYS, Batch
+from shardmill.errors import InputError, as_failure
+from shardmill.runtime.stage import Batch
 from shardmill.storage.receipts import Receipt
-
-Result = TypeVar("Result")
+from shardmill.storage.retries import RETRY_DELAYS, with_retries
 
 # Yields each batch's receipts, in order, so that the first fault in the input is the one reported.
 Runner = Callable[[Sequence[Batch]], Iterator[list[Receipt]]]
@@ -26,17 +24,6 @@ Runner = Callable[[Sequence[Batch]], Iterator[list[Receipt]]]
 def run_inline(batches: Sequence[Batch]) -> Iterator[list[Receipt]]:
     for batch in batches:
         yield with_retries(batch.execute)
-
-
-def with_retries(action: Callable[[], Result]) -> Result:
-    for delay in RETRY_DELAYS:
-        try:
-            return action()
-        except (InputError, RunError):
-            raise
-        except Exception:
-            time.sleep(delay)
-    return action()
 
 
 def prefect_runner(task_runner: TaskRunner[Any]) -> Runner:

@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings, temporary_settings
 
 from shardmill.errors import RunError
 from shardmill.report.summary import Summary
+from shardmill.runtime.artifacts import show_progress_in_prefect, show_summary_in_prefect
+from shardmill.runtime.cluster import open_cluster
 from shardmill.runtime.early_server import take_server
 from shardmill.runtime.finish import finish, replaceable_files
 from shardmill.runtime.plan import Options, Plan, Workspace
@@ -17,9 +20,10 @@ from shardmill.runtime.pool import PoolTaskRunner
 from shardmill.runtime.prefect_internals import flush_to_server
 from shardmill.runtime.progress import show_progress
 from shardmill.runtime.run import Outcome, Run
-from shardmill.runtime.runners import Runner, prefect_runner, run_inline, with_retries
+from shardmill.runtime.runners import Runner, prefect_runner, run_inline
 from shardmill.runtime.server import EmbeddedServer
 from shardmill.storage.locks import Confirm, exclusive
+from shardmill.storage.retries import with_retries
 
 FlowPlan = TypeVar("FlowPlan", bound=Plan)
 
@@ -36,14 +40,20 @@ class Session:
     recipe: Recipe[Any, Any]
     space: Workspace[Any]
     plan: Plan
-    runner: Runner
-    workers: int
     confirm_lock: Confirm
+    runner: Runner = run_inline
+    workers: int = 1
+    # Whether the run reports to a Prefect server that someone can look at.
+    has_ui: bool = False
 
     def execute(self) -> Summary:
-        run = Run(self.runner, self.workers, self.space.cache, show_progress)
+        watcher = show_progress_in_prefect if self.has_ui else show_progress
+        run = Run(self.runner, self.workers, self.space.cache, watcher)
         outcome = self.recipe.body(run, self.space.options, self.plan)
-        return finish(self.space, self.plan, run, outcome, self.confirm_lock)
+        summary = finish(self.space, self.plan, run, outcome, self.confirm_lock)
+        if self.has_ui:
+            show_summary_in_prefect(summary)
+        return summary
 
 
 @contextmanager
@@ -52,23 +62,32 @@ def open_session(recipe: Recipe[Options, Any], options: Options) -> Iterator[Ses
     space = with_retries(lambda: Workspace(options))
     with ExitStack() as stack:
         confirm_lock = stack.enter_context(exclusive(space.output.state, space.output.name))
-        server = None
+        server = cluster = None
         if options.runner != "inline" and not get_current_settings().api.url:
             server = take_server()
             stack.callback(server.stop)
+            _bypass_proxies()
+        if options.runner == "dask":
+            cluster = stack.enter_context(open_cluster(options.dask_address, options.worker_count))
+            cluster.check_workers([space.output.state, space.cache.url])
+            space.spread = cluster.spread
         plan = with_retries(lambda: recipe.plan(space))
         with_retries(lambda: replaceable_files(space, plan))
+        session = Session(recipe, space, plan, confirm_lock)
         if options.runner == "inline":
-            yield Session(recipe, space, plan, run_inline, 1, confirm_lock)
+            yield replace(session, has_ui=FlowRunContext.get() is not None)
             return
-        if server:
-            _bypass_proxies()
-        preload = [recipe.plan.__module__]
-        pool = stack.enter_context(PoolTaskRunner(options.worker_count, preload, flush=server is None))
-        pool.grow_to(plan.width)
+        if not cluster:
+            pool = stack.enter_context(PoolTaskRunner(options.worker_count, [recipe.plan.__module__], not server))
+            pool.grow_to(plan.width)
         if server:
             stack.enter_context(_connected_to(server))
-        yield Session(recipe, space, plan, prefect_runner(pool), options.worker_count, confirm_lock)
+        if cluster:
+            cluster.check_prefect()
+        runner, workers = (cluster.task_runner, cluster.threads) if cluster else (pool, options.worker_count)
+        yield replace(session, runner=prefect_runner(runner), workers=workers, has_ui=not server)
+        if cluster and not server:
+            cluster.flush()
 
 
 def _bypass_proxies() -> None:

@@ -12,9 +12,6 @@ from shardmill.storage.shards import Shard
 Arguments = ParamSpec("Arguments")
 Kind = TypeVar("Kind")
 
-# Seconds before each further try of a task that failed for a reason other than its input.
-RETRY_DELAYS = (0.5, 1.0, 4.0)
-
 
 class Stage(Generic[Arguments]):
     """Calling a stage describes one unit of work. `Run.each` carries it out."""

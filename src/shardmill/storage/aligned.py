@@ -1,32 +1,48 @@
 """Shards of two sides whose lines correspond, cut at the same line."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from shardmill.errors import InputError
-from shardmill.ragged import offsets_of
+from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
+from shardmill.storage.cache import Cache, key_of
+from shardmill.storage.receipts import Facts, Sink
 from shardmill.storage.shards import Piece, Shard, count_line_ends
 from shardmill.storage.sources import MAX_LINE_BYTES, Source
 
 _BLOCK = 1 << 20
 
 
-class LineIndex:
-    """Line counts by block, from one pass, so that a line's offset costs one more block."""
+def count_lines(cache: Cache, source: Source) -> Array:
+    """The line ends in each block. Of an object store they are remembered by stamp."""
 
-    def __init__(self, source: Source) -> None:
+    def count(start: int) -> list[int]:
+        data = source.read(start, min(start + 8 * _BLOCK, source.size))
+        return [count_line_ends(data[at : at + _BLOCK]) for at in range(0, len(data), _BLOCK)]
+
+    def count_all() -> Array:
+        return np.array([*chain(*files.in_threads(count, range(source.start, source.size, 8 * _BLOCK)))], np.int64)
+
+    def remember(sink: Sink) -> Facts:
+        sink.array("counts", count_all())
+        return {}
+
+    if files.is_local(source.url):
+        return count_all()
+    return cache.fetch("lines", key_of(_BLOCK, source), remember)["counts"]
+
+
+class LineIndex:
+    """Line counts by block, so that a line's offset costs one more block."""
+
+    def __init__(self, source: Source, counts: Array) -> None:
         self.source = source
-        counts = []
-        unbroken = 0
-        for start in range(source.start, source.size, 8 * _BLOCK):
-            data = source.read(start, min(start + 8 * _BLOCK, source.size))
-            counts += [count_line_ends(data[at : at + _BLOCK]) for at in range(0, len(data), _BLOCK)]
-            unbroken = 0 if b"\n" in data else unbroken + len(data)
-            if unbroken > MAX_LINE_BYTES:
-                source.line_end(start + len(data) - unbroken)
+        breaks = np.concatenate([[-1], np.flatnonzero(counts), [len(counts)]])
+        for before in breaks[:-1][(np.diff(breaks) - 1) * _BLOCK > MAX_LINE_BYTES].tolist():
+            source.line_end(source.start + (before + 1) * _BLOCK)
         self._ends_before = offsets_of(counts)
         self.total = self.lines_before(source.size)
         self.content = self.lines_before(source.stop)
@@ -82,17 +98,19 @@ class _Cursor:
         return Shard(pieces)
 
 
+def index_lines(cache: Cache, source: Source) -> LineIndex:
+    return LineIndex(source, count_lines(cache, source))
+
+
 def cut_aligned(
-    left: Sequence[Source], right: Sequence[Source], shard_size: int, keep_blank: bool
+    lefts: list[LineIndex], rights: list[LineIndex], shard_size: int, keep_blank: bool
 ) -> list[tuple[Shard, Shard]]:
     """Cut where either side reaches `shard_size`.
 
     Lists of one length must agree file by file, and others in total. Blank lines at the end are
     dropped: all that can be or, with `keep_blank`, only as many as make the sides equal.
     """
-    indexes = files.in_threads(LineIndex, [*left, *right])
-    lefts, rights = indexes[: len(left)], indexes[len(left) :]
-    if len(left) == len(right):
+    if len(lefts) == len(rights):
         left_used = right_used = [_agree([a], [b], keep_blank)[0][0] for a, b in zip(lefts, rights, strict=True)]
     else:
         left_used, right_used = _agree(lefts, rights, keep_blank)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from shardmill.ragged import offsets_of
-from shardmill.storage import files
+from shardmill.storage import files, multipart
 from shardmill.storage.blobs import Blob
 
 Commit = Callable[[], None]
@@ -14,12 +14,20 @@ Commit = Callable[[], None]
 def assemble(parts: Sequence[Blob], staging: str, target: str) -> Commit:
     if files.is_local(target):
         return _assemble_locally(parts, staging, target)
+    if multipart.is_s3(target):
+        return multipart.assemble_on_s3(parts, staging, target)
     filesystem, path = files.locate(staging)
     with filesystem.open(path, "wb") as stream:
         for part in parts:
             for block in part.stream():
                 stream.write(block)
     return lambda: filesystem.mv(path, files.locate(target)[1])
+
+
+def abandon(target: str) -> None:
+    """Free what `assemble` holds for a target outside its staging folder."""
+    if multipart.is_s3(target):
+        multipart.abort_uploads(target)
 
 
 def _assemble_locally(parts: Sequence[Blob], staging: str, target: str) -> Commit:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, Protocol, TypeVar, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -20,6 +20,12 @@ Result = TypeVar("Result")
 
 STREAM_BLOCK = 4 << 20
 TEMPORARY_SUFFIX = ".tmp"
+
+
+class Spread(Protocol):
+    """Maps a function over items side by side, here or on a cluster."""
+
+    def __call__(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]: ...
 
 
 def is_local(url: str) -> bool:
@@ -45,9 +51,22 @@ def locate(url: str) -> tuple[Any, str]:
     return filesystem, path
 
 
-def exists(url: str) -> bool:
+def kind_of(url: str) -> str:
+    """`file`, `directory`, `other`, or empty for nothing. fsspec's `isfile` takes a failing store for nothing."""
+    if is_local(url):
+        path = absolute(url)
+        return (
+            "file" if os.path.isfile(path) else "directory" if os.path.isdir(path) else "other" * os.path.exists(path)
+        )
     filesystem, path = locate(url)
-    return bool(filesystem.exists(path))
+    try:
+        return str(filesystem.info(path)["type"])
+    except FileNotFoundError:
+        return ""
+
+
+def exists(url: str) -> bool:
+    return bool(kind_of(url))
 
 
 def stamp_from(info: dict[str, Any]) -> str:
@@ -142,14 +161,17 @@ def remove_tree(url: str) -> None:
         in_threads(remove, [f"{url}/{name}" for name in list_files(url)])
 
 
-def list_files(url: str, depth: int | None = None) -> dict[str, int]:
+def list_files(url: str, recursive: bool = True) -> dict[str, int]:
     """The size of each file below a folder, by its relative name. A missing folder has none."""
     filesystem, path = locate(url)
-    if not filesystem.isdir(path):
-        return {}
     root = path.rstrip("/") + "/"
-    found = filesystem.find(path, maxdepth=depth, detail=True)
-    return {name.removeprefix(root): info["size"] for name, info in found.items() if name.startswith(root)}
+    try:
+        # With a depth, `find` and `glob` pass over a listing that fails.
+        found = filesystem.find(path, detail=True).values() if recursive else filesystem.ls(path, detail=True)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    sizes = {info["name"]: info["size"] for info in found if info["type"] != "directory"}
+    return {name.removeprefix(root): size for name, size in sizes.items() if name.startswith(root) and name[-1] != "/"}
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = 8) -> list[Result]:

@@ -2,8 +2,12 @@
 
 import glob
 import os
+import re
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
+
+from fsspec.utils import glob_translate
 
 from shardmill.errors import InputError, redact
 from shardmill.storage import files
@@ -25,7 +29,10 @@ class InputFile:
         try:
             unchanged = files.stat(self.url)[1] == self.stamp
         except FileNotFoundError:
-            unchanged = False
+            raise InputError(
+                f"{self.name} is not there for {socket.gethostname()}. "
+                "It was removed during the run, or is not shared with that machine."
+            ) from None
         if not unchanged:
             raise InputError(f"{self.name} changed during the run. Run again once it is complete.")
 
@@ -33,19 +40,19 @@ class InputFile:
 def expand(pattern: str, is_ours: Callable[[str], bool] = lambda url: False) -> list[InputFile]:
     """A file, or the visible files of a glob or folder in sorted order, less those that `is_ours`."""
     url = files.absolute(pattern)
-    filesystem, path = files.locate(url)
-    if filesystem.isfile(path):
+    kind = files.kind_of(url)
+    if kind == "file":
         return [_describe(url, named=True)]
-    if files.is_local(url) and os.path.exists(url) and not os.path.isdir(url):
+    if kind == "other":
         raise InputError(f"{pattern} is a pipe or a device, which cannot be read twice. Save it as a file.")
-    is_folder = filesystem.isdir(path)
+    is_folder = kind == "directory"
     if not is_folder and not glob.has_magic(pattern):
         raise InputError(f"{pattern}: no such file or folder.")
     urls = _files_below(url) if is_folder else _glob(pattern)
     urls = sorted(found for found in set(urls) if not is_ours(found))
     if not urls:
         raise InputError(f"{pattern}: {'the folder has' if is_folder else 'the glob matches'} no files.")
-    return files.in_threads(lambda found: _describe(found, named=False), urls)
+    return files.in_threads(lambda found: _describe(found, named=False), urls, threads=32)
 
 
 def _describe(url: str, named: bool) -> InputFile:
@@ -59,18 +66,23 @@ def _files_below(folder: str) -> list[str]:
     if files.is_local(folder):
         return [path for path in glob.glob(f"{glob.escape(folder)}/**", recursive=True) if not os.path.isdir(path)]
     names = files.list_files(folder)
-    return [f"{folder.rstrip('/')}/{name}" for name in names if "/." not in f"/{name}" and name[-1:] not in "/"]
+    return [f"{folder.rstrip('/')}/{name}" for name in names if "/." not in f"/{name}"]
 
 
 def _glob(pattern: str) -> list[str]:
     if not files.is_local(pattern):
-        filesystem, path = files.locate(pattern)
-        origin = pattern[: len(pattern) - len(path)]
-        found = filesystem.glob(path, detail=True)
-        return [origin + name for name, info in found.items() if info["type"] == "file" and "/." not in name]
+        return _remote_glob(pattern)
     # A leading part that exists is taken as it is spelt, brackets and all.
     folder = files.absolute(pattern)
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     matches = glob.glob(glob.escape(folder) + files.absolute(pattern).removeprefix(folder), recursive=True)
     return [url for match in matches for url in (_files_below(match) if os.path.isdir(match) else [match])]
+
+
+def _remote_glob(pattern: str) -> list[str]:
+    folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
+    below = pattern[len(folder) + 1 :]
+    matches = re.compile(glob_translate(below)).match
+    names = files.list_files(folder, recursive="/" in below or "**" in below)
+    return [f"{folder}/{name}" for name in names if matches(name) and "/." not in f"/{name}"]

@@ -13,6 +13,7 @@ import filelock
 
 from shardmill.errors import InputError, RunError
 from shardmill.storage import files
+from shardmill.storage.retries import with_retries
 
 LEASE_SECONDS = 60.0
 
@@ -60,19 +61,28 @@ class _Lease:
             released.set()
             renewer.join(1)
             # The file stays, expired, so that numbers only ever rise. If this fails, it expires by itself.
-            with suppress(OSError):
+            with suppress(Exception):
                 self._write(expires=0)
 
     def _numbers(self) -> list[int]:
-        return sorted(int(name) for name in files.list_files(self._folder) if name.isdigit())
+        return sorted(int(name) for name in with_retries(lambda: files.list_files(self._folder)) if name.isdigit())
 
     def _read(self, number: int) -> dict[str, str | float]:
-        return dict(json.loads(files.read_bytes(f"{self._folder}/{number}")))
+        return dict(json.loads(with_retries(lambda: files.read_bytes(f"{self._folder}/{number}"))))
 
     def _write(self, expires: float, mode: str = "overwrite") -> None:
         filesystem, path = files.locate(f"{self._folder}/{self._number}")
         lease = {"holder": self._holder, "token": self._token, "expires": expires}
-        filesystem.pipe_file(path, json.dumps(lease).encode(), mode=mode)
+
+        def write() -> None:
+            # A retried request can collide with its own first try, so the token decides who holds it.
+            with suppress(FileExistsError):
+                filesystem.pipe_file(path, json.dumps(lease).encode(), mode=mode)
+
+        if expires:
+            with_retries(write)
+        else:
+            write()
 
     def _acquire(self) -> None:
         numbers = self._numbers()
@@ -84,17 +94,16 @@ class _Lease:
                     f"If it has died, its lease ends in {left:.0f} s."
                 )
         self._number = max(numbers, default=0) + 1
-        # A retried request can collide with its own first try, so the token decides.
-        with suppress(FileExistsError):
-            self._write(time.time() + LEASE_SECONDS, mode="create")
+        self._write(time.time() + LEASE_SECONDS, mode="create")
         if self._read(self._number)["token"] != self._token:
             raise InputError(f"Another run is writing to {self._output}. Wait for it.")
         for number in numbers[:-1]:
-            files.remove(f"{self._folder}/{number}")
+            with suppress(Exception):
+                files.remove(f"{self._folder}/{number}")
 
     def _renew_until(self, released: threading.Event) -> None:
         while not released.wait(LEASE_SECONDS / 4):
-            with suppress(OSError):
+            with suppress(Exception):
                 self._write(time.time() + LEASE_SECONDS)
 
     def _confirm(self) -> None:

@@ -76,7 +76,8 @@ class Output:
     def present(self, claim: Claim) -> list[str]:
         """The files at the output that the claim covers."""
         folder, _, stem = self.prefix.rpartition("/")
-        names = [name.removeprefix(stem) for name in files.list_files(folder or "/", 1) if name.startswith(stem)]
+        beside = files.list_files(folder or "/", recursive=False)
+        names = [name.removeprefix(stem) for name in beside if name.startswith(stem)]
         for subfolder in claim.folders:
             names += [f"{subfolder}/{name}" for name in files.list_files(self.prefix + subfolder)]
         return sorted(name for name in names if claim.covers(name))

@@ -1,20 +1,22 @@
 """Publishing: the one short step in which a new output takes the place of the old."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from shardmill.ragged import offsets_of
 from shardmill.storage import files, manifest
-from shardmill.storage.assemble import assemble
+from shardmill.storage.assemble import abandon, assemble
 from shardmill.storage.blobs import Blob
 from shardmill.storage.cache import Cache
 from shardmill.storage.locks import Confirm
 from shardmill.storage.output import Output
 from shardmill.storage.receipts import Receipt
+from shardmill.storage.retries import with_retries
 
+Result = TypeVar("Result")
 Contents = Mapping[str, Sequence[Blob]]
 
 
@@ -26,41 +28,44 @@ def publish(
     confirm_lock: Confirm,
 ) -> None:
     """Until the journal is written the old output is whole. From then on there is no manifest, or a true one."""
-    staging = f"{output.state}/staging"
-    files.remove_tree(staging)
+    staging, prefix = f"{output.state}/staging", output.prefix
+    with_retries(lambda: files.remove_tree(staging))
+    in_place = _each(lambda name: _in_place(contents[name], prefix + name), contents)
+    changed = {name: parts for (name, parts), done in zip(contents.items(), in_place, strict=True) if not done}
+    entries = {
+        name: {"size": sum(part.size for part in parts), "blocks": [block for part in parts for block in part.blocks()]}
+        for name, parts in contents.items()
+    }
+    text = manifest.encode({**record, "files": entries})
+    stale = sorted(set(old_names) - set(contents) - {manifest.NAME, manifest.JOURNAL})
+    journal = manifest.encode({"flow": record["flow"], "files": [*stale, *contents]})
     try:
-        changed = [name for name, parts in contents.items() if not _in_place(parts, output.prefix + name)]
-        commits = files.in_threads(
-            lambda name: assemble(contents[name], f"{staging}/{name}", output.prefix + name), changed
+        # The manifest is staged like the data, so that a full disk shows before anything is withdrawn.
+        with_retries(lambda: files.write_bytes(f"{staging}/.manifest", text))
+        changed[manifest.NAME] = [Blob(f"{staging}/.manifest", 0, len(text), ())]
+        *commits, last = files.in_threads(
+            lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name), changed
         )
-        entries = {
-            name: {
-                "size": sum(part.size for part in parts),
-                "blocks": [b for part in parts for b in part.blocks()],
-            }
-            for name, parts in contents.items()
-        }
-        text = manifest.encode({**record, "files": entries})
-        # Staged like the data, so that a full disk shows before anything is withdrawn.
-        files.write_bytes(f"{staging}/{manifest.NAME}", text)
-        last = assemble(
-            [Blob(f"{staging}/{manifest.NAME}", 0, len(text), ())],
-            f"{staging}/.last",
-            output.prefix + manifest.NAME,
-        )
-        stale = sorted(set(old_names) - set(contents) - {manifest.NAME, manifest.JOURNAL})
-
         confirm_lock()
-        journal = {"flow": record["flow"], "files": [*stale, *contents]}
-        files.write_bytes(output.prefix + manifest.JOURNAL, manifest.encode(journal))
-        files.remove(output.prefix + manifest.NAME)
-        files.in_threads(lambda name: _withdraw(output, name), stale)
+        with_retries(lambda: files.write_bytes(prefix + manifest.JOURNAL, journal))
+        with_retries(lambda: files.remove(prefix + manifest.NAME))
+        _each(lambda name: _withdraw(output, name), stale)
         files.in_threads(lambda commit: commit(), commits)
         last()
-        files.remove(output.prefix + manifest.JOURNAL)
-        files.write_bytes(output.ledger, text)
+        with_retries(lambda: files.remove(prefix + manifest.JOURNAL))
+        with_retries(lambda: files.write_bytes(output.ledger, text))
+    except Exception:
+        with suppress(Exception):
+            files.in_threads(abandon, [prefix + name for name in changed])
+        raise
     finally:
-        files.remove_tree(staging)
+        # The next run would clear it too.
+        with suppress(Exception):
+            files.remove_tree(staging)
+
+
+def _each(step: Callable[[str], Result], names: Iterable[str]) -> list[Result]:
+    return files.in_threads(lambda name: with_retries(lambda: step(name)), names)
 
 
 def _in_place(parts: Sequence[Blob], url: str) -> bool:

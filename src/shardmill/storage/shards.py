@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from shardmill.storage.digests import digest_of
 from shardmill.storage.sources import Source
 
 _SURVEY_VERSION = 1
+# Each cut waits for the one before it. So a huge file is first cut into stretches, which are then cut side by side.
+_SHARDS_A_STRETCH = 64
 
 
 def count_line_ends(data: bytes) -> int:
@@ -76,18 +80,17 @@ def cut(
     A file that does not fit the open shard starts a new one, and a split file shares none. So a
     file added to a folder, or lines added to a file, leave the other files' shards as they were.
     """
+    large = [Piece(source, source.start, source.stop) for source in sources if source.stop - source.start > shard_size]
+    stretches = files.in_threads(partial(_split, record_end, _SHARDS_A_STRETCH * shard_size), large)
+    in_order = iter(files.in_threads(partial(_split, record_end, shard_size), chain(*stretches), threads=32))
+    split_files = (list(chain(*islice(in_order, len(own)))) for own in stretches)
     shards: list[Shard] = []
     room = 0
     for source in sources:
         size = source.stop - source.start
         if size > shard_size:
-            start, room = source.start, 0
-            while start < source.stop:
-                stop = source.stop
-                if stop - start > shard_size:
-                    stop = min(stop, record_end(source, start + shard_size - 1))
-                shards.append(Shard([Piece(source, start, stop)]))
-                start = stop
+            room = 0
+            shards += [Shard([piece]) for piece in next(split_files)]
         elif size:
             if size > room:
                 shards.append(Shard([]))
@@ -95,3 +98,10 @@ def cut(
             shards[-1].pieces.append(Piece(source, source.start, source.stop))
             room -= size
     return shards
+
+
+def _split(record_end: Callable[[Source, int], int], size: int, whole: Piece) -> list[Piece]:
+    edges = [whole.start]
+    while whole.stop - edges[-1] > size:
+        edges.append(min(whole.stop, record_end(whole.source, edges[-1] + size - 1)))
+    return [Piece(whole.source, start, stop) for start, stop in pairwise([*edges, whole.stop]) if start < stop]

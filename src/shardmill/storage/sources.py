@@ -94,8 +94,15 @@ def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
     return replace(text, stop=_content_end(text))
 
 
+def open_source(
+    is_text: Callable[[Source], bool], fallback_encoding: str, cache: Cache, file: InputFile
+) -> tuple[bool, Source]:
+    plain = open_binary(file, cache)
+    return (True, as_text(plain, fallback_encoding, cache)) if is_text(plain) else (False, plain)
+
+
 def open_texts(inputs: Sequence[InputFile], fallback_encoding: str, cache: Cache) -> list[Source]:
-    return files.in_threads(lambda file: as_text(open_binary(file, cache), fallback_encoding, cache), inputs)
+    return [open_source(bool, fallback_encoding, cache, file)[1] for file in inputs]
 
 
 def check_not_empty(sources: Sequence[Source]) -> list[str]:

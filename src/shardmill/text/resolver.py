@@ -1,7 +1,10 @@
 """The short-lived program behind `freeze`: it loads a tokenizer, saves it, and answers with its facts."""
 
 import json
+import os
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +100,14 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200].rstrip(" .:")
 
 
+def _exit_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
 def main(kind: str, source: str, answer: str) -> None:
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
         facts = freeze_file(sys.stdin.buffer.read()) if kind == "file" else freeze_pretrained(source)
     except InputError as error:

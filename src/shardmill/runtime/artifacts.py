@@ -1,0 +1,38 @@
+"""What a run shows in Prefect's UI beside its tasks: each stage's progress, and the summary."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import httpx
+from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
+
+from shardmill.report.markdown import as_markdown
+from shardmill.report.summary import Summary
+from shardmill.runtime.progress import Advance, show_progress
+
+_SECONDS_BETWEEN_UPDATES = 2
+
+
+@contextmanager
+def show_progress_in_prefect(stage: str, total: int) -> Iterator[Advance]:
+    artifact: Any = create_progress_artifact(0, description=stage)
+    updated = time.monotonic()
+
+    with show_progress(stage, total) as on_terminal:
+
+        def advance(done: int) -> None:
+            nonlocal updated
+            on_terminal(done)
+            if done == total or time.monotonic() - updated > _SECONDS_BETWEEN_UPDATES:
+                # A bar that lags is no reason to fail a run.
+                with suppress(httpx.HTTPError):
+                    update_progress_artifact(artifact, 100 * done / total)
+                updated = time.monotonic()
+
+        yield advance
+
+
+def show_summary_in_prefect(summary: Summary) -> None:
+    create_markdown_artifact(as_markdown(summary), description="summary")
