@@ -38,3 +38,11 @@ def prefect_server():
             yield api
     finally:
         server.stop()
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    from object_store import seaweedfs
+
+    with seaweedfs(tmp_path_factory.mktemp("store")) as client:
+        yield client

@@ -55,7 +55,7 @@ def summary_of(*arguments, **settings):
 
 def flags(options):
     listed = {name: value if isinstance(value, list) else [value] for name, value in options.items()}
-    return [str(word) for name, values in listed.items() for word in (f"--{name}", *values)]
+    return [str(word) for name, values in listed.items() for word in (f"--{name}", *values) if word is not True]
 
 
 def sentences(count, seed):

@@ -81,7 +81,7 @@ class Cluster:
 def open_cluster(address: str, workers: int) -> Iterator[Cluster]:
     """The cluster at `address`, or else one on this machine."""
     try:
-        from prefect_dask import DaskTaskRunner
+        from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
         raise InputError("--runner dask needs shardmill's `dask` extra. Install it.") from None
     # Dask logs a traceback for each failure that we report in a line.

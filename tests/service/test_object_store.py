@@ -1,0 +1,132 @@
+"""Inputs, outputs and the cache on a real S3 server, and a Dask cluster that shares nothing else."""
+
+import gzip
+import json
+import random
+import sys
+import uuid
+from contextlib import ExitStack
+
+import fsspec
+import pytest
+
+from jobs import FLOWS, make_job, moved, run_inline, to
+from object_store import BUCKET, SECRET, proxy
+from processes import free_ports, service
+from shardmill.storage import multipart
+from shardmill.storage.blobs import Blob
+from support import command, computed, data_files, flags, summary_of, wait_for
+
+pytestmark = pytest.mark.outside
+
+
+@pytest.fixture
+def remote():
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def upload(store, remote, tmp_path):
+    def job_on_the_store(flow):
+        job = make_job(flow, tmp_path / "in")
+        run_inline(flow, job, tmp_path / "local")
+        store.put(str(tmp_path / "in"), f"{remote}/in", recursive=True)
+        return moved(job, tmp_path / "in", f"{remote}/in") | to(flow, f"{remote}/out")
+
+    return job_on_the_store
+
+
+@pytest.fixture
+def is_as_local(store, remote, tmp_path):
+    def compare():
+        store.get(f"{remote}/out", str(tmp_path / "fetched"), recursive=True)
+        return data_files(tmp_path / "fetched") == data_files(tmp_path / "local") != {}
+
+    return compare
+
+
+@pytest.fixture(scope="module")
+def scheduler(store, tmp_path_factory):
+    """Each worker has its own mount namespace, in which the tests' folders and this user's cache are empty."""
+    home, [port] = tmp_path_factory.mktemp("cluster"), free_ports(1)
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    private = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', home.parent]
+    settings = store.environment | {"XDG_CACHE_HOME": str(home), "TMPDIR": str(home.parent)}
+    with ExitStack() as stack:
+        started = [stack.enter_context(service([*dask, "scheduler", "--port", port, *loopback], home / "log"))]
+        for _ in range(2):
+            worker = [*private, *dask, "worker", address, "--nthreads", 1, "--memory-limit", 0, *loopback]
+            started.append(stack.enter_context(service(worker, home / "log", settings, cwd="/")))
+        wait_for(lambda: (home / "log").read_text().count("Registered to") == 2)
+        assert all(process.listening() == {"127.0.0.1"} for process in started)
+        yield {"runner": "dask", "dask_address": address}
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+def test_workers_that_share_only_the_store_give_the_local_bytes(
+    flow, upload, is_as_local, scheduler, store, prefect_server
+):
+    summary_of(flow, *flags(upload(flow) | scheduler), env=store.environment | prefect_server.environment)
+    assert is_as_local()
+
+
+def test_workers_that_cannot_reach_the_files_are_named(scheduler, tmp_path, prefect_server):
+    job = make_job("corpus", tmp_path) | to("corpus", tmp_path / "out") | scheduler
+    done = command("corpus", *flags(job), env=prefect_server.environment)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert f"cannot reach the files in {tmp_path}/out" in done.stderr
+
+
+def test_workers_that_cannot_reach_prefect_are_named(upload, scheduler, store):
+    closed = f"http://127.0.0.1:{free_ports(1)[0]}/api"
+    done = command("corpus", *flags(upload("corpus") | scheduler), env=store.environment | {"PREFECT_API_URL": closed})
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert f"cannot reach the Prefect server at {closed}" in done.stderr
+
+
+@pytest.mark.parametrize("flow", ["tlm", "atoms"])
+def test_a_store_that_fails_now_and_then_gives_the_same_bytes(flow, upload, is_as_local, store):
+    with proxy(store.port, failing_share=0.04) as flaky:
+        summary_of(flow, *flags(upload(flow)), "--runner", "inline", env=flaky.environment)
+    assert {fault for *_, fault in flaky.requests} == {"", "busy", "no reply", "half a reply"}
+    assert is_as_local()
+
+
+def test_reads_are_ranged_and_a_rerun_reads_no_shard_and_no_output(upload, remote, store):
+    arguments = ["corpus", *flags(upload("corpus") | {"shard_size": "20kB"}), "--runner", "inline"]
+    with proxy(store.port) as watched:
+        summary_of(*arguments, env=watched.environment)
+        first = len(watched.requests)
+        assert computed(summary_of(*arguments, env=watched.environment)) == {}
+    reads = [(at, path, within) for at, (method, path, within, _) in enumerate(watched.requests) if method == "GET"]
+    assert all(within for _, path, within in reads if path.endswith(".jsonl"))
+    again = [(path, within) for at, path, within in reads if at >= first and path.endswith((".jsonl", ".bin", ".idx"))]
+    for path, within in again:
+        start, last = map(int, within.removeprefix("bytes=").split("-"))
+        assert path.endswith(".jsonl")
+        assert last - start < 4096, "planning peeks at the cuts, and reads nothing else"
+    assert SECRET.encode() not in store.cat_file(f"{remote}/out/manifest.json")
+
+
+def test_a_changed_object_is_noticed_through_a_glob(remote, store):
+    arguments = ["corpus", "--input", f"{remote}/*.gz", "--output", f"{remote}/out", "--tokenizer", "bytes"]
+    for text in "ab", "cd":
+        store.pipe_file(f"{remote}/a.jsonl.gz", gzip.compress(json.dumps({"text": text}).encode(), mtime=0))
+        summary_of(*arguments, "--format", "jsonl", "--runner", "inline", env=store.environment)
+        assert json.loads(store.cat_file(f"{remote}/out/corpus.jsonl"))["tokens"] == list(text.encode())
+
+
+@pytest.mark.parametrize("most_parts", [10_000, 2])
+def test_parts_of_any_size_are_joined_inside_the_store(most_parts, remote, store, monkeypatch):
+    monkeypatch.setattr(multipart, "MOST_PARTS", most_parts)
+    monkeypatch.setitem(fsspec.config.conf, "s3", store.storage_options)
+    rng = random.Random(0)
+    contents = [rng.randbytes(size) for size in (6 << 20, 100, 0, 11 << 20, 3 << 20, 3 << 20, 7)]
+    for number, content in enumerate(contents):
+        store.pipe_file(f"{remote}/{number}", b"skipped" + content)
+    parts = [Blob(f"{remote}/{number}", 7, len(content), ()) for number, content in enumerate(contents)]
+    commit = multipart.assemble_on_s3(parts, f"{remote}/staging", f"{remote}/joined")
+    assert not store.exists(f"{remote}/joined")
+    commit()
+    assert store.cat_file(f"{remote}/joined") == b"".join(contents)
