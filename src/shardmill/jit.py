@@ -1,6 +1,9 @@
 """The one way that kernels are compiled. Importing this loads numba, so do it only where it is used."""
 
+import inspect
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -10,9 +13,27 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile at first use and keep the code on disk, in the user's cache if the package is read-only."""
-    return cast(Function, numba.njit(cache=True, nogil=True)(function))
+    compiled = numba.njit(cache=True, nogil=True)(function)
+    installed = Path(inspect.getfile(function)).with_name("__pycache__")
+    if not numba.config.DISABLE_JIT and os.access(installed, os.R_OK) and not os.access(installed, os.W_OK):
+        _also_read(installed, compiled)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     """A small helper of kernels, compiled into each caller."""
     return cast(Function, numba.njit(inline="always")(function))
+
+
+def _also_read(folder: Path, compiled: Any) -> None:
+    """numba will not even read a cache that it cannot write to, such as the one compiled into an image.
+
+    Its own checks still apply, so code for another source, numba or processor is passed over.
+    """
+    from numba.core import caching
+
+    own, shipped = compiled._cache, caching.FunctionCache(compiled.py_func)
+    stamp = own._impl.locator.get_source_stamp()
+    shipped._cache_file = caching.IndexDataCacheFile(str(folder), own._impl.filename_base, stamp)
+    load_own = own.load_overload
+    own.load_overload = lambda *wanted: shipped.load_overload(*wanted) or load_own(*wanted)
