@@ -20,7 +20,7 @@ test: $(VENV)/development $(COMPILER)
 	$(PYTEST) -m "not outside"
 
 test-outside: $(VENV)/development $(COMPILER) program/h5dump program/chromium program/pg_ctlcluster \
-		$(foreach tool,fairseq megatron services,$(TOOLS)/$(tool)/ready)
+		$(foreach tool,fairseq megatron services tally,$(TOOLS)/$(tool)/ready)
 	$(PYTEST) -m outside
 
 test-all: test test-outside
@@ -66,7 +66,8 @@ $(TOOLS)/megatron/ready: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(@D) megatron-core==0.16.1
 	touch $@
 
-# The benchmarks' peers, each in an environment of its own.
+# The Dockerfile linter and the benchmarks' peers, each in an environment of its own.
+PEERS_tally := tally-cli==0.45.0
 PEERS_tokenizers1 := tokenizers==1.0.0 numpy
 PEERS_bpe-peers := gigatoken==0.10.0 fastokens==0.3.5 numpy
 PEERS_datatrove := datatrove==0.10.1 'tokenizers<1' orjson
