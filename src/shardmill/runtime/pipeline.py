@@ -11,7 +11,7 @@ from prefect.states import Failed
 from pydantic import Field
 
 from shardmill.errors import ShardmillError, as_failure
-from shardmill.options.declare import declared
+from shardmill.options.declare import Option, declared
 from shardmill.report.summary import Summary
 from shardmill.runtime.plan import Options, Workspace
 from shardmill.runtime.prefect_internals import quiet_console
@@ -78,6 +78,16 @@ def _run_in_prefect(recipe: Recipe[Any, Any], given: dict[str, Any]) -> Summary 
         return Failed(message=str(failure), data=failure)
 
 
+def _help(option: Option) -> str:
+    """The form shows a deployed value in place of the default, and one kind of box for several types."""
+    kinds = {bool: "Switch", int: "Integer", float: "Number", str: "Text"}
+    kind = "Choice" if option.choices else "List" if option.is_list else kinds[option.type]
+    spelt = option.default if isinstance(option.default, str) else json.dumps(option.default)
+    default = "empty" if option.default in ("", []) else spelt
+    note = "required, here or in a config file" if option.required else f"default: {default}"
+    return f"{option.help} ({kind}; {note})"
+
+
 def _flow_function(recipe: Recipe[Any, Any]) -> Callable[..., Any]:
     def function(**given: Any) -> Summary | State[Any]:
         return _run_in_prefect(recipe, given)
@@ -85,7 +95,7 @@ def _flow_function(recipe: Recipe[Any, Any]) -> Callable[..., Any]:
     parameters = []
     for option in declared(recipe.options).values():
         limits: dict[str, Any] = option.bounds
-        annotation = Annotated[option.type, Field(description=option.help, **limits)]  # type: ignore[name-defined]
+        annotation = Annotated[option.type, Field(title=option.name, description=_help(option), **limits)]  # type: ignore[name-defined]
         parameters.append(
             inspect.Parameter(
                 option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation

@@ -1,6 +1,7 @@
-"""What the embedded server needs of Prefect beyond its public API."""
+"""What our servers need of Prefect beyond its public API."""
 
 import gc
+import re
 import socket
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import uvicorn
 from prefect.server.api.server import create_app
 from prefect.server.database.orm_models import Base
 from sqlalchemy.schema import CreateIndex, CreateTable
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 
 def serve_throwaway_api(listener: socket.socket, database: Path) -> None:
@@ -22,7 +26,29 @@ def serve_throwaway_api(listener: socket.socket, database: Path) -> None:
             for index in table.indexes:
                 connection.execute(CreateIndex(index, if_not_exists=True))
     engine.dispose()
-    app = create_app(ephemeral=True)
+    _serve(create_app(ephemeral=True), listener)
+
+
+def serve_api_and_ui(listener: socket.socket) -> None:
+    _serve(_for_own_pages_only(create_app()), listener)
+
+
+def _for_own_pages_only(app: ASGIApp) -> ASGIApp:
+    """Loopback alone would let any site that is open in the user's browser start runs."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            headers = Headers(scope=scope)
+            host = headers.get("host", "localhost")
+            own = f"http://{host}"
+            if not re.fullmatch(r"(localhost|127\.0\.0\.1|\[::1])(:\d+)?", host) or headers.get("origin", own) != own:
+                return await PlainTextResponse("Open this server as 127.0.0.1 or localhost.", 403)(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return guarded
+
+
+def _serve(app: ASGIApp, listener: socket.socket) -> None:
     gc.freeze()
     gc.enable()
     uvicorn.Server(uvicorn.Config(app, log_level="critical", access_log=False)).run([listener])

@@ -6,34 +6,31 @@ import shutil
 import socket
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from shardmill.runtime.children import end_child, exit_with_parent, start_child
 
 _QUIET_SERVER = {
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_LEVEL": "CRITICAL",
-    "DO_NOT_TRACK": "1",
 }
 
 
-class EmbeddedServer:
-    """The socket listens before the child starts, so a request simply waits for the server."""
+class ServerProcess:
+    """A Prefect server in a child. The socket listens before the child starts, so a request simply waits for it."""
 
-    def __init__(self) -> None:
-        self.auth = f"shardmill:{secrets.token_urlsafe()}"
-        self._home = tempfile.mkdtemp(prefix="shardmill-prefect-")
+    def __init__(self, module: str, listener: socket.socket, home: str, settings: Mapping[str, str]) -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        settings = {"PREFECT_HOME": self._home, "PREFECT_SERVER_API_AUTH_STRING": self.auth, **_QUIET_SERVER}
+        own = {"PREFECT_HOME": home, "PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1", **settings}
         # A prefect.toml or .env in the working folder must not point this server at a real database.
-        settings["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"sqlite+aiosqlite:///{self._home}/prefect.db"
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+        own["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"sqlite+aiosqlite:///{home}/prefect.db"
+        with listener:
             self.port: int = listener.getsockname()[1]
-            self._child = start_child(__name__, [listener.fileno()], [listener.fileno()], inherited | settings)
+            self.child = start_child(module, [listener.fileno()], [listener.fileno()], inherited | own)
 
     @property
     def url(self) -> str:
@@ -48,8 +45,26 @@ class EmbeddedServer:
             return False
 
     def stop(self) -> None:
-        end_child(self._child)
+        end_child(self.child)
+
+
+class EmbeddedServer(ServerProcess):
+    def __init__(self) -> None:
+        self.auth = f"shardmill:{secrets.token_urlsafe()}"
+        self._home = tempfile.mkdtemp(prefix="shardmill-prefect-")
+        settings = {"PREFECT_SERVER_API_AUTH_STRING": self.auth, **_QUIET_SERVER}
+        super().__init__(__name__, socket.create_server(("127.0.0.1", 0)), self._home, settings)
+
+    def stop(self) -> None:
+        super().stop()
         shutil.rmtree(self._home, ignore_errors=True)
+
+
+def bypass_proxies() -> None:
+    """A site's HTTP proxy cannot reach our loopback server, and must not see its password."""
+    hosts = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if hosts != "*" and "127.0.0.1" not in hosts.split(","):
+        os.environ["no_proxy"] = f"{hosts},127.0.0.1".lstrip(",")
 
 
 def main() -> None:
