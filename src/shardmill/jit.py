@@ -15,7 +15,8 @@ def kernel(function: Function) -> Function:
     """Compile at first use and keep the code on disk, in the user's cache if the package is read-only."""
     compiled = numba.njit(cache=True, nogil=True)(function)
     installed = Path(inspect.getfile(function)).with_name("__pycache__")
-    if not numba.config.DISABLE_JIT and os.access(installed, os.R_OK) and not os.access(installed, os.W_OK):
+    # With NUMBA_DISABLE_JIT the function comes back as it is.
+    if compiled is not function and os.access(installed, os.R_OK) and not os.access(installed, os.W_OK):
         _also_read(installed, compiled)
     return cast(Function, compiled)
 
