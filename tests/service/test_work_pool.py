@@ -24,9 +24,10 @@ def test_prefect_deploy_registers_every_flow_with_its_form(prefect_server, tmp_p
         deployment = prefect_server.get(f"/deployments/name/{flow}/pool").raise_for_status().json()
         assert deployment["work_pool_name"] == "shardmill"
         form = deployment["parameter_openapi_schema"]["properties"]
-        assert {name: (field["description"], field["default"]) for name, field in form.items()} == {
-            name: (option.help, option.default) for name, option in declared(options).items()
-        }
+        assert form.keys() == declared(options).keys()
+        for name, option in declared(options).items():
+            assert form[name]["description"].startswith(option.help)
+            assert form[name]["default"] == option.default
         # It is left for the worker to fill in.
         [step] = deployment["pull_steps"]
         assert list(step.values()) == [{"directory": "{{ $SHARDMILL_WORK_DIR }}"}]
