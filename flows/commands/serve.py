@@ -38,4 +38,4 @@ def main(arguments: Sequence[str]) -> None:
     from shardmill.runtime.serving import serve
 
     flows = {name: getattr(importlib.import_module(f"flows.{name}"), name) for name in FLOWS}
-    serve(deployments_of(flows, listed), listed.folder, flags.limit, flags.port, flags.state_dir)
+    serve(deployments_of(flows, listed.jobs), listed.folder, flags.limit, flags.port, flags.state_dir)

@@ -29,7 +29,7 @@ jobs:
 
 def deployed(file):
     flows = {flow.name: flow for flow in (tlm, atoms, corpus, asm)}
-    return {each.full_name: each for each in deployments_of(flows, read_jobs(str(file), read_bytes))}
+    return {each.full_name: each for each in deployments_of(flows, read_jobs(str(file), read_bytes).jobs)}
 
 
 def test_the_example_is_deployed_with_its_config_files_read(tmp_path, monkeypatch):
@@ -37,8 +37,7 @@ def test_the_example_is_deployed_with_its_config_files_read(tmp_path, monkeypatc
     nightly = deployed(ROOT / "deployments/jobs.yaml")["tlm/nightly"]
     expected = {"input_src": ["examples/tlm/train.en"], "max_pos": 64, "directions": "both", "config": []}
     assert {name: nightly.parameters[name] for name in expected} == expected
-    schedule = nightly.schedules[0].schedule
-    assert (schedule.cron, schedule.timezone) == ("30 2 * * *", "Europe/Berlin")
+    assert (nightly.schedule.cron, nightly.schedule.timezone) == ("30 2 * * *", "Europe/Berlin")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

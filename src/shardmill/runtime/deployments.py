@@ -1,15 +1,17 @@
 """What `serve` registers with Prefect: each flow for runs by hand, and each job."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
-from prefect.deployments.runner import RunnerDeployment
+from prefect.runner import Runner
 from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from shardmill.errors import InputError
-from shardmill.options.jobs import MANUAL, Job, JobsFile
+from shardmill.options.jobs import MANUAL, Job
 from shardmill.runtime.pipeline import Pipeline
 from shardmill.runtime.prefect_runner_internals import ever_fires
 from shardmill.runtime.settings import public_values
@@ -18,28 +20,41 @@ from shardmill.runtime.settings import public_values
 _NO_OVERLAP = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
 
 
-def deployments_of(flows: Mapping[str, Pipeline], listed: JobsFile) -> list[RunnerDeployment]:
-    def deployment(flow: Pipeline, name: str, **settings: Any) -> RunnerDeployment:
-        description = f"{flow.description}\n\nRelative paths start from `{listed.folder}`."
-        return RunnerDeployment.from_flow(
-            flow, name, description=description, paused=False, entrypoint_type=EntrypointType.MODULE_PATH, **settings
-        )
+@dataclass(frozen=True)
+class Deployment:
+    flow: Pipeline
+    name: str
+    parameters: dict[str, Any]
+    schedule: Schedule | None = None
 
-    return [deployment(flow, MANUAL) for flow in flows.values()] + [
-        deployment(
-            flows[job.options.flow],
-            job.name,
-            parameters=_parameters(job),
-            schedule=_schedule(job),
-            concurrency_limit=_NO_OVERLAP,
+    @property
+    def full_name(self) -> str:
+        return f"{self.flow.name}/{self.name}"
+
+    def add_to(self, runner: Runner, folder: str) -> UUID:
+        # Given the flow itself, Prefect does not look for it in the runs' folder, where a `tasks.py` would hide ours.
+        added = runner.add_flow(
+            self.flow,
+            self.name,
+            description=f"{self.flow.description}\n\nRelative paths start from `{folder}`.",
+            parameters=self.parameters,
+            schedule=self.schedule,
+            paused=False,
+            concurrency_limit=None if self.name == MANUAL else _NO_OVERLAP,
+            entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        for job in listed.jobs
-    ]
+        assert isinstance(added, UUID)
+        return added
+
+
+def deployments_of(flows: Mapping[str, Pipeline], jobs: Sequence[Job]) -> list[Deployment]:
+    manual = [Deployment(flow, MANUAL, {}) for flow in flows.values()]
+    return manual + [Deployment(flows[job.options.flow], job.name, _parameters(job), _schedule(job)) for job in jobs]
 
 
 def _parameters(job: Job) -> dict[str, Any]:
     """Every value, with the `config` files read, so that the form shows what will run."""
-    values = public_values(job.options) | {"config": []}
+    values: dict[str, Any] = public_values(job.options) | {"config": []}
     for name, value in values.items():
         if name != "config" and value != getattr(job.options, name):
             raise InputError(

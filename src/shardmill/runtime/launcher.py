@@ -15,11 +15,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from uuid import UUID
 
-from prefect.deployments.runner import RunnerDeployment
+import cloudpickle
 from prefect.runner import Runner
 
 from shardmill.errors import RunError, as_failure
 from shardmill.runtime.children import end_child, exit_with_parent, start_child
+from shardmill.runtime.deployments import Deployment
 from shardmill.runtime.prefect_runner_internals import runs_in_flight
 
 _SECONDS_BETWEEN_POLLS = 2
@@ -30,16 +31,14 @@ class Launcher:
         ours, theirs = socket.socketpair()
         with theirs:
             descriptor = theirs.fileno()
-            # Otherwise a `tasks.py` in the runs' folder would be imported in place of our package.
-            safe = {**environment, "PYTHONSAFEPATH": "1"}
-            self.child = start_child(__name__, [descriptor, folder, limit], [descriptor], safe)
+            self.child = start_child(__name__, [descriptor, folder, limit], [descriptor], environment)
         self._connection = Connection(ours.detach())
         self._serving = False
 
-    def serve(self, deployments: Sequence[RunnerDeployment]) -> list[UUID]:
+    def serve(self, deployments: Sequence[Deployment]) -> list[UUID]:
         """Register the deployments, and start their runs from now on."""
         try:
-            self._connection.send(deployments)
+            self._connection.send_bytes(cloudpickle.dumps(deployments))
             reply: list[UUID] | Exception = self._connection.recv()
         except (EOFError, ConnectionError):
             raise RunError("Prefect's runner did not start.") from None
@@ -80,7 +79,7 @@ def main() -> None:
     os.chdir(folder)
     gc.enable()
     try:
-        parent.send([runner.add_deployment(deployment) for deployment in parent.recv()])
+        parent.send([deployment.add_to(runner, folder) for deployment in parent.recv()])
     except Exception as error:
         with suppress(ConnectionError):
             parent.send(as_failure(error))

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Annotated, Any
@@ -75,7 +76,14 @@ def _run_in_prefect(recipe: Recipe[Any, Any], given: dict[str, Any]) -> Summary 
     except Exception as error:
         failure = as_failure(error)
         get_run_logger().error("%s", failure, exc_info=failure is not error and not isinstance(error, OSError))
+        for logger in "prefect.flow_runs", "prefect.engine":
+            logging.getLogger(logger).addFilter(_is_not_our_failure)
         return Failed(message=str(failure), data=failure)
+
+
+def _is_not_our_failure(record: logging.LogRecord) -> bool:
+    """Prefect raises a deployed run's failure again, and would log it twice more with a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ShardmillError))
 
 
 def _help(option: Option) -> str:

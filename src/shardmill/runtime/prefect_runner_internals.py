@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from prefect._vendor.croniter import CroniterBadDateError, croniter
+from prefect._vendor.croniter.croniter import CroniterBadDateError, croniter
 from prefect.runner import Runner
 
 

@@ -3,16 +3,21 @@
 import gc
 import re
 import socket
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy
 import uvicorn
 from prefect.server.api.server import create_app
+from prefect.server.database.configurations import AioSqliteConfiguration
 from prefect.server.database.orm_models import Base
 from sqlalchemy.schema import CreateIndex, CreateTable
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+_BUTTONS = ("/create_flow_run", "/pause_deployment", "/resume_deployment")
 
 
 def serve_throwaway_api(listener: socket.socket, database: Path) -> None:
@@ -30,7 +35,30 @@ def serve_throwaway_api(listener: socket.socket, database: Path) -> None:
 
 
 def serve_api_and_ui(listener: socket.socket) -> None:
-    _serve(_for_own_pages_only(create_app()), listener)
+    _serve(_for_own_pages_only(_with_patient_writes(create_app())), listener)
+
+
+def _with_patient_writes(app: ASGIApp) -> ASGIApp:
+    """Make the UI's buttons wait for SQLite's write lock.
+
+    A transaction that reads first cannot wait for it, and fails with status 503 while a run reports its tasks.
+    Prefect's client tries again; its UI does not.
+    """
+    patient = ContextVar("patient", default=False)
+    begin = AioSqliteConfiguration.begin_transaction
+
+    def begin_transaction(self: AioSqliteConfiguration, session: Any, with_for_update: bool = False) -> Any:
+        return begin(self, session, with_for_update or patient.get())
+
+    async def marked(scope: Scope, receive: Receive, send: Send) -> None:
+        token = patient.set(scope.get("path", "").endswith(_BUTTONS))
+        try:
+            await app(scope, receive, send)
+        finally:
+            patient.reset(token)
+
+    AioSqliteConfiguration.begin_transaction = begin_transaction  # type: ignore[method-assign]
+    return marked
 
 
 def _for_own_pages_only(app: ASGIApp) -> ASGIApp:

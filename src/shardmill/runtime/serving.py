@@ -11,13 +11,12 @@ from uuid import UUID
 import httpx
 from prefect import State, get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.schedules import CronSchedule
-from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.states import Cancelled, Crashed
 
 from shardmill.errors import InputError, RunError, redact
+from shardmill.runtime.deployments import Deployment
 from shardmill.runtime.launcher import Launcher
 from shardmill.runtime.server import ServerProcess, bypass_proxies
 from shardmill.runtime.ui_server import ui_server
@@ -27,7 +26,7 @@ _NO_RETRIES: dict[Any, Any] = {"PREFECT_CLIENT_MAX_RETRIES": 0, "PREFECT_API_REQ
 
 
 def serve(
-    deployments: Sequence[RunnerDeployment], folder: str, limit: int, port: int | None, state_dir: str | None
+    deployments: Sequence[Deployment], folder: str, limit: int, port: int | None, state_dir: str | None
 ) -> NoReturn:
     with ExitStack() as stack:
         server = None
@@ -107,11 +106,10 @@ def _close(runs: dict[str, Any], state: State[Any], deployments: Iterable[UUID])
             client.pause_deployment(deployment)
 
 
-def _announce(deployments: Sequence[RunnerDeployment]) -> None:
+def _announce(deployments: Sequence[Deployment]) -> None:
     settings = get_current_settings()
     print(redact(f"Prefect UI: {settings.ui_url}\nPrefect API: {settings.api.url}"))
     for deployment in deployments:
-        schedules = [getattr(each, "schedule", None) for each in deployment.schedules or []]
-        crons = [f"{each.cron} ({each.timezone})" for each in schedules if isinstance(each, CronSchedule)]
-        print(f"  {deployment.full_name:<30} {', '.join(crons) or 'by hand'}")
+        when = deployment.schedule
+        print(f"  {deployment.full_name:<30}", f"{when.cron} ({when.timezone})" if when else "by hand")
     print("Serving. Ctrl-C stops it.", flush=True)

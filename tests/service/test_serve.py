@@ -1,0 +1,266 @@
+"""One real `shardmill serve`, used through its UI in Chromium and through its API."""
+
+import json
+import re
+import signal
+import sys
+from contextlib import suppress
+
+import httpx
+import psutil
+import pytest
+import yaml
+
+from browser import open_page
+from jobs import make_job, run_inline, to
+from processes import Family
+from shardmill.errors import InputError
+from shardmill.options import FLOWS
+from shardmill.options.declare import declared
+from support import BERT, computed, data_files, sentences, wait_for, write_lines
+
+pytestmark = pytest.mark.outside
+
+PAIRS = {"input_src": "pairs/a.txt", "input_trg": "pairs/b.txt", "model_name": BERT, "shard_size": "32kB"}
+WORDS = {"input": "words", "tokenizer": "bytes", "shard_size": "4kB", "workers": 1}
+# Thousands of tasks, so that a test can act while it runs.
+ENDLESS = WORDS | {"input": "endless.txt", "output": "endless", "shard_size": "100B"}
+JOBS = [
+    {"name": "pairs", "flow": "tlm", "options": {"config": "pairs.yaml", "output": "pairs-out", "workers": 1}},
+    # A sixth field gives the seconds.
+    {"name": "often", "flow": "corpus", "cron": "* * * * * */4", "options": WORDS | {"output": "words-out"}},
+    {"name": "endless", "flow": "corpus", "options": ENDLESS},
+]
+
+
+class Service:
+    def __init__(self, folder):
+        self.folder, self.process = folder, None
+
+    def start(self):
+        self.log = self.folder / "serve.log"
+        arguments = ["serve", self.folder / "jobs.yaml", "--port", 0, "--state_dir", self.folder / "state"]
+        with self.log.open("wb") as stream:
+            self.process = Family([sys.executable, "-m", "flows", *arguments], stdout=stream, stderr=stream)
+        wait_for(lambda: "Serving." in self.log.read_text() or self.process.poll() is not None, 240)
+        assert self.process.poll() is None, self.log.read_text()
+        self.url = re.search(r"Prefect UI: (\S+)", self.log.read_text())[1]
+        self.post(f"/deployments/{self.deployment('corpus/often')}/pause_deployment")
+
+    def get(self, path, **settings):
+        return httpx.get(f"{self.url}/api{path}", trust_env=False, timeout=60, **settings)
+
+    def post(self, path, **body):
+        return httpx.post(f"{self.url}/api{path}", json=body, trust_env=False, timeout=60).raise_for_status()
+
+    def deployment(self, name):
+        return self.get(f"/deployments/name/{name}").json()["id"]
+
+    def submit(self, name, **parameters):
+        plain = json.loads(json.dumps(parameters, default=str))
+        return self.post(f"/deployments/{self.deployment(name)}/create_flow_run", parameters=plain).json()["id"]
+
+    def of_run(self, run, kind):
+        return self.post(f"/{kind}/filter", flow_runs={"id": {"any_": [run]}}).json()
+
+    def ending(self, run):
+        def final():
+            state = self.get(f"/flow_runs/{run}").json()["state"]
+            return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
+
+        state = wait_for(final, 240, 0.5)
+        return state["name"], state["message"]
+
+    def endless_run(self):
+        run = self.submit("corpus/endless")
+        wait_for(lambda: self.of_run(run, "task_runs"), 240, 0.5)
+        return run
+
+    def running(self, module):
+        with suppress(psutil.NoSuchProcess):
+            return any(module in " ".join(each.cmdline()) for each in self.process.members())
+        return self.running(module)
+
+    def manifest(self, output):
+        return json.loads((self.folder / output / "manifest.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def shared_service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serve")
+    make_job("tlm", folder / "pairs")
+    write_lines(folder / "words/1.txt", sentences(100, 1))
+    write_lines(folder / "endless.txt", sentences(3000, 2))
+    write_lines(folder / "tasks.py", ["raise SystemExit('a file of the user was imported')"])
+    (folder / "pairs.yaml").write_text(yaml.safe_dump(PAIRS | {"max_pos": 8, "directions": "forward"}))
+    (folder / "jobs.yaml").write_text(yaml.safe_dump({"folder": ".", "jobs": JOBS}))
+    service = Service(folder)
+    yield service
+    service.process.__exit__(None, None, None)
+
+
+@pytest.fixture
+def service(shared_service):
+    if not shared_service.process or shared_service.process.poll() is not None:
+        shared_service.start()
+    return shared_service
+
+
+@pytest.fixture
+def page():
+    with open_page() as page:
+        yield page
+
+
+def open_form(page, service, name):
+    page.goto(f"{service.url}/v2/deployments/deployment/{service.deployment(name)}/run")
+    page.get_by_label("shard_size").wait_for()
+
+
+def submit_form(page):
+    # The form takes in the last keystroke a moment later.
+    page.wait_for_timeout(1000)
+    with page.expect_response("**/create_flow_run") as response:
+        page.get_by_role("button", name="Submit").click()
+    assert response.value.ok, response.value.text()
+    return response.value.json()["id"]
+
+
+def open_run(page, service, run, tab):
+    page.goto(f"{service.url}/v2/runs/flow-run/{run}")
+    page.get_by_role("tab", name=tab, exact=True).click()
+
+
+def test_each_form_shows_every_option_with_help_type_and_default(service, page):
+    for flow, options in FLOWS.items():
+        open_form(page, service, f"{flow}/manual")
+        text = page.get_by_role("tabpanel", name="Form").inner_text()
+        for option in declared(options).values():
+            assert re.search(rf"(?m)^{option.name}\b.*\s+{re.escape(option.help)} \(\w+; (default|required)", text)
+        assert "(Integer; default: 0)" in text
+        assert page.get_by_role("spinbutton", name="workers").input_value() == "0"
+        assert page.get_by_role("textbox", name="shard_size").input_value() == "32MB"
+        assert not page.get_by_role("switch", name="overwrite").is_checked()
+
+
+def test_a_run_from_the_form_overrides_one_option_and_shows_its_work(service, page, tmp_path):
+    open_form(page, service, "tlm/pairs")
+    assert page.get_by_label("max_pos").input_value() == "8"
+    # Back to its default, which must win over the job's config file.
+    page.get_by_label("max_pos").fill("256")
+    run = submit_form(page)
+    assert service.ending(run) == ("Completed", None)
+    run_inline("tlm", make_job("tlm", tmp_path), tmp_path / "out", directions="forward")
+    assert data_files(service.folder / "pairs-out") == data_files(tmp_path / "out") != {}
+
+    def edges():
+        nodes = dict(service.get(f"/flow_runs/{run}/graph-v2").json()["nodes"])
+        stage = {key: node["label"].split()[0] for key, node in nodes.items()}
+        return {(stage.get(up["id"]), stage[key]) for key, node in nodes.items() for up in node["parents"]}
+
+    chain = {("tokenize", "pair"), ("pair", "truncate"), ("truncate", "binarize"), ("binarize", "index")}
+    wait_for(lambda: edges() >= chain, 60, 0.5)
+    assert {each["data"] for each in service.of_run(run, "artifacts") if each["type"] == "progress"} == {100}
+    open_run(page, service, run, "Logs")
+    page.locator("canvas").wait_for()
+    page.get_by_text(re.compile(r"tokenize 1 of \d: 1 computed")).wait_for()
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("index: 1 of 1").wait_for()
+    page.get_by_role("link", name=re.compile("summary")).click()
+    page.get_by_role("cell", name="read 400, kept 400").wait_for()
+
+
+def test_bad_input_is_a_failed_run_with_the_message_of_a_local_run(service, page, tmp_path):
+    bad = tmp_path / "bad.txt"
+    bad.write_bytes(b"fine\ncaf\xe9\n")
+    with pytest.raises(InputError, match="line 2") as local:
+        run_inline("corpus", {"input": bad, "tokenizer": "bytes"}, tmp_path / "local")
+    open_form(page, service, "corpus/manual")
+    page.get_by_role("button", name="Add item").first.click()
+    page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill(str(bad))
+    page.get_by_label(re.compile("^output")).fill(str(tmp_path / "out"))
+    page.get_by_label("tokenizer").fill("bytes")
+    run = submit_form(page)
+    assert service.ending(run) == ("Failed", str(local.value))
+    # The runner's own last word comes once the run's process has ended.
+    wait_for(lambda: not service.running("prefect.engine"), 60, 0.5)
+    open_run(page, service, run, "Logs")
+    page.get_by_text(str(local.value)).first.wait_for()
+    assert "Traceback" not in page.get_by_role("log").inner_text() + service.log.read_text()
+
+
+def test_a_job_never_overlaps_itself_and_cancelling_ends_its_workers(service, page):
+    run = service.endless_run()
+    assert service.ending(service.submit("corpus/endless")) == ("Cancelled", "Deployment concurrency limit reached.")
+    assert service.running("runtime.worker")
+    page.goto(f"{service.url}/v2/runs/flow-run/{run}")
+    page.get_by_role("button", name="Open menu").click()
+    page.get_by_role("menuitem", name="Cancel").click()
+    page.get_by_role("button", name="Cancel Flow Run").click()
+    assert service.ending(run)[0] == "Cancelled"
+    wait_for(lambda: not service.running("runtime.worker"), 30, 0.5)
+    assert not (service.folder / "endless/manifest.json").exists()
+
+
+def test_a_schedule_fires_and_computes_nothing_over_an_unchanged_folder(service, page):
+    deployment = service.deployment("corpus/often")
+
+    def completed():
+        runs = {"deployment_id": {"any_": [deployment]}, "state": {"type": {"any_": ["COMPLETED"]}}}
+        return service.post("/flow_runs/filter", flow_runs=runs, sort="START_TIME_ASC").json()
+
+    service.post(f"/deployments/{deployment}/resume_deployment")
+    try:
+        first, second, *_ = wait_for(lambda: len(runs := completed()) > 1 and runs, 300, 1)
+    finally:
+        service.post(f"/deployments/{deployment}/pause_deployment")
+    assert second["auto_scheduled"]
+    assert first["end_time"] < second["start_time"]
+    manifest = service.manifest("words-out")
+    assert (manifest["counts"]["kept"], computed(manifest)) == (100, {})
+    wait_for(lambda: {task["state_name"] for task in service.of_run(second["id"], "task_runs")} == {"Cached"}, 60, 1)
+    open_run(page, service, second["id"], "Task Runs")
+    page.get_by_role("tabpanel").get_by_text("Cached", exact=True).first.wait_for()
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+def test_a_served_run_over_a_grown_input_reads_only_the_new_shards(service, flow, tmp_path):
+    job = make_job(flow, tmp_path / "in")
+    if flow == "asm":
+        run_inline(flow, job, tmp_path / "trained")
+        job["tokenizer"] = tmp_path / "trained/asm_tokens.json"
+    stage = "parse" if flow == "atoms" else "tokenize"
+    before = run_inline(flow, job, tmp_path / "out")
+    make_job(flow, tmp_path / "more", seed=1)
+    grown = [path for path in (tmp_path / "in").iterdir() if not path.name.startswith("valid")]
+    for path in grown:
+        path.write_bytes(path.read_bytes() + (tmp_path / "more" / path.name).read_bytes())
+    lists = {name: [job[name]] for name, option in declared(FLOWS[flow]).items() if option.is_list and name in job}
+    run = service.submit(f"{flow}/manual", **job | lists | to(flow, tmp_path / "out"), runner="inline")
+    assert service.ending(run) == ("Completed", None)
+    after = service.manifest(tmp_path / "out")
+    assert after["counts"]["read"] > before["counts"]["read"]
+    # Only the shard at the old end of each file is cut anew.
+    assert after["stages"][stage]["cached"] >= sum(before["stages"][stage].values()) - len(grown) > 0
+
+
+def test_the_server_is_on_loopback_and_answers_only_its_own_pages(service):
+    assert service.process.listening() == {"127.0.0.1"}
+    assert service.get("/health", headers={"origin": service.url}).status_code == 200
+    for foreign in {"origin": "http://example.invalid"}, {"host": "example.invalid"}:
+        assert service.get("/health", headers=foreign).status_code == 403
+
+
+def test_stopping_or_killing_it_leaves_no_process_and_a_restart_goes_on(service):
+    runs = []
+    for number, status in (signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 143):
+        runs.append(service.endless_run())
+        service.process.send_signal(number)
+        assert service.process.wait(60) == status
+        service.process.wait_until_gone()
+        assert "Traceback" not in service.log.read_text()
+        service.start()
+    assert [service.ending(run) for run in runs] == [
+        ("Crashed", "`shardmill serve` was killed."),
+        ("Cancelled", "`shardmill serve` was stopped."),
+    ]
