@@ -7,6 +7,7 @@ from shardmill.ragged import Ragged
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.storage.blobs import Blob
+from shardmill.storage.files import read_ahead
 from shardmill.storage.receipts import Facts, Receipt, Sink
 from shardmill.text.frozen import FrozenTokenizer
 
@@ -39,8 +40,8 @@ def indexed_files(run: Run, parts: dict[str, list[Receipt]], flavour: indexed.Fl
 @stage(version=2, batch=8, publishes=True)
 def index(sink: Sink, parts: list[Receipt], flavour: indexed.Flavour) -> Facts:
     with sink.part_path("idx") as path, path.open("wb") as stream:
-        items = part_totals(parts)["items"]
-        indexed.write_index(stream, (part["sizes"] for part in parts), items, flavour, parts[0].facts["dtype"])
+        sizes = read_ahead(lambda part: part["sizes"], parts)
+        indexed.write_index(stream, sizes, part_totals(parts)["items"], flavour, parts[0].facts["dtype"])
     return {}
 
 

@@ -13,7 +13,8 @@ Commit = Callable[[], None]
 
 def assemble(parts: Sequence[Blob], staging: str, target: str) -> Commit:
     if files.is_local(target):
-        return _assemble_locally(parts, staging, target)
+        with files.naming(target):
+            return _assemble_locally(parts, staging, target)
     if multipart.is_s3(target):
         return multipart.assemble_on_s3(parts, staging, target)
     filesystem, path = files.locate(staging)

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 
 STREAM_BLOCK = 4 << 20
 TEMPORARY_SUFFIX = ".tmp"
+# How many requests go side by side when each carries little data.
+SMALL_REQUESTS = 32
 
 
 class Spread(Protocol):
@@ -134,13 +136,21 @@ def writing(url: str) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
     try:
-        yield temporary
-        temporary.replace(target)
-    except OSError as error:
-        error.filename = error.filename or str(target)
-        raise
+        with naming(str(target)):
+            yield temporary
+            temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """The error of a failed write, as on a full disk, names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or path
+        raise
 
 
 def write_bytes(url: str, data: bytes) -> None:
@@ -181,3 +191,9 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
         return list(pool.map(function, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def read_ahead(read: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Many small reads in order, without waiting for each or holding them all."""
+    for first in range(0, len(items), SMALL_REQUESTS):
+        yield from in_threads(read, items[first : first + SMALL_REQUESTS], SMALL_REQUESTS)

@@ -52,7 +52,7 @@ def expand(pattern: str, is_ours: Callable[[str], bool] = lambda url: False) -> 
     urls = sorted(found for found in set(urls) if not is_ours(found))
     if not urls:
         raise InputError(f"{pattern}: {'the folder has' if is_folder else 'the glob matches'} no files.")
-    return files.in_threads(lambda found: _describe(found, named=False), urls, threads=32)
+    return files.in_threads(lambda found: _describe(found, named=False), urls, files.SMALL_REQUESTS)
 
 
 def _describe(url: str, named: bool) -> InputFile:

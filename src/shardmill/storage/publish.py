@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from shardmill.ragged import offsets_of
@@ -40,14 +41,15 @@ def publish(
     stale = sorted(set(old_names) - set(contents) - {manifest.NAME, manifest.JOURNAL})
     journal = manifest.encode({"flow": record["flow"], "files": [*stale, *contents]})
     try:
-        # The manifest is staged like the data, so that a full disk shows before anything is withdrawn.
-        with_retries(lambda: files.write_bytes(f"{staging}/.manifest", text))
-        changed[manifest.NAME] = [Blob(f"{staging}/.manifest", 0, len(text), ())]
-        *commits, last = files.in_threads(
+        # The records are staged like the data, so that a full disk shows before anything is withdrawn.
+        for name, data in (manifest.JOURNAL, journal), (manifest.NAME, text):
+            with_retries(partial(files.write_bytes, f"{staging}/.{name}", data))
+            changed[name] = [Blob(f"{staging}/.{name}", 0, len(data), ())]
+        *commits, first, last = files.in_threads(
             lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name), changed
         )
         confirm_lock()
-        with_retries(lambda: files.write_bytes(prefix + manifest.JOURNAL, journal))
+        first()
         with_retries(lambda: files.remove(prefix + manifest.NAME))
         _each(lambda name: _withdraw(output, name), stale)
         files.in_threads(lambda commit: commit(), commits)
@@ -95,5 +97,6 @@ def hand_over(output: Output, contents: Contents, receipts: Iterable[Receipt], c
     def repoint(receipt: Receipt) -> None:
         cache.save(replace(receipt, blobs={name: moved.get(blob, blob) for name, blob in receipt.blobs.items()}))
 
-    files.in_threads(repoint, [receipt for receipt in receipts if moved.keys() & receipt.blobs.values()])
-    files.in_threads(files.remove, {part.url for part in moved if cache.holds(part.url)})
+    repointed = [receipt for receipt in receipts if any(blob in moved for blob in receipt.blobs.values())]
+    files.in_threads(repoint, repointed, files.SMALL_REQUESTS)
+    files.in_threads(files.remove, {part.url for part in moved if cache.holds(part.url)}, files.SMALL_REQUESTS)

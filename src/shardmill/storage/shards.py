@@ -82,7 +82,7 @@ def cut(
     """
     large = [Piece(source, source.start, source.stop) for source in sources if source.stop - source.start > shard_size]
     stretches = files.in_threads(partial(_split, record_end, _SHARDS_A_STRETCH * shard_size), large)
-    in_order = iter(files.in_threads(partial(_split, record_end, shard_size), chain(*stretches), threads=32))
+    in_order = iter(files.in_threads(partial(_split, record_end, shard_size), chain(*stretches), files.SMALL_REQUESTS))
     split_files = (list(chain(*islice(in_order, len(own)))) for own in stretches)
     shards: list[Shard] = []
     room = 0
