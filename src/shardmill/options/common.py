@@ -25,6 +25,7 @@ class CommonOptions:
     engine: Engine = option("auto", "`reference` turns the tuned code off. The result is the same.")
     shard_size: str = option("32MB", "Input bytes a shard, such as 64MB. A worker's memory grows with it.")
     cache_dir: Location = option("", "Folder for the stage cache, in place of `.shardmill/` at the output.")
+    strict: bool = option(False, "Fail on a finding of the data checks, before anything is published.")
     overwrite: bool = option(False, "Replace files that have our names but that shardmill did not write.")
     json: bool = option(False, "Print the summary on standard output as one JSON object.")
 

@@ -12,6 +12,8 @@ class Summary(TypedDict):
     output: str
     counts: dict[str, Any]
     warnings: list[str]
+    # Those of the warnings that are about the data itself.
+    findings: list[str]
     stages: dict[str, dict[str, int]]
     details: dict[str, Any]
 

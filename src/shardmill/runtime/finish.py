@@ -7,11 +7,13 @@ from importlib import metadata
 from typing import Any
 
 from shardmill import __version__
-from shardmill.errors import redact
+from shardmill.errors import InputError, redact
+from shardmill.report.page import as_html
 from shardmill.report.summary import Summary
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.runtime.run import Outcome, Run
 from shardmill.runtime.settings import public_values
+from shardmill.storage import origins
 from shardmill.storage.digests import ALGORITHM
 from shardmill.storage.locks import Confirm
 from shardmill.storage.publish import hand_over, publish
@@ -29,12 +31,16 @@ def replaceable_files(space: Workspace[Any], plan: Plan) -> set[str]:
 def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confirm_lock: Confirm) -> Summary:
     outcome.counts.check()
     assert all(map(plan.claim.is_own, outcome.files)), "a flow claims each name that it writes"
+    findings = list(map(redact, outcome.findings))
+    if findings and space.options.strict:
+        raise InputError("\n  ".join(["The checks have findings, so with --strict nothing was published:", *findings]))
     stage_warnings = [warning for receipt in run.receipts for warning in receipt.facts.get("warnings", [])]
-    warnings = list(dict.fromkeys(map(redact, [*space.warnings, *stage_warnings, *outcome.warnings])))
+    warnings = list(dict.fromkeys(map(redact, [*findings, *space.warnings, *stage_warnings, *outcome.warnings])))
     summary: Summary = {
         "output": redact(space.options.output_prefix.removesuffix("/")),
         "counts": outcome.counts.as_json(),
         "warnings": warnings,
+        "findings": findings,
         "stages": run.stage_counts(),
         "details": outcome.details,
     }
@@ -48,13 +54,15 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         "digest_algorithm": ALGORITHM,
         "inputs": _input_digests(run),
     }
-    publish(
+    manifest = publish(
         space.output,
         outcome.files,
+        as_html(summary, outcome.plots, record),
         record,
         with_retries(lambda: replaceable_files(space, plan)),
         confirm_lock,
     )
+    with_retries(lambda: origins.record(space.output, outcome.traces, manifest))
     with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
     for url, blob in outcome.beside.items():
         with_retries(partial(blob.copy_to, url))

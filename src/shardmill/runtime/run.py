@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from shardmill.report.plots import Plot
 from shardmill.report.summary import Counts
 from shardmill.runtime.progress import Advance
 from shardmill.runtime.runners import Runner
@@ -12,6 +13,7 @@ from shardmill.runtime.stage import Batch, Work
 from shardmill.storage.blobs import Blob
 from shardmill.storage.cache import Cache
 from shardmill.storage.line_map import LineMap
+from shardmill.storage.origins import Trace
 from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Piece, Shard
 
@@ -29,6 +31,11 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     # Files outside the output, by URL. They are written anew after it is published.
     beside: dict[str, Blob] = field(default_factory=dict)
+    # Warnings about the data itself, each with file and line. With `--strict` they fail the run.
+    findings: list[str] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
+    # By data set: the stem of a .bin/.idx or .jsonl, or a folder of HDF5 shards.
+    traces: dict[str, Trace] = field(default_factory=dict)
 
 
 class Run:

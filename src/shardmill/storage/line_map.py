@@ -1,12 +1,34 @@
 """From a row of a shard to its file and line, by the line counts that tasks have reported."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage.shards import Piece, Shard
+
+
+class Span(NamedTuple):
+    """Consecutive rows of one file. `unit` is what a row is called there."""
+
+    file: str
+    unit: str
+    first: int
+    rows: int
+
+
+def locate(spans: Sequence[Span], rows: Array) -> tuple[Array, Array]:
+    """For each row of the spans taken together, the number of its span and its line in that span's file."""
+    first_rows = offsets_of([span.rows for span in spans])[:-1]
+    numbers = np.searchsorted(first_rows, rows, side="right") - 1
+    return numbers, np.array([span.first for span in spans])[numbers] + rows - first_rows[numbers]
+
+
+def where(spans: Sequence[Span], row: int) -> str:
+    [number], [line] = locate(spans, np.array([row]))
+    return f"{spans[number].file}, {spans[number].unit} {line}"
 
 
 class LineMap:
@@ -18,13 +40,12 @@ class LineMap:
             self._first_lines[piece] = 1 + passed[piece.source.name]
             passed[piece.source.name] += self._lines[piece]
 
-    def locate(self, shard: Shard, rows: Array) -> tuple[Array, Array]:
-        """For each row, the number of its piece in the shard and its line in that piece's file."""
-        first_rows = offsets_of([self._lines[piece] for piece in shard.pieces])[:-1]
-        pieces = np.searchsorted(first_rows, rows, side="right") - 1
-        first_lines = np.array([self._first_lines[piece] for piece in shard.pieces])
-        return pieces, first_lines[pieces] + rows - first_rows[pieces]
+    def spans(self, *shards: Shard) -> list[Span]:
+        return [
+            Span(piece.source.name, shard.unit, self._first_lines[piece], self._lines[piece])
+            for shard in shards
+            for piece in shard.pieces
+        ]
 
     def where(self, shard: Shard, row: int) -> str:
-        [piece], [line] = self.locate(shard, np.array([row]))
-        return f"{shard.pieces[piece].source.name}, {shard.unit} {line}"
+        return where(self.spans(shard), row)

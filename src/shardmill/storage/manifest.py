@@ -9,6 +9,7 @@ from shardmill.storage.digests import digest_of_range
 
 NAME = "manifest.json"
 JOURNAL = "publishing.json"
+REPORT = "report.html"
 FORMAT_VERSION = 1
 
 Manifest = dict[str, Any]

@@ -11,7 +11,7 @@ from shardmill.storage import files, manifest
 from shardmill.storage.cache import Cache
 
 STATE = ".shardmill"
-_EVERY_FLOW = "|".join(map(re.escape, (manifest.NAME, manifest.JOURNAL)))
+_EVERY_FLOW = "|".join(map(re.escape, (manifest.NAME, manifest.JOURNAL, manifest.REPORT)))
 
 
 @dataclass(frozen=True)

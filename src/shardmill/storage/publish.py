@@ -12,6 +12,7 @@ from shardmill.storage import files, manifest
 from shardmill.storage.assemble import abandon, assemble
 from shardmill.storage.blobs import Blob
 from shardmill.storage.cache import Cache
+from shardmill.storage.digests import digest_of
 from shardmill.storage.locks import Confirm
 from shardmill.storage.output import Output
 from shardmill.storage.receipts import Receipt
@@ -24,10 +25,11 @@ Contents = Mapping[str, Sequence[Blob]]
 def publish(
     output: Output,
     contents: Contents,
+    report: bytes,
     record: dict[str, Any],
     old_names: Collection[str],
     confirm_lock: Confirm,
-) -> None:
+) -> manifest.Manifest:
     """Until the journal is written the old output is whole. From then on there is no manifest, or a true one."""
     staging, prefix = f"{output.state}/staging", output.prefix
     with_retries(lambda: files.remove_tree(staging))
@@ -37,12 +39,14 @@ def publish(
         name: {"size": sum(part.size for part in parts), "blocks": [block for part in parts for block in part.blocks()]}
         for name, parts in contents.items()
     }
-    text = manifest.encode({**record, "files": entries})
-    stale = sorted(set(old_names) - set(contents) - {manifest.NAME, manifest.JOURNAL})
-    journal = manifest.encode({"flow": record["flow"], "files": [*stale, *contents]})
+    entries[manifest.REPORT] = {"size": len(report), "blocks": [(len(report), digest_of(report))]}
+    record = {**record, "files": entries}
+    text = manifest.encode(record)
+    stale = sorted(set(old_names) - set(entries) - {manifest.NAME, manifest.JOURNAL})
+    journal = manifest.encode({"flow": record["flow"], "files": [*stale, *entries]})
     try:
         # The records are staged like the data, so that a full disk shows before anything is withdrawn.
-        for name, data in (manifest.JOURNAL, journal), (manifest.NAME, text):
+        for name, data in (manifest.REPORT, report), (manifest.JOURNAL, journal), (manifest.NAME, text):
             with_retries(partial(files.write_bytes, f"{staging}/.{name}", data))
             changed[name] = [Blob(f"{staging}/.{name}", 0, len(data), ())]
         *commits, first, last = files.in_threads(
@@ -64,6 +68,7 @@ def publish(
         # The next run would clear it too.
         with suppress(Exception):
             files.remove_tree(staging)
+    return record
 
 
 def _each(step: Callable[[str], Result], names: Iterable[str]) -> list[Result]:
