@@ -90,7 +90,7 @@ def shared_service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serve")
     make_job("tlm", folder / "pairs")
     write_lines(folder / "words/1.txt", sentences(100, 1))
-    write_lines(folder / "endless.txt", sentences(3000, 2))
+    write_lines(folder / "endless.txt", sentences(10_000, 2))
     write_lines(folder / "tasks.py", ["raise SystemExit('a file of the user was imported')"])
     (folder / "pairs.yaml").write_text(yaml.safe_dump(PAIRS | {"max_pos": 8, "directions": "forward"}))
     (folder / "jobs.yaml").write_text(yaml.safe_dump({"folder": ".", "jobs": JOBS}))
