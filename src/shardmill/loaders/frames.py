@@ -1,0 +1,125 @@
+"""Frames from the HDF5 shards, and batches of them with their atoms laid end to end."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from shardmill.errors import InputError
+from shardmill.formats.mace_hdf5 import ShardFile
+from shardmill.loaders.outputs import Location, Stamped, published
+from shardmill.ragged import Array, offsets_of
+from shardmill.storage import files
+
+Frame = dict[str, Any]
+
+# Well under the usual limits on a process's open files.
+MOST_OPEN_SHARDS = 64
+# -1 stands for the number of atoms.
+_LABEL_SHAPES = {
+    "energy": (),
+    "forces": (-1, 3),
+    "stress": (3, 3),
+    "virials": (3, 3),
+    "dipole": (3,),
+    "charges": (-1,),
+    "polarizability": (3, 3),
+    "total_charge": (),
+    "total_spin": (),
+}
+_WEIGHED_BY_COMPONENT = ("dipole", "polarizability")
+_VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
+
+
+class AtomFrames(Dataset[Frame]):
+    """The frames of `train`, `val`, `test` or `test/TYPE`, in the order of the shards, as `ShardFile` gives them."""
+
+    def __init__(self, output: Location, split: str = "train") -> None:
+        self._shards = [Stamped(url) for url in _shard_urls(output, "val" if split == "valid" else split)]
+        self._offsets = offsets_of(np.array([_frames_in(shard.url) for shard in self._shards]))
+        self._open: OrderedDict[int, ShardFile] = OrderedDict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_open": OrderedDict()}
+
+    def __len__(self) -> int:
+        return int(self._offsets[-1])
+
+    def __getitem__(self, index: int) -> Frame:
+        index = range(len(self))[index]
+        number = int(self._offsets.searchsorted(index, "right")) - 1
+        if number not in self._open:
+            self._shards[number].check()
+            if len(self._open) >= MOST_OPEN_SHARDS:
+                self._open.popitem(last=False)[1].close()
+            self._open[number] = ShardFile(self._shards[number].url)
+        self._open.move_to_end(number)
+        return self._open[number][index - int(self._offsets[number])]
+
+
+def _shard_urls(output: Location, split: str) -> list[str]:
+    prefix, record = published(output)
+    names = record["files"] if record else [f"{split}/{name}" for name in files.list_files(prefix + split)]
+    shards = [name for name in names if name.startswith(f"{split}/") and name.endswith(".h5")]
+    if not shards:
+        splits = ", ".join(sorted({name.rpartition("/")[0] for name in names if name.endswith(".h5")}))
+        remedy = f"The splits are {splits}." if splits else "Give the --h5_prefix of an atoms run."
+        raise InputError(f"{prefix}{split} has no .h5 shards. {remedy}")
+    return [prefix + name for name in sorted(shards, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name))]
+
+
+def _frames_in(url: str) -> int:
+    shard = ShardFile(url)
+    try:
+        return len(shard)
+    except (OSError, KeyError) as error:
+        raise InputError(f"{url}: not a readable MACE shard: {error}. Write it again.") from None
+    finally:
+        shard.close()
+
+
+@dataclass(frozen=True)
+class FrameCollator:
+    """Every batch has every label. Where a frame lacks one, the value and its `_weight` are zero."""
+
+    dtype: torch.dtype = torch.float64
+
+    def __call__(self, frames: Sequence[Frame]) -> dict[str, Any]:
+        sizes = np.array([len(frame["atomic_numbers"]) for frame in frames])
+        real = {
+            "positions": np.concatenate([frame["positions"] for frame in frames]),
+            "cell": np.stack([frame["cell"] for frame in frames]),
+            "weight": np.stack([frame["weight"] for frame in frames]),
+        }
+        for name, shape in _LABEL_SHAPES.items():
+            values, weights = zip(*(_label(frame, name) for frame in frames), strict=True)
+            real[name] = np.concatenate(values) if -1 in shape else np.stack(values)
+            real[f"{name}_weight"] = np.stack(weights)
+        return {
+            "atomic_numbers": torch.tensor(np.concatenate([frame["atomic_numbers"] for frame in frames])).long(),
+            "batch": torch.arange(len(frames)).repeat_interleave(torch.tensor(sizes)),
+            "ptr": torch.tensor(offsets_of(sizes)),
+            "pbc": torch.tensor(np.stack([frame["pbc"] for frame in frames])),
+            **{name: torch.tensor(values, dtype=self.dtype) for name, values in real.items()},
+            "config_type": [frame["config_type"] for frame in frames],
+            "head": [frame["properties"].get("head") for frame in frames],
+        }
+
+
+def _label(frame: Frame, name: str) -> tuple[Array, Array]:
+    shape = tuple(len(frame["atomic_numbers"]) if size == -1 else size for size in _LABEL_SHAPES[name])
+    weight_shape = shape if name in _WEIGHED_BY_COMPONENT else ()
+    if (value := frame["properties"].get(name)) is None:
+        return np.zeros(shape), np.zeros(weight_shape)
+    weight = frame["property_weights"][name]
+    return _shaped(value, shape), _shaped(weight, weight_shape) if np.ndim(weight) else np.full(weight_shape, weight)
+
+
+def _shaped(value: Any, shape: tuple[int, ...]) -> Array:
+    values = np.asarray(value, float)
+    return values[_VOIGT] if values.shape == (6,) and shape == (3, 3) else values.reshape(shape)

@@ -1,0 +1,75 @@
+"""Padding and masking of TLM items, as BERT and XLM mask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from shardmill.errors import InputError
+from shardmill.loaders.outputs import Location, published
+from shardmill.text.frozen import FrozenTokenizer, freeze
+
+IGNORED = -100
+_MASKED_SHARE, _RANDOM_SHARE = 0.8, 0.1
+
+
+@dataclass(frozen=True)
+class TlmCollator:
+    """Draws from torch's generator, which a DataLoader seeds anew for each worker and epoch."""
+
+    vocab_size: int
+    pad_id: int
+    mask_id: int
+    # Never chosen for prediction, and never drawn as a replacement.
+    special_ids: tuple[int, ...] = ()
+    probability: float = 0.15
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.probability <= 1:
+            raise InputError(f"probability must be from 0 to 1, not {self.probability}.")
+
+    @classmethod
+    def for_output(
+        cls, output: Location, probability: float = 0.15, tokenizer: str = "", pad_token: str = "", mask_token: str = ""
+    ) -> Self:
+        """With the ids of the tokenizer that made a `tlm` output. `tokenizer` says where that is, if it has moved."""
+        prefix, record = published(output)
+        if not record or record["flow"] != "tlm":
+            raise InputError(f"{prefix} has no manifest of the tlm flow. Give TlmCollator the ids themselves.")
+        options = record["options"]
+        frozen = freeze(tokenizer or options["model_name"])
+        if frozen.digest != record["details"]["tokenizer"]["digest"]:
+            raise InputError(f"{frozen.name} is not the tokenizer that made {prefix}. Name that one with tokenizer=.")
+        own = [frozen.cls_id, frozen.sep_id, frozen.bos_id, frozen.eos_id, frozen.unk_id]
+        named = [frozen.token_id(token) for token in (options["bos_token"], options["eos_token"]) if token]
+        return cls(
+            frozen.vocab_size,
+            _token_id(frozen, "pad", pad_token, frozen.pad_id),
+            _token_id(frozen, "mask", mask_token, frozen.mask_id),
+            tuple(sorted({found for found in own + named if found is not None})),
+            probability,
+        )
+
+    def __call__(self, items: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        ids = pad_sequence(list(items), batch_first=True, padding_value=self.pad_id)
+        is_real = torch.arange(ids.shape[1]) < torch.tensor([len(item) for item in items])[:, None]
+        special = torch.tensor([self.pad_id, self.mask_id, *self.special_ids])
+        is_open = is_real & ~torch.isin(ids, special)
+        draws = torch.rand(ids.shape).masked_fill(~is_open, 1)
+        is_chosen = draws < self.probability
+        if self.probability and is_open.any():
+            # A batch with nothing to predict would have a loss of NaN.
+            is_chosen.view(-1)[draws.argmin()] = True
+        fate, random_ids = torch.rand(ids.shape), torch.randint(self.vocab_size, ids.shape)
+        is_swapped = is_chosen & (fate >= 1 - _RANDOM_SHARE) & ~torch.isin(random_ids, special)
+        inputs = torch.where(is_swapped, random_ids, ids).masked_fill(is_chosen & (fate < _MASKED_SHARE), self.mask_id)
+        return {"input_ids": inputs, "attention_mask": is_real.long(), "labels": ids.masked_fill(~is_chosen, IGNORED)}
+
+
+def _token_id(tokenizer: FrozenTokenizer, role: str, token: str, own_id: int | None) -> int:
+    found = tokenizer.token_id(token) if token else own_id
+    if found is None:
+        raise InputError(f"{tokenizer.name} has no {token or role} token. Name one of its tokens with {role}_token=.")
+    return found

@@ -1,0 +1,34 @@
+"""Finding the files of an output, and noticing when a later run has replaced them."""
+
+import os
+
+from shardmill.errors import InputError
+from shardmill.storage import files, manifest
+
+Location = str | os.PathLike[str]
+
+
+def published(output: Location) -> tuple[str, manifest.Manifest | None]:
+    """What the output's file names follow, and its manifest. Another tool's folder has none."""
+    base = files.absolute(os.fspath(output)).rstrip("/")
+    for prefix in (f"{base}/", base):
+        if record := manifest.read(prefix + manifest.NAME):
+            return prefix, record
+        if manifest.read(prefix + manifest.JOURNAL):
+            raise InputError(f"{base} is only partly published. Let its run end, or run it again.")
+    return f"{base}/", None
+
+
+class Stamped:
+    """A file as it was when the dataset was made. A worker opens it later, and must not get another."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        try:
+            self._stamp = files.stat(url)[1]
+        except FileNotFoundError:
+            raise InputError(f"{url} is missing.") from None
+
+    def check(self) -> None:
+        if Stamped(self.url)._stamp != self._stamp:
+            raise InputError(f"{self.url} was replaced after the dataset was made. Make the dataset again.")
