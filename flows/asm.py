@@ -10,13 +10,15 @@ from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Outcome, Run
 from shardmill.storage.receipts import Receipt
 from tasks.asm import binarize, count, dictionary, reuse, tokenize, train, train_on_lines
-from tasks.asm_plan import TOKENIZER_FILE, AsmPlan, describe_asm, plan_asm
+from tasks.asm_plan import TOKENIZER_FILE, AsmPlan, plan_asm, stem_of
+from tasks.asm_summary import AsmResults, describe_asm
 from tasks.indexed import indexed_files
+from tasks.repeats import Repeats
 
 
 @pipeline(AsmOptions, plan_asm)
 def asm(run: Run, options: AsmOptions, plan: AsmPlan) -> Outcome:
-    source, target = options.source_lang, options.target_lang
+    source = options.source_lang
     tokenizer = _tokenizer(run, options, plan)
     tokens = run.groups(
         {
@@ -33,17 +35,20 @@ def asm(run: Run, options: AsmOptions, plan: AsmPlan) -> Outcome:
     parts = run.groups(
         {side: [binarize(shard, known[side[1]]) for shard in tokens[side]] for side in tokens if side[1] in known}
     )
+    seen = {
+        split: Repeats.of(run, tokens["train", source], "line", own, "line")
+        for (split, suffix), own in tokens.items()
+        if split != "train" and suffix == source
+    }
 
-    files = indexed_files(
-        run, {f"{split}.{source}-{target}.{suffix}": own for (split, suffix), own in parts.items()}, "fairseq"
-    )
+    files = indexed_files(run, {stem_of(options, side): own for side, own in parts.items()}, "fairseq")
     files |= {f"dict.{suffix}.txt": [receipt.blobs["txt"]] for suffix, receipt in known.items()}
     if tokenizer:
         files[TOKENIZER_FILE] = [tokenizer.blobs["json"]]
         files |= {
             ".".join(side): [shard.blobs["text"] for shard in tokens[side]] for side in tokens if side[1] == source
         }
-    return Outcome(files, *describe_asm(source, parts, known))
+    return describe_asm(options, plan, files, AsmResults(run.lines(), tokens, known, seen, parts))
 
 
 def _tokenizer(run: Run, options: AsmOptions, plan: AsmPlan) -> Receipt | None:

@@ -5,13 +5,18 @@ if __name__ == "__main__":
 
     main("corpus")
 
+from itertools import zip_longest
+
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.summary import Counts
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Outcome, Run
-from tasks.corpus import binarize, tokenize
-from tasks.corpus_plan import CorpusPlan, describe_corpus, plan_corpus
+from tasks.corpus import binarize, dedup, tokenize
+from tasks.corpus_plan import CorpusPlan, plan_corpus
+from tasks.corpus_summary import CorpusResults, describe_corpus
+from tasks.dropped import listings
 from tasks.indexed import dictionary, indexed_files, part_totals
+from tasks.repeats import Repeats
 
 
 @pipeline(CorpusOptions, plan_corpus)
@@ -20,17 +25,31 @@ def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
     tokens = run.each(
         tokenize(shard, kind, options.text_key, skip, plan.tokenizer, options.engine) for shard, kind in plan.shards
     )
-    counts = Counts.total(shard.facts for shard in tokens)
-    counts.check()
-    parts = {
-        name: run.each(binarize(shard, plan.wrapping, options.valid_fraction, name == "valid") for shard in tokens)
-        for name in plan.sets
-    }
+    Counts.total(shard.facts for shard in tokens).check()
+
+    lines = run.lines()
+    spans = [lines.spans(shard) for shard, _ in plan.shards]
+    repeats = Repeats.within(run, tokens, "document")
+    deduplicated, files = [], {}
+    if options.dedup:
+        deduplicated = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(tokens))
+        files = listings(run, ["duplicate"], deduplicated, [[own] for own in spans])
+
+    shards = list(zip_longest(tokens, deduplicated))
+    parts = run.groups(
+        {
+            name: [
+                binarize(shard, repeated, plan.wrapping, options.valid_fraction, name == "valid")
+                for shard, repeated in shards
+            ]
+            for name in plan.sets
+        }
+    )
     filled = {name: own for name, own in parts.items() if part_totals(own)["items"]}
     if options.format == "jsonl":
-        files = {f"{name}.jsonl": [part.blobs["jsonl"] for part in own] for name, own in filled.items()}
+        files |= {f"{name}.jsonl": [part.blobs["jsonl"] for part in own] for name, own in filled.items()}
     else:
-        files = indexed_files(run, filled, options.format)
+        files |= indexed_files(run, filled, options.format)
     if plan.has_dictionary:
         files["dict.txt"] = [run.one(dictionary(plan.tokenizer)).blobs["txt"]]
-    return Outcome(files, counts, *describe_corpus(plan, tokens, parts, run.lines()))
+    return describe_corpus(plan, files, CorpusResults(spans, tokens, repeats, deduplicated, parts))

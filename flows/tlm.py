@@ -9,25 +9,37 @@ from shardmill.options.tlm import TlmOptions
 from shardmill.report.summary import Counts
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Outcome, Run
+from tasks.dropped import listings
 from tasks.indexed import dictionary, indexed_files
-from tasks.tlm import binarize, pair, tokenize, truncate
-from tasks.tlm_plan import TlmPlan, describe_tlm, plan_tlm
+from tasks.repeats import Repeats
+from tasks.slips import slips_in
+from tasks.tlm import binarize, dedup, exclude, pair, tokenize, truncate
+from tasks.tlm_plan import TlmPlan, plan_tlm
+from tasks.tlm_summary import TlmResults, describe_tlm
 
 
 @pipeline(TlmOptions, plan_tlm)
 def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     tokens = run.each(tokenize(shard, column, plan.tokenizer, options.engine) for shard, column in plan.sides)
     sides = list(zip(tokens[::2], tokens[1::2], strict=True))
-    pairs = run.each(pair(both, plan.layout) for both in sides)
-    counts = Counts.total(shard.facts for shard in pairs)
-    counts.check()
+    spans = plan.spans(run.lines())
+    excluded = run.each(exclude(shard) for shard in plan.excluded)
+    pairs = run.each(pair(both, plan.rules, excluded) for both in sides)
+    Counts.total(shard.facts for shard in pairs).check()
+
+    files = listings(run, plan.filters, pairs, spans)
+    slips, repeats = slips_in(run, sides), Repeats.within(run, pairs, "pair")
+    if options.dedup:
+        pairs = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(pairs))
+        files |= listings(run, ["duplicate"], pairs, spans)
+
     cuts = run.each(truncate(shard, options.max_pos, options.max_length) for shard in pairs)
     parts = run.each(
-        binarize(*shard, plan.layout, reverse)
+        binarize(*shard, plan.rules.layout, reverse)
         for reverse in ((False, True) if options.directions == "both" else (False,))
         for shard in zip(sides, pairs, cuts, strict=True)
     )
-    files = indexed_files(run, {"train.0": parts}, "fairseq")
+    files |= indexed_files(run, {"train.0": parts}, "fairseq")
     if plan.has_dictionary:
         files["dict.txt"] = [run.one(dictionary(plan.tokenizer)).blobs["txt"]]
-    return Outcome(files, counts, *describe_tlm(plan, pairs, cuts, parts, run.lines()))
+    return describe_tlm(options, plan, files, TlmResults(spans, sides, pairs, cuts, repeats, slips, parts))

@@ -12,14 +12,17 @@ from shardmill.formats.fairseq_dictionary import EOS, SPECIALS, UNK
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.common import Engine
 from shardmill.ragged import Ragged
+from shardmill.report.bins import Bins
 from shardmill.runtime.stage import stage
-from shardmill.storage.lines import read_lines
+from shardmill.storage.lines import read_lines, stripped
 from shardmill.storage.receipts import Facts, Receipt, Sink
 from shardmill.storage.shards import Shard
 from shardmill.text import assembly, symbols
 from shardmill.text.splice import join
 from shardmill.text.word_table import number_words
+from tasks.findings import density
 from tasks.indexed import write_part
+from tasks.repeats import write_keys
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def reuse(sink: Sink, saved: str) -> Facts:
     return {}
 
 
-@stage(version=1, publishes=True)
+@stage(version=2, publishes=True)
 def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine) -> Facts:
     """Without a tokenizer, the text is taken as tokenized."""
     texts, saved = read_lines(shard).texts, tokenizer.text("json") if tokenizer else ""
@@ -82,7 +85,10 @@ def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine
     numbered, names = symbols.as_symbols(lines, words, tuned)
     sink.ragged("symbols", numbered)
     sink.part("counts", json.dumps(dict(zip(names, np.bincount(numbered.values).tolist(), strict=True))).encode())
-    return {"lines": len(lines)}
+    bare = stripped(texts)
+    filled = np.flatnonzero(bare.lengths)
+    write_keys(sink, "line", bare.take(filled).hashes(), filled)
+    return {"lines": len(lines), "density": density(bare, numbered)}
 
 
 @stage(version=1, publishes=True)
@@ -97,11 +103,12 @@ def dictionary(sink: Sink, training: list[Receipt], rule: DictionaryRule) -> Fac
     return {"size": len(SPECIALS) + len(entries)}
 
 
-@stage(version=1, batch=4, publishes=True)
+@stage(version=2, batch=4, publishes=True)
 def binarize(sink: Sink, shard: Receipt, known: Receipt) -> Facts:
     ids = fairseq_dictionary.ids_of(fairseq_dictionary.parse("the dictionary", known.text("txt")))
     counts, lines = json.loads(shard.text("counts")), shard.ragged("symbols")
     dtype = dtype_for(known.facts["size"], unsigned=True)
     table = np.array([ids.get(symbol, UNK) for symbol in counts], dtype)
     facts = write_part(sink, join([Ragged(table[lines.values], lines.offsets), EOS], dtype), dtype)
-    return facts | {"unknown": sum(times for symbol, times in counts.items() if symbol not in ids)}
+    unknown = sum(times for symbol, times in counts.items() if symbol not in ids)
+    return facts | {"unknown": unknown, "lengths": vars(Bins.of(lines.lengths + 1))}

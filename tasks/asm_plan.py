@@ -1,25 +1,21 @@
-"""What the asm flow settles before its first task, and what it says after its last."""
+"""What the asm flow settles before its first task."""
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
 from shardmill.options.asm import AsmOptions
-from shardmill.report.summary import Counts
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import files
 from shardmill.storage.compression import SUFFIXES
 from shardmill.storage.inputs import InputFile
 from shardmill.storage.lines import read_lines
 from shardmill.storage.output import Claim
-from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Shard, cut
 from shardmill.storage.sources import Source
 from shardmill.text import assembly
 from tasks.asm import DictionaryRule
-from tasks.indexed import part_totals
 
 SPLITS = ("train", "valid", "test")
 TOKENIZER_FILE = "asm_tokens.json"
@@ -38,6 +34,10 @@ class AsmPlan(Plan):
 
     def training_shards(self, suffix: str) -> list[Shard]:
         return [shard for split in ("train", "valid") for shard in self.shards.get((split, suffix), [])]
+
+
+def stem_of(options: AsmOptions, side: Side) -> str:
+    return f"{side[0]}.{options.source_lang}-{options.target_lang}.{side[1]}"
 
 
 def plan_asm(space: Workspace[AsmOptions]) -> AsmPlan:
@@ -127,23 +127,3 @@ def _claim(options: AsmOptions) -> Claim:
         writes += rf"|{re.escape(TOKENIZER_FILE)}|{splits}\.{source}"
     # fairseq infers the language pair from any such name, and goes on to train1, train2 and so on.
     return Claim(writes, r"[^.]*\.[^.-]*-[^.-]*\..*\.(bin|idx)")
-
-
-def describe_asm(
-    source: str, parts: dict[Side, list[Receipt]], known: dict[str, Receipt]
-) -> tuple[Counts, dict[str, Any]]:
-    totals = {side: part_totals(own) for side, own in parts.items()}
-    lines = sum(total["items"] for (_, suffix), total in totals.items() if suffix == source)
-    details: dict[str, Any] = {
-        # Less the </s> that ends each item.
-        "longest_line": max(total["longest"] for (_, suffix), total in totals.items() if suffix == source) - 1,
-        "dictionaries": {suffix: receipt.facts["size"] for suffix, receipt in known.items()},
-    }
-    for side, total in totals.items():
-        unknown = sum(part.facts["unknown"] for part in parts[side])
-        details[".".join(side)] = {
-            "lines": total["items"],
-            "tokens": total["tokens"],
-            "unknown_rate": unknown / total["tokens"],
-        }
-    return Counts(lines, lines, {}), details

@@ -1,24 +1,21 @@
-"""What the corpus flow settles before its first task, and what it says after its last."""
+"""What the corpus flow settles before its first task."""
 
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
-from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import files
-from shardmill.storage.line_map import LineMap
 from shardmill.storage.output import Claim
 from shardmill.storage.parquet import cut_parquet, is_parquet
-from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Shard, cut
 from shardmill.text.documents import Kind, kind_of
 from shardmill.text.frozen import FrozenTokenizer, freeze
 from tasks.corpus import Wrapping
-from tasks.indexed import part_totals
-from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, tokenizer_details, within_reach
+from tasks.dropped import listing_pattern
+from tasks.findings import unknown_id
+from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,8 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         after += (eod,) * options.append_eod
     if options.eod_token and not options.append_eod:
         space.warnings.append("--eod_token is not written, since --append_eod is off.")
-    wrapping = Wrapping(before, after, "" if options.format == "jsonl" else dtype_for(tokenizer.vocab_size))
+    dtype = "" if options.format == "jsonl" else dtype_for(tokenizer.vocab_size)
+    wrapping = Wrapping(before, after, dtype, unknown_id(tokenizer))
 
     is_fairseq = options.format == "fairseq"
     has_dictionary = is_fairseq and fits_fairseq(tokenizer)
@@ -48,6 +46,7 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         space.warnings.append(no_dictionary_warning(tokenizer))
     sets = ["train" if is_fairseq else "corpus", *["valid"] * (options.valid_fraction > 0)]
     writes = f"({'|'.join(sets)})\\.({'bin|idx' if wrapping.dtype else 'jsonl'})" + r"|dict\.txt" * has_dictionary
+    writes += listing_pattern(["duplicate"] * options.dedup)
     # fairseq goes on to train1, train2 and so on.
     claim = Claim(writes, r"train\d+\.(bin|idx)") if is_fairseq else Claim(writes)
     shards = _shards(space)
@@ -74,16 +73,3 @@ def _shards(space: Workspace[CorpusOptions]) -> list[tuple[Shard, Kind]]:
             for shard in (cut_parquet(run, options.text_key, size) if kind == "parquet" else cut(run, size))
         ]
     return shards
-
-
-def describe_corpus(
-    plan: CorpusPlan, tokens: list[Receipt], parts: dict[str, list[Receipt]], lines: LineMap
-) -> tuple[dict[str, Any], list[str]]:
-    totals = {name: part_totals(own) for name, own in parts.items()}
-    if not totals[plan.sets[0]]["items"]:
-        raise InputError("--valid_fraction leaves no document to train on. Lower it.")
-    warnings = [f"No document falls to {name}, so it is not written." for name in totals if not totals[name]["items"]]
-    found = zip(plan.shards, tokens, strict=True)
-    if skipped := [lines.where(shard, row) for (shard, _), receipt in found for row in receipt.facts["first_broken"]]:
-        warnings.append(f"Broken records were skipped. The first is at {skipped[0]}.")
-    return {**totals, "tokenizer": tokenizer_details(plan.tokenizer)}, warnings

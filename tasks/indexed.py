@@ -3,11 +3,12 @@
 import numpy as np
 
 from shardmill.formats import fairseq_dictionary, indexed
-from shardmill.ragged import Ragged
+from shardmill.ragged import Ragged, offsets_of
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.storage.blobs import Blob
 from shardmill.storage.files import read_ahead
+from shardmill.storage.line_map import Span
 from shardmill.storage.receipts import Facts, Receipt, Sink
 from shardmill.text.frozen import FrozenTokenizer
 
@@ -28,6 +29,12 @@ def part_totals(parts: list[Receipt]) -> dict[str, int]:
         "tokens": sum(part.facts["tokens"] for part in parts),
         "longest": max((part.facts["longest"] for part in parts), default=0),
     }
+
+
+def trace_parts(spans: list[list[Span]], shards: list[Receipt]) -> list[tuple[int, Blob]]:
+    """For a `Trace`, where each shard has stored the `rows` that became items."""
+    first_rows = offsets_of([sum(span.rows for span in own) for own in spans]).tolist()
+    return [(first, shard.blobs["rows"]) for first, shard in zip(first_rows, shards, strict=False)]
 
 
 def indexed_files(run: Run, parts: dict[str, list[Receipt]], flavour: indexed.Flavour) -> dict[str, list[Blob]]:

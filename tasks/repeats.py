@@ -61,6 +61,13 @@ def repeated_rows(found: list[Receipt], shard: int) -> Array:
     return np.sort(np.concatenate(files.in_threads(rows, found, files.SMALL_REQUESTS)))
 
 
+def without_repeats(sink: Sink, shard: Receipt, rows: Array) -> Facts:
+    """A shard's counts once these rows are dropped, which are stored for their listing."""
+    sink.array("dropped_duplicate", rows)
+    read, kept, dropped = (shard.facts[name] for name in ("read", "kept", "dropped"))
+    return {"read": read, "kept": kept - len(rows), "dropped": dropped | {"duplicate": len(rows)}}
+
+
 @stage(version=1)
 def duplicates(sink: Sink, shards: list[Receipt], name: str, part: Slices) -> Facts:
     keys = _Keys(shards, name, part)

@@ -1,30 +1,22 @@
-"""What the tlm flow settles before its first task, and what it says after its last."""
+"""What the tlm flow settles before its first task."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import tsv
 from shardmill.storage.inputs import InputFile
-from shardmill.storage.line_map import LineMap
+from shardmill.storage.line_map import LineMap, Span
 from shardmill.storage.output import Claim
-from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Shard, cut
 from shardmill.storage.sources import Source
 from shardmill.text.frozen import FrozenTokenizer, freeze
 from shardmill.text.pairing import Layout
-from tasks.indexed import part_totals
-from tasks.tokenizer_plan import (
-    fits_fairseq,
-    no_dictionary_warning,
-    special_id,
-    tokenizer_details,
-    within_reach,
-)
+from tasks.dropped import listing_pattern
+from tasks.findings import unknown_id
+from tasks.tlm import PairRules
+from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach
 
 
 @dataclass(frozen=True)
@@ -32,15 +24,23 @@ class TlmPlan(Plan):
     # The source and then the target of each shard, with its column where the input is TSV.
     sides: list[tuple[Shard, int | None]]
     tokenizer: FrozenTokenizer
-    layout: Layout
+    rules: PairRules
+    excluded: list[Shard]
+    # The reasons of the filters that `pair` applies.
+    filters: list[str]
     has_dictionary: bool
+
+    def spans(self, lines: LineMap) -> list[list[list[Span]]]:
+        """The lines of each shard's source and target."""
+        found = [lines.spans(shard) for shard, _ in self.sides]
+        return [found[first : first + 2] for first in range(0, len(found), 2)]
 
 
 def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     options = space.options
     sides: list[tuple[Shard, int | None]]
     if options.input_tsv:
-        shards = cut(_tables(space), options.shard_bytes)
+        shards = cut(_tables(space, options.input_tsv), options.shard_bytes)
         sides = [(shard, column) for shard in shards for column in (0, 1)]
     else:
         sources, targets = _paired_files(space)
@@ -58,14 +58,18 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     has_dictionary = fits_fairseq(tokenizer)
     if not has_dictionary:
         space.warnings.append(no_dictionary_warning(tokenizer))
-    claim = Claim(r"train\.0\.(bin|idx)" + r"|dict\.txt" * has_dictionary)
-    return TlmPlan(claim, len(sides), sides, within_reach(space, tokenizer), layout, has_dictionary)
+    rules = PairRules(layout, unknown_id(tokenizer), options.max_ratio)
+    excluded = cut(_tables(space, options.exclude), options.shard_bytes) if options.exclude else []
+    filters = ["excluded"] * bool(excluded) + ["ratio"] * bool(options.max_ratio)
+    listed = listing_pattern(filters + ["duplicate"] * options.dedup)
+    claim = Claim(r"train\.0\.(bin|idx)" + r"|dict\.txt" * has_dictionary + listed)
+    return TlmPlan(claim, len(sides), sides, within_reach(space, tokenizer), rules, excluded, filters, has_dictionary)
 
 
-def _tables(space: Workspace[TlmOptions]) -> list[Source]:
-    tables = space.texts(space.files(space.options.input_tsv))
+def _tables(space: Workspace[TlmOptions], patterns: list[str]) -> list[Source]:
+    tables = space.texts(space.files(patterns))
     for number, table in enumerate(tables):
-        if tsv.is_quoted(table):
+        if b"\t" in table.head() and tsv.is_quoted(table):
             space.warnings.append(f"{table.name} is quoted as a spreadsheet saves it, so the quoting was removed.")
             tables[number] = tsv.unquoted(table, space.cache)
     return tables
@@ -82,23 +86,3 @@ def _paired_files(space: Workspace[TlmOptions]) -> tuple[list[InputFile], list[I
             space.warnings.append("The two sides' file names sort differently, so files are paired as listed.")
             return sources, partners
     return sources, targets
-
-
-def describe_tlm(
-    plan: TlmPlan, pairs: list[Receipt], cuts: list[Receipt], parts: list[Receipt], lines: LineMap
-) -> tuple[dict[str, Any], list[str]]:
-    details = {
-        **part_totals(parts),
-        "truncated_pairs": sum(shard.facts["truncated"] for shard in cuts),
-        "dtype": np.dtype(plan.layout.dtype).name,
-        "tokenizer": tokenizer_details(plan.tokenizer),
-    }
-    for (shard, _), found in zip(plan.sides[::2], pairs, strict=True):
-        for row in found.facts["first_inner_eos"]:
-            count = sum(receipt.facts["inner_eos"] for receipt in pairs)
-            where = lines.where(shard, row)
-            return details, [
-                f"{count:,} pairs hold the end-of-sentence token, such as </s>, in their text, which "
-                f"breaks XLM-Align's spans. The first is at {where}."
-            ]
-    return details, []

@@ -6,6 +6,7 @@ from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
@@ -84,6 +85,11 @@ class Texts:
 
     def take(self, rows: Array | slice) -> "Texts":
         return Texts(self.data, self.starts[rows], self.stops[rows])
+
+    def hashes(self) -> Array:
+        """Stable across releases: the split of a corpus into train and valid rests on them."""
+        texts = map(self.data.__getitem__, map(slice, self.starts.tolist(), self.stops.tolist()))
+        return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(self))
 
     def strings(self) -> list[str]:
         spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)

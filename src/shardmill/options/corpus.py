@@ -26,6 +26,7 @@ class CorpusOptions(CommonOptions):
     valid_fraction: float = option(
         0.0, "Share of the documents for valid.*, chosen by a hash of their text.", ge=0, lt=1
     )
+    dedup: bool = option(False, "Drop each document whose text has occurred before, byte for byte.")
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken record.")
 
     @property

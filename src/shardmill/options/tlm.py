@@ -27,6 +27,11 @@ class TlmOptions(CommonOptions):
     legacy: bool = option(False, "Write what InfoXLM's script writes, byte for byte, defects included.")
     bos_token: str = option("", "The token that starts an item, in place of the tokenizer's CLS.")
     eos_token: str = option("", "The token that ends each side, in place of the tokenizer's SEP.")
+    dedup: bool = option(False, "Drop each pair whose two sides have both occurred in one earlier pair.")
+    max_ratio: float = option(
+        0.0, "Drop a pair if one side has more than this many times the other's tokens. 0 means no limit.", ge=0
+    )
+    exclude: Locations = option([], "Evaluation sets, as lines or TSV. Drop a pair if either side is in one.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -35,6 +40,8 @@ class TlmOptions(CommonOptions):
             raise ValueError("give both --input_src and --input_trg, or --input_tsv alone")
         if 0 < self.max_length < 5:
             raise ValueError("--max_length must be at least 5: three special tokens, and one of each side")
+        if 0 < self.max_ratio < 1:
+            raise ValueError("--max_ratio must be at least 1: it is the longer side over the shorter")
         return self
 
     @property
@@ -43,4 +50,4 @@ class TlmOptions(CommonOptions):
 
     @property
     def input_patterns(self) -> list[str]:
-        return [*self.input_src, *self.input_trg, *self.input_tsv]
+        return [*self.input_src, *self.input_trg, *self.input_tsv, *self.exclude]

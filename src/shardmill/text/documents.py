@@ -8,7 +8,6 @@ from typing import Literal
 
 import numpy as np
 import orjson
-import xxhash
 
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Texts, offsets_of
@@ -27,14 +26,6 @@ class Documents:
     texts: Texts
     rows: Array  # of each text in the shard
     broken: list[tuple[int, str]]  # the row and reason of each record that was skipped
-
-    def hashes(self) -> Array:
-        """Stable across releases: the split into train and valid rests on them."""
-        data, spans = (
-            memoryview(self.texts.data),
-            zip(self.texts.starts.tolist(), self.texts.stops.tolist(), strict=True),
-        )
-        return np.fromiter((xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in spans), np.uint64)
 
 
 class _Broken(Exception):

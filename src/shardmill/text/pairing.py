@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.ragged import Array, Ragged
-from shardmill.text.splice import join, spans
+from shardmill.text.splice import join, occurrences, spans
 
 _SPECIALS_AN_ITEM = 3
 
@@ -19,6 +19,10 @@ class Layout:
     # InfoXLM's script encodes each side with the tokenizer's special tokens: these, before and after.
     legacy_wrapping: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
+    @property
+    def is_legacy(self) -> bool:
+        return self.legacy_wrapping is not None
+
     def side(self, tokens: Ragged) -> Ragged:
         if self.legacy_wrapping is None:
             return tokens
@@ -26,32 +30,25 @@ class Layout:
         return join([*before, tokens, *after])
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """The rows that are kept, with the span of each side: one column for the source, one for the target."""
-
-    read: int
-    rows: Array
-    starts: Array
-    lengths: Array
-    with_inner_eos: Array
+def side_spans(sides: Sequence[Ragged], layout: Layout) -> tuple[Array, Array]:
+    """The start and length of each row's sides: one column for the source, one for the target."""
+    starts, stops = np.empty((2, len(sides[0]), 2), np.int64)
+    for column, tokens in enumerate(sides):
+        whole = tokens.offsets[:-1], tokens.offsets[1:]
+        starts[:, column], stops[:, column] = _without_outer(tokens, layout.eos) if layout.is_legacy else whole
+    return starts, (stops - starts).astype(np.int32)
 
 
-def pair(source: Ragged, target: Ragged, layout: Layout) -> Pairs:
-    assert len(source) == len(target)
-    legacy = layout.legacy_wrapping is not None
-    starts, stops = np.empty((2, len(source), 2), np.int64)
-    inner_eos = np.zeros(len(source), bool)
-    for column, tokens in enumerate(map(layout.side, (source, target))):
-        start, stop = tokens.offsets[:-1], tokens.offsets[1:]
-        if legacy:
-            start, stop = _without_outer(tokens, layout.eos)
-        found = np.flatnonzero(tokens.values == layout.eos)
-        inner_eos |= np.searchsorted(found, stop) > np.searchsorted(found, start)
-        starts[:, column], stops[:, column] = start, stop
-    lengths = (stops - starts).astype(np.int32)
-    keep = np.ones(len(source), bool) if legacy else (lengths > 0).all(axis=1)
-    return Pairs(len(source), np.flatnonzero(keep), starts[keep], lengths[keep], np.flatnonzero(inner_eos & keep))
+def pair_occurrences(sides: Sequence[Ragged], starts: Array, lengths: Array, token: int | None) -> Array:
+    source, target = (occurrences(sides[side].values, starts[:, side], lengths[:, side], token) for side in (0, 1))
+    total: Array = source + target
+    return total
+
+
+def exceeds_ratio(lengths: Array, ratio: float) -> Array:
+    source, target = lengths.T
+    exceeds: Array = np.maximum(source, target) > ratio * np.minimum(source, target)
+    return exceeds
 
 
 def _without_outer(tokens: Ragged, eos: int) -> tuple[Array, Array]:

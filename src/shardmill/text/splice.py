@@ -18,6 +18,13 @@ def spans(values: Array, starts: Array, lengths: Array) -> Ragged:
     return Ragged(values[np.repeat(np.arange(len(runs)) % 2 == 1, runs)], offsets)
 
 
+def occurrences(values: Array, starts: Array, lengths: Array, token: int | None) -> Array:
+    """How often each span holds a token."""
+    if token is None or not len(found := np.flatnonzero(values == token)):
+        return np.zeros(len(starts), np.int64)
+    return np.searchsorted(found, starts + lengths) - np.searchsorted(found, starts)
+
+
 def join(columns: Sequence[Ragged | int], dtype: DTypeLike = np.int32) -> Ragged:
     """Row `i` is row `i` of each column in turn. A number stands for that one token in every row."""
     rows = next(len(column) for column in columns if isinstance(column, Ragged))

@@ -1,0 +1,96 @@
+"""Stretches where two aligned sides have slipped, found from the lengths of their lines alone.
+
+A sentence and its translation are about equally long. So where log lengths correlate at some lag, and hardly at lag 0,
+the target is that many lines away from its source.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from shardmill.ragged import Array
+
+WINDOW = 100
+LARGEST_SHIFT = 50
+_STEP = 50
+# Six standard deviations of the correlation between unrelated windows.
+_LEAST_CORRELATION = 0.6
+_LEAST_GAIN = 0.3
+# Stretches with one shift and less than this between them are one.
+_GAP = 2 * WINDOW
+
+
+class Slip(NamedTuple):
+    """Source rows `start` to `stop` have their translations `shift` rows further on in the target."""
+
+    start: int
+    stop: int
+    shift: int
+
+
+def find_slips(source_lengths: Array, target_lengths: Array) -> list[Slip]:
+    if len(source_lengths) < WINDOW:
+        return []
+    source = np.log1p(source_lengths, dtype=np.float32)
+    target = np.pad(np.log1p(target_lengths, dtype=np.float32), LARGEST_SHIFT, "mean")
+    starts = np.append(np.arange(0, len(source) - WINDOW, _STEP), len(source) - WINDOW)
+    rough = (
+        slip for first in range(0, len(starts), 512) for slip in _windows(source, target, starts[first : first + 512])
+    )
+    return [_with_edges(source, target, slip) for slip in merged(rough)]
+
+
+def merged(slips: Iterable[Slip]) -> list[Slip]:
+    joined: list[Slip] = []
+    for slip in sorted(slips, key=lambda slip: (slip.shift, slip.start)):
+        if joined and joined[-1].shift == slip.shift and slip.start < joined[-1].stop + _GAP:
+            joined[-1] = joined[-1]._replace(stop=max(joined[-1].stop, slip.stop))
+        else:
+            joined.append(slip)
+    return sorted(joined)
+
+
+def _windows(source: Array, target: Array, starts: Array) -> list[Slip]:
+    own = _standardized(sliding_window_view(source, WINDOW)[starts])
+    unshifted = (own * _standardized(sliding_window_view(target, WINDOW)[starts + LARGEST_SHIFT])).mean(axis=1)
+    doubtful = unshifted < 1 - _LEAST_GAIN
+    starts, own = starts[doubtful], own[doubtful]
+
+    around = _standardized(sliding_window_view(target, WINDOW + 2 * LARGEST_SHIFT)[starts])
+    lagged = sliding_window_view(around, WINDOW, axis=1)
+    variance = np.einsum("wlr,wlr->wl", lagged, lagged) / WINDOW - (np.einsum("wlr->wl", lagged) / WINDOW) ** 2
+    correlations = np.einsum("wr,wlr->wl", own, lagged) / WINDOW / np.sqrt(np.maximum(variance, 0.01))
+    least = np.maximum(_LEAST_CORRELATION, correlations[:, LARGEST_SHIFT] + _LEAST_GAIN)
+    found = correlations.max(axis=1) > least
+    shifts = correlations[found].argmax(axis=1) - LARGEST_SHIFT
+    return [
+        Slip(start, start + WINDOW, shift) for start, shift in zip(starts[found].tolist(), shifts.tolist(), strict=True)
+    ]
+
+
+def _standardized(windows: Array) -> Array:
+    """The outer twentieths are pulled in, or one blank line on each side would pass for a match."""
+    ordered, tail = np.sort(windows), windows.shape[-1] // 20
+    clipped = np.clip(windows, ordered[..., tail, None], ordered[..., -1 - tail, None])
+    scores: Array = (clipped - clipped.mean(-1, keepdims=True)) / np.maximum(clipped.std(-1, keepdims=True), 1e-3)
+    return scores
+
+
+def _with_edges(source: Array, target: Array, slip: Slip) -> Slip:
+    """Each edge goes where the lines on its inner side are likeliest to match, and those outside not to."""
+
+    def evidence(window: int) -> tuple[int, Array]:
+        start, stop = max(0, window - WINDOW), min(len(source), window + 2 * WINDOW)
+        lag = LARGEST_SHIFT + slip.shift
+        own, other = _standardized(source[start:stop]), _standardized(target[start + lag : stop + lag])
+        # The log of the likelihood ratio of a correlation of 0.8 to one of 0.
+        ratios = 0.51 + other**2 / 2 - (other - 0.8 * own) ** 2 / 0.72
+        return start, np.append(0, np.clip(ratios, -3, 3).cumsum())
+
+    first, sums = evidence(slip.start)
+    start = first + int(sums[: slip.start + WINDOW - first].argmin())
+    first, sums = evidence(slip.stop - WINDOW)
+    inside = max(start + 1, slip.stop - WINDOW)
+    return Slip(start, inside + int(sums[inside - first :].argmax()), slip.shift)
