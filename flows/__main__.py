@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
-from flows.commands import COMMANDS
+from flows.commands import COMMANDS, MODULES
 from shardmill import __version__
 from shardmill.errors import InputError, as_failure
 from shardmill.options import FLOWS
@@ -23,9 +23,10 @@ from shardmill.runtime.settings import load_options, option_errors_as_bad_input
 
 def main(command: str | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, _interrupt)
+    arguments = [command, *sys.argv[1:]] if command else sys.argv[1:]
     try:
         with option_errors_as_bad_input():
-            _dispatch([command, *sys.argv[1:]] if command else sys.argv[1:])
+            _dispatch(arguments)
         status = 0
     except SystemExit:
         raise
@@ -36,7 +37,8 @@ def main(command: str | None = None) -> NoReturn:
         print(f"Error: {failure}", file=sys.stderr)
         status = failure.exit_status
     except BaseException as stop:
-        print("Stopped. Run again to go on from the finished shards.", file=sys.stderr)
+        advice = " Run again to go on from the finished shards." if arguments and arguments[0] in FLOWS else ""
+        print(f"Stopped.{advice}", file=sys.stderr)
         status = 128 + (signal.SIGINT if type(stop) is KeyboardInterrupt else signal.SIGTERM)
     sys.stdout.flush()
     sys.stderr.flush()
@@ -57,7 +59,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if name in FLOWS:
         _run_flow(name, arguments[1:])
     elif name in COMMANDS:
-        importlib.import_module(f"flows.commands.{name}").main(arguments[1:])
+        importlib.import_module(f"flows.commands.{MODULES[name]}").main(arguments[1:])
     elif name == "--version":
         print(f"shardmill {__version__}")
     elif name in ("-h", "--help"):

@@ -1,8 +1,18 @@
 """The commands other than the flows. Each module has a `main` that takes its arguments."""
 
+from shardmill.options.flags import Parser
+
 COMMANDS = {
     "serve": "Serve the flows in Prefect's UI, and run jobs on a schedule.",
     "verify": "Check an output against its manifest, and its structure.",
     "inspect": "Print an output's summary, or one item and where it came from.",
     "clean": "Free an output's cache.",
 }
+# No module is named after a standard one.
+MODULES = {name: name for name in COMMANDS} | {"inspect": "inspect_data"}
+
+
+def output_parser(command: str, further_paths: str = "") -> Parser:
+    parser = Parser(prog=f"shardmill {command}", description=COMMANDS[command])
+    parser.add_argument("path", metavar="DIR", help=f"An output folder, or an atoms prefix.{further_paths}")
+    return parser

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count, islice
 
 from shardmill.errors import InputError
+from shardmill.storage import files
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 BOS, PAD, EOS, UNK = range(4)
@@ -68,6 +69,15 @@ def parse(name: str, text: str) -> Entries:
         seen.add(found[1])
         entries.append((found[1], int(found[2])))
     return entries
+
+
+def read(url: str) -> Entries:
+    data = files.read_bytes(url)
+    try:
+        return parse(url, data.decode())
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{url}, line {line}: not UTF-8.") from None
 
 
 def ids_of(entries: Entries) -> dict[str, int]:

@@ -17,7 +17,7 @@ _HEADER = struct.Struct("<9sQBQ")  # magic, version, dtype code, items
 _COUNT = struct.Struct("<Q")
 _DTYPES = {1: "|u1", 2: "|i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-_ITEMS_A_STEP = 1 << 22
+_ITEMS_A_STEP = 1 << 20
 
 
 def dtype_for(vocabulary: int, unsigned: bool = False) -> str:
@@ -89,6 +89,14 @@ class IndexedFile:
     def token_count(self) -> int:
         return self._bin_size // self.dtype.itemsize
 
+    @property
+    def document_count(self) -> int:
+        return self._boundaries - 1 if self.flavour == "megatron" else self._items
+
+    def longest(self) -> int:
+        steps = range(0, self._items, _ITEMS_A_STEP)
+        return max((int(self.sizes(at, min(at + _ITEMS_A_STEP, self._items)).max()) for at in steps), default=0)
+
     def tokens(self, first: int, last: int) -> Array:
         """A range of the concatenated items."""
         return self._read(self._bin, first * self.dtype.itemsize, last - first, self.dtype)
@@ -109,10 +117,18 @@ class IndexedFile:
             position = int(expected[-1])
         if position != self._bin_size:
             raise InputError(f"{self._bin} has {self._bin_size} bytes, where its index has {position}.")
-        if self.flavour == "megatron":
-            ends = self._read(self._idx, self._sizes_at + 12 * self._items, self._boundaries, np.dtype("<i8"))
-            if not len(ends) or ends[0] != 0 or ends[-1] != self._items or (ends[1:] < ends[:-1]).any():
-                raise InputError(f"{self._idx}: the document boundaries do not cover the items.")
+        if self.flavour == "megatron" and not self._documents_tile_items():
+            raise InputError(f"{self._idx}: the document boundaries do not cover the items.")
+
+    def _documents_tile_items(self) -> bool:
+        reached = None
+        for first in range(0, self._boundaries, _ITEMS_A_STEP):
+            start, count = self._sizes_at + 12 * self._items + 8 * first, min(_ITEMS_A_STEP, self._boundaries - first)
+            ends = self._read(self._idx, start, count, np.dtype("<i8"))
+            if (ends[0] != 0 if reached is None else ends[0] < reached) or (ends[1:] < ends[:-1]).any():
+                return False
+            reached = int(ends[-1])
+        return reached == self._items
 
     def _offsets(self, first: int, last: int) -> Array:
         return self._read(self._idx, self._sizes_at + 4 * self._items + 8 * first, last - first, np.dtype("<i8"))

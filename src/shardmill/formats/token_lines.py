@@ -1,6 +1,7 @@
 """JSONL of `{"tokens": [...]}`, spaced as Python's `json.dumps` spaces it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 import orjson
@@ -19,7 +20,22 @@ def write_token_lines(stream: IO[bytes], items: Ragged) -> None:
 def read_token_lines(url: str) -> Iterator[list[int]]:
     with files.open_stream(url) as stream:
         for number, line in enumerate(stream, 1):
-            try:
-                yield list(orjson.loads(line)["tokens"])
-            except (ValueError, LookupError, TypeError):
-                raise InputError(f"{url}, line {number}: not an object with a list of tokens.") from None
+            yield _tokens(url, number, line)
+
+
+def read_token_line(url: str, item: int) -> list[int]:
+    """There is no index, so this reads all before the item. Past the end, an IndexError carries the item count."""
+    number = 0
+    with files.open_stream(url) as stream:
+        for number, line in enumerate(stream, 1):
+            if number > item:
+                return _tokens(url, number, line)
+    raise IndexError(number)
+
+
+def _tokens(url: str, number: int, line: bytes) -> list[int]:
+    with suppress(ValueError, LookupError, TypeError):
+        tokens = orjson.loads(line)["tokens"]
+        if isinstance(tokens, list) and set(map(type, tokens)) <= {int}:
+            return tokens
+    raise InputError(f"{url}, line {number}: not an object with a list of tokens.")

@@ -1,6 +1,7 @@
 """The end of a run: account for every record, describe the run, publish."""
 
 import platform
+from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
@@ -13,7 +14,7 @@ from shardmill.report.summary import Summary
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.runtime.run import Outcome, Run
 from shardmill.runtime.settings import public_values
-from shardmill.storage import origins
+from shardmill.storage import origins, usage
 from shardmill.storage.digests import ALGORITHM
 from shardmill.storage.locks import Confirm
 from shardmill.storage.publish import hand_over, publish
@@ -51,6 +52,7 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         | {library: metadata.version(library) for library in _LIBRARIES},
         "options": public_values(space.options),
         **summary,
+        "claim": asdict(plan.claim),
         "digest_algorithm": ALGORITHM,
         "inputs": _input_digests(run),
     }
@@ -64,9 +66,16 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
     )
     with_retries(lambda: origins.record(space.output, outcome.traces, manifest))
     with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
+    with_retries(lambda: usage.record_run(space.cache, manifest, _used_entries(space, plan, run)))
     for url, blob in outcome.beside.items():
         with_retries(partial(blob.copy_to, url))
     return summary
+
+
+def _used_entries(space: Workspace[Any], plan: Plan, run: Run) -> set[tuple[str, str]]:
+    """What planning fetched, the stages' receipts, and the surveys that workers made on the way to them."""
+    surveys = {shard.survey_entry() for shard in plan.every_shard() if not shard.is_local}
+    return space.cache.fetched | {(receipt.stage, receipt.key) for receipt in run.receipts} | surveys
 
 
 def _input_digests(run: Run) -> list[dict[str, Any]]:

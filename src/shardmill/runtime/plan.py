@@ -1,14 +1,15 @@
 """What a flow settles before its first task, and what it has to settle it with."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
 from shardmill.options.common import CommonOptions
+from shardmill.storage import usage
 from shardmill.storage.aligned import cut_aligned, index_lines
 from shardmill.storage.cache import Cache
-from shardmill.storage.files import Spread, in_threads
+from shardmill.storage.files import Item, Result, Spread, in_threads
 from shardmill.storage.inputs import InputFile, expand
 from shardmill.storage.output import Claim, Output
 from shardmill.storage.shards import Shard
@@ -25,6 +26,19 @@ class Plan:
     # How many workers the first stage can keep busy.
     width: int
 
+    def every_shard(self) -> Iterator[Shard]:
+        return _shards_within(self)
+
+
+def _shards_within(value: object) -> Iterator[Shard]:
+    if isinstance(value, Shard):
+        yield value
+    elif is_dataclass(value):
+        yield from _shards_within([getattr(value, each.name) for each in fields(value)])
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _shards_within(item)
+
 
 @dataclass
 class Workspace(Generic[Options]):
@@ -39,6 +53,7 @@ class Workspace(Generic[Options]):
         self.cache: Cache = self.output.cache(self.options.cache_dir)
         self.inputs: dict[str, list[InputFile]] = {}
         self._ours = {self.output.prefix + name for name in self.output.recorded()}
+        self._announced = False
         self.files(self.options.input_patterns)
 
     def files(self, patterns: list[str]) -> list[InputFile]:
@@ -54,10 +69,19 @@ class Workspace(Generic[Options]):
 
     def sources(self, inputs: list[InputFile], is_text: Callable[[Source], bool]) -> list[tuple[bool, Source]]:
         """Whether each file is text, and its content: unpacked and, if it is, in UTF-8."""
-        opened = self.spread(partial(open_source, is_text, self.options.encoding, self.cache), inputs)
+        opened = self._with_cache(partial(open_source, is_text, self.options.encoding), inputs)
         self.warnings += check_not_empty([source for _, source in opened])
         return opened
 
     def aligned(self, left: list[Source], right: list[Source], keep_blank: bool) -> list[tuple[Shard, Shard]]:
-        indexes = self.spread(partial(index_lines, self.cache), left + right)
+        indexes = self._with_cache(index_lines, left + right)
         return cut_aligned(indexes[: len(left)], indexes[len(left) :], self.options.shard_bytes, keep_blank)
+
+    def _with_cache(self, step: Callable[[Cache, Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Opening its input is a run's first use of the cache."""
+        if not self._announced:
+            usage.announce_run(self.output, self.options.cache_dir)
+            self._announced = True
+        noted = self.spread(partial(self.cache.noting, step), items)
+        self.cache.fetched.update(*(fetched for _, fetched in noted))
+        return [result for result, _ in noted]

@@ -3,13 +3,16 @@
 import dataclasses
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeVar
 
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob
 from shardmill.storage.digests import digest_of
 from shardmill.storage.receipts import Facts, Receipt, Sink
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 RECEIPT_VERSION = 1
 
@@ -18,7 +21,7 @@ def _fingerprint(value: Any) -> object:
     if hasattr(value, "fingerprint"):
         return value.fingerprint()
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     raise TypeError(f"a {type(value).__name__} cannot be part of a cache key")
 
 
@@ -34,8 +37,19 @@ class Cache:
     output_prefix: str
     # Tells apart the outputs that share a cache; empty for a cache inside its output.
     owner: str = ""
+    # The stage and key of each result that was fetched through this very object.
+    fetched: set[tuple[str, str]] = field(default_factory=set, init=False, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[type["Cache"], tuple[str, str, str]]:
+        return Cache, (self.url, self.output_prefix, self.owner)
+
+    def noting(self, step: Callable[["Cache", Item], Result], item: Item) -> tuple[Result, set[tuple[str, str]]]:
+        """A step's result with what it fetched, which would otherwise stay in the worker that took the step."""
+        own = replace(self)
+        return step(own, item), own.fetched
 
     def fetch(self, stage: str, key: str, compute: Callable[[Sink], Facts]) -> Receipt:
+        self.fetched.add((stage, key))
         if receipt := self.find(stage, key):
             return receipt
         with Sink(f"{self.url}/{stage}/{key}") as sink:

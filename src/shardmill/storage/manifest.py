@@ -1,6 +1,7 @@
 """The manifest: what an output holds, and what it was made from."""
 
 import json
+import re
 from typing import Any
 
 from shardmill.errors import InputError
@@ -11,6 +12,8 @@ NAME = "manifest.json"
 JOURNAL = "publishing.json"
 REPORT = "report.html"
 FORMAT_VERSION = 1
+# For a manifest that does not say which names its flow claims.
+NO_CLAIM: dict[str, Any] = {"writes": "(?!)", "loads": "(?!)", "folders": []}
 
 Manifest = dict[str, Any]
 
@@ -34,6 +37,26 @@ def read(url: str) -> Manifest | None:
     if version != FORMAT_VERSION or not isinstance(names, dict | list) or not all(map(_stays_inside, names)):
         return None
     return record
+
+
+def is_whole(record: Manifest) -> bool:
+    """Whether a manifest that `read` accepts also has every part that the commands rely on."""
+    kinds: dict[str, type] = {"flow": str, "created": str, "warnings": list, "inputs": list}
+    kinds |= dict.fromkeys(("options", "counts", "stages", "details", "files"), dict)
+    if not all(isinstance(record.get(key), kind) for key, kind in kinds.items()):
+        return False
+    try:
+        claim = record.get("claim", NO_CLAIM)
+        for pattern in claim["writes"], claim["loads"]:
+            re.compile(pattern)
+        return all(map(_stays_inside, claim["folders"])) and all(map(_adds_up, record["files"].values()))
+    except (KeyError, TypeError, ValueError, re.error):
+        return False
+
+
+def _adds_up(entry: dict[str, Any]) -> bool:
+    lengths = [length for length, _ in entry["blocks"]]
+    return all(isinstance(length, int) and length >= 0 for length in lengths) and sum(lengths) == entry["size"]
 
 
 def _stays_inside(name: object) -> bool:

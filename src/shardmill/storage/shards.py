@@ -49,12 +49,20 @@ class Shard:
             self._contents = files.in_threads(lambda piece: piece.source.read(piece.start, piece.stop), self.pieces)
         return self._contents
 
+    @property
+    def is_local(self) -> bool:
+        return all(files.is_local(piece.source.url) for piece in self.pieces)
+
+    def survey_entry(self) -> tuple[str, str]:
+        """The stage and key under which the cache remembers a survey."""
+        return "survey", key_of(_SURVEY_VERSION, self.pieces)
+
     def survey(self, cache: Cache) -> list[tuple[str, int]]:
         """The digest and line count of each piece. Of an object store they are remembered by stamp."""
-        if all(files.is_local(piece.source.url) for piece in self.pieces):
+        if self.is_local:
             self._surveys = self._measure()
         else:
-            remembered = cache.fetch("survey", key_of(_SURVEY_VERSION, self.pieces), lambda _: {"": self._measure()})
+            remembered = cache.fetch(*self.survey_entry(), lambda _: {"": self._measure()})
             self._surveys = [(digest, lines) for digest, lines in remembered.facts[""]]
         return self._surveys
 

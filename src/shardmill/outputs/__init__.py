@@ -1,0 +1,1 @@
+"""Work on a finished output: find it, verify it, look into it, free its cache."""

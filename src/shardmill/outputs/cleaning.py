@@ -1,0 +1,109 @@
+"""Freeing an output's caches. Only names that the cache itself gives out are ever removed."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from shardmill.errors import InputError
+from shardmill.outputs.finding import whole_manifest
+from shardmill.storage import files, manifest, usage
+from shardmill.storage.assemble import abandon
+from shardmill.storage.cache import Cache
+from shardmill.storage.locks import exclusive
+from shardmill.storage.output import Output
+from shardmill.storage.retries import with_retries
+
+_TEMPORARY = rf"\.[0-9a-f]{{32}}{re.escape(files.TEMPORARY_SUFFIX)}"
+_IN_CACHE = re.compile(rf"(?P<entry>\w+/[0-9a-f]{{32}})\.\w+|\w+/{_TEMPORARY}")
+_LEFT_IN_STATE = re.compile(rf"staging/.+|origins/rows\.tmp|(origins/|cache/(\.outputs/)?)?{_TEMPORARY}")
+
+
+@dataclass
+class Cleaned:
+    freed_files: int = 0
+    freed_bytes: int = 0
+    # What the output itself still uses, and what only others do.
+    kept_bytes: int = 0
+    shared_bytes: int = 0
+    sharers: list[str] = field(default_factory=list)
+
+
+def clean(output: Output, only_unused: bool, cache_dir: str = "") -> Cleaned:
+    """Without a `cache_dir`, this covers each that the output's runs were given."""
+    cleaned = Cleaned()
+    with ExitStack() as stack:
+        # Taking the lock of an output that has been deleted would bring its folder back.
+        if with_retries(lambda: files.exists(output.state) or files.exists(output.prefix + manifest.NAME)):
+            stack.enter_context(exclusive(output.state, output.name))
+        folders = ["", *([cache_dir] if cache_dir else with_retries(lambda: usage.cache_dirs(output)))]
+        run = with_retries(lambda: _current_run(output, folders)) if only_unused else None
+        with_retries(lambda: _clear_leftovers(output, cleaned))
+        for folder in folders:
+            cache = output.cache(folder)
+            if with_retries(partial(files.exists, cache.url)):
+                with usage.cleaning(cache) if folder else nullcontext():
+                    with_retries(partial(_clean_cache, cache, folder, run, cleaned))
+    return cleaned
+
+
+def _current_run(output: Output, folders: list[str]) -> str:
+    record = whole_manifest(output)
+    if record and any(usage.own(output.cache(folder)).run == usage.run_key(record) for folder in folders):
+        return usage.run_key(record)
+    raise InputError(
+        f"There is no record of what {output.name} uses of its cache. Run its flow again, or clean without --unused."
+    )
+
+
+def _clear_leftovers(output: Output, cleaned: Cleaned) -> None:
+    """What a killed run left. With the lock held, no run is at work on it."""
+    found = files.list_files(output.state)
+    _remove(output.state, {name: size for name, size in found.items() if _LEFT_IN_STATE.fullmatch(name)}, cleaned)
+    records = [manifest.read(output.prefix + name) for name in (manifest.NAME, manifest.JOURNAL)]
+    names = {name for record in records if record for name in (*record["files"], manifest.NAME, manifest.JOURNAL)}
+    files.in_threads(abandon, [output.prefix + name for name in names], files.SMALL_REQUESTS)
+
+
+def _clean_cache(cache: Cache, cache_dir: str, run: str | None, cleaned: Cleaned) -> None:
+    # This output lets go first, so that two with unfinished runs do not each wait for the other.
+    own = usage.own(cache)
+    kept = set(own.entries if own.run == run else ())
+    if kept:
+        usage.save(cache, replace(own, unfinished=False))
+    else:
+        usage.forget(cache)
+    others = usage.others(cache) if cache_dir else []
+    _refuse_unfinished(others, cache_dir)
+    shared = {entry for other in others for entry in other.entries} - kept
+    found = [(ours, size) for name, size in files.list_files(cache.url).items() if (ours := _IN_CACHE.fullmatch(name))]
+    needed = kept | shared
+    _remove(cache.url, {ours[0]: size for ours, size in found if ours["entry"] not in needed}, cleaned)
+    cleaned.kept_bytes += sum(size for ours, size in found if ours["entry"] in kept)
+    cleaned.shared_bytes += sum(size for ours, size in found if ours["entry"] in shared)
+    cleaned.sharers += [other.owner for other in others if other.owner not in cleaned.sharers]
+
+
+def _refuse_unfinished(others: Collection[usage.Usage], cache_dir: str) -> None:
+    for other in others:
+        if other.damaged_at:
+            raise InputError(f"{other.damaged_at}, the record of what another output uses, is damaged. Remove it.")
+        if other.unfinished:
+            raise InputError(
+                f"{other.owner} shares the cache in {cache_dir} and has a run that has not finished, so nothing there "
+                "was freed. Let it finish, or give it up with "
+                f"`shardmill clean {shlex.quote(other.owner)} --cache_dir {shlex.quote(cache_dir)}`."
+            )
+
+
+def _remove(folder: str, sizes: dict[str, int], cleaned: Cleaned) -> None:
+    files.in_threads(lambda name: with_retries(lambda: files.remove(f"{folder}/{name}")), sizes, files.SMALL_REQUESTS)
+    cleaned.freed_files += len(sizes)
+    cleaned.freed_bytes += sum(sizes.values())
+    if files.is_local(folder):
+        for emptied in sorted({os.path.dirname(name) for name in sizes} - {""}, reverse=True):
+            with suppress(OSError):
+                os.rmdir(f"{folder}/{emptied}")

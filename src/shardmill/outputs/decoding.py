@@ -1,0 +1,53 @@
+"""From an item's ids to its text, without transformers wherever the tokenizer is frozen already."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from shardmill.errors import InputError
+from shardmill.formats import fairseq_dictionary
+from shardmill.storage.digests import digest_of
+from shardmill.text.engines.utf8 import decode_utf8
+from shardmill.text.frozen import BYTES, freeze, frozen_path
+
+
+def dictionary_name(data_set: str) -> str:
+    """fairseq-preprocess writes dict.de.txt for train.de-en.de, and dict.txt where there is no language."""
+    paired = re.fullmatch(r"[^.]+\.[^.]+-[^.]+\.(.+)", data_set)
+    return f"dict.{paired[1]}.txt" if paired else "dict.txt"
+
+
+def by_dictionary(url: str, ids: Sequence[int]) -> str:
+    symbols = [*fairseq_dictionary.SPECIALS, *(symbol for symbol, _ in fairseq_dictionary.read(url))]
+    return " ".join(symbols[index] if 0 <= index < len(symbols) else _unknown(index) for index in ids)
+
+
+def by_tokenizer(name: str, ids: Sequence[int], digest: str = "") -> str:
+    """With a `digest`, only that very tokenizer will do, whatever the name stands for by now."""
+    if name == BYTES:
+        return decode_utf8(index if index >= 0 else 0xFF for index in ids)
+    from tokenizers import Tokenizer
+
+    tokenizer: Any = Tokenizer.from_buffer(_frozen_content(name, digest))
+    # tokenizers would pass over an id that it lacks, without a word.
+    runs = groupby(ids, lambda index: 0 <= index < 1 << 32 and tokenizer.id_to_token(index) is not None)
+    return "".join(
+        tokenizer.decode(list(run), skip_special_tokens=False) if known else "".join(map(_unknown, run))
+        for known, run in runs
+    )
+
+
+def _frozen_content(name: str, digest: str) -> bytes:
+    with suppress(FileNotFoundError):
+        if digest.isalnum() and digest_of(content := frozen_path(digest).read_bytes()) == digest:
+            return content
+    found = freeze(name).digest
+    if digest and found != digest:
+        raise InputError(f"Tokenizer {name} has changed since the run.")
+    return frozen_path(found).read_bytes()
+
+
+def _unknown(index: int) -> str:
+    return f"<unknown id {index}>"

@@ -1,0 +1,65 @@
+"""From what a user types to an output, its manifest and its data sets."""
+
+import re
+from collections.abc import Iterable
+
+from shardmill.errors import InputError
+from shardmill.storage import files, manifest, usage
+from shardmill.storage.output import STATE, Output
+
+_SHARD = re.compile(r"(?P<set>.+)/[^/]+_(?P<number>\d+)\.h5")
+
+
+def find_output(path: str) -> Output | None:
+    """The output that shardmill has begun at a prefix or in a folder. A closing slash means the folder."""
+    path = path.removesuffix(manifest.NAME)
+    for prefix in dict.fromkeys([path, as_folder(path)]):
+        output = Output.at(prefix)
+        if any(files.exists(output.prefix + name) for name in (manifest.NAME, manifest.JOURNAL, STATE)):
+            return output
+    return None
+
+
+def find_user(path: str, cache_dir: str) -> Output | None:
+    """An output that may be gone, but that a shared cache still keeps results for."""
+    outputs = map(Output.at, (as_folder(path), path) if cache_dir else ())
+    return next((output for output in outputs if usage.is_recorded(output.cache(cache_dir))), None)
+
+
+def as_folder(path: str) -> str:
+    return path if not path or path.endswith("/") else f"{path}/"
+
+
+def no_output(path: str) -> InputError:
+    return InputError(f"There is no output of shardmill at {path}. Give a flow's --output or --h5_prefix.")
+
+
+def interruption(output: Output) -> str | None:
+    if not files.exists(journal := output.prefix + manifest.JOURNAL):
+        return None
+    return f"{journal} shows that publishing was interrupted, or is under way. Running the flow again completes it."
+
+
+def whole_manifest(output: Output) -> manifest.Manifest | None:
+    record = output.manifest()
+    return record if record and manifest.is_whole(record) else None
+
+
+def manifest_fault(output: Output) -> str:
+    """Why there is no whole manifest."""
+    url = output.prefix + manifest.NAME
+    return f"{url} is damaged, or is not shardmill's." if files.exists(url) else f"{url} is missing."
+
+
+def data_sets(names: Iterable[str]) -> dict[str, list[str]]:
+    """Each set's files: its .idx, its .jsonl, or its HDF5 shards in the order of their numbers. Training is first."""
+    found = []
+    for name in names:
+        if shard := _SHARD.fullmatch(name):
+            found.append((shard["set"], int(shard["number"]), name))
+        elif name.endswith((".idx", ".jsonl")):
+            found.append((name.rpartition(".")[0], 0, name))
+    sets: dict[str, list[str]] = {}
+    for stem, _, name in sorted(found, key=lambda each: (not each[0].startswith(("train", "corpus")), each)):
+        sets.setdefault(stem, []).append(name)
+    return sets

@@ -1,0 +1,127 @@
+"""Looking into data sets: an output's, or .bin/.idx files that fairseq or Megatron made."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from shardmill.errors import InputError, ShardmillError
+from shardmill.formats.indexed import IndexedFile
+from shardmill.formats.mace_hdf5 import ShardFile
+from shardmill.formats.token_lines import read_token_line
+from shardmill.outputs import decoding
+from shardmill.outputs.finding import as_folder, data_sets, find_output, interruption, manifest_fault, whole_manifest
+from shardmill.storage import files
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.origins import origin_of
+from shardmill.storage.output import Output
+
+
+@dataclass(frozen=True)
+class DataSets:
+    output: Output
+    # None for files that no manifest describes.
+    manifest: Manifest | None
+    sets: dict[str, list[str]]
+
+    @classmethod
+    def at(cls, path: str) -> Self:
+        """An output, a folder of .bin/.idx files, or one data set by its file or its stem."""
+        if output := find_output(path):
+            return cls._within(output, path)
+        stem = path.rpartition(".")[0] if path.endswith((".bin", ".idx", ".jsonl")) else path
+        named = [stem + suffix for suffix in (".idx", ".bin", ".jsonl") if files.kind_of(stem + suffix) == "file"]
+        if not named or path.endswith("/"):
+            return cls._within(Output.at(as_folder(path)), path)
+        folder, slash, name = stem.rpartition("/")
+        output = Output.at(folder + slash)
+        record = _published(output)
+        if record and name in (listed := data_sets(record["files"])):
+            return cls(output, record, {name: listed[name]})
+        return cls(output, None, {name: [f"{name}.idx"]})
+
+    @classmethod
+    def _within(cls, output: Output, path: str) -> Self:
+        if record := _published(output):
+            return cls(output, record, data_sets(record["files"]))
+        beside = files.list_files(output.prefix, recursive=False) if output.prefix.endswith("/") else {}
+        if sets := data_sets(name for name in beside if name.endswith(".idx")):
+            return cls(output, None, sets)
+        if find_output(path):
+            raise InputError(f"{manifest_fault(output)} Run the flow again.")
+        raise InputError(f"There is neither an output of shardmill nor a .bin/.idx pair at {path}.")
+
+    def choose(self, name: str | None) -> str:
+        if not self.sets or (name is not None and name not in self.sets):
+            raise InputError(f"{self.output.name} has no data set `{name}`. It has: {', '.join(self.sets)}.")
+        return next(iter(self.sets)) if name is None else name
+
+    def index_facts(self, name: str) -> dict[str, Any]:
+        file = IndexedFile(self.output.prefix + name)
+        facts = {"layout": file.flavour, "dtype": file.dtype.name, "items": len(file)}
+        if file.flavour == "megatron":
+            facts["documents"] = file.document_count
+        return facts | {"tokens": file.token_count, "longest": file.longest()}
+
+    def item(self, name: str, number: int, tokenizer: str = "") -> dict[str, Any]:
+        urls = [self.output.prefix + file for file in self.sets[name]]
+        try:
+            content = _frame(urls, number) if urls[0].endswith(".h5") else {"ids": _ids(urls[0], number)}
+        except IndexError as past:
+            raise InputError(f"{name} has no item {number}: it has {past.args[0]:,}, counted from 0.") from None
+        except FileNotFoundError:
+            raise InputError(f"{urls[0]} is missing.") from None
+        source = origin_of(self.output, self.manifest, name, number) if self.manifest else []
+        item = {"set": name, "item": number, "source": source, **content, "warnings": []}
+        if self.manifest and not source:
+            item["warnings"].append("The record of this item's source is gone. Running the flow again restores it.")
+        if "ids" in item and tokenizer:
+            item["text"] = decoding.by_tokenizer(tokenizer, item["ids"])
+        elif "ids" in item:
+            try:
+                item["text"] = self._text(name, item["ids"])
+            except ShardmillError as error:
+                item["warnings"].append(f"{error} To decode the ids, pass --tokenizer.")
+        return item
+
+    def _text(self, name: str, ids: list[int]) -> str:
+        known = self.manifest["details"].get("tokenizer") if self.manifest else None
+        if known:
+            return decoding.by_tokenizer(known["name"], ids, known["digest"])
+        dictionary = self.output.prefix + decoding.dictionary_name(name)
+        if not files.exists(dictionary):
+            raise InputError(f"There is no {dictionary}.")
+        return decoding.by_dictionary(dictionary, ids)
+
+
+def _published(output: Output) -> Manifest | None:
+    record = whole_manifest(output)
+    # Without a manifest, the files may be half of one run and half of another.
+    if not record and (interrupted := interruption(output)):
+        raise InputError(interrupted)
+    return record
+
+
+def _ids(url: str, number: int) -> list[int]:
+    if url.endswith(".jsonl"):
+        return read_token_line(url, number)
+    file = IndexedFile(url.removesuffix(".idx"))
+    if number >= len(file):
+        raise IndexError(len(file))
+    ids: list[int] = file[number].tolist()
+    return ids
+
+
+def _frame(urls: list[str], number: int) -> dict[str, Any]:
+    passed = 0
+    for url in urls:
+        shard = ShardFile(url)
+        try:
+            if number - passed < len(shard):
+                return {"shard": url, "frame": shard[number - passed]}
+            passed += len(shard)
+        except (OSError, KeyError, RuntimeError, ValueError):
+            # This names the file and the damage, unless it was the store that failed.
+            shard.check()
+            raise
+        finally:
+            shard.close()
+    raise IndexError(passed)

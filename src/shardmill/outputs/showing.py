@@ -1,0 +1,82 @@
+"""What `inspect` prints. No character that would steer a terminal gets through."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from shardmill.errors import printable, redact
+from shardmill.outputs.finding import manifest_fault
+from shardmill.outputs.inspection import DataSets
+from shardmill.report import summary
+from shardmill.storage import files
+
+Rows = list[tuple[str, str]]
+_OF_THE_RUN = ("flow", "created", "counts", "warnings", "findings", "stages", "details")
+
+
+def overview(data: DataSets, names: Sequence[str]) -> dict[str, Any]:
+    head = {"output": data.output.name, "sets": list(names)}
+    if data.manifest:
+        return head | {key: data.manifest[key] for key in _OF_THE_RUN if key in data.manifest}
+    warnings = [redact(manifest_fault(data.output))] if files.exists(data.output.state) else []
+    return head | {"details": {name: data.index_facts(name) for name in names}, "warnings": warnings}
+
+
+def overview_text(found: dict[str, Any]) -> str:
+    if "flow" not in found:
+        rows = [(name, summary.shown(facts)) for name, facts in found["details"].items()]
+        return _table(f"Files: {found['output']}", rows, found["warnings"])
+    rows = [("flow", f"{found['flow']}, run at {found['created']}"), ("data sets", ", ".join(found["sets"]))]
+    return _table(f"Output: {found['output']}", rows + summary.rows(cast(summary.Summary, found)), found["warnings"])
+
+
+def item_text(item: dict[str, Any]) -> str:
+    rows = [("source", "\n".join(item["source"]))] if item["source"] else []
+    if "frame" in item:
+        rows += [("shard", redact(item["shard"])), *_frame_rows(item["frame"])]
+    else:
+        rows += [("tokens", f"{len(item['ids']):,}"), ("ids", " ".join(map(str, item["ids"])))]
+        rows += [("text", item["text"])] if "text" in item else []
+    return _table(f"Item {item['item']} of {item['set']}", rows, item["warnings"])
+
+
+def as_json(found: dict[str, Any]) -> str:
+    """ASCII, so that control characters are escaped here too."""
+    public = found | {"shard": redact(found["shard"])} if "shard" in found else found
+    return json.dumps(public, default=lambda array: array.tolist())
+
+
+def _frame_rows(frame: dict[str, Any]) -> Rows:
+    from ase.data import chemical_symbols
+
+    numbers = frame["atomic_numbers"].tolist()
+    symbols = [chemical_symbols[number] if 0 <= number < len(chemical_symbols) else str(number) for number in numbers]
+    labels = {name: value for name, value in frame["properties"].items() if value is not None and str(value)}
+    columns = {"positions": frame["positions"]} | {
+        name: labels.pop(name) for name in ("forces", "charges") if name in labels
+    }
+    rows = [
+        ("formula", "".join(f"{symbol}{count if count > 1 else ''}" for symbol, count in Counter(symbols).items())),
+        *((name, _value(frame[name])) for name in ("config_type", "weight", "pbc", "cell")),
+        *((name, _value(value)) for name, value in labels.items()),
+    ]
+    table = np.column_stack(list(columns.values()))
+    heading = "  " + "".join(f"{name:>{14 * (np.size(values) // len(table))}}" for name, values in columns.items())
+    atoms = (
+        f"{symbol:<2}" + "".join(f" {value:13.8f}" for value in row) for symbol, row in zip(symbols, table, strict=True)
+    )
+    return [*rows, ("atoms", "\n".join([heading, *atoms]))]
+
+
+def _value(value: Any) -> str:
+    return "\n".join(" ".join(map(str, row)) for row in np.atleast_2d(value).tolist())
+
+
+def _table(title: str, rows: Rows, warnings: list[str]) -> str:
+    """A value's further lines are indented, so that data cannot pass for a row."""
+    width = max(len(name) for name, _ in rows)
+    lines = [f"  {name:<{width}}  {value}".replace("\n", "\n" + " " * (width + 4)) for name, value in rows]
+    return printable("\n".join([title, *lines, *(f"Warning: {warning}" for warning in warnings)]))

@@ -1,0 +1,85 @@
+"""Whether an output is what its manifest says, and whether its trainer can read it."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from shardmill.errors import InputError
+from shardmill.formats import fairseq_dictionary
+from shardmill.formats.indexed import IndexedFile
+from shardmill.formats.mace_hdf5 import ShardFile
+from shardmill.formats.token_lines import read_token_lines
+from shardmill.outputs.finding import interruption, manifest_fault, whole_manifest
+from shardmill.storage import files, manifest
+from shardmill.storage.output import Claim, Output
+from shardmill.storage.retries import with_retries
+
+
+def verify(output: Output) -> tuple[list[str], dict[str, int]]:
+    """A sentence for each fault, which names its file, and the size of each file that was checked."""
+    interrupted = with_retries(lambda: interruption(output))
+    faults = [interrupted] if interrupted else []
+    record = with_retries(lambda: whole_manifest(output))
+    if not record:
+        return faults or [manifest_fault(output)], {}
+    entries = record["files"]
+    damaged = _damaged(output, entries)
+    faults += [f"{output.prefix}{name} {how}." for name, how in sorted(damaged.items())]
+    # A damaged file has been named, and its reader would only name it again.
+    for name in sorted(entries.keys() - damaged.keys() - {name.removesuffix(".bin") + ".idx" for name in damaged}):
+        faults += filter(None, [_structure_fault(output.prefix, name)])
+    claimed = record.get("claim", manifest.NO_CLAIM)
+    claim = Claim(claimed["writes"], claimed["loads"], tuple(claimed["folders"]))
+    faults += [
+        f"{output.prefix}{name} is not in the manifest, and a trainer would load it. Move it away."
+        for name in with_retries(lambda: output.present(claim))
+        if name not in entries and name not in (manifest.NAME, manifest.JOURNAL)
+    ]
+    return faults, {name: entry["size"] for name, entry in entries.items()}
+
+
+def _damaged(output: Output, entries: dict[str, Any]) -> dict[str, str]:
+    def check(name: str) -> tuple[str, str | None]:
+        return name, _attempt(output.prefix, partial(manifest.damage, output.prefix + name, entries[name]))
+
+    # A file's blocks are read side by side already, so only files of one block are, which bounds the memory.
+    small = {name for name, entry in entries.items() if len(entry["blocks"]) <= 1}
+    return {name: how for name, how in [*files.in_threads(check, small), *map(check, entries.keys() - small)] if how}
+
+
+def _structure_fault(prefix: str, name: str) -> str | None:
+    try:
+        how = _attempt(prefix, partial(_read_as_its_format, prefix, name))
+    except InputError as error:
+        return str(error)
+    return how and f"{prefix}{name} {how}."
+
+
+def _attempt(prefix: str, check: Callable[[], str | None]) -> str | None:
+    """A local file that cannot be read is a fault of the output. A store that keeps failing is not."""
+    if not files.is_local(prefix):
+        return with_retries(check)
+    try:
+        return check()
+    except OSError as error:
+        return f"cannot be read: {error.strerror or error}"
+
+
+def _read_as_its_format(prefix: str, name: str) -> str | None:
+    url = prefix + name
+    if name.endswith(".idx"):
+        IndexedFile(url.removesuffix(".idx")).check()
+    elif name.endswith(".h5"):
+        ShardFile(url).check()
+    elif name.endswith(".jsonl"):
+        for _ in read_token_lines(url):
+            pass
+    elif name.startswith("dict.") and name.endswith(".txt"):
+        fairseq_dictionary.read(url)
+    elif name.endswith(".json"):
+        try:
+            json.loads(files.read_bytes(url))
+        except ValueError as error:
+            return f"is not JSON: {error}"
+    return None
