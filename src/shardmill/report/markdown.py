@@ -1,16 +1,30 @@
-"""The summary as Markdown, for Prefect's UI."""
+"""The summary and the plots as Markdown, for Prefect's UI."""
 
 import re
+from base64 import b64encode
+from collections.abc import Sequence
 
 from shardmill.errors import printable
-from shardmill.report.summary import Summary, rows
+from shardmill.report.figures import figure_of
+from shardmill.report.plots import Plot
+from shardmill.report.summary import Summary, other_warnings, rows
 
 
-def as_markdown(summary: Summary) -> str:
-    warnings = [f"- {_plain(warning)}" for warning in summary["warnings"]]
-    table = [f"| {_plain(name)} | {_plain(value)} |" for name, value in rows(summary)]
+def as_markdown(summary: Summary, plots: Sequence[Plot] = ()) -> str:
     heading = [f"| output | {_plain(summary['output'] or '.')} |", "| --- | --- |"]
-    return "\n".join([*["### Warnings", *warnings, ""] * bool(warnings), "### Summary", *heading, *table])
+    sections = {
+        "Findings": [f"- {_plain(finding)}" for finding in summary["findings"]] or ["None."],
+        "Warnings": [f"- {_plain(warning)}" for warning in other_warnings(summary)],
+        "Summary": heading + [f"| {_plain(name)} | {_plain(value)} |" for name, value in rows(summary)],
+        "Plots": list(map(_image, plots)),
+    }
+    return "\n\n".join("\n".join([f"### {name}", *lines]) for name, lines in sections.items() if lines)
+
+
+def _image(plot: Plot) -> str:
+    figure = figure_of(plot)
+    data = b64encode(figure.drawing.as_file(figure.title, figure.note)).decode()
+    return f"![{_plain(figure.title)}](data:image/svg+xml;base64,{data})"
 
 
 def _plain(text: str) -> str:

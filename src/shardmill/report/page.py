@@ -1,12 +1,51 @@
-"""report.html."""
+"""report.html: one page that needs no other file, no network and no script."""
 
 from collections.abc import Sequence
-from html import escape
+from functools import cache
+from importlib import resources
 from typing import Any
 
+from jinja2 import Environment, StrictUndefined, Template
+
+from shardmill.errors import printable
+from shardmill.options import FLOWS
+from shardmill.options.declare import declared
+from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
-from shardmill.report.summary import Summary, as_text
+from shardmill.report.summary import Summary, other_warnings, shown
 
 
 def as_html(summary: Summary, plots: Sequence[Plot], record: dict[str, Any]) -> bytes:
-    return f"<pre>{escape(as_text(summary))}</pre>".encode()
+    """`record` is the manifest, less its files."""
+    defaults = {name: option.default for name, option in declared(FLOWS[record["flow"]]).items()}
+    options = record["options"]
+    page = _template().render(
+        summary,
+        warnings=other_warnings(summary),
+        figures=list(map(figure_of, plots)),
+        flow=record["flow"],
+        created=record["created"].replace("T", " ").replace("+00:00", " UTC"),
+        chosen={name: _as_given(value) for name, value in options.items() if value != defaults[name]},
+        defaults={name: _as_given(value) for name, value in options.items() if value == defaults[name]},
+        versions=record["versions"],
+    )
+    return printable(page).encode()
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"shown": shown, "words": lambda name: str(name).replace("_", " "), "share": _share}
+    return environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+
+
+def _share(count: int, whole: int) -> str:
+    """Never 0% or 100%, unless it is so."""
+    percent = 100 * count / max(1, whole)
+    return "under 0.1%" if 0 < percent < 0.1 else "over 99.9%" if 99.9 < percent < 100 else f"{percent:.3g}%"
+
+
+def _as_given(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(map(str, value)) or "–"
+    return str(value).lower() if isinstance(value, bool) else str(value) or "–"

@@ -59,6 +59,11 @@ def shown(value: Any) -> str:
     return f"{value:,}" if type(value) is int else str(value)
 
 
+def other_warnings(summary: Summary) -> list[str]:
+    findings = set(summary["findings"])
+    return [warning for warning in summary["warnings"] if warning not in findings]
+
+
 def rows(summary: Summary) -> list[tuple[str, str]]:
     computed, cached = (sum(stage[kind] for stage in summary["stages"].values()) for kind in ("computed", "cached"))
     return [

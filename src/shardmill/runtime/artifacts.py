@@ -1,7 +1,7 @@
-"""What a run shows in Prefect's UI beside its tasks: each stage's progress, and the summary."""
+"""What a run shows in Prefect's UI beside its tasks: each stage's progress, and the summary with its plots."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 
 from shardmill.report.markdown import as_markdown
+from shardmill.report.plots import Plot
 from shardmill.report.summary import Summary, as_text
 from shardmill.runtime.progress import Advance, show_progress
 
@@ -36,6 +37,6 @@ def show_progress_in_prefect(stage: str, total: int) -> Iterator[Advance]:
         yield advance
 
 
-def show_summary_in_prefect(summary: Summary) -> None:
+def show_summary_in_prefect(summary: Summary, plots: Sequence[Plot]) -> None:
     get_run_logger().info("%s", as_text(summary))
-    create_markdown_artifact(as_markdown(summary), description="summary")
+    create_markdown_artifact(as_markdown(summary, plots), description="summary")

@@ -52,7 +52,7 @@ class Session:
         outcome = self.recipe.body(run, self.space.options, self.plan)
         summary = finish(self.space, self.plan, run, outcome, self.confirm_lock)
         if self.has_ui:
-            show_summary_in_prefect(summary)
+            show_summary_in_prefect(summary, outcome.plots)
         return summary
 
 

@@ -1,0 +1,103 @@
+"""Drawing a histogram."""
+
+import math
+from bisect import bisect_left
+from itertools import accumulate
+
+from shardmill.report.axes import compact, linear_ticks, log2_ticks, round_step, spelt
+from shardmill.report.bins import Bins
+from shardmill.report.plots import Histogram
+from shardmill.report.svg import LETTER_WIDTH, RED, WIDTH, Drawing, clipped, explain
+
+_LEFT, _RIGHT, _TOP, _BOTTOM, _HEIGHT = 40, WIDTH - 8, 20, 150, 188
+# So that one outlier among millions can be seen.
+_LEAST_HEIGHT = 2
+
+
+def histogram_note(plot: Histogram) -> str:
+    bins, total = plot.bins, sum(plot.bins.counts)
+    middle = bisect_left(list(accumulate(bins.counts)), total / 2)
+    return f"{total:,} {plot.y_label}; median about {_value(plot, bins, bins.edges[middle])}"
+
+
+def draw_histogram(plot: Histogram) -> Drawing:
+    # A small sample in many bins shows only noise.
+    bins = plot.bins.coarsened(min(80, max(24, 3 * math.isqrt(sum(plot.bins.counts)))))
+    edges = bins.edges
+    mark = _mark_position(plot)
+    low, high = _range(edges, mark)
+    drawing = Drawing(f"{plot.title}: {histogram_note(plot)}", _HEIGHT)
+
+    def x_of(value: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * (value - low) / (high - low)
+
+    top = max(bins.counts)
+    _draw_counts_axis(drawing, top)
+    for start, stop, count in zip(edges, edges[1:], bins.counts, strict=False):
+        if count:
+            height = max(_LEAST_HEIGHT, (_BOTTOM - _TOP) * count / top)
+            bar = drawing.box(x_of(start), _BOTTOM - height, 0.88 * (x_of(stop) - x_of(start)), height)
+            explain(bar, f"{_value(plot, bins, start)} to under {_value(plot, bins, stop)}: {count:,}")
+    if len(bins.counts) == 1 and bins.exponent < 0:
+        ticks = [((edges[0] + edges[1]) / 2, _value(plot, bins, edges[0]))]
+    elif plot.is_log2:
+        ticks = log2_ticks(low, high, _RIGHT - _LEFT)
+    else:
+        ticks = linear_ticks(low, high, _RIGHT - _LEFT, least_step=edges[1] - edges[0])
+    for value, label in ticks:
+        drawing.line(x_of(value), _BOTTOM, x_of(value), _BOTTOM + 4, "#888")
+        half = len(label) * LETTER_WIDTH / 2
+        drawing.text(max(half, min(x_of(value), WIDTH - half)), _BOTTOM + 17, label, "middle")
+    label = clipped(plot.x_label + ", log scale" * (plot.is_log2 and "log" not in plot.x_label), 56)
+    drawing.text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, label, "middle", opacity=0.7)
+    if plot.mark and mark is not None:
+        _draw_mark(drawing, x_of(mark), f"{clipped(plot.mark[1], 24)} {plot.mark[0]:,.6g}")
+    return drawing
+
+
+def _value(plot: Histogram, bins: Bins, edge: float) -> str:
+    """No more digits than the bins hold, and no idle zeros."""
+    width = math.ldexp(1, bins.exponent)
+    if plot.is_log2:
+        text = spelt(2**edge, 2**edge / 100)
+    else:
+        # Values that are all equal lie in one very narrow bin, whose edge is a little off.
+        text = spelt(edge, 100 * width if len(bins.counts) == 1 and width < 1e-4 else min(width, 1))
+    return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+
+
+def _mark_position(plot: Histogram) -> float | None:
+    if not plot.mark or not math.isfinite(plot.mark[0]) or (plot.is_log2 and plot.mark[0] <= 0):
+        return None
+    return math.log2(plot.mark[0]) if plot.is_log2 else plot.mark[0]
+
+
+def _range(edges: list[float], mark: float | None) -> tuple[float, float]:
+    """The bins, widened where they are few, and up to a mark that would leave them half of the room."""
+    margin = max(0, 9 - len(edges)) / 2 * (edges[1] - edges[0])
+    low, high = edges[0] - margin, edges[-1] + margin
+    if edges[0] >= 0:
+        low = max(0, low)
+    span = high - low
+    if mark is not None and low - span <= mark <= high + span:
+        low, high = min(low, mark), max(high, mark)
+    return low, high + span / 100
+
+
+def _draw_counts_axis(drawing: Drawing, highest: int) -> None:
+    step = round_step(max(1, highest / 4))
+    for number in range(int(highest // step) + 1):
+        y = _BOTTOM - (_BOTTOM - _TOP) * number * step / highest
+        drawing.line(_LEFT, y, _RIGHT, y)
+        drawing.text(_LEFT - 6, y + 4, compact(number * step), "end", opacity=0.7)
+
+
+def _draw_mark(drawing: Drawing, x: float, label: str) -> None:
+    if x > _RIGHT:
+        drawing.text(_RIGHT, 12, f"{label} →", "end", fill=RED)
+    elif x < _LEFT:
+        drawing.text(_LEFT, 12, f"← {label}", fill=RED)
+    else:
+        drawing.line(x, 2, x, _BOTTOM, RED, stroke_dasharray="4 3", stroke_width=1.5)
+        is_right = x > WIDTH / 2
+        drawing.text(x - 5 if is_right else x + 5, 12, label, "end" if is_right else "start", fill=RED)
