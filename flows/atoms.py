@@ -8,21 +8,28 @@ if __name__ == "__main__":
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Outcome, Run
-from tasks.atoms import neighbours, parse, scatter, split, statistics, tally, write
-from tasks.atoms_plan import AtomsPlan, plan_atoms
-from tasks.atoms_summary import check_neighbours, check_parsed, describe_atoms, isolated_energies
+from tasks.atoms import neighbours, parse, scatter, statistics, tally, write
+from tasks.atoms_places import Places
+from tasks.atoms_plan import AtomsPlan, filters_of, plan_atoms
+from tasks.atoms_report import findings, plots
+from tasks.atoms_split import group, split
+from tasks.atoms_summary import check_groups, check_neighbours, check_parsed, describe_atoms, isolated_energies
+from tasks.dropped import listings
 
 
 @pipeline(AtomsOptions, plan_atoms)
 def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
-    engine, skip = options.engine, options.on_error == "skip"
+    engine, skip, key = options.engine, options.on_error == "skip", options.split_by
     parsed = run.each(parse(each.shard, each.ase_name, plan.keys, engine, skip) for each in plan.inputs)
-    warnings = check_parsed(plan, parsed, run.lines())
-    order = run.one(split(parsed, plan.roles, plan.split, options.shard_bytes, options.num_process, engine))
+    warnings, places = check_parsed(plan, parsed, run.lines()), Places(plan, parsed, run.lines())
+    training = [(each, shard) for each, shard in zip(plan.inputs, parsed, strict=True) if each.role == "train"]
+    grouped = run.each(group(each.shard, each.ase_name, shard, key, engine) for each, shard in training if key)
+    check_groups(key, grouped, places)
+    order = run.one(split(parsed, grouped, plan.roles, plan.split, options.shard_bytes, options.num_process, engine))
 
-    files, summed = {}, None
+    files, tallies, summed = {}, [], None
     if options.compute_statistics:
-        counted = run.each(neighbours(shard, options.r_max, engine) for shard in parsed[: plan.roles.count("train")])
+        counted = run.each(neighbours(shard, options.r_max, engine) for _, shard in training)
         check_neighbours(plan, counted, run.lines())
         near = dict(enumerate(counted))
         tallies = run.each(tally(shard, order, number, near.get(number)) for number, shard in enumerate(parsed))
@@ -35,5 +42,13 @@ def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
         write(scattered, (first, last), odd, plan.type_weights, engine) for _, first, last, odd in shards
     )
     files |= {name: [shard.blobs["h5"]] for (name, *_), shard in zip(shards, written, strict=True)}
-    beside = {plan.valid_indices_url: order.blobs["valid_indices"]} if "valid_indices" in order.blobs else {}
-    return Outcome(files, *describe_atoms(plan, parsed, order, summed), warnings, beside)
+    files |= listings(run, filters_of(options), scattered, [[spans] for spans in places.spans])
+    return Outcome(
+        files,
+        *describe_atoms(plan, parsed, order, scattered, summed),
+        warnings,
+        beside={plan.valid_indices_url: order.blobs["valid_indices"]} if "valid_indices" in order.blobs else {},
+        findings=list(findings(places, order, scattered, summed)),
+        plots=plots(order, scattered, tallies, options.r_max),
+        traces=places.traces(order),
+    )

@@ -14,6 +14,7 @@ from shardmill.storage import files
 from shardmill.storage.compression import plain_name
 from shardmill.storage.output import Claim
 from shardmill.storage.shards import Piece, Shard, cut
+from tasks.dropped import listing_pattern
 
 DEFAULTS = AtomsOptions(train_file=["any"])
 
@@ -52,6 +53,10 @@ def keys_of(options: AtomsOptions) -> reading.Keys:
     )
 
 
+def filters_of(options: AtomsOptions) -> list[str]:
+    return ["max_force"] if options.max_force else []
+
+
 def default_keys() -> dict[str, str]:
     return asdict(keys_of(DEFAULTS))
 
@@ -76,7 +81,7 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
     work_dir = files.absolute(options.work_dir)
     if files.is_local(work_dir):
         os.makedirs(work_dir, exist_ok=True)
-    split = SplitRule(options.valid_fraction, options.seed, options.shuffle)
+    split = SplitRule(options.valid_fraction, options.seed, options.shuffle, options.max_force)
     indices = f"{work_dir.rstrip('/')}/valid_indices_{options.seed}.txt"
     return AtomsPlan(_claim(options), len(inputs), inputs, keys_of(options), split, rule, weights, indices)
 
@@ -101,6 +106,5 @@ def _claim(options: AtomsOptions) -> Claim:
     """The trainer opens every visible file in the folders that it is given."""
     folders = ("train", "val", "test") if options.test_file else ("train", "val")
     writes = r"train/train_\d+\.h5|val/val_\d+\.h5|test/(?P<set>[^/]+)/(?P=set)_\d+\.h5"
-    return Claim(
-        writes + r"|statistics\.json" * options.compute_statistics, rf"({'|'.join(folders)})(/[^./][^/]*)+", folders
-    )
+    writes += r"|statistics\.json" * options.compute_statistics + listing_pattern(filters_of(options))
+    return Claim(writes, rf"({'|'.join(folders)})(/[^./][^/]*)+", folders)

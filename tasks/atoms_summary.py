@@ -4,13 +4,15 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from shardmill.atoms.labels import LABELS, check_keys
+from shardmill.atoms.labels import check_keys
 from shardmill.atoms.literals import symbols
 from shardmill.errors import InputError
 from shardmill.report.summary import Counts
 from shardmill.storage.line_map import LineMap
 from shardmill.storage.receipts import Receipt
+from tasks.atoms_places import Places
 from tasks.atoms_plan import AtomsPlan, default_keys
+from tasks.atoms_report import label_counts
 
 
 def check_parsed(plan: AtomsPlan, parsed: list[Receipt], lines: LineMap) -> list[str]:
@@ -37,6 +39,16 @@ def check_neighbours(plan: AtomsPlan, counted: list[Receipt], lines: LineMap) ->
             raise InputError(f"{lines.where(each.shard, refused['row'])}: {refused['cause']}")
 
 
+def check_groups(key: str, grouped: list[Receipt], places: Places) -> None:
+    for number, shard in enumerate(grouped):
+        if missing := shard.facts.get("missing"):
+            raise InputError(
+                f"{places.in_shard(number, missing['row'])}: the frame has no {key}, which --split_by needs. "
+                f"Its keys are: {', '.join(missing['keys']) or 'none'}. Give every training frame the key, or "
+                "choose another."
+            )
+
+
 def isolated_energies(plan: AtomsPlan, parsed: list[Receipt]) -> dict[int, float]:
     return {atom["element"]: atom["energy"] for atom in _isolated(plan, parsed)}
 
@@ -46,16 +58,12 @@ def _isolated(plan: AtomsPlan, parsed: list[Receipt]) -> list[dict[str, Any]]:
 
 
 def describe_atoms(
-    plan: AtomsPlan, parsed: list[Receipt], order: Receipt, statistics: Receipt | None
+    plan: AtomsPlan, parsed: list[Receipt], order: Receipt, surveys: list[Receipt], statistics: Receipt | None
 ) -> tuple[Counts, dict[str, Any]]:
     isolated = _isolated(plan, parsed)
     broken = sum((Counter(shard.facts["dropped"]) for shard in parsed), Counter[str]())
     read = sum(shard.facts["frames"] for shard in parsed) + broken.total()
-    counts = Counts(read, sum(order.facts["sets"].values()), dict(broken + Counter(isolated_atom=len(isolated))))
-    labelled = {
-        label: sum(shard.facts["labelled"][label] for shard in parsed)
-        - sum(label in atom["labels"] for atom in isolated)
-        for label in LABELS
-    }
+    dropped = broken + Counter(isolated_atom=len(isolated), max_force=order.facts["filtered"])
+    counts, labelled = Counts(read, sum(order.facts["sets"].values()), dict(dropped)), label_counts(surveys)
     details = {"frames": order.facts["sets"], "shards": len(order.facts["files"]), "frames_with_label": labelled}
     return counts, details | ({"statistics": statistics.facts["content"]} if statistics else {})

@@ -223,7 +223,7 @@ def test_a_broken_frame_is_located_or_skipped(run):
         run(text, shard_size="1kB")
     summary = run(text, shard_size="1kB", on_error="skip")
     assert (summary["counts"]["read"], summary["counts"]["kept"]) == (34, 33)
-    assert "in.xyz, line 121" in summary["warnings"][0]
+    assert "in.xyz, line 121" in summary["warnings"][-1]
 
 
 def test_a_cell_that_needs_too_many_images_is_located(run):

@@ -30,8 +30,7 @@ def elements_in(tallies: Tallies, *sets: str) -> list[int]:
 
 def statistics(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRule) -> tuple[dict[str, Any], list[str]]:
     """The file's content, and warnings."""
-    occurring = elements_in(tallies, "train", "valid")
-    elements = occurring if rule.elements is None else rule.elements
+    occurring, elements = elements_in(tallies, "train", "valid"), _elements(tallies, rule)
     if left_out := sorted(set(occurring) - set(elements)):
         raise InputError(f"--atomic_numbers leaves out {symbols(left_out)}, which the data has. Add {left_out}.")
     energies, warnings = _isolated_energies(tallies, elements, isolated, rule)
@@ -66,8 +65,8 @@ def statistics(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRul
     return content, warnings
 
 
-def fit_energies(tallies: Tallies, elements: list[int]) -> tuple[Array, int]:
-    """The least-squares E0s of smallest norm, as `numpy.linalg.lstsq` gives them, and the rank of the fit."""
+def fit_energies(tallies: Tallies, elements: list[int]) -> tuple[Array, Array]:
+    """The least-squares E0s of smallest norm, as `numpy.linalg.lstsq` gives them, and the directions left free."""
     gram = np.zeros((256, 256))
     for tally in tallies:
         gram[np.ix_(*[np.array(tally["elements"], int)] * 2)] += np.reshape(tally["gram"], [len(tally["elements"])] * 2)
@@ -80,7 +79,21 @@ def fit_energies(tallies: Tallies, elements: list[int]) -> tuple[Array, int]:
     vectors /= scale[:, None]
     energies = vectors[:, known] @ (vectors[:, known].T @ moments / values[known])
     free = np.linalg.qr(vectors[:, ~known]).Q
-    return energies - free @ (free.T @ energies), int(known.sum())
+    return energies - free @ (free.T @ energies), free
+
+
+def fit_rank(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRule) -> dict[str, Any] | None:
+    """Where the E0s are fitted and the data does not settle them: the rank, and the elements that are left open."""
+    if isolated or not rule.fit_energies:
+        return None
+    elements = _elements(tallies, rule)
+    free = fit_energies(tallies, elements)[1]
+    unsettled = [element for element, row in zip(elements, free, strict=True) if np.linalg.norm(row) > 1e-6]
+    return {"rank": len(elements) - free.shape[1], "of": len(elements), "unsettled": unsettled} if unsettled else None
+
+
+def _elements(tallies: Tallies, rule: StatisticsRule) -> list[int]:
+    return elements_in(tallies, "train", "valid") if rule.elements is None else rule.elements
 
 
 def _by_element(tallies: Tallies, name: str, element: int) -> float:

@@ -13,7 +13,7 @@ _HINTS = {
     "virials": "virial",
     "dipole": "dipol",
     "charges": "charge",
-    "polarizability": "polariz",
+    "polarizability": "polarizab",
 }
 _COLUMNS = ("forces", "charges")
 LABELS = tuple(_HINTS)
@@ -38,7 +38,8 @@ def check_keys(
     for label in absent:
         candidates = column_keys if label in _COLUMNS else header_keys
         unused = [key for key in candidates if _HINTS[label] in key.lower() and key.lower() not in chosen]
-        unused = [key for key in unused if not key.lower().endswith("_weight")]
+        # CASTEP's `calculate_stress` is a setting.
+        unused = [key for key in unused if not key.lower().endswith("_weight") and not key.startswith("calculate_")]
         if unused and keys[label] != defaults[label]:
             raise InputError(f"--{label}_key: {name} has no {keys[label]}. {listing}")
         if unused:

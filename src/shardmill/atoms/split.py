@@ -19,6 +19,7 @@ class SplitRule:
     valid_fraction: float
     seed: int
     shuffle: bool
+    max_force: float = 0.0
 
 
 def hold_out(count: int, rule: SplitRule) -> tuple[Array, Array]:
@@ -29,6 +30,24 @@ def hold_out(count: int, rule: SplitRule) -> tuple[Array, Array]:
     np.random.default_rng(rule.seed).shuffle(order)
     staying = min(count - int(rule.valid_fraction * count), count - 1)
     return order[:staying], order[staying:]
+
+
+def hold_out_groups(groups: Array, rule: SplitRule) -> tuple[Array, Array]:
+    """As `hold_out`, but whole groups are drawn, until their frames come closest to the share asked for."""
+    staying, held = hold_out(len(groups), rule)
+    _, firsts, group_of, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise InputError(
+            "--split_by: every training frame has the same value, so none can be held out. "
+            "Choose another key, or give a --valid_file."
+        )
+    drawn = np.random.default_rng(rule.seed).permutation(np.argsort(firsts))
+    # One group of over twice the share would miss it by more than no group at all.
+    drawn = drawn[sizes[drawn] <= max(2 * len(held), sizes.min())][: len(sizes) - 1]
+    is_held = np.zeros(len(sizes), bool)
+    is_held[drawn[: np.abs(np.cumsum(sizes[drawn]) - len(held)).argmin() + 1]] = True
+    order = np.concatenate([staying, held])
+    return order[~is_held[group_of[order]]], order[is_held[group_of[order]]]
 
 
 def shuffle_both(train: Array, valid: Array, rule: SplitRule, tuned: bool) -> None:

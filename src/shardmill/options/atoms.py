@@ -1,6 +1,6 @@
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from shardmill.options.common import CommonOptions, usable_cores
 from shardmill.options.declare import Location, Locations, option, options_class
@@ -43,9 +43,17 @@ class AtomsOptions(CommonOptions):
     polarizability_key: str = option("polarizability", "Header key of the polarizability.")
     head_key: str = option("head", "Header key of the head.")
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken frame.")
+    max_force: float = option(0.0, "Drop each frame with a larger force on any atom, in eV/Å. 0 means none.", ge=0)
+    split_by: str = option("", "Header key. Training frames with the same value stay on one side of the split.")
     batch_size: int = option(16, _IGNORED)
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] = option("rms_forces_scaling", _IGNORED)
     heads: PythonLiteral = option("", _IGNORED)
+
+    @model_validator(mode="after")
+    def _has_a_split(self) -> Self:
+        if self.split_by and self.valid_file:
+            raise ValueError("--split_by cannot go with --valid_file, as then nothing is split")
+        return self
 
     @property
     def worker_count(self) -> int:

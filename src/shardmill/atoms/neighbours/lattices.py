@@ -27,9 +27,23 @@ class Lattices:
     bases: Array
     # (frames, 3): r_max over the spacing of each axis's lattice planes, so r_max in that axis's coordinate.
     reaches: Array
+    images: Array  # how many periodic images r_max spans
+
+
+def searchable(frames: Frames, r_max: float) -> Array:
+    """Which frames `lattices_of` accepts."""
+    accepted: Array = _lattices(frames, r_max).images <= MAX_IMAGES
+    return accepted
 
 
 def lattices_of(frames: Frames, r_max: float) -> Lattices:
+    lattices = _lattices(frames, r_max)
+    if len(refused := np.flatnonzero(~(lattices.images <= MAX_IMAGES))):
+        raise TooManyImages(_refusal(lattices.images[refused[0]], r_max), int(refused[0]))
+    return lattices
+
+
+def _lattices(frames: Frames, r_max: float) -> Lattices:
     periodic = np.ascontiguousarray(frames.headers["pbc"])
     bases = np.tile(np.eye(3), (len(frames), 1, 1))
     reaches = np.full((len(frames), 3), float(r_max))
@@ -37,15 +51,12 @@ def lattices_of(frames: Frames, r_max: float) -> Lattices:
     cells, pbc = frames.headers["cell"][rows], periodic[rows]
     # MACE takes a cell of zeros for a cube of 1 Å, even where it is periodic.
     cells[~cells.any(axis=(1, 2))] = np.eye(3)
-    # Flat cells divide by zero here, and are refused below.
+    # Flat cells divide by zero here, and end with endless images.
     with np.errstate(all="ignore"):
         bases[rows] = cells = _completed(cells, pbc)
         reaches[rows] = r_max / _plane_spacings(cells)
-        images = np.where(pbc, 2 * np.ceil(reaches[rows]) + 1, 1).prod(axis=1)
-    refused = np.flatnonzero(~(images <= MAX_IMAGES))
-    if len(refused):
-        raise TooManyImages(_refusal(images[refused[0]], r_max), int(rows[refused[0]]))
-    return Lattices(periodic, bases, reaches)
+        images = np.where(periodic, 2 * np.ceil(reaches) + 1, 1).prod(axis=1)
+    return Lattices(periodic, bases, reaches, images)
 
 
 def _refusal(images: float, r_max: float) -> str:

@@ -5,6 +5,7 @@ import errno
 import re
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -45,9 +46,7 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
     name, seen = shard.pieces[0].source.name, SeenKeys()
     parts: list[Frames] = []
     dropped: list[tuple[int, str]] = []
-    with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
-        path = Path(folder, PurePosixPath(plain_name(file_name)).name or "structures")
-        path.write_bytes(shard.contents()[0])
+    with _local_copy(shard, file_name) as path:
         images = enumerate(_images(path, name))
         while batch := [(index, _structure(atoms, keys, seen)) for index, atoms in islice(images, _BATCH)]:
             table = Table(np.array([len(each.numbers) for _, each in batch]), np.array([index for index, _ in batch]))
@@ -61,10 +60,26 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
                     if not skip_errors:
                         raise fault.at(f"{name}, frame {index + 1}") from None
                     dropped.append((index, fault.reason))
-            parts.append(table.finish(kept, [], seen).frames)
+            parts.append(table.finish(kept, [], seen, []).frames)
     if not parts:
         raise InputError(f"{name}: ASE finds no structure in it. Check that the file is whole and rightly named.")
-    return Parsed(Frames.concatenate(parts), dropped, list(seen.header), list(seen.columns))
+    frames = Frames.concatenate(parts)
+    return Parsed(frames, dropped, list(seen.header), list(seen.columns), [len(frames) + len(dropped)])
+
+
+def frame_values(shard: Shard, file_name: str) -> Iterator[dict[str, Any]]:
+    """Each frame's own keys and values."""
+    with _local_copy(shard, file_name) as path:
+        for atoms in _images(path, shard.pieces[0].source.name):
+            yield _labels(atoms)[0]
+
+
+@contextmanager
+def _local_copy(shard: Shard, file_name: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
+        path = Path(folder, PurePosixPath(plain_name(file_name)).name or "structures")
+        path.write_bytes(shard.contents()[0])
+        yield path
 
 
 def _images(path: Path, name: str) -> Iterator[Any]:
@@ -92,7 +107,7 @@ def _images(path: Path, name: str) -> Iterator[Any]:
         ) from None
 
 
-def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
+def _labels(atoms: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     # The calculator's results as they are: its getters would apply the constraints.
     results = getattr(atoms.calc, "results", {})
     per_frame = {str(key): value for key, value in atoms.info.items() if value is not None}
@@ -100,6 +115,11 @@ def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
     for key, value in results.items():
         if value is not None:
             (per_atom if key in _PER_ATOM_RESULTS else per_frame)[key] = value
+    return per_frame, per_atom
+
+
+def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
+    per_frame, per_atom = _labels(atoms)
     # A trajectory or a database has no place for an array of the user's own but among the frame's values.
     for key in keys.per_atom().values():
         if key not in per_atom and np.ndim(np.asarray(per_frame.get(key), object)):

@@ -17,6 +17,14 @@ class Parsed:
     dropped: list[tuple[int, str]]  # the first line of each skipped frame, and the reason
     header_keys: list[str]
     column_keys: list[str]
+    piece_frames: list[int]  # how many frames each piece of the shard has, skipped ones too
+
+    @property
+    def ordinals(self) -> Array:
+        """Each frame's place in the shard, from 0, with the skipped ones counted."""
+        skipped_before = np.searchsorted([line for line, _ in self.dropped], self.frames.headers["line"])
+        ordinals: Array = np.arange(len(self.frames)) + skipped_before
+        return ordinals
 
 
 class Table:
@@ -39,7 +47,7 @@ class Table:
             self.names[role] = self.names[role].astype(f"S{width}")
         return self.names[role]
 
-    def finish(self, kept: Array, dropped: list[tuple[int, str]], seen: SeenKeys) -> Parsed:
+    def finish(self, kept: Array, dropped: list[tuple[int, str]], seen: SeenKeys, piece_frames: list[int]) -> Parsed:
         """The frames that `kept` marks."""
         types = np.where(self.names["config_type"] == b"", DEFAULT_CONFIG_TYPE, self.names["config_type"])
         frames = Frames(
@@ -48,7 +56,7 @@ class Table:
         if not kept.all():
             frames = frames.take(np.flatnonzero(kept))
         frames = replace(frames, config_types=_narrowed(frames.config_types), heads=_narrowed(frames.heads))
-        return Parsed(frames, dropped, list(seen.header), list(seen.columns))
+        return Parsed(frames, dropped, list(seen.header), list(seen.columns), piece_frames)
 
 
 def _narrowed(names: Array) -> Array:

@@ -50,7 +50,8 @@ def parse_xyz(shard: Shard, keys: Keys, engine: Literal["auto", "reference"], sk
             if not skip_errors:
                 raise fault.at(f"{lines.where(row + fault.line)}, frame {frame_number(lines, spans, index)}") from None
             dropped.append((row, fault.reason))
-    return table.finish(done[has_slot], dropped, seen)
+    piece_frames = np.diff(np.searchsorted(lines.texts.starts[spans.rows], lines.piece_offsets))
+    return table.finish(done[has_slot], dropped, seen, piece_frames.tolist())
 
 
 def _is_regular(lines: Lines, spans: Spans) -> Array:

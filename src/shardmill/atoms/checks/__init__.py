@@ -1,0 +1,1 @@
+"""What may be wrong with structures that were read without fault."""

@@ -1,0 +1,34 @@
+"""A 64-bit hash of each structure, which its labels and the order of its atoms do not change."""
+
+import numpy as np
+
+from shardmill.formats.frames import Frames
+from shardmill.ragged import Array
+
+# Coarser than the digits of a file, and finer than the steps of a finite difference. In ångströms.
+GRID = 1e-4
+_FARTHEST = 1e14
+
+
+def structure_hashes(frames: Frames) -> Array:
+    """Of the elements, the positions and the periodic vectors. The box around a molecule does not count."""
+    atoms = _mixed(_combined(frames.positions) + frames.numbers)
+    lattices = (frames.headers["cell"] * frames.headers["pbc"][:, :, None]).reshape(-1, 9)
+    return _mixed(np.add.reduceat(atoms, frames.offsets[:-1]) + _combined(lattices))
+
+
+def _combined(lengths: Array) -> Array:
+    steps = np.clip(lengths, -_FARTHEST, _FARTHEST)
+    steps *= 1 / GRID
+    multipliers = _mixed(np.arange(1, lengths.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    combined: Array = np.rint(steps, out=steps).astype(np.int64).view(np.uint64) @ multipliers
+    return combined
+
+
+def _mixed(words: Array) -> Array:
+    """SplitMix64's finalizer, in place."""
+    for shift, multiplier in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        words ^= words >> np.uint64(shift)
+        words *= np.uint64(multiplier)
+    words ^= words >> np.uint64(31)
+    return words

@@ -1,0 +1,55 @@
+"""What the checks and filters need of each frame. No option changes it, so it is taken once, while parsing."""
+
+from typing import Literal
+
+import numpy as np
+
+from shardmill.atoms.checks.identity import structure_hashes
+from shardmill.atoms.neighbours import TooManyImages, count_neighbours
+from shardmill.atoms.neighbours.lattices import searchable
+from shardmill.atoms.tally import compositions
+from shardmill.formats.frames import Frames
+from shardmill.ragged import Array
+
+# Two thirds of the shortest bond, that of H2. In ångströms.
+OVERLAP = 0.5
+# ASE's search overflows on absurd lengths, so neither engine searches a frame that has one.
+_LONGEST = 1e9
+
+
+def measure(frames: Frames, engine: Literal["auto", "reference"]) -> dict[str, Array]:
+    """NaN stands for an absent label. `compositions` has a column for each of `elements`."""
+    elements, counts = compositions(frames)
+    atoms = frames.headers["atoms"]
+    # A free atom lies several eV above any bound one, and is meant to.
+    is_bound = (atoms > 1) | frames.headers["pbc"].any(axis=1)
+    squares = np.maximum.reduceat(np.einsum("ij,ij->i", frames.forces, frames.forces), frames.offsets[:-1])
+    return {
+        "elements": elements,
+        "compositions": counts.astype(np.min_scalar_type(counts.max(initial=0))),
+        "hashes": structure_hashes(frames),
+        "energies_an_atom": np.where(frames.has("energy") & is_bound, frames.energies / atoms, np.nan),
+        "largest_forces": np.where(frames.has("forces"), np.sqrt(squares), np.nan),
+        "overlaps": overlaps(frames, engine),
+    }
+
+
+def overlaps(frames: Frames, engine: Literal["auto", "reference"]) -> Array:
+    """Each frame's least distance where that is under `OVERLAP`, and else infinity."""
+    with np.errstate(over="ignore"):
+        edges = np.linalg.norm(frames.headers["cell"], axis=2)
+    # An atom is no further than this from its own image, which settles a cell too small to search.
+    shortest = np.where(frames.headers["pbc"], edges, np.inf).min(axis=1)
+    least: Array = np.where(shortest < OVERLAP, shortest, np.inf)
+    farthest = np.maximum.reduceat(np.abs(frames.positions).ravel(), 3 * frames.offsets[:-1])
+    wanted = np.isinf(least) & (farthest < _LONGEST) & ((edges < _LONGEST) | ~frames.headers["pbc"]).all(axis=1)
+
+    def search() -> Array:
+        return count_neighbours(frames if wanted.all() else frames.take(np.flatnonzero(wanted)), OVERLAP, engine)
+
+    try:
+        least[wanted] = search()["closest"]
+    except TooManyImages:
+        wanted &= searchable(frames, OVERLAP)
+        least[wanted] = search()["closest"]
+    return least
