@@ -14,7 +14,14 @@ _MOST_ROWS = 40
 
 
 def bars_note(plot: Bars) -> str:
-    return plot.unit if plot.whole is None else f"of {plot.whole:,} {plot.unit}"
+    note = plot.unit if plot.whole is None else f"{plot.unit}, of {plot.whole:,}"
+    return note + ", log scale" * _is_log(plot)
+
+
+def _is_log(plot: Bars) -> bool:
+    """Beside a few common elements, the bars of all the others would be slivers."""
+    counts = sorted(plot.values.values())
+    return plot.whole is None and len(counts) > _ROWS_BEFORE_COLUMNS and counts[-1] > 20 * counts[len(counts) // 2]
 
 
 def draw_bars(plot: Bars) -> Drawing:
@@ -29,13 +36,14 @@ def draw_bars(plot: Bars) -> Drawing:
     figures = [f"{count:,}" if columns == 1 or count < 10_000 else compact(float(f"{count:.3g}")) for _, count in shown]
     column_width = (WIDTH + _GAP) / columns
     room = column_width - _GAP - label_width - LETTER_WIDTH * max(map(len, figures)) - 8
+    scale = math.log1p if _is_log(plot) else float
     full = max(1, plot.whole or 0, *plot.values.values())
     for number, ((name, count), figure) in enumerate(zip(shown, figures, strict=True)):
         x, middle = number // rows * column_width, (number % rows + 0.5) * row_height
         tip = f"{name}: {count:,}"
         explain(drawing.text(x + label_width - 6, middle + 4, clipped(name, _LONGEST_LABEL), "end"), tip)
         top, height = middle - 0.32 * row_height, 0.64 * row_height
-        length = max(1.5, room * count / full) if count else 0
+        length = max(1.5, room * scale(count) / scale(full)) if count else 0
         if plot.whole:
             drawing.box(x + label_width, top, room, height, GREY)
         if count:

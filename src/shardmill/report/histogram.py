@@ -5,7 +5,7 @@ from bisect import bisect_left
 from itertools import accumulate
 
 from shardmill.report.axes import compact, linear_ticks, log2_ticks, round_step, spelt
-from shardmill.report.bins import Bins
+from shardmill.report.bins import MOST_BINS, Bins
 from shardmill.report.plots import Histogram
 from shardmill.report.svg import LETTER_WIDTH, RED, WIDTH, Drawing, clipped, explain
 
@@ -17,13 +17,27 @@ _LEAST_HEIGHT = 2
 def histogram_note(plot: Histogram) -> str:
     bins, total = plot.bins, sum(plot.bins.counts)
     middle = bisect_left(list(accumulate(bins.counts)), total / 2)
-    return f"{total:,} {plot.y_label}; median about {_value(plot, bins, bins.edges[middle])}"
+    start, stop = (_value(plot, bins, edge) for edge in bins.edges[middle : middle + 2])
+    if len(bins.counts) == 1:
+        centre = f"at {start}"
+    elif bins.counts[middle] > max(2, total / 5) and not _is_exact(plot, bins):
+        # A far outlier has made the bins wide.
+        centre = f"median between {start} and {stop}"
+    else:
+        centre = f"median about {start}"
+    return f"{total:,} {plot.y_label.removesuffix('s') if total == 1 else plot.y_label}; {centre}"
+
+
+def _is_exact(plot: Histogram, bins: Bins) -> bool:
+    """Whether a bin is one integer. Reals get bins of width 1 only when they span half of the most bins."""
+    return bins.exponent == 0 and len(bins.counts) < MOST_BINS // 2 and not plot.is_log2
 
 
 def draw_histogram(plot: Histogram) -> Drawing:
     # A small sample in many bins shows only noise.
     bins = plot.bins.coarsened(min(80, max(24, 3 * math.isqrt(sum(plot.bins.counts)))))
-    edges = bins.edges
+    is_exact = _is_exact(plot, plot.bins) and bins == plot.bins
+    edges = [edge - is_exact / 2 for edge in bins.edges]
     mark = _mark_position(plot)
     low, high = _range(edges, mark)
     drawing = Drawing(f"{plot.title}: {histogram_note(plot)}", _HEIGHT)
@@ -33,13 +47,15 @@ def draw_histogram(plot: Histogram) -> Drawing:
 
     top = max(bins.counts)
     _draw_counts_axis(drawing, top)
-    for start, stop, count in zip(edges, edges[1:], bins.counts, strict=False):
+    values = [_value(plot, bins, edge) for edge in bins.edges]
+    for number, count in enumerate(bins.counts):
         if count:
+            x, width = x_of(edges[number]), x_of(edges[number + 1]) - x_of(edges[number])
             height = max(_LEAST_HEIGHT, (_BOTTOM - _TOP) * count / top)
-            bar = drawing.box(x_of(start), _BOTTOM - height, 0.88 * (x_of(stop) - x_of(start)), height)
-            explain(bar, f"{_value(plot, bins, start)} to under {_value(plot, bins, stop)}: {count:,}")
-    if len(bins.counts) == 1 and bins.exponent < 0:
-        ticks = [((edges[0] + edges[1]) / 2, _value(plot, bins, edges[0]))]
+            span = values[number] if is_exact or len(values) == 2 else f"{values[number]} to {values[number + 1]}"
+            explain(drawing.box(x + 0.06 * width, _BOTTOM - height, 0.88 * width, height), f"{span}: {count:,}")
+    if len(bins.counts) == 1:
+        ticks = [((edges[0] + edges[1]) / 2, values[0])]
     elif plot.is_log2:
         ticks = log2_ticks(low, high, _RIGHT - _LEFT)
     else:
@@ -51,7 +67,7 @@ def draw_histogram(plot: Histogram) -> Drawing:
     label = clipped(plot.x_label + ", log scale" * (plot.is_log2 and "log" not in plot.x_label), 56)
     drawing.text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, label, "middle", opacity=0.7)
     if plot.mark and mark is not None:
-        _draw_mark(drawing, x_of(mark), f"{clipped(plot.mark[1], 24)} {plot.mark[0]:,.6g}")
+        _draw_mark(drawing, x_of(mark), f"{clipped(plot.mark[1], 24)} {plot.mark[0]:,.10g}")
     return drawing
 
 
@@ -76,8 +92,8 @@ def _range(edges: list[float], mark: float | None) -> tuple[float, float]:
     """The bins, widened where they are few, and up to a mark that would leave them half of the room."""
     margin = max(0, 9 - len(edges)) / 2 * (edges[1] - edges[0])
     low, high = edges[0] - margin, edges[-1] + margin
-    if edges[0] >= 0:
-        low = max(0, low)
+    if edges[1] > 0 and len(edges) > 2:
+        low = max(low, min(0, edges[0]))
     span = high - low
     if mark is not None and low - span <= mark <= high + span:
         low, high = min(low, mark), max(high, mark)
@@ -85,7 +101,7 @@ def _range(edges: list[float], mark: float | None) -> tuple[float, float]:
 
 
 def _draw_counts_axis(drawing: Drawing, highest: int) -> None:
-    step = round_step(max(1, highest / 4))
+    step = round_step(max(1, highest / 5))
     for number in range(int(highest // step) + 1):
         y = _BOTTOM - (_BOTTOM - _TOP) * number * step / highest
         drawing.line(_LEFT, y, _RIGHT, y)
