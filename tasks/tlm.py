@@ -22,7 +22,8 @@ from tasks.repeats import is_among, repeated_rows, without_repeats, write_keys
 
 Sides = tuple[Receipt, Receipt]
 
-EXTREME_RATIO = 3
+# Sound translations pass 3 often enough, where the tokenizer suits one language better.
+EXTREME_RATIO = 5
 # What is counted for each pair, in the columns of `marks`.
 _MARKS = ("identical", "inner_eos", "unknown")
 _MOST = np.iinfo(np.uint16).max
@@ -57,7 +58,7 @@ def exclude(sink: Sink, shard: Shard) -> Facts:
     return {}
 
 
-@stage(version=2, batch=16)
+@stage(version=3, batch=16)
 def pair(sink: Sink, sides: Sides, rules: PairRules, excluded: list[Receipt]) -> Facts:
     layout = rules.layout
     tokens = [layout.side(side.ragged("tokens")) for side in sides]
@@ -77,11 +78,11 @@ def pair(sink: Sink, sides: Sides, rules: PairRules, excluded: list[Receipt]) ->
 
     rows = np.flatnonzero(keep)
     starts, lengths, source, target = (array.take(rows, axis=0) for array in (starts, lengths, source, target))
-    counted = [pairing.pair_occurrences(tokens, starts, lengths, token) for token in (layout.eos, rules.unknown)]
+    eos, unknown = (pairing.pair_occurrences(tokens, starts, lengths, token) for token in (layout.eos, rules.unknown))
     sink.array("rows", rows.astype(np.uint32))
     sink.array("starts", starts)
     sink.array("lengths", lengths)
-    sink.array("marks", np.minimum(np.column_stack([source == target, *counted]), _MOST).astype(np.uint16))
+    sink.array("marks", np.minimum(np.column_stack([source == target, eos > 0, unknown]), _MOST).astype(np.uint16))
     write_keys(sink, "pair", source * _MIXER + target, rows)
     return {"read": len(keep), "kept": len(rows), "dropped": dropped}
 

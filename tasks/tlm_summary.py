@@ -53,10 +53,12 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: dict[str, list[Blob]
         *ratio.finding(kept, f"Pairs with a length ratio over {EXTREME_RATIO}", "--max_ratio drops them."),
         *truncated.finding(kept, "Pairs that are truncated", "See --max_pos and --max_length."),
         *unknown.unknown_finding(sum(shard.facts["tokens"] for shard in results.cuts)),
-        *inner_eos.finding(
-            kept, "End-of-sentence tokens, such as </s>, inside pairs", "They break XLM-Align's spans.", 0
-        ),
     ]
+    if inner_eos.count:
+        findings.append(
+            f"{inner_eos.count:,} pairs hold the end-of-sentence token, such as </s>, in their text, which "
+            f"breaks XLM-Align's spans. The first is at {inner_eos.first}."
+        )
     details = {
         **part_totals(results.parts),
         "slipped_stretches": len(results.slips),

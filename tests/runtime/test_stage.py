@@ -4,11 +4,12 @@ import pytest
 from shardmill.errors import InputError
 from shardmill.runtime import runners
 from shardmill.runtime.stage import Batch, stage
+from shardmill.storage import retries
 
 
 def attempts_until_done(cache, monkeypatch, errors):
     pauses = []
-    monkeypatch.setattr(runners.time, "sleep", pauses.append)
+    monkeypatch.setattr(retries.time, "sleep", pauses.append)
 
     @stage(version=1)
     def fragile(sink):
