@@ -14,7 +14,8 @@ from itertools import count
 from pathlib import Path
 from sys import executable
 
-from benchmarks.harness import ROOT, TOOLS, flow, megabytes, report, scratch, timed
+from benchmarks.harness import ROOT, TOOLS, megabytes, report, scratch, timed
+from benchmarks.scaling import Job, Workload, measure
 from examples.asm.make_functions import equation, instructions
 
 USUAL_BYTES = 100_000_000
@@ -67,7 +68,7 @@ def functions() -> list[str]:
     raise RuntimeError(f"The programs under /usr give only {size / 1e6:.0f} MB of assembly.")
 
 
-def corpus(scale: float) -> Path:
+def job(scale: float) -> Job:
     folder, rng = scratch(f"asm-{scale:g}"), random.Random(0)
     lines = (line for _ in count() for line in rng.sample(functions(), len(functions())))
     for split, share in (("train", 0.9), ("valid", 0.05), ("test", 0.05)):
@@ -75,17 +76,15 @@ def corpus(scale: float) -> Path:
             while code.tell() < share * scale * USUAL_BYTES:
                 code.write(f"{next(lines)}\n".encode())
                 equations.write(f"{equation(rng)}\n".encode())
-    return folder
+    return Job(folder, ["--input", folder], megabytes(folder))
 
 
-def job(scale: float) -> list[object]:
-    """Writes `scale` times the usual input, and returns the flow's flags less --output."""
-    return ["--input", corpus(scale)]
+WORKLOAD = Workload("asm", "MB", job, None)
 
 
 def peer_rate() -> float:
     """MB/s of the recipe and then fairseq-preprocess with two workers, on a tenth, less their start-up."""
-    tenth, text = corpus(0.1), scratch("asm-peer")
+    tenth, text = job(0.1).folder, scratch("asm-peer")
     recipe = timed(executable, ROOT / "benchmarks/peers/asm_recipe.py", tenth, text)
     for path in tenth.glob("*.eqn"):
         shutil.copy(path, text)
@@ -96,13 +95,9 @@ def peer_rate() -> float:
 
 
 def main() -> None:
-    flow("asm", *job(0.01), runs=1)  # compiles the kernel
+    WORKLOAD.run(job(0.01))  # compiles the kernel
     repeated = 1 - sum(map(len, set(functions()))) / sum(map(len, functions()))
     report("assembly in lines that repeat an earlier one", 100 * repeated, "%")
     baseline = peer_rate()
-    report("the recipe and fairseq-preprocess, on a tenth, less start-up", baseline, "MB/s")
-    folder = corpus(1)
-    usual = flow("asm", "--input", folder)
-    report(f"whole command ({megabytes(folder):.0f} MB)", usual.seconds, "s")
-    report("  against the recipe", megabytes(folder) / usual.seconds / baseline, "×", at_least=6)
-    report("  largest process", usual.peak_mb, "MB", at_most=1000)
+    report("the peer: the recipe and fairseq-preprocess, on a tenth, less start-up", baseline, "MB/s")
+    measure(WORKLOAD, baseline, floor=6, aim=12)

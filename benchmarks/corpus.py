@@ -8,7 +8,8 @@ from pathlib import Path
 import orjson
 
 from benchmarks import engine
-from benchmarks.harness import ROOT, SCRATCH, TOOLS, flow, megabytes, report, scratch, shared_data, timed
+from benchmarks.harness import ROOT, TOOLS, megabytes, report, scratch, shared_data, timed
+from benchmarks.scaling import SMALL_FILES, Job, Workload, measure
 from shardmill.text.frozen import freeze
 
 MODEL = engine.BPE_MODEL
@@ -21,24 +22,18 @@ def sentences() -> list[str]:
     return [line.strip() for side in sides for line in side.decode().split("\n")[:-1]]
 
 
-def documents(name: str, scale: float) -> Path:
+def job(scale: float, files: int = 2) -> Job:
     """Two files, since datatrove gives a task whole files. Each document is a new draw, so no two shards are alike."""
-    folder, rng = scratch(name), random.Random(0)
-    for number in range(2):
+    folder, rng = scratch(f"corpus-{scale:g}"), random.Random(0)
+    for number in range(files):
         with (folder / f"{number}.jsonl").open("wb") as stream:
-            while stream.tell() <= scale * USUAL_BYTES / 2:
+            while stream.tell() <= scale * USUAL_BYTES / files:
                 text = "\n".join(" ".join(rng.choices(sentences(), k=4)) for _ in range(rng.randint(1, 9)))
                 stream.write(orjson.dumps({"id": f"{number}/{stream.tell()}", "text": text}) + b"\n")
-    return folder
+    return Job(folder, ["--input", folder, "--tokenizer", MODEL, "--append_eod"], megabytes(folder))
 
 
-def flags(folder: Path) -> list[object]:
-    return ["--input", folder, "--tokenizer", MODEL, "--append_eod"]
-
-
-def job(scale: float) -> list[object]:
-    """The flow's flags, less --output, for a new input of this multiple of the usual size."""
-    return flags(documents(f"corpus-{scale:g}", scale))
+WORKLOAD = Workload("corpus", "MB", job, lambda: job(1, SMALL_FILES))
 
 
 def _peer_seconds(folder: Path) -> float:
@@ -46,31 +41,19 @@ def _peer_seconds(folder: Path) -> float:
     return timed(*peer, freeze(MODEL).url, folder, scratch("peer")).seconds
 
 
-def peer_rate() -> float:
-    """datatrove's MB/s on a tenth of the usual input, less the time that it takes for two documents."""
-    tenth, tiny = documents("corpus-tenth", 0.1), documents("corpus-tiny", 0)
-    start_up = min(_peer_seconds(tiny) for _ in range(2))
-    return megabytes(tenth) / (_peer_seconds(tenth) - start_up)
-
-
 def main() -> None:
-    baseline = peer_rate()
-    tenth = SCRATCH / "corpus-tenth"
-    flow("corpus", *flags(tenth), runs=1)  # compiles the kernels
+    tenth, tiny = job(0.1), job(0)
+    start_up = min(_peer_seconds(tiny.folder) for _ in range(2))
+    baseline = tenth.amount / (_peer_seconds(tenth.folder) - start_up)
+    WORKLOAD.run(tenth)  # compiles the kernels
 
-    rates = engine.measure_bpe(sorted(tenth.iterdir()), TOOLS / "bpe-peers/bin/python")
+    rates = engine.measure_bpe(sorted(tenth.folder.iterdir()), TOOLS / "bpe-peers/bin/python")
     for name, rate in rates.items():
         report(f"engine, on a tenth: {name}", rate, "MB/CPU-s")
     for state in ("cold", "warm"):
         library = max(rates[f"gigatoken_{state}"], rates[f"fastokens_{state}"])
         report(f"engine, {state}, against the faster library", rates[f"ours_{state}"] / library, "×")
 
-    report("datatrove with two tasks, on a tenth, less start-up", baseline, "MB/s")
-    whole = documents("corpus-1", 1)
-    usual = flow("corpus", *flags(whole))
-    rate = megabytes(whole) / usual.seconds
-    report(f"whole command ({megabytes(whole):.0f} MB, {usual.seconds:.1f} s)", rate, "MB/s")
-    report("  its limit: the warm engine alone on two cores", 2 * rates["ours_warm"], "MB/s")
-    report("  against datatrove", rate / baseline, "×", at_least=10)
-    report("  largest process", usual.peak_mb, "MB", at_most=1000)
-    scratch("corpus-1")
+    report("the limit: the warm engine alone on two cores", 2 * rates["ours_warm"], "MB/s")
+    report("the peer: datatrove with two tasks, on a tenth, less start-up", baseline, "MB/s")
+    measure(WORKLOAD, baseline, floor=10, aim=20)

@@ -82,4 +82,4 @@ def report(what: str, value: float, unit: str, at_least: float | None = None, at
         verdict = f"  (target ≥ {at_least:g}: {'met' if value >= at_least else 'MISSED'})"
     if at_most is not None:
         verdict = f"  (target ≤ {at_most:g}: {'met' if value <= at_most else 'MISSED'})"
-    print(f"{what:<64} {value:>10,.2f} {unit}{verdict}", flush=True)
+    print(f"{what:<72} {value:>10,.2f} {unit}{verdict}", flush=True)
