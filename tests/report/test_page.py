@@ -32,7 +32,8 @@ def test_each_flow_publishes_its_findings_plots_options_and_versions(flow, tmp_p
     summary = run_inline(flow, make_job(flow, tmp_path / "in"), tmp_path / "out", shard_size="1MB")
     page, manifest = ((tmp_path / "out" / name).read_text() for name in ("report.html", "manifest.json"))
     manifest = json.loads(manifest)
-    assert list(map(unescape, re.findall("<li>(.*?)</li>", page))) == summary["warnings"]
+    listed = re.findall("<li>(.*?)</li>", re.sub("</?code>", "", page))
+    assert list(map(unescape, listed)) == summary["warnings"]
     assert f"<small>kept</small><b>{summary['counts']['kept']:,}</b>" in page
     assert page.count("<svg") >= 2
     assert "No values" not in page

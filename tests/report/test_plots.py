@@ -41,6 +41,11 @@ def test_a_log_axis_is_labelled_with_the_values_themselves():
     assert centre(middle) == pytest.approx(x_of(svg, "1k"), abs=float(middle.get("width")))
 
 
+def test_long_labels_still_leave_two_ticks():
+    svg = drawn(Histogram("t", "x", "frames", Bins.of(np.linspace(-17660.4603, -17660.4597, 900))))
+    assert len(svg.findall("text[@y='167']")) >= 2
+
+
 def test_a_far_mark_does_not_squeeze_the_data_and_a_lone_outlier_shows():
     svg = drawn(Histogram("t", "x", "lines", Bins(0, 0, [10**6, *[0] * 18, 1]), mark=(254, "cut")))
     assert "cut 254 →" in svg.itertext()

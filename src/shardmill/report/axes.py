@@ -6,11 +6,13 @@ from shardmill.report.svg import LETTER_WIDTH
 
 Ticks = list[tuple[float, str]]
 
+SCIENTIFIC_FROM = 1e12
+
 
 def spelt(value: float, precision: float) -> str:
     """With as many digits as tell apart two values that are `precision` apart."""
     last_digit = math.floor(math.log10(precision) + 1e-9)
-    if value and (abs(value) >= 1e12 or abs(value) < 1e-4):
+    if value and (abs(value) >= SCIENTIFIC_FROM or abs(value) < 1e-4):
         return f"{value:.{min(15, max(1, math.floor(math.log10(abs(value))) - last_digit + 1))}g}".replace("-", "−")
     return f"{round(value, -last_digit) + 0.0:,.{min(12, max(0, -last_digit))}f}".replace("-", "−")
 
@@ -31,8 +33,12 @@ def round_step(least: float) -> float:
 def linear_ticks(low: float, high: float, pixels: float, least_step: float = 0) -> Ticks:
     """As many round values as there is room to spell."""
     step = round_step(max((high - low) / 8, least_step))
+    ticks: Ticks = []
     while True:
         values = [number * step for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
+        if ticks and len(values) < 2:
+            # One tick gives no scale.
+            return [ticks[0], ticks[-1]]
         ticks = [(value, spelt(value, step)) for value in values]
         if len(ticks) < 3 or max(len(label) + 2 for _, label in ticks) * LETTER_WIDTH <= pixels * step / (high - low):
             return ticks

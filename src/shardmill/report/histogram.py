@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from itertools import accumulate
 
-from shardmill.report.axes import compact, linear_ticks, log2_ticks, round_step, spelt
+from shardmill.report.axes import SCIENTIFIC_FROM, compact, linear_ticks, log2_ticks, round_step, spelt
 from shardmill.report.bins import MOST_BINS, Bins
 from shardmill.report.plots import Histogram
 from shardmill.report.svg import LETTER_WIDTH, RED, WIDTH, Drawing, clipped, explain
@@ -76,9 +76,11 @@ def _value(plot: Histogram, bins: Bins, edge: float) -> str:
     width = math.ldexp(1, bins.exponent)
     if plot.is_log2:
         text = spelt(2**edge, 2**edge / 100)
-    else:
+    elif len(bins.counts) == 1 and width < 1e-4:
         # Values that are all equal lie in one very narrow bin, whose edge is a little off.
-        text = spelt(edge, 100 * width if len(bins.counts) == 1 and width < 1e-4 else min(width, 1))
+        text = spelt(edge, 100 * width)
+    else:
+        text = spelt(edge, width if abs(edge) >= SCIENTIFIC_FROM else min(width, 1))
     return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
 
 

@@ -1,11 +1,10 @@
 """report.html: one page that needs no other file, no network and no script."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from importlib import resources
-from typing import Any
-
-from jinja2 import Environment, StrictUndefined, Template
+from typing import TYPE_CHECKING, Any
 
 from shardmill.errors import printable
 from shardmill.options import FLOWS
@@ -13,6 +12,11 @@ from shardmill.options.declare import declared
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
 from shardmill.report.summary import Summary, other_warnings, shown
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+_FLAG = re.compile(r"(?<!\S)(--\w+)")
 
 
 def as_html(summary: Summary, plots: Sequence[Plot], record: dict[str, Any]) -> bytes:
@@ -33,9 +37,13 @@ def as_html(summary: Summary, plots: Sequence[Plot], record: dict[str, Any]) -> 
 
 
 @cache
-def _template() -> Template:
+def _template() -> "Template":
+    # Workers import this module too, and draw nothing.
+    from jinja2 import Environment, StrictUndefined
+
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"shown": shown, "words": lambda name: str(name).replace("_", " "), "share": _share}
+    environment.filters["split_at_flags"] = _FLAG.split
     return environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
 
 
