@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import ase.io
-import numpy as np
 import pytest
 
 from jobs import FLOWS, run_inline
@@ -62,14 +61,25 @@ def test_assembly_is_decoded_by_each_sides_dictionary(made, call):
 def test_a_frame_is_the_one_that_it_names_past_the_tenth_shard(made, call):
     job, output = made("atoms")
     frames = ase.io.read(job["train_file"], ":")
-    first_lines = np.cumsum([1, *(len(frame) + 2 for frame in frames)]).tolist()
     for name, number in ("train", 0), ("train", 30), ("train", 134), ("val", 14):
         item = call("inspect", output, "--set", name, "--item", number, "--json")
-        unit, at = re.search(r"(line|frame) (\d+)", item["source"][0]).groups()
-        frame = frames[first_lines.index(int(at)) if unit == "line" else int(at) - 1]
+        frame = frames[int(item["source"][0].rpartition(", frame ")[2]) - 1]
         assert item["frame"]["positions"] == frame.positions.tolist()
         assert str(frame.info["REF_energy"]) in call("inspect", output, "--set", name, "--item", number)
     assert item["shard"].endswith("val/val_11.h5")
+
+
+def test_each_config_type_of_the_test_file_is_a_set(made, tmp_path, call):
+    job = made("atoms")[0]
+    frames = ase.io.read(job["train_file"], ":6")
+    for number, frame in enumerate(frames):
+        frame.info["config_type"] = ["bulk", "slab_1"][number % 2]
+    ase.io.write(tmp_path / "test.xyz", frames)
+    run_inline("atoms", job, tmp_path / "out", test_file=tmp_path / "test.xyz", num_process=2)
+    assert call("inspect", tmp_path / "out", "--json")["sets"] == ["train", "test/bulk", "test/slab_1", "val"]
+    item = call("inspect", tmp_path / "out", "--set", "test/slab_1", "--item", 2, "--json")
+    assert item["frame"]["properties"]["energy"] == frames[5].info["REF_energy"]
+    assert item["source"] == [f"{tmp_path}/test.xyz, frame 6"]
 
 
 def test_a_damaged_shard_is_named(copy_of, call):
