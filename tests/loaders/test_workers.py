@@ -1,10 +1,13 @@
 import pickle
+import uuid
 
 import pytest
+import s3fs
 import torch
 from torch.utils.data import DataLoader, StackDataset, Subset
 
 from jobs import make_job, run_inline
+from object_store import BUCKET
 from shardmill.errors import InputError
 from shardmill.loaders import AtomFrames, CorpusWindows, FrameCollator, TlmCollator, TlmItems
 
@@ -13,18 +16,39 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 
 def used_datasets(outputs):
     """Each has its files open, as after a look at one item."""
-    datasets = TlmItems(outputs / "tlm"), CorpusWindows(outputs / "corpus", 16), AtomFrames(outputs / "atoms")
+    datasets = TlmItems(f"{outputs}/tlm"), CorpusWindows(f"{outputs}/corpus", 16), AtomFrames(f"{outputs}/atoms")
     for dataset in datasets:
         dataset[0], dataset[-1]
     return datasets
 
 
+@pytest.fixture
+def local(outputs):
+    return outputs
+
+
+@pytest.fixture
+def on_s3(outputs, store, monkeypatch):
+    url = f"s3://{BUCKET}/{uuid.uuid4().hex}"
+    store.put(str(outputs), url, recursive=True)
+    for name, value in store.environment.items():
+        monkeypatch.setenv(name, value)
+    # A cached client would outlive this environment.
+    s3fs.S3FileSystem.clear_instance_cache()
+    yield url
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_read_what_the_parent_reads(outputs, method):
+@pytest.mark.parametrize("place", ["local", pytest.param("on_s3", marks=pytest.mark.outside)])
+def test_workers_read_what_the_parent_reads(outputs, method, place, request):
     # One loader for the three, since a spawned worker takes seconds to import torch.
-    together = StackDataset(*(Subset(dataset, range(0, 130, 5)) for dataset in used_datasets(outputs)))
-    read = list(DataLoader(together, None, num_workers=2, multiprocessing_context=method, collate_fn=tuple))
-    for (item, window, frame), (own_item, own_window, own_frame) in zip(read, together, strict=True):
+    sent, own = (
+        StackDataset(*(Subset(dataset, range(0, 130, 5)) for dataset in used_datasets(folder)))
+        for folder in (request.getfixturevalue(place), outputs)
+    )
+    read = DataLoader(sent, None, num_workers=2, multiprocessing_context=method, collate_fn=tuple, timeout=120)
+    for (item, window, frame), (own_item, own_window, own_frame) in zip(read, own, strict=True):
         assert torch.equal(item, own_item)
         assert torch.equal(window["input_ids"], own_window["input_ids"])
         assert (frame["positions"] == own_frame["positions"]).all()

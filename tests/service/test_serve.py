@@ -168,6 +168,9 @@ def test_a_run_from_the_form_overrides_one_option_and_shows_its_work(service, pa
     page.get_by_text("index: 1 of 1").wait_for()
     page.get_by_role("link", name=re.compile("summary")).click()
     page.get_by_role("cell", name="read 400, kept 400").wait_for()
+    page.get_by_role("heading", name="Findings").wait_for()
+    plot = page.get_by_role("img", name="Lengths, source")
+    assert plot.evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
 
 
 def test_bad_input_is_a_failed_run_with_the_message_of_a_local_run(service, page, tmp_path):
