@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import ase.io
 import numpy as np
@@ -82,3 +84,16 @@ def test_a_missing_or_damaged_shard_is_named(outputs, tmp_path):
     (copy / "train/train_3.h5").unlink()
     with pytest.raises(InputError, match=r"train_3\.h5 is missing"):
         AtomFrames(copy)
+
+
+def test_a_process_ends_cleanly_with_a_remote_shard_in_use(outputs):
+    script = """
+import sys, threading, time, fsspec
+from shardmill.loaders import AtomFrames
+fsspec.filesystem("memory").put(sys.argv[1], "/atoms", recursive=True)
+dataset = AtomFrames("memory://atoms")
+dataset[0]
+# The thread keeps the dataset alive past the interpreter's end.
+threading.Thread(target=lambda held: time.sleep(600), args=[dataset], daemon=True).start()
+"""
+    assert subprocess.run([sys.executable, "-c", script, outputs / "atoms"], timeout=120).returncode == 0

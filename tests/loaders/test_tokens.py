@@ -127,7 +127,7 @@ def test_what_cannot_be_loaded_is_explained(outputs, tmp_path):
     record = json.loads((half / "manifest.json").read_text())
     (half / "manifest.json").unlink()
     (half / "publishing.json").write_text(json.dumps(record | {"files": list(record["files"])}))
-    with pytest.raises(InputError, match="only partly published"):
+    with pytest.raises(InputError, match="publishing was interrupted"):
         TlmItems(half)
 
 

@@ -1,6 +1,6 @@
 """Frames from the HDF5 shards, and batches of them with their atoms laid end to end."""
 
-import re
+import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from shardmill.errors import InputError
 from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.loaders.outputs import Location, Stamped, published
+from shardmill.outputs.finding import data_sets
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
 
@@ -36,16 +37,38 @@ _WEIGHED_BY_COMPONENT = ("dipole", "polarizability")
 _VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 
 
+class _OpenShards:
+    """The shards that this process used last. A pickled copy starts with none."""
+
+    def __init__(self) -> None:
+        self._files: OrderedDict[str, ShardFile] = OrderedDict()
+        # HDF5 would close a remote file through Python after Python has ended, and crash.
+        weakref.finalize(self, _close_down_to, self._files, 0)
+
+    def __reduce__(self) -> tuple[type["_OpenShards"], tuple[()]]:
+        return type(self), ()
+
+    def get(self, shard: Stamped) -> ShardFile:
+        if shard.url not in self._files:
+            shard.check()
+            _close_down_to(self._files, MOST_OPEN_SHARDS - 1)
+            self._files[shard.url] = ShardFile(shard.url)
+        self._files.move_to_end(shard.url)
+        return self._files[shard.url]
+
+
+def _close_down_to(shards: OrderedDict[str, ShardFile], most: int) -> None:
+    while len(shards) > most:
+        shards.popitem(last=False)[1].close()
+
+
 class AtomFrames(Dataset[Frame]):
     """The frames of `train`, `val`, `test` or `test/TYPE`, in the order of the shards, as `ShardFile` gives them."""
 
     def __init__(self, output: Location, split: str = "train") -> None:
         self._shards = [Stamped(url) for url in _shard_urls(output, "val" if split == "valid" else split)]
         self._offsets = offsets_of(np.array([_frames_in(shard.url) for shard in self._shards]))
-        self._open: OrderedDict[int, ShardFile] = OrderedDict()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_open": OrderedDict()}
+        self._open = _OpenShards()
 
     def __len__(self) -> int:
         return int(self._offsets[-1])
@@ -53,24 +76,18 @@ class AtomFrames(Dataset[Frame]):
     def __getitem__(self, index: int) -> Frame:
         index = range(len(self))[index]
         number = int(self._offsets.searchsorted(index, "right")) - 1
-        if number not in self._open:
-            self._shards[number].check()
-            if len(self._open) >= MOST_OPEN_SHARDS:
-                self._open.popitem(last=False)[1].close()
-            self._open[number] = ShardFile(self._shards[number].url)
-        self._open.move_to_end(number)
-        return self._open[number][index - int(self._offsets[number])]
+        return self._open.get(self._shards[number])[index - int(self._offsets[number])]
 
 
 def _shard_urls(output: Location, split: str) -> list[str]:
     prefix, record = published(output)
     names = record["files"] if record else [f"{split}/{name}" for name in files.list_files(prefix + split)]
-    shards = [name for name in names if name.startswith(f"{split}/") and name.endswith(".h5")]
-    if not shards:
-        splits = ", ".join(sorted({name.rpartition("/")[0] for name in names if name.endswith(".h5")}))
-        remedy = f"The splits are {splits}." if splits else "Give the --h5_prefix of an atoms run."
+    sets = data_sets(name for name in names if name.endswith(".h5"))
+    urls = [prefix + name for own, shards in sets.items() if f"{own}/".startswith(f"{split}/") for name in shards]
+    if not urls:
+        remedy = f"The splits are {', '.join(sets)}." if sets else "Give the --h5_prefix of an atoms run."
         raise InputError(f"{prefix}{split} has no .h5 shards. {remedy}")
-    return [prefix + name for name in sorted(shards, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name))]
+    return urls
 
 
 def _frames_in(url: str) -> int:

@@ -3,20 +3,20 @@
 import os
 
 from shardmill.errors import InputError
+from shardmill.outputs.finding import as_folder, find_output, interruption, whole_manifest
 from shardmill.storage import files, manifest
+from shardmill.storage.output import Output
 
 Location = str | os.PathLike[str]
 
 
 def published(output: Location) -> tuple[str, manifest.Manifest | None]:
     """What the output's file names follow, and its manifest. Another tool's folder has none."""
-    base = files.absolute(os.fspath(output)).rstrip("/")
-    for prefix in (f"{base}/", base):
-        if record := manifest.read(prefix + manifest.NAME):
-            return prefix, record
-        if manifest.read(prefix + manifest.JOURNAL):
-            raise InputError(f"{base} is only partly published. Let its run end, or run it again.")
-    return f"{base}/", None
+    path = os.fspath(output)
+    found = find_output(path) or Output.at(as_folder(path))
+    if fault := interruption(found):
+        raise InputError(fault)
+    return found.prefix, whole_manifest(found)
 
 
 class Stamped:
