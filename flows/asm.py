@@ -9,9 +9,9 @@ from shardmill.options.asm import AsmOptions
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Outcome, Run
 from shardmill.storage.receipts import Receipt
-from tasks.asm import binarize, count, dictionary, reuse, tokenize, train, train_on_lines
-from tasks.asm_plan import TOKENIZER_FILE, AsmPlan, plan_asm, stem_of
-from tasks.asm_summary import AsmResults, describe_asm
+from tasks.asm.plan import TOKENIZER_FILE, AsmPlan, plan_asm, stem_of
+from tasks.asm.stages import binarize, count, dictionary, reuse, tokenize, train, train_on_lines
+from tasks.asm.summary import AsmResults, describe_asm
 from tasks.indexed import indexed_files
 from tasks.repeats import Repeats
 

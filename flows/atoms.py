@@ -8,12 +8,12 @@ if __name__ == "__main__":
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Outcome, Run
-from tasks.atoms import neighbours, parse, scatter, statistics, tally, write
-from tasks.atoms_places import Places
-from tasks.atoms_plan import AtomsPlan, filters_of, plan_atoms
-from tasks.atoms_report import findings, plots
-from tasks.atoms_split import group, split
-from tasks.atoms_summary import check_groups, check_neighbours, check_parsed, describe_atoms, isolated_energies
+from tasks.atoms.places import Places
+from tasks.atoms.plan import AtomsPlan, filters_of, plan_atoms
+from tasks.atoms.report import findings, plots
+from tasks.atoms.split import group, split
+from tasks.atoms.stages import neighbours, parse, scatter, statistics, tally, write
+from tasks.atoms.summary import check_groups, check_neighbours, check_parsed, describe_atoms, isolated_energies
 from tasks.dropped import listings
 
 

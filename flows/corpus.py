@@ -11,9 +11,9 @@ from shardmill.options.corpus import CorpusOptions
 from shardmill.report.summary import Counts
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Outcome, Run
-from tasks.corpus import binarize, dedup, tokenize
-from tasks.corpus_plan import CorpusPlan, plan_corpus
-from tasks.corpus_summary import CorpusResults, describe_corpus
+from tasks.corpus.plan import CorpusPlan, plan_corpus
+from tasks.corpus.stages import binarize, dedup, tokenize
+from tasks.corpus.summary import CorpusResults, describe_corpus
 from tasks.dropped import listings
 from tasks.indexed import dictionary, indexed_files, part_totals
 from tasks.repeats import Repeats

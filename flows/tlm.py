@@ -12,10 +12,10 @@ from shardmill.runtime.run import Outcome, Run
 from tasks.dropped import listings
 from tasks.indexed import dictionary, indexed_files
 from tasks.repeats import Repeats
-from tasks.slips import slips_in
-from tasks.tlm import binarize, dedup, exclude, pair, tokenize, truncate
-from tasks.tlm_plan import TlmPlan, plan_tlm
-from tasks.tlm_summary import TlmResults, describe_tlm
+from tasks.tlm.plan import TlmPlan, plan_tlm
+from tasks.tlm.slips import slips_in
+from tasks.tlm.stages import binarize, dedup, exclude, pair, tokenize, truncate
+from tasks.tlm.summary import TlmResults, describe_tlm
 
 
 @pipeline(TlmOptions, plan_tlm)

@@ -10,7 +10,8 @@ from shardmill.errors import InputError
 from shardmill.storage import manifest, origins
 from shardmill.storage.output import Output
 from support import BERT, command, computed, data_files, items_of, sentences, snapshot, write_lines
-from tasks import repeats, slips
+from tasks import repeats
+from tasks.tlm import slips
 
 
 def run_tlm(folder, sources, targets, output="out", **options):

@@ -18,9 +18,9 @@ from shardmill.text.slips import Slip
 from tasks.findings import Found, density_plot
 from tasks.indexed import part_totals, trace_parts
 from tasks.repeats import Repeats
-from tasks.slips import slip_findings
-from tasks.tlm import EXTREME_RATIO, Sides
-from tasks.tlm_plan import TlmPlan
+from tasks.tlm.plan import TlmPlan
+from tasks.tlm.slips import slip_findings
+from tasks.tlm.stages import EXTREME_RATIO, Sides
 from tasks.tokenizer_plan import tokenizer_details
 
 

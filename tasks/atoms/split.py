@@ -13,7 +13,7 @@ from shardmill.ragged import Array, offsets_of
 from shardmill.runtime.stage import stage
 from shardmill.storage.receipts import Facts, Receipt, Sink
 from shardmill.storage.shards import Shard
-from tasks.atoms_norms import column_of, leaks, norms
+from tasks.atoms.norms import column_of, leaks, norms
 
 # The slot of a frame that --max_force drops.
 FILTERED = -2

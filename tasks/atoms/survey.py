@@ -8,8 +8,8 @@ from shardmill.formats.frames import Frames
 from shardmill.ragged import Array
 from shardmill.report.bins import Bins
 from shardmill.storage.receipts import Facts, Receipt
-from tasks.atoms_norms import compositions_of
-from tasks.atoms_split import slots_of
+from tasks.atoms.norms import compositions_of
+from tasks.atoms.split import slots_of
 
 
 def survey(frames: Frames, parsed: Receipt, order: Receipt, number: int) -> Facts:

@@ -12,7 +12,7 @@ from shardmill.storage.blobs import Blob
 from shardmill.storage.line_map import Span, where
 from shardmill.storage.origins import Trace
 from shardmill.storage.receipts import Receipt
-from tasks.corpus_plan import CorpusPlan
+from tasks.corpus.plan import CorpusPlan
 from tasks.findings import Found, density_plot
 from tasks.indexed import part_totals, trace_parts
 from tasks.repeats import Repeats

@@ -15,7 +15,7 @@ from shardmill.text.frozen import FrozenTokenizer, freeze
 from shardmill.text.pairing import Layout
 from tasks.dropped import listing_pattern
 from tasks.findings import unknown_id
-from tasks.tlm import PairRules
+from tasks.tlm.stages import PairRules
 from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach
 
 

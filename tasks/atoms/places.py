@@ -7,7 +7,7 @@ from shardmill.storage.line_map import LineMap, Span, where
 from shardmill.storage.origins import Trace
 from shardmill.storage.receipts import Receipt
 from shardmill.storage.shards import Shard
-from tasks.atoms_plan import AtomsPlan
+from tasks.atoms.plan import AtomsPlan
 
 
 class Places:

@@ -15,7 +15,7 @@ from shardmill.storage.output import Claim
 from shardmill.storage.shards import Shard, cut
 from shardmill.storage.sources import Source
 from shardmill.text import assembly
-from tasks.asm import DictionaryRule
+from tasks.asm.stages import DictionaryRule
 
 SPLITS = ("train", "valid", "test")
 TOKENIZER_FILE = "asm_tokens.json"

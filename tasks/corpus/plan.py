@@ -12,7 +12,7 @@ from shardmill.storage.parquet import cut_parquet, is_parquet
 from shardmill.storage.shards import Shard, cut
 from shardmill.text.documents import Kind, kind_of
 from shardmill.text.frozen import FrozenTokenizer, freeze
-from tasks.corpus import Wrapping
+from tasks.corpus.stages import Wrapping
 from tasks.dropped import listing_pattern
 from tasks.findings import unknown_id
 from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach

@@ -21,8 +21,8 @@ from shardmill.runtime.stage import stage
 from shardmill.storage import files
 from shardmill.storage.receipts import Facts, Receipt, Sink
 from shardmill.storage.shards import Shard
-from tasks.atoms_split import FILTERED, slots_of
-from tasks.atoms_survey import survey
+from tasks.atoms.split import FILTERED, slots_of
+from tasks.atoms.survey import survey
 
 
 def frames_of(parsed: Receipt) -> Frames:

@@ -10,9 +10,9 @@ from shardmill.errors import InputError
 from shardmill.report.summary import Counts
 from shardmill.storage.line_map import LineMap
 from shardmill.storage.receipts import Receipt
-from tasks.atoms_places import Places
-from tasks.atoms_plan import AtomsPlan, default_keys
-from tasks.atoms_report import label_counts
+from tasks.atoms.places import Places
+from tasks.atoms.plan import AtomsPlan, default_keys
+from tasks.atoms.report import label_counts
 
 
 def check_parsed(plan: AtomsPlan, parsed: list[Receipt], lines: LineMap) -> list[str]:

@@ -9,7 +9,7 @@ from shardmill.atoms.literals import symbols
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Bars, Histogram, Plot
 from shardmill.storage.receipts import Facts, Receipt
-from tasks.atoms_places import Places
+from tasks.atoms.places import Places
 
 
 def findings(places: Places, order: Receipt, surveys: list[Receipt], statistics: Receipt | None) -> Iterator[str]:

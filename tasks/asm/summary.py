@@ -12,7 +12,7 @@ from shardmill.storage.blobs import Blob
 from shardmill.storage.line_map import LineMap
 from shardmill.storage.origins import Trace
 from shardmill.storage.receipts import Receipt
-from tasks.asm_plan import AsmPlan, Side, stem_of
+from tasks.asm.plan import AsmPlan, Side, stem_of
 from tasks.findings import Found, density_plot
 from tasks.indexed import part_totals
 from tasks.repeats import Repeats

@@ -1,0 +1,1 @@
+"""The asm flow's plan, stages and summary."""

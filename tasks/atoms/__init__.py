@@ -1,0 +1,1 @@
+"""The atoms flow's plan, stages and summary."""

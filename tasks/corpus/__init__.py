@@ -1,0 +1,1 @@
+"""The corpus flow's plan, stages and summary."""

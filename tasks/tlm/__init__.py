@@ -1,0 +1,1 @@
+"""The tlm flow's plan, stages and summary."""
