@@ -15,21 +15,42 @@ from shardmill.storage.lines import Lines, stripped
 from shardmill.storage.sources import Source, as_text, converted
 
 _EVIDENCE_BYTES = 1 << 20
-_QUOTED = re.compile(rb'"[^"]*(?:""[^"]*)*"')
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+# A cell and what ends it. A quoted one may hold tabs and line breaks.
+_CELL = re.compile(rb"(" + _QUOTED + rb'|[^"\t\n]*?)(\t|\r?\n|\Z)')
 
 
 def is_quoted(source: Source) -> bool:
     """Whether quotation marks are a spreadsheet's, and not the text's.
 
-    A sentence may well stand in quotation marks. So it takes every field being quoted, or doubled
-    marks inside a field with no stray mark anywhere.
+    A sentence may well stand in quotation marks. So it takes no stray mark anywhere, and one of these: every
+    cell is quoted, a cell has doubled marks, or a cell has a break that plain columns could not explain.
     """
-    head = source.read(source.start, min(source.stop, source.line_end(source.start + _EVIDENCE_BYTES)))
-    fields = [field for field in re.split(rb"\t|\r?\n", head) if field]
-    marked = [field for field in fields if b'"' in field]
-    if not all(map(_QUOTED.fullmatch, marked)):
+    stop = min(source.stop, source.line_end(source.start + _EVIDENCE_BYTES))
+    head = source.read(source.start, stop)
+    if b'"' not in head:
         return False
-    return len(marked) == len(fields) > 2 or any(b'""' in field[1:-1] for field in marked)
+    # The evidence may end inside a cell.
+    rows = _rows(head) or (stop < source.stop and _rows(head + b'"')) or []
+    cells = [cell for row in rows for cell in row if cell]
+    quoted = [cell[1:-1] for cell in cells if cell.startswith(b'"')]
+    # A speech that runs over several plain rows has both kinds of break.
+    broken = any(len(row) > 1 and (b"\t" in cell) != (b"\n" in cell) for row in rows for cell in row)
+    return len(quoted) == len(cells) > 2 or any(b'""' in cell for cell in quoted) or broken
+
+
+def _rows(data: bytes) -> list[list[bytes]]:
+    """The cells, with their quotes. Empty if a mark is stray."""
+    rows: list[list[bytes]] = [[]]
+    position = 0
+    while cell := _CELL.match(data, position):
+        rows[-1].append(cell[1])
+        if not cell[2]:
+            return rows
+        if cell[2] != b"\t":
+            rows.append([])
+        position = cell.end()
+    return []
 
 
 def unquoted(source: Source, cache: Cache) -> Source:
