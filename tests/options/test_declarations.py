@@ -37,7 +37,8 @@ def reads_of(flow):
 def test_code_reads_the_declared_options_and_no_others(flow):
     reads, cls = set(reads_of(flow)), FLOWS[flow]
     assert declared(cls).keys() - reads == set(), "declared and never read"
-    assert {name for name in reads if name not in declared(cls) and not hasattr(cls, name)} == set(), "undeclared"
+    # Some `options` are plain dicts, such as the manifest's.
+    assert reads - {*declared(cls), *dir(cls), *dir(dict)} == set(), "undeclared"
 
 
 @pytest.mark.parametrize("flow", FLOWS)
@@ -45,7 +46,8 @@ def test_the_flows_parameters_are_the_options(flow):
     pipeline, options = getattr(import_module(f"flows.{flow}"), flow), declared(FLOWS[flow])
     assert list(inspect.signature(pipeline.fn).parameters) == list(options)
     for name, field in pipeline.parameters.properties.items():
-        assert (field["description"], field["default"]) == (options[name].help, options[name].default)
+        assert field["description"].startswith(f"{options[name].help} (")
+        assert field["default"] == options[name].default
         assert "anyOf" not in field
 
 

@@ -13,13 +13,13 @@ from shardmill.storage import files
 
 def type_weights(text: str) -> dict[str, float]:
     weights = _literal("config_type_weights", text, dict, '{"Default": 1.0}')
-    return {str(name): _number("config_type_weights", weight) for name, weight in weights.items()}
+    return {str(name): _number(f"--config_type_weights, {name}", weight) for name, weight in weights.items()}
 
 
 def elements(text: str) -> list[int] | None:
     if not text:
         return None
-    return sorted({_element("atomic_numbers", item) for item in _literal("atomic_numbers", text, list, "[1, 6, 8]")})
+    return sorted({_element("--atomic_numbers", item) for item in _literal("atomic_numbers", text, list, "[1, 6, 8]")})
 
 
 def isolated_energies(text: str) -> dict[int, float] | None:
@@ -27,17 +27,22 @@ def isolated_energies(text: str) -> dict[int, float] | None:
     if not text or text.lower() == "average":
         return None
     if not text.lower().endswith(".json"):
-        given = _literal("E0s", text, dict, "{1: -13.6}, `average` or a .json file")
+        where, given = "--E0s", _literal("E0s", text, dict, "{1: -13.6}, `average` or a .json file")
     else:
         try:
-            given = json.loads(files.read_bytes(text))
+            where, given = text, json.loads(files.read_bytes(text))
         except (FileNotFoundError, IsADirectoryError):
             raise InputError(f"--E0s {text}: no such file.") from None
         except ValueError as error:
             raise InputError(f"{text}, line {getattr(error, 'lineno', 1)}: not valid JSON: {error}.") from None
         if not isinstance(given, dict):
             raise InputError(f'{text}: expected an object such as {{"1": -13.6}}.')
-    return {_element("E0s", element): _number("E0s", energy) for element, energy in given.items()}
+    energies: dict[int, float] = {}
+    for element, energy in given.items():
+        if (number := _element(where, element)) in energies:
+            raise InputError(f"{where}: {symbols([number])} has two energies. Keep one.")
+        energies[number] = _number(f"{where}, {symbols([number])}", energy)
+    return energies
 
 
 def symbols(numbers: list[int]) -> str:
@@ -53,18 +58,18 @@ def _literal(flag: str, text: str, kind: type, example: str) -> Any:
     raise InputError(f"--{flag}: expected a {kind.__name__} such as {example}; got {text!r}.")
 
 
-def _number(flag: str, value: Any) -> float:
+def _number(where: str, value: Any) -> float:
     try:
-        if math.isfinite(number := float(value)):
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):
             return number
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         pass
-    raise InputError(f"--{flag}: {value!r} is not a finite number.")
+    raise InputError(f"{where}: {value!r} is not a finite number.")
 
 
-def _element(flag: str, value: object) -> int:
+def _element(where: str, value: object) -> int:
     text = str(value)
     number = int(text) if text.isdecimal() else atomic_numbers.get(text, -1)
     if not 0 <= number < len(chemical_symbols):
-        raise InputError(f"--{flag}: {value!r} is not an atomic number or a chemical symbol.")
+        raise InputError(f"{where}: {value!r} is not an atomic number or a chemical symbol.")
     return number

@@ -58,9 +58,6 @@ def _document(file: str, read_file: Callable[[str], bytes]) -> yaml.Node | None:
         data = read_file(file)
     except OSError as error:
         raise OptionError(f"{file}: {error.strerror or 'no such file'}.") from None
-    if bare := re.search(rb"(?m)^[ -]*cron: +(\*[^\w\r\n]|@)", data):
-        line = data.count(b"\n", 0, bare.start()) + 1
-        raise OptionError(f'{file}, line {line}: YAML needs quotes round this cron, as in "*/5 * * * *".')
     return compose(file, data)
 
 

@@ -1,6 +1,8 @@
 """YAML files of options, read with the line of each key."""
 
 import difflib
+import json
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +10,13 @@ from typing import Any
 import yaml
 
 from shardmill.options.declare import OptionError
+
+_SLIPS = {
+    r" *(- *)?([\w-]+: *)?\t\s*[^\s#]": "YAML takes no tab here. Use spaces.",
+    r" *(-|(- +)?[\w-]+:)?\xa0": "this has a no-break space, as text copied from a web page does. Type a plain one.",
+    r" *(- +|(- +)?[\w-]+: +)(\*(?!\w)|@)": 'YAML needs quotes round a value that starts with * or @, as in "*.txt".',
+    r' *(- +)?([\w-]+: +)?"[A-Za-z]:\\(?!\\)': "in double quotes a backslash is an escape. Use single quotes.",
+}
 
 
 @dataclass(frozen=True)
@@ -26,14 +35,24 @@ def compose(name: str, data: bytes) -> yaml.Node | None:
     try:
         documents = [node for node in yaml.compose_all(data, yaml.SafeLoader) if not node.tag.endswith(":null")]
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise OptionError(f"{name}, line {line}: not valid YAML: {error.problem}.") from None
+        raise OptionError(f"{name}, {_fault(data, error)}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise OptionError(f"{name}, line {line}: not valid YAML: {error.reason}. Save it as UTF-8.") from None
     if len(documents) > 1:
         raise OptionError(f"{name}, line {documents[1].start_mark.line + 1}: a second YAML document. Keep one a file.")
     return documents[0] if documents else None
+
+
+def _fault(data: bytes, error: yaml.MarkedYAMLError) -> str:
+    """The line and the cause. The parser's own words seldom name the usual slips, and it may stop a line late."""
+    stop = error.problem_mark.line + 1 if error.problem_mark else 1
+    lines = data.decode(json.detect_encoding(data), "replace").splitlines()
+    for number, line in list(enumerate(lines, 1))[max(0, stop - 3) : stop]:
+        for pattern, cause in _SLIPS.items():
+            if re.match(pattern, line):
+                return f"line {number}: {cause}"
+    return f"line {stop}: not valid YAML: {error.problem}."
 
 
 def entries(name: str, node: yaml.Node | None, known: Collection[str]) -> list[tuple[str, str, yaml.Node]]:
