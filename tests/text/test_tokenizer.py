@@ -45,6 +45,13 @@ def test_the_vocabulary_size_is_the_true_one_and_eod_is_defined(name, facts):
     assert (tokenizer.vocab_size, tokenizer.bos_id, tokenizer.eos_id, tokenizer.eod_id) == facts
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_with_a_byte_order_mark_is_the_same_tokenizer(bare_file, encoding):
+    saved = bare_file.with_name("saved.json")
+    saved.write_text(bare_file.read_text(), encoding, newline="\r\n")
+    assert freeze(str(saved)).digest == freeze(str(bare_file)).digest
+
+
 def test_a_missing_role_is_explained_and_can_be_named(bare_file):
     for role in "bos", "eos", "eod":
         with pytest.raises(InputError, match=f"no {role} token. Name one with {role}_token"):

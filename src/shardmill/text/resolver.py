@@ -41,10 +41,9 @@ def freeze_pretrained(name: str) -> dict[str, Any]:
 def freeze_file(content: bytes) -> dict[str, Any]:
     """A bare file names no roles, so only those that follow from its parts are filled in."""
     try:
-        tokenizer = Tokenizer.from_buffer(content)
+        tokenizer = Tokenizer.from_str(content.decode(json.detect_encoding(content)))
     except Exception as error:
-        cause = _first_line(error).removeprefix("Cannot instantiate Tokenizer from buffer: ")
-        raise InputError(f"not a tokenizer.json ({cause}). Give one that tokenizers can load.") from None
+        raise InputError(f"not a tokenizer.json ({_first_line(error)}). Give one that tokenizers can load.") from None
     if not tokenizer.get_vocab_size():
         raise InputError("it has no vocabulary. Train the tokenizer before saving it.")
     facts = dict.fromkeys(_ROLES) | _save(tokenizer)
