@@ -9,7 +9,7 @@ import ase.io
 import numpy as np
 import pytest
 
-import tasks.atoms
+import tasks.atoms.stages
 from flows.atoms import atoms
 from mace_support import exactly, frames_in
 from shardmill.errors import InputError, RunError
@@ -114,7 +114,7 @@ def test_a_failed_write_is_retried_and_then_an_error(run, tmp_path, monkeypatch)
         tries.append(1)
         raise OSError(5, "Input/output error")
 
-    monkeypatch.setattr(tasks.atoms, "write_shard", failing)
+    monkeypatch.setattr(tasks.atoms.stages, "write_shard", failing)
     monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0))
     with pytest.raises(RunError, match="Input/output error"):
         run(seed=5)

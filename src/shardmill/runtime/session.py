@@ -1,6 +1,5 @@
 """One run of a flow, from the lock on its output to its summary."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from shardmill.runtime.prefect_internals import flush_to_server
 from shardmill.runtime.progress import show_progress
 from shardmill.runtime.run import Outcome, Run
 from shardmill.runtime.runners import Runner, prefect_runner, run_inline
-from shardmill.runtime.server import EmbeddedServer
+from shardmill.runtime.server import EmbeddedServer, bypass_proxies
 from shardmill.storage.locks import Confirm, exclusive
 from shardmill.storage.retries import with_retries
 
@@ -66,7 +65,7 @@ def open_session(recipe: Recipe[Options, Any], options: Options) -> Iterator[Ses
         if options.runner != "inline" and not get_current_settings().api.url:
             server = take_server()
             stack.callback(server.stop)
-            _bypass_proxies()
+            bypass_proxies()
         if options.runner == "dask":
             cluster = stack.enter_context(open_cluster(options.dask_address, options.worker_count))
             cluster.check_workers([space.output.state, space.cache.url])
@@ -88,13 +87,6 @@ def open_session(recipe: Recipe[Options, Any], options: Options) -> Iterator[Ses
         yield replace(session, runner=prefect_runner(runner), workers=workers, has_ui=not server)
         if cluster and not server:
             cluster.flush()
-
-
-def _bypass_proxies() -> None:
-    """A site's HTTP proxy cannot reach our loopback server, and must not see its password."""
-    hosts = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    if hosts != "*" and "127.0.0.1" not in hosts.split(","):
-        os.environ["no_proxy"] = f"{hosts},127.0.0.1".lstrip(",")
 
 
 @contextmanager
