@@ -1,7 +1,8 @@
 """Shards of two sides whose lines correspond, cut at the same line."""
 
+from collections import Counter
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain
 
 import numpy as np
 
@@ -126,8 +127,7 @@ def cut_aligned(
 
 def _agree(left: list[LineIndex], right: list[LineIndex], keep_blank: bool) -> tuple[list[int], list[int]]:
     """How many lines to use of each file."""
-    # Blank lines at the end of an inner file are padding or empty sentences: the counts tell which.
-    for inner in ("total", "content") if keep_blank else ("content", "total"):
+    for inner in _readings(left, right, keep_blank):
         heads = [[getattr(index, inner) for index in side[:-1]] for side in (left, right)]
         least = max(sum(heads[0]) + left[-1].content, sum(heads[1]) + right[-1].content)
         most = min(sum(heads[0]) + left[-1].total, sum(heads[1]) + right[-1].total)
@@ -135,6 +135,31 @@ def _agree(left: list[LineIndex], right: list[LineIndex], keep_blank: bool) -> t
             lines = most if keep_blank else least
             return [*heads[0], lines - sum(heads[0])], [*heads[1], lines - sum(heads[1])]
     raise InputError(f"The sides differ in length: {_length(left)}, but {_length(right)}. Align them line by line.")
+
+
+def _readings(left: list[LineIndex], right: list[LineIndex], keep_blank: bool) -> tuple[str, str]:
+    """Blank lines at the end of an inner file are padding or empty sentences. The exact count goes first."""
+    blanks = _inner_blanks(left), _inner_blanks(right)
+    surplus = sum(index.content for index in left) - sum(index.content for index in right)
+    as_padding = surplus == 0
+    as_sentences = surplus + blanks[0].total() - blanks[1].total() == 0
+    as_sentences |= sum(index.total for index in left) == sum(index.total for index in right)
+    if as_padding and as_sentences and blanks[0] != blanks[1]:
+        first = next(index for index in left[:-1] + right[:-1] if index.total > index.content)
+        raise InputError(
+            f"{first.source.name}, line {first.content + 1}: blank lines at the end of this file could be padding "
+            "or empty sentences, and the sides pair differently each way. Remove padding, or join each side's files."
+        )
+    keep = keep_blank if as_padding == as_sentences else as_sentences
+    return ("total", "content") if keep else ("content", "total")
+
+
+def _inner_blanks(side: list[LineIndex]) -> Counter[int]:
+    """How many blank lines end a file other than the last, by the number of lines of content before them."""
+    blanks: Counter[int] = Counter()
+    for before, index in zip(accumulate(index.content for index in side), side[:-1], strict=False):
+        blanks[before] += index.total - index.content
+    return blanks
 
 
 def _length(side: list[LineIndex]) -> str:
