@@ -1,4 +1,4 @@
-"""Processor operations that numba does not offer. Positions are in bytes, and none is checked.
+"""Processor operations that numba does not offer. Positions are in bytes, and only NUMBA_BOUNDSCHECK checks them.
 
 numba notices an edit only in a kernel's own file: after changing this one, delete `__pycache__`.
 """
@@ -27,12 +27,22 @@ def _pointer(context: Any, builder: Any, array_type: Any, array: Any, position: 
     return builder.bitcast(builder.gep(start, [position]), to.as_pointer())
 
 
+def _access(context: Any, builder: Any, array_type: Any, array: Any, position: Any, to: Any) -> Any:
+    """A pointer that will be read or written through."""
+    if context.enable_boundscheck:
+        parts = context.make_array(array_type)(context, builder, array)
+        size = builder.mul(parts.nitems, parts.itemsize)
+        for byte in position, builder.add(position, _I64(context.get_abi_sizeof(to) - 1)):
+            cgutils.do_boundscheck(context, builder, byte, size)
+    return _pointer(context, builder, array_type, array, position, to)
+
+
 @_operation
 def load(_: Any, array: Any, position: Any, count: Any) -> Any:
     """The first `count` bytes at a position, at most 8, as an integer. Reads 8 whatever the count."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(_pointer(context, builder, array, args[0], args[1], _I64), align=1)
+        value = builder.load(_access(context, builder, array, args[0], args[1], _I64), align=1)
         mask = builder.sub(builder.shl(_I64(1), builder.shl(args[2], _I64(3))), _I64(1))
         mask = builder.select(builder.icmp_signed(">=", args[2], _I64(8)), _I64(-1), mask)
         mask = builder.select(builder.icmp_signed("<", args[2], _I64(0)), _I64(0), mask)
@@ -46,8 +56,8 @@ def copy_block(_: Any, target: Any, target_position: Any, source: Any, source_po
     """Copy `STRIDE` bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        block = builder.load(_pointer(context, builder, source, args[2], args[3], _BLOCK), align=1)
-        builder.store(block, _pointer(context, builder, target, args[0], args[1], _BLOCK), align=1)
+        block = builder.load(_access(context, builder, source, args[2], args[3], _BLOCK), align=1)
+        builder.store(block, _access(context, builder, target, args[0], args[1], _BLOCK), align=1)
 
     return types.void(target, types.int64, source, types.int64), generate
 
@@ -57,7 +67,7 @@ def distance_to_space(_: Any, array: Any, position: Any) -> Any:
     """How far the next space is, or `STRIDE` if it is no nearer than that."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        block = builder.load(_pointer(context, builder, array, args[0], args[1], _BLOCK), align=1)
+        block = builder.load(_access(context, builder, array, args[0], args[1], _BLOCK), align=1)
         spaces = builder.icmp_unsigned("==", block, _BLOCK([ord(" ")] * STRIDE))
         return builder.zext(builder.cttz(builder.bitcast(spaces, _I32), cgutils.false_bit), _I64)
 
