@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.plan import Plan, Workspace
 from shardmill.storage import tsv
+from shardmill.storage.compression import plain_name
 from shardmill.storage.inputs import InputFile
 from shardmill.storage.line_map import LineMap, Span
 from shardmill.storage.output import Claim
@@ -17,6 +19,8 @@ from tasks.dropped import listing_pattern
 from tasks.findings import unknown_id
 from tasks.tlm.stages import PairRules
 from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach
+
+_STRUCTURED = (".csv", ".json", ".jsonl", ".parquet", ".sgm", ".tmx", ".xlsx", ".xml")
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     if not has_dictionary:
         space.warnings.append(no_dictionary_warning(tokenizer))
     rules = PairRules(layout, unknown_id(tokenizer), options.max_ratio)
-    excluded = cut(_tables(space, options.exclude), options.shard_bytes) if options.exclude else []
+    excluded = _evaluation_sets(space) if options.exclude else []
     filters = ["excluded"] * bool(excluded) + ["ratio"] * bool(options.max_ratio)
     listed = listing_pattern(filters + ["duplicate"] * options.dedup)
     claim = Claim(r"train\.0\.(bin|idx)" + r"|dict\.txt" * has_dictionary + listed)
@@ -73,6 +77,16 @@ def _tables(space: Workspace[TlmOptions], patterns: list[str]) -> list[Source]:
             space.warnings.append(f"{table.name} is quoted as a spreadsheet saves it, so the quoting was removed.")
             tables[number] = tsv.unquoted(table, space.cache)
     return tables
+
+
+def _evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
+    for file in space.files(space.options.exclude):
+        if plain_name(file.name).lower().endswith(_STRUCTURED):
+            raise InputError(
+                f"--exclude {file.name}: no line of such a file is a sentence, so it would exclude nothing. "
+                "Save it as a sentence a line, or as TSV."
+            )
+    return cut(_tables(space, space.options.exclude), space.options.shard_bytes)
 
 
 def _paired_files(space: Workspace[TlmOptions]) -> tuple[list[InputFile], list[InputFile]]:

@@ -1,5 +1,6 @@
 """The stages of the tlm flow."""
 
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,11 +50,13 @@ def tokenize(sink: Sink, shard: Shard, column: int | None, tokenizer: FrozenToke
     return {"warnings": warnings, "density": density(texts, tokens)}
 
 
-@stage(version=1, batch=8)
+@stage(version=2, batch=8)
 def exclude(sink: Sink, shard: Shard) -> Facts:
     """The sentences of an evaluation set: each line, and each of its tab-separated fields."""
     lines = read_lines(shard).texts.strings()
     sentences = {field.strip() for line in lines for field in (line, *line.split("\t"))} - {""}
+    # A set that was saved on another system may compose its accents differently.
+    sentences |= {unicodedata.normalize(form, sentence) for sentence in sentences for form in ("NFC", "NFD")}
     sink.array("hashes", np.sort(Texts.from_strings(sentences).hashes()))
     return {}
 

@@ -117,6 +117,14 @@ def test_a_filter_tokenizes_nothing_again_and_its_listing_goes_with_it(tmp_path)
         run_tlm(tmp_path, *sides, exclude=tmp_path / "b")
 
 
+def test_exclude_matches_decomposed_accents_and_refuses_what_it_cannot_match(tmp_path):
+    sides = ["Café", "Tea"], ["a", "b"]
+    summary = run_tlm(tmp_path, *sides, exclude=write_lines(tmp_path / "eval.txt", ["Cafe\u0301"]))
+    assert summary["counts"]["dropped"] == {"excluded": 1}
+    with pytest.raises(InputError, match=r"eval\.CSV: no line of such a file is a sentence"):
+        run_tlm(tmp_path, *sides, exclude=write_lines(tmp_path / "eval.CSV", ["Tea,b"]))
+
+
 @pytest.mark.parametrize("shard_size", ["100B", "1MB"])
 def test_corpus_dedup_is_global_and_keeps_the_first(tmp_path, monkeypatch, shard_size):
     monkeypatch.setattr(repeats, "RECORDS_A_TASK", 20)
