@@ -30,7 +30,7 @@ def cache(tmp_path):
 @pytest.fixture(scope="session")
 def prefect_server():
     """A real Prefect server that outlives the runs, so that tests can read what they recorded."""
-    server = EmbeddedServer()
+    server = EmbeddedServer(records=True)
     try:
         assert server.wait_until_ready()
         with httpx.Client(base_url=server.url, auth=tuple(server.auth.split(":")), trust_env=False) as api:

@@ -88,7 +88,7 @@ def test_mace_trains_on_the_output(demo, tmp_path):
         "valid_file": output / "val",
         "statistics_file": output / "statistics.json",
         "test_dir": output / "test",
-        "multi_processed_test": True,
+        "multi_processed_test": "True",
         "name": "tiny",
         "max_num_epochs": 1,
         "hidden_irreps": "4x0e",

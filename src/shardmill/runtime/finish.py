@@ -63,6 +63,7 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         record,
         with_retries(lambda: replaceable_files(space, plan)),
         confirm_lock,
+        space.cache,
     )
     with_retries(lambda: origins.record(space.output, outcome.traces, manifest))
     with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))

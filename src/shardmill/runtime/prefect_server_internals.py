@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 _BUTTONS = ("/create_flow_run", "/pause_deployment", "/resume_deployment")
 
 
-def serve_throwaway_api(listener: socket.socket, database: Path) -> None:
+def serve_throwaway_api(listener: socket.socket, database: Path, records: bool) -> None:
     # A new database needs the current tables, not ten seconds of migrations that lead to them.
     engine = sqlalchemy.create_engine(f"sqlite:///{database}")
     with engine.begin() as connection:
@@ -31,7 +31,7 @@ def serve_throwaway_api(listener: socket.socket, database: Path) -> None:
             for index in table.indexes:
                 connection.execute(CreateIndex(index, if_not_exists=True))
     engine.dispose()
-    _serve(create_app(ephemeral=True), listener)
+    _serve(create_app(ephemeral=True, webserver_only=not records), listener)
 
 
 def serve_api_and_ui(listener: socket.socket) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from shardmill.runtime.children import end_child, exit_with_parent, start_child
 
+_RECORDS = "SHARDMILL_SERVER_RECORDS"
 _QUIET_SERVER = {
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
@@ -49,10 +50,13 @@ class ServerProcess:
 
 
 class EmbeddedServer(ServerProcess):
-    def __init__(self) -> None:
+    """Recording task runs takes a core from the workers, so it is done only for a caller that will read them."""
+
+    def __init__(self, records: bool = False) -> None:
         self.auth = f"shardmill:{secrets.token_urlsafe()}"
         self._home = tempfile.mkdtemp(prefix="shardmill-prefect-")
         settings = {"PREFECT_SERVER_API_AUTH_STRING": self.auth, **_QUIET_SERVER}
+        settings[_RECORDS] = "yes" * records
         super().__init__(__name__, socket.create_server(("127.0.0.1", 0)), self._home, settings)
 
     def stop(self) -> None:
@@ -73,4 +77,4 @@ def main() -> None:
     os.chdir(home)
     from shardmill.runtime.prefect_server_internals import serve_throwaway_api
 
-    serve_throwaway_api(socket.socket(fileno=int(sys.argv[1])), home / "prefect.db")
+    serve_throwaway_api(socket.socket(fileno=int(sys.argv[1])), home / "prefect.db", bool(os.environ[_RECORDS]))

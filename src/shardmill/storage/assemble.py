@@ -1,7 +1,7 @@
 """Join parts into a file that stays out of sight until it is committed."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 
 from shardmill.ragged import offsets_of
@@ -11,10 +11,11 @@ from shardmill.storage.blobs import Blob
 Commit = Callable[[], None]
 
 
-def assemble(parts: Sequence[Blob], staging: str, target: str) -> Commit:
+def assemble(parts: Sequence[Blob], staging: str, target: str, spent: Container[str] = ()) -> Commit:
+    """A part whose URL is `spent` may be removed once it is copied."""
     if files.is_local(target):
         with files.naming(target):
-            return _assemble_locally(parts, staging, target)
+            return _assemble_locally(parts, staging, target, spent)
     if multipart.is_s3(target):
         return multipart.assemble_on_s3(parts, staging, target)
     filesystem, path = files.locate(staging)
@@ -31,13 +32,13 @@ def abandon(target: str) -> None:
         multipart.abort_uploads(target)
 
 
-def _assemble_locally(parts: Sequence[Blob], staging: str, target: str) -> Commit:
+def _assemble_locally(parts: Sequence[Blob], staging: str, target: str, spent: Container[str]) -> Commit:
     os.makedirs(os.path.dirname(staging), exist_ok=True)
     if not _link(parts, staging):
         starts = offsets_of([part.size for part in parts]).tolist()
         with open(staging, "wb") as stream:
             stream.truncate(starts[-1])
-        files.in_threads(lambda index: _copy(parts[index], staging, starts[index]), range(len(parts)))
+        files.in_threads(lambda index: _copy(parts[index], staging, starts[index], spent), range(len(parts)))
 
     def commit() -> None:
         os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -55,8 +56,10 @@ def _link(parts: Sequence[Blob], staging: str) -> bool:
     return False
 
 
-def _copy(part: Blob, staging: str, start: int) -> None:
+def _copy(part: Blob, staging: str, start: int, spent: Container[str]) -> None:
     with open(staging, "r+b") as stream:
         stream.seek(start)
         for block in part.stream():
             stream.write(block)
+    if part.url in spent:
+        files.remove(part.url)

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Texts, offsets_of
-from shardmill.storage.shards import Shard
+from shardmill.storage.shards import Shard, line_end_marks
 
 _ASCII_SPACE = np.array([chr(byte).isspace() and byte < 128 for byte in range(256)])
 _VECTOR_ROUNDS = 4
@@ -49,7 +49,7 @@ def split_lines(shard: Shard) -> Lines:
     """The lines, with their bytes unchecked."""
     contents = [data if data.endswith(b"\n") else data + b"\n" for data in shard.contents()]
     data = b"".join(contents)
-    stops = np.flatnonzero(np.frombuffer(data, np.uint8) == 10)
+    stops = np.concatenate([at + np.flatnonzero(marks) for at, marks in line_end_marks(data)])
     starts = np.concatenate([[0], stops[:-1] + 1])
     return Lines(shard, Texts(data, starts, stops), offsets_of([len(content) for content in contents]))
 

@@ -1,6 +1,7 @@
 """Publishing: the one short step in which a new output takes the place of the old."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +22,8 @@ from shardmill.storage.retries import with_retries
 Result = TypeVar("Result")
 Contents = Mapping[str, Sequence[Blob]]
 
+SMALLEST_SPENT = 4 << 20
+
 
 def publish(
     output: Output,
@@ -29,12 +32,14 @@ def publish(
     record: dict[str, Any],
     old_names: Collection[str],
     confirm_lock: Confirm,
+    cache: Cache,
 ) -> manifest.Manifest:
     """Until the journal is written the old output is whole. From then on there is no manifest, or a true one."""
     staging, prefix = f"{output.state}/staging", output.prefix
     with_retries(lambda: files.remove_tree(staging))
     in_place = _each(lambda name: _in_place(contents[name], prefix + name), contents)
     changed = {name: parts for (name, parts), done in zip(contents.items(), in_place, strict=True) if not done}
+    spent = _spent(changed, cache)
     entries = {
         name: {"size": sum(part.size for part in parts), "blocks": [block for part in parts for block in part.blocks()]}
         for name, parts in contents.items()
@@ -50,7 +55,7 @@ def publish(
             with_retries(partial(files.write_bytes, f"{staging}/.{name}", data))
             changed[name] = [Blob(f"{staging}/.{name}", 0, len(data), ())]
         *commits, first, last = files.in_threads(
-            lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name), changed
+            lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name, spent), changed
         )
         confirm_lock()
         first()
@@ -69,6 +74,12 @@ def publish(
         with suppress(Exception):
             files.remove_tree(staging)
     return record
+
+
+def _spent(contents: Contents, cache: Cache) -> set[str]:
+    """The large parts that are needed once. Freeing each as it is copied means that the disk never holds them twice."""
+    uses = Counter(part.url for parts in contents.values() for part in parts if part.size >= SMALLEST_SPENT)
+    return {url for url, count in uses.items() if count == 1 and cache.holds(url)}
 
 
 def _each(step: Callable[[str], Result], names: Iterable[str]) -> list[Result]:

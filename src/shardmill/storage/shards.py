@@ -1,12 +1,13 @@
 """Shards: the ranges of input that one task reads. They depend on the input and the shard size alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, pairwise
 
 import numpy as np
 
+from shardmill.ragged import Array
 from shardmill.storage import files
 from shardmill.storage.cache import Cache, key_of
 from shardmill.storage.digests import digest_of
@@ -17,9 +18,14 @@ _SURVEY_VERSION = 1
 _SHARDS_A_STRETCH = 64
 
 
-def count_line_ends(data: bytes) -> int:
+def line_end_marks(data: bytes) -> Iterator[tuple[int, Array]]:
+    """The offset of each block, and which of its bytes are LF. A block stays in the processor's cache."""
     view = np.frombuffer(data, np.uint8)
-    return sum(int(np.count_nonzero(view[at : at + (1 << 18)] == 10)) for at in range(0, len(view), 1 << 18))
+    return ((at, view[at : at + (1 << 18)] == 10) for at in range(0, len(view), 1 << 18))
+
+
+def count_line_ends(data: bytes) -> int:
+    return sum(int(np.count_nonzero(marks)) for _, marks in line_end_marks(data))
 
 
 @dataclass(frozen=True)

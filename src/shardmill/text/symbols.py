@@ -11,7 +11,8 @@ from shardmill.text.word_table import expand
 def as_symbols(lines: Ragged, spelt: Sequence[str], tuned: bool) -> tuple[Ragged, list[str]]:
     """fairseq's symbols end at any Unicode whitespace. They are numbered as they appear."""
     numbers: dict[str, int] = {}
-    parts = Ragged.from_rows([[numbers.setdefault(symbol, len(numbers)) for symbol in word.split()] for word in spelt])
+    rows = [[numbers.setdefault(symbol, len(numbers)) for symbol in word.split()] for word in spelt]
+    parts = Ragged.from_rows(rows, np.uint16 if len(numbers) <= 1 << 16 else np.int32)
     return expand(lines, parts, tuned), list(numbers)
 
 

@@ -12,8 +12,8 @@ from shardmill.jit import inlined, kernel
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines.intrinsics import STRIDE, copy_block, load, mix, prefetch
 
-SLOTS = 1 << 21
-ARENA_BYTES = 64 << 20
+SLOTS = 1 << 22
+ARENA_BYTES = 192 << 20
 
 _HEADER = 2
 _LOW_HALF = (1 << 32) - 1

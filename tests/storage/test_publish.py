@@ -1,0 +1,35 @@
+import errno
+
+import pytest
+
+from jobs import run_inline
+from shardmill.errors import RunError
+from shardmill.storage import assemble, publish
+from support import computed, items_of, snapshot, write_lines
+
+
+def test_parts_are_freed_as_they_are_copied_and_made_again_after_a_fault(tmp_path, monkeypatch):
+    monkeypatch.setattr(publish, "SMALLEST_SPENT", 1)
+    output = tmp_path / "out"
+    job = {"input": write_lines(tmp_path / "in.txt", ["aaaa"]), "tokenizer": "bytes", "shard_size": "5B"}
+    run_inline("corpus", job, output)
+    earlier = snapshot(output)
+    # A shard a line, so the repeated line's part is needed twice.
+    write_lines(job["input"], ["dddd", "eeee", "dddd", "ffff"])
+    copy, copied = assemble._assemble_locally, []
+
+    def fill_the_disk(parts, staging, *more):
+        commit = copy(parts, staging, *more)
+        if staging.endswith(".bin"):
+            copied.append(len(list(output.glob(".shardmill/cache/binarize/*.bin"))))
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return commit
+
+    with monkeypatch.context() as patch:
+        patch.setattr(assemble, "_assemble_locally", fill_the_disk)
+        with pytest.raises(RunError, match="No space"):
+            run_inline("corpus", job, output)
+    assert copied == [1]
+    assert snapshot(output) == earlier
+    assert computed(run_inline("corpus", job, output)) == {"binarize": 2}
+    assert items_of(output / "corpus") == [list(line) for line in (b"dddd", b"eeee", b"dddd", b"ffff")]
