@@ -23,7 +23,7 @@ PROPERTIES = [
     ("operation", "width"),
     [
         (lambda array, at: load(array, at, 1), 8),
-        (lambda array, at: distance_to_space(array, at), STRIDE),
+        (lambda array, at: distance_to_space(array, at, 10), STRIDE),
         (lambda array, at: copy_block(array, at, array, 0), STRIDE),
         (lambda array, at: copy_block(array, 0, array, at), STRIDE),
     ],

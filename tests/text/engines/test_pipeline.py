@@ -23,6 +23,8 @@ CASES = {
     "whitespace": ("cache", "bpe", norm.Sequence([norm.NFD(), norm.Lowercase()]), pre.Whitespace(), []),
     "digits": ("cache", "bpe", norm.NFC(), pre.Sequence([pre.Digits(True), pre.ByteLevel()]), []),
     "lstrip": ("cache", "bpe", None, pre.ByteLevel(), [AddedToken("<mask>", lstrip=True)]),
+    "lines": ("cache", "bpe", norm.NFC(), pre.ByteLevel(False), [AddedToken("<mask>", lstrip=True)]),
+    "token-across-lines": ("cache", "bpe", norm.NFC(), pre.ByteLevel(False), ["a\nb"]),
     "rstrip": (None, "bpe", None, pre.ByteLevel(), [AddedToken("<mask>", rstrip=True)]),
     "spaced-token": (None, "bpe", None, pre.Whitespace(), ["x k"]),
     "normalized-to-spaced": (None, "wordpiece", norm.BertNormalizer(), pre.BertPreTokenizer(), ["中"]),
@@ -49,8 +51,9 @@ def test_the_choice_is_exact(case, awkward_texts, freeze_built):
     engine = tuned_engine(frozen)
     assert (engine and engine.kind) == kind
 
-    encodings = Tokenizer.from_file(frozen.name).encode_batch_fast(awkward_texts, add_special_tokens=False)
-    texts = Texts.from_strings(awkward_texts)
+    strings = [*awkward_texts, "a\nb c\n<mask>d\n\n e \nf\n"]
+    encodings = Tokenizer.from_file(frozen.name).encode_batch_fast(strings, add_special_tokens=False)
+    texts = Texts.from_strings(strings)
     ids = engine.encode(texts) if engine else encode(frozen, texts, "auto")[0]
     assert ids.tolist() == [encoding.ids for encoding in encodings]
 

@@ -63,15 +63,18 @@ def copy_block(_: Any, target: Any, target_position: Any, source: Any, source_po
 
 
 @_operation
-def distance_to_space(_: Any, array: Any, position: Any) -> Any:
-    """How far the next space is, or `STRIDE` if it is no nearer than that."""
+def distance_to_space(_: Any, array: Any, position: Any, other: Any) -> Any:
+    """How far the next space or `other` byte is, or `STRIDE` if it is no nearer than that."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         block = builder.load(_access(context, builder, array, args[0], args[1], _BLOCK), align=1)
         spaces = builder.icmp_unsigned("==", block, _BLOCK([ord(" ")] * STRIDE))
+        one = builder.insert_element(_BLOCK(None), builder.trunc(args[2], _I8), _I32(0))
+        others = builder.shuffle_vector(one, one, ir.VectorType(_I32, STRIDE)(None))
+        spaces = builder.or_(spaces, builder.icmp_unsigned("==", block, others))
         return builder.zext(builder.cttz(builder.bitcast(spaces, _I32), cgutils.false_bit), _I64)
 
-    return types.int64(array, types.int64), generate
+    return types.int64(array, types.int64, types.int64), generate
 
 
 @_operation

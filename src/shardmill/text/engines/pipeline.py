@@ -54,6 +54,12 @@ class Pipeline:
             and self._added_tokens_stay_in_words()
         )
 
+    def cuts_lines(self) -> bool:
+        """Whether a line break is as good a cut as a space. Uncut, the word round it is nearly always new."""
+        steps = [step for step in self.pre_tokenizers if step["type"] != "Digits"]
+        is_byte_level = [(step["type"], step.get("add_prefix_space")) for step in steps] == [("ByteLevel", False)]
+        return is_byte_level and not any("\n" in pattern for pattern in self.added_patterns)
+
     @property
     def _normalizer_types(self) -> list[str]:
         return [step["type"] for step in self.normalizers]

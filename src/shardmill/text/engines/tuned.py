@@ -18,7 +18,7 @@ from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.tables import Tables, cached_tables
 
 # Raise this when a kernel, a table's layout or the choice of engine changes.
-_TABLES_VERSION = 2
+_TABLES_VERSION = 3
 
 
 class ModelKernel(Protocol):
@@ -48,7 +48,7 @@ class TunedEngine:
         ids = np.empty(int(texts.lengths.sum()), np.int32)
         offsets = [np.zeros(1, np.int64)]
         count = 0
-        for batch in batches_of_words(texts):
+        for batch in batches_of_words(texts, bool(self._tables["cuts_lines"][0])):
             encoded = self.cache.encode(batch.words, self._encode_new)
             stop = count + len(encoded.values)
             if stop > len(ids):
@@ -81,8 +81,9 @@ def tuned_engine(tokenizer: FrozenTokenizer, cache: WordCache | None = None) -> 
 def _build_tables(pipeline: Pipeline) -> Tables:
     if not pipeline.is_wordwise():
         return {"kind": np.array(["reference"])}
+    cuts = {"cuts_lines": np.array([pipeline.cuts_lines()])}
     for kind, model_kernel in KERNELS.items():
         if model_kernel.covers(pipeline):
             with suppress(TooLargeError):
-                return model_kernel.build_tables(pipeline) | {"kind": np.array([kind])}
-    return {"kind": np.array(["cache"])}
+                return model_kernel.build_tables(pipeline) | cuts | {"kind": np.array([kind])}
+    return cuts | {"kind": np.array(["cache"])}

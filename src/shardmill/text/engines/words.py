@@ -36,7 +36,7 @@ def _whitespace_endings() -> Array:
 _WHITESPACE_ENDINGS = _whitespace_endings()
 
 
-def batches_of_words(texts: Texts) -> Iterator[Batch]:
+def batches_of_words(texts: Texts, cuts_lines: bool = False) -> Iterator[Batch]:
     """The words of all texts, in order. Their data has `STRIDE` spare bytes at its end."""
     padded = texts.data + bytes(STRIDE)
     data = np.frombuffer(padded, np.uint8)
@@ -44,7 +44,7 @@ def batches_of_words(texts: Texts) -> Iterator[Batch]:
     done = position = 0
     while done < len(texts):
         word_starts, word_stops, text_ends, position = _cut(
-            data, starts[done:], stops[done:], position, _WHITESPACE_ENDINGS
+            data, starts[done:], stops[done:], position, _WHITESPACE_ENDINGS, ord("\n" if cuts_lines else " ")
         )
         done += len(text_ends)
         yield Batch(Texts(padded, word_starts, word_stops), text_ends)
@@ -52,12 +52,12 @@ def batches_of_words(texts: Texts) -> Iterator[Batch]:
 
 @kernel
 def _cut(
-    data: Array, starts: Array, stops: Array, resume: int, whitespace_endings: Array
+    data: Array, starts: Array, stops: Array, resume: int, whitespace_endings: Array, other: int
 ) -> tuple[Array, Array, Array, int]:
     """One batch, from `resume` bytes into the first text. Also returns where the next one resumes.
 
-    Invariant: a text's words concatenate to the text, and every cut is just before a space that follows
-    something other than whitespace. `Pipeline` admits only tokenizers that cannot see across such a cut.
+    Invariant: a text's words concatenate to the text, and every cut is just before a space or `other` that
+    follows something other than whitespace. `Pipeline` admits only tokenizers that cannot see across such a cut.
     """
     word_starts = np.empty(BATCH_WORDS, np.int64)
     word_stops = np.empty(BATCH_WORDS, np.int64)
@@ -71,7 +71,7 @@ def _cut(
                 return word_starts[:count], word_stops[:count], text_ends[:text], start - starts[text]
             end = start + 1
             while end < stop:
-                distance = distance_to_space(data, end)
+                distance = distance_to_space(data, end, other)
                 end += distance
                 if distance < STRIDE:
                     if not whitespace_endings[data[end - 1], data[end - 2]]:
