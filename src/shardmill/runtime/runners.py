@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +20,9 @@ from shardmill.storage.retries import RETRY_DELAYS, with_retries
 
 # Yields each batch's receipts, in order, so that the first fault in the input is the one reported.
 Runner = Callable[[Sequence[Batch]], Iterator[list[Receipt]]]
+
+# Edges only draw the graph, and Prefect refuses an event of over 1.5 MB.
+_MOST_EDGES = 1000
 
 
 def run_inline(batches: Sequence[Batch]) -> Iterator[list[Receipt]]:
@@ -46,7 +50,7 @@ class _Done:
 
 
 def _edges(batch: Batch) -> dict[str, set[RunInput]]:
-    return {"batch": {TaskRunResult(id=UUID(task_run)) for task_run in batch.upstream()}}
+    return {"batch": {TaskRunResult(id=UUID(task_run)) for task_run in islice(batch.upstream(), _MOST_EDGES)}}
 
 
 def execute_batch(batch: Batch) -> State[Any]:
