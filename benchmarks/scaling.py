@@ -8,7 +8,6 @@ from pathlib import Path
 from benchmarks.harness import SCRATCH, Timing, flow, megabytes, report
 
 SMALL_FILES = 5000
-LARGER = 4
 
 
 @dataclass(frozen=True)
@@ -46,23 +45,24 @@ def measure(workload: Workload, peer_rate: float, floor: float, aim: float) -> N
     one = run(usual, "--workers", 1)
     shutil.rmtree(usual.folder)
 
-    larger = workload.job(LARGER)
-    extra_two, extra_one = run(larger).seconds - two.seconds, run(larger, "--workers", 1).seconds - one.seconds
-    shutil.rmtree(larger.folder)
-    marginal = (larger.amount - usual.amount) / extra_two
-    start_up = two.seconds - usual.amount / marginal
-    report(f"marginal rate, from that to {LARGER} times that", marginal, f"{unit}/s")
-    report("  against the peer", marginal / peer_rate, "×", at_least=aim)
-    report("  two workers against one", extra_one / extra_two, "×", at_least=1.7)
-    report("  fixed start-up", start_up, "s")
-    report("  which is half of a run at", start_up * marginal, unit)
+    fourfold = workload.job(4)
+    extra_two, extra_one = run(fourfold).seconds - two.seconds, run(fourfold, "--workers", 1).seconds - one.seconds
+    report("two workers against one, from that to four times that", extra_one / extra_two, "×", at_least=1.7)
+    shutil.rmtree(fourfold.folder)
 
     tenfold = workload.job(10)
     large = run(tenfold)
     report("ten times the input", large.seconds, "s")
     _report_sizes(tenfold, large)
-    report("  largest process, against the usual input's", large.peak_mb / two.peak_mb, "×")
+    report("  largest process, against the usual input's", large.peak_mb / two.peak_mb, "×", at_most=1.25)
     shutil.rmtree(tenfold.folder)
+
+    marginal = (tenfold.amount - usual.amount) / (large.seconds - two.seconds)
+    start_up = two.seconds - usual.amount / marginal
+    report("marginal rate, from the usual input to that", marginal, f"{unit}/s")
+    report("  against the peer", marginal / peer_rate, "×", at_least=aim)
+    report("  fixed start-up", start_up, "s")
+    report("  which is half of a run at", start_up * marginal, unit)
 
     if workload.scattered:
         scattered = workload.scattered()
