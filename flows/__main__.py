@@ -18,11 +18,12 @@ from shardmill.options.flags import parse_flags
 from shardmill.options.yaml_files import suggestion
 from shardmill.report.summary import as_text
 from shardmill.runtime.early_server import server_started_early
+from shardmill.runtime.interrupts import insistent_interrupts, interrupt
 from shardmill.runtime.settings import load_options, option_errors_as_bad_input
 
 
 def main(command: str | None = None) -> NoReturn:
-    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
     arguments = [command, *sys.argv[1:]] if command else sys.argv[1:]
     try:
         with option_errors_as_bad_input():
@@ -46,18 +47,11 @@ def main(command: str | None = None) -> NoReturn:
     os._exit(status)
 
 
-class _Terminated(KeyboardInterrupt):
-    pass
-
-
-def _interrupt(number: int, frame: object) -> NoReturn:
-    raise _Terminated
-
-
 def _dispatch(arguments: Sequence[str]) -> None:
     name = arguments[0] if arguments else "--help"
     if name in FLOWS:
-        _run_flow(name, arguments[1:])
+        with insistent_interrupts():
+            _run_flow(name, arguments[1:])
     elif name in COMMANDS:
         importlib.import_module(f"flows.commands.{MODULES[name]}").main(arguments[1:])
     elif name == "--version":
