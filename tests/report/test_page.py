@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from browser import open_page
 from jobs import FLOWS, make_job, run_inline
+from shardmill.options.corpus import CorpusOptions
 from shardmill.report.markdown import as_markdown
 from shardmill.report.page import as_html
 from support import summary_of, write_lines
@@ -43,13 +44,16 @@ def test_each_flow_publishes_its_findings_plots_options_and_versions(flow, tmp_p
 
 def test_findings_come_first_and_are_not_repeated_as_warnings(marked_up):
     summary, plots, record = marked_up
-    page = as_html(summary, plots, record).decode()
+    page = as_html(summary, plots, record, CorpusOptions).decode()
     assert headings(page)[:4] == ["1 finding", "Other warnings", "Counts", "Plots"]
     assert page.count("<li>") == 2
-    clean = as_html(summary | {"findings": [], "warnings": [], "details": {}}, [], record).decode()
+    clean = as_html(summary | {"findings": [], "warnings": [], "details": {}}, [], record, CorpusOptions).decode()
     assert headings(clean) == ["No findings", "Counts", "Options", "Steps", "Versions"]
     many = [f"finding {number}" for number in range(40)]
-    assert re.findall("<li>(.*?)</li>", as_html(summary | {"findings": many}, [], record).decode())[:40] == many
+    assert (
+        re.findall("<li>(.*?)</li>", as_html(summary | {"findings": many}, [], record, CorpusOptions).decode())[:40]
+        == many
+    )
 
 
 def test_markup_stays_text_in_the_artifact_and_its_images(marked_up, markup):
@@ -67,7 +71,7 @@ def test_markup_stays_text_in_the_artifact_and_its_images(marked_up, markup):
 @pytest.mark.outside
 def test_in_chromium_markup_stays_text_and_no_request_leaves_the_page(marked_up, markup, tmp_path):
     made = tmp_path / "made.html"
-    made.write_bytes(as_html(*marked_up))
+    made.write_bytes(as_html(*marked_up, CorpusOptions))
     source = write_lines(tmp_path / "<img src=a.png>.txt", ["twice"] * 2)
     summary_of("corpus", "--input", source, "--tokenizer", "bytes", "--output", tmp_path / "out", "--runner", "inline")
     with open_page() as page:
@@ -87,7 +91,7 @@ def test_in_chromium_markup_stays_text_and_no_request_leaves_the_page(marked_up,
 @pytest.mark.outside
 def test_in_chromium_odd_data_fits_a_narrow_and_a_wide_window(marked_up, odd_plots, tmp_path):
     summary, _, record = marked_up
-    (tmp_path / "odd.html").write_bytes(as_html(summary | {"output": "x" * 300}, odd_plots, record))
+    (tmp_path / "odd.html").write_bytes(as_html(summary | {"output": "x" * 300}, odd_plots, record, CorpusOptions))
     with open_page() as page:
         page.goto((tmp_path / "odd.html").as_uri())
         for width in 320, 1280:

@@ -7,7 +7,7 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from shardmill.errors import printable
-from shardmill.options import FLOWS
+from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 _FLAG = re.compile(r"(?<!\S)(--\w+)")
 
 
-def as_html(summary: Summary, plots: Sequence[Plot], record: dict[str, Any]) -> bytes:
+def as_html(summary: Summary, plots: Sequence[Plot], record: dict[str, Any], kind: type[CommonOptions]) -> bytes:
     """`record` is the manifest, less its files."""
-    defaults = {name: option.default for name, option in declared(FLOWS[record["flow"]]).items()}
+    defaults = {name: option.default for name, option in declared(kind).items()}
     options = record["options"]
     page = _template().render(
         summary,

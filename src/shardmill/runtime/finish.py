@@ -59,7 +59,7 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
     manifest = publish(
         space.output,
         outcome.files,
-        as_html(summary, outcome.plots, record),
+        as_html(summary, outcome.plots, record, type(space.options)),
         record,
         with_retries(lambda: replaceable_files(space, plan)),
         confirm_lock,
