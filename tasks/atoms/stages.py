@@ -83,7 +83,10 @@ def write(
     sink: Sink, scattered: list[Receipt], span: tuple[int, int], odd: bool, weights: dict[str, float], engine: Engine
 ) -> Facts:
     """One HDF5 file, of the buckets in `span`."""
-    offsets = files.in_threads(lambda shard: shard.blobs["offsets"].array(span[0], span[1] + 1).tolist(), scattered)
+    threads = files.threads_for(sink.stem)
+    offsets = files.in_threads(
+        lambda shard: shard.blobs["offsets"].array(span[0], span[1] + 1).tolist(), scattered, threads
+    )
 
     def packet(shard: int, bucket: int) -> bytes:
         return files.read_range(scattered[shard].blobs["packets"].url, *offsets[shard][bucket : bucket + 2])
@@ -91,7 +94,7 @@ def write(
     def chunks() -> Iterator[Frames]:
         for bucket in range(span[1] - span[0]):
             wanted = [(shard, bucket) for shard in range(len(scattered))]
-            frames = buckets.gather(files.in_threads(lambda where: packet(*where), wanted))
+            frames = buckets.gather(files.in_threads(lambda where: packet(*where), wanted, threads))
             for name, weight in weights.items():
                 frames.headers["weight"][frames.config_types == name.encode()] *= weight
             yield frames

@@ -16,7 +16,7 @@ def assemble(parts: Sequence[Blob], staging: str, target: str, spent: Container[
     if files.is_local(target):
         with files.naming(target):
             return _assemble_locally(parts, staging, target, spent)
-    if multipart.is_s3(target):
+    if files.is_s3(target):
         return multipart.assemble_on_s3(parts, staging, target)
     filesystem, path = files.locate(staging)
     with filesystem.open(path, "wb") as stream:
@@ -28,7 +28,7 @@ def assemble(parts: Sequence[Blob], staging: str, target: str, spent: Container[
 
 def abandon(target: str) -> None:
     """Free what `assemble` holds for a target outside its staging folder."""
-    if multipart.is_s3(target):
+    if files.is_s3(target):
         multipart.abort_uploads(target)
 
 

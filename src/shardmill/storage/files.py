@@ -20,8 +20,11 @@ Result = TypeVar("Result")
 
 STREAM_BLOCK = 4 << 20
 TEMPORARY_SUFFIX = ".tmp"
+_THREADS = 8
 # How many requests go side by side when each carries little data.
 SMALL_REQUESTS = 32
+# botocore's own limit is 10.
+S3_CONNECTIONS = 64
 
 
 class Spread(Protocol):
@@ -32,6 +35,10 @@ class Spread(Protocol):
 
 def is_local(url: str) -> bool:
     return "://" not in url or url.startswith("file://")
+
+
+def is_s3(url: str) -> bool:
+    return url.startswith(("s3://", "s3a://"))
 
 
 def absolute(url: str) -> str:
@@ -45,9 +52,13 @@ def locate(url: str) -> tuple[Any, str]:
     """The file system and the path within it."""
     if is_local(url):
         return LocalFileSystem(), absolute(url)
+    settings = {}
+    if is_s3(url):
+        chosen = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        settings["config_kwargs"] = {"max_pool_connections": S3_CONNECTIONS, **chosen}
     try:
         # Another machine may have written since the last listing.
-        filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+        filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False, **settings)
     except (ImportError, ValueError) as error:
         raise InputError(f"{url}: {error}. For s3://, install shardmill with its `s3` extra.") from None
     return filesystem, path
@@ -184,7 +195,11 @@ def list_files(url: str, recursive: bool = True) -> dict[str, int]:
     return {name.removeprefix(root): size for name, size in sizes.items() if name.startswith(root) and name[-1] != "/"}
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = 8) -> list[Result]:
+def threads_for(url: str) -> int:
+    return _THREADS if is_local(url) else SMALL_REQUESTS
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = _THREADS) -> list[Result]:
     """Map work that waits on a store or releases the GIL. The first failure drops what has not begun."""
     pool = ThreadPoolExecutor(threads)
     try:

@@ -13,10 +13,6 @@ SMALLEST_PART, MOST_PARTS = 5 << 20, 10_000
 _LARGEST_COPIED, _LARGEST_SENT = 1 << 30, 16 << 20
 
 
-def is_s3(url: str) -> bool:
-    return url.startswith(("s3://", "s3a://"))
-
-
 def assemble_on_s3(parts: Sequence[Blob], staging: str, target: str) -> Callable[[], None]:
     uploads = _as_upload_parts(parts)
     if len(uploads) <= MOST_PARTS:
@@ -51,7 +47,7 @@ def _as_upload_parts(parts: Sequence[Blob]) -> list[list[Blob]]:
                 uploads.append([])
                 held = 0
             # A part of several spans passes through this machine, so it is filled no further than it must be.
-            room = SMALLEST_PART - held if held else _LARGEST_COPIED if is_s3(part.url) else _LARGEST_SENT
+            room = SMALLEST_PART - held if held else _LARGEST_COPIED if files.is_s3(part.url) else _LARGEST_SENT
             uploads[-1].append(span := Blob(part.url, start, min(room, stop - start), ()))
             held, start = held + span.size, start + span.size
     return uploads
@@ -68,14 +64,16 @@ def _upload(uploads: list[list[Blob]], url: str) -> Callable[[], None]:
 
     def send(number: int) -> dict[str, Any]:
         spans = uploads[number - 1]
-        if len(spans) == 1 and is_s3(spans[0].url) and spans[0].size >= SMALLEST_PART:
+        if len(spans) == 1 and files.is_s3(spans[0].url) and spans[0].size >= SMALLEST_PART:
             source, within = _address(spans[0].url)[1], f"bytes={spans[0].start}-{spans[0].start + spans[0].size - 1}"
             sent = call("upload_part_copy", PartNumber=number, CopySource=source, CopySourceRange=within)
             return {"PartNumber": number, "ETag": sent["CopyPartResult"]["ETag"]}
         body = b"".join(files.in_threads(lambda span: with_retries(lambda: b"".join(span.stream())), spans))
         return {"PartNumber": number, "ETag": call("upload_part", PartNumber=number, Body=body)["ETag"]}
 
-    sent_parts = files.in_threads(send, range(1, len(uploads) + 1), threads=16)
+    # A copy inside the store holds no memory here.
+    is_copy = all(files.is_s3(span.url) for spans in uploads for span in spans)
+    sent_parts = files.in_threads(send, range(1, len(uploads) + 1), files.S3_CONNECTIONS if is_copy else 16)
     return lambda: call("complete_multipart_upload", MultipartUpload={"Parts": sent_parts})
 
 

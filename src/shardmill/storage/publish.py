@@ -55,7 +55,9 @@ def publish(
             with_retries(partial(files.write_bytes, f"{staging}/.{name}", data))
             changed[name] = [Blob(f"{staging}/.{name}", 0, len(data), ())]
         *commits, first, last = files.in_threads(
-            lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name, spent), changed
+            lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name, spent),
+            changed,
+            files.threads_for(prefix),
         )
         confirm_lock()
         first()
