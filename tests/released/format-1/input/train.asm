@@ -1,0 +1,2 @@
+add eax , 0x1 ; ret
+imul eax , eax ; ret
