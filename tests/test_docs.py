@@ -1,0 +1,35 @@
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT, command, write_lines
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_fifth_flow_runs_on_the_pool(tmp_path, prefect_server):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    (tmp_path / "fifth.py").write_text(code)
+    write_lines(tmp_path / "in.txt", ["grüß", "dich"])
+    script = "from fifth import shout; shout(input='in.txt', output='out', shard_size='4B')"
+    environment = os.environ | prefect_server.environment | {"PYTHONPATH": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "out/loud.txt").read_text() == "GRÜSS\nDICH\n"
+    assert command("verify", tmp_path / "out").returncode == 0
