@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import httpx
@@ -7,6 +8,8 @@ import pytest
 from shardmill.runtime.server import EmbeddedServer
 from shardmill.storage.cache import Cache
 
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("PREFECT_API_URL", None)
 os.environ |= {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 

@@ -44,7 +44,7 @@ def overrun_two_kernels():
         word_cache._gather(np.zeros(99, np.int32)[:5], np.array([7]))
     unpadded = np.frombuffer(b"a b".ljust(99), np.uint8)[:3]
     with pytest.raises(IndexError):
-        words._cut(unpadded, np.array([0]), np.array([3]), 0, words._WHITESPACE_ENDINGS)
+        words._cut(unpadded, np.array([0]), np.array([3]), 0, words._WHITESPACE_ENDINGS, ord(" "))
 
 
 @pytest.mark.outside

@@ -18,7 +18,6 @@ def flow(*_):
     except RuntimeError:
         time.sleep(60)
 command._run_flow = flow
-signal.signal(signal.SIGINT, signal.default_int_handler)
 command.main("tlm")
 """
 
