@@ -1,5 +1,6 @@
 """Helpers that many tests share."""
 
+import gzip
 import json
 import os
 import random
@@ -67,6 +68,11 @@ def write_lines(path, lines):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes("".join(f"{line}\n" for line in lines).encode())
     return path
+
+
+def gzipped(data):
+    """Without the time stamp that gzip writes by default, so that equal data gives equal bytes."""
+    return gzip.compress(data, mtime=0)
 
 
 def items_of(prefix):

@@ -1,4 +1,3 @@
-import gzip
 import shutil
 import uuid
 from functools import partial
@@ -9,7 +8,7 @@ from jobs import FLOWS, make_job, moved, run_inline, to
 from shardmill.errors import InputError
 from shardmill.storage import locks, usage
 from shardmill.storage.output import Output
-from support import command, computed, flags, sentences, snapshot, summary_of, write_lines
+from support import gzipped, command, computed, flags, sentences, snapshot, summary_of, write_lines
 
 
 def stamps(folder):
@@ -25,7 +24,7 @@ def size_of(folder):
 def packed_job(folder, seed):
     """Its input is unpacked while the run is planned."""
     folder.mkdir(exist_ok=True)
-    (folder / f"{seed}.txt.gz").write_bytes(gzip.compress("\n".join(sentences(100, seed)).encode()))
+    (folder / f"{seed}.txt.gz").write_bytes(gzipped("\n".join(sentences(100, seed)).encode()))
     return {"input": folder / f"{seed}.txt.gz", "tokenizer": "bytes", "shard_size": "4kB"}
 
 
@@ -133,7 +132,7 @@ def test_the_three_commands_on_an_object_store(flow, runner, store, tmp_path):
     remote, run = f"s3://mill/{uuid.uuid4().hex}", partial(command, env=store.environment)
     job = make_job(flow, tmp_path / "in")
     for path in (tmp_path / "in").iterdir():
-        store.pipe_file(f"{remote}/in/{path.name}", gzip.compress(path.read_bytes()))
+        store.pipe_file(f"{remote}/in/{path.name}", gzipped(path.read_bytes()))
     job = moved(job, tmp_path / "in", f"{remote}/in") | to(flow, f"{remote}/out") | {"cache_dir": f"{remote}/cache"}
 
     def make(**options):

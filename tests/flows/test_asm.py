@@ -1,5 +1,4 @@
 import bz2
-import gzip
 import json
 import lzma
 import random
@@ -20,7 +19,7 @@ from shardmill.ragged import Ragged, Texts
 from shardmill.storage.compression import zstd
 from shardmill.text import assembly, word_table, word_table_kernel
 from shardmill.text.engines import SMALLEST_TUNED_BYTES
-from support import computed, data_files, items_of, sentences, snapshot, summary_of, write_lines
+from support import gzipped, computed, data_files, items_of, sentences, snapshot, summary_of, write_lines
 
 SPLITS = ("train", "valid", "test")
 TOKENIZER = "asm_tokens.json"
@@ -226,7 +225,7 @@ def test_blank_lines_at_the_end_are_dropped_only_to_even_the_sides(tmp_path):
 BROKEN = {
     "unequal sides, which fairseq accepts": (b"a\nb\n", r"train.asm has 2 lines, but .*train.eqn has 3 lines"),
     "not utf-8": (b"a\nb\ncaf\xe9\n", r"train.asm, line 3: byte 0xe9 is not UTF-8.*--encoding"),
-    "cut archive": (gzip.compress(TEXT.encode())[:-6], "cut short or damaged"),
+    "cut archive": (gzipped(TEXT.encode())[:-6], "cut short or damaged"),
     "empty": (b"", "train.asm is empty"),
 }
 

@@ -1,7 +1,6 @@
 """The atoms flow on small files: each defect of mace_prepare_data, with the right result."""
 
 import ast
-import gzip
 import json
 import random
 
@@ -14,7 +13,7 @@ from flows.atoms import atoms
 from mace_support import exactly, frames_in
 from shardmill.errors import InputError, RunError
 from shardmill.storage import retries
-from support import computed, data_files, snapshot, write_lines
+from support import gzipped, computed, data_files, snapshot, write_lines
 
 COLUMNS = "Properties=species:S:1:pos:R:3"
 
@@ -237,7 +236,7 @@ def test_several_files_archives_and_other_formats(run, tmp_path):
     structures = ase.io.read("in.xyz", ":")
     lines = many(30).splitlines(keepends=True)
     ten = sum(len(each) + 2 for each in structures[:10])
-    (tmp_path / "in/a.xyz.gz").write_bytes(gzip.compress("".join(lines[:ten]).encode()))
+    (tmp_path / "in/a.xyz.gz").write_bytes(gzipped("".join(lines[:ten]).encode()))
     (tmp_path / "in/b.extxyz").write_text("".join(lines[ten:]).replace("\n", "\r\n"), "utf-16", newline="")
     run(train_file="in", h5_prefix="several/")
     assert data_files(tmp_path / "several") == data_files(tmp_path / "out")

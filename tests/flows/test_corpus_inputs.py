@@ -1,7 +1,6 @@
 """Files as users bring them, through the corpus flow. With `bytes`, the output spells the documents."""
 
 import bz2
-import gzip
 import json
 import lzma
 import random
@@ -14,12 +13,12 @@ from flows.corpus import corpus
 from shardmill.errors import InputError
 from shardmill.storage import sources
 from shardmill.storage.compression import zstd
-from support import items_of, snapshot, write_lines
+from support import gzipped, items_of, snapshot, write_lines
 
 TEXTS = ["Café au lait.", ' Second, "quoted" \\ line ', "Third 😀"]
 RECORDS = [json.dumps({"text": text}, ensure_ascii=False) for text in TEXTS]
 CLEAN = {"in.txt": "".join(f"{text}\n" for text in TEXTS), "in.jsonl": "".join(f"{line}\n" for line in RECORDS)}
-COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
+COMPRESSORS = {"gz": gzipped, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
 
 
 def summarize(folder, source, **options):
@@ -88,7 +87,7 @@ def test_files_of_every_kind_are_read_in_sorted_order(tmp_path, form):
     folder = tmp_path / "my [raw] données"
     parts = [
         write_lines(folder / "c [1].txt", TEXTS[2:]),
-        saved(folder / "a.json.gz", gzip.compress(RECORDS[0].encode())),
+        saved(folder / "a.json.gz", gzipped(RECORDS[0].encode())),
         parquet(folder / "b.parquet", TEXTS[1:2]),
     ]
     [warning] = summarize(tmp_path, {"list": parts, "glob": f"{folder}/*.*", "folder": folder}[form])["warnings"]

@@ -2,7 +2,6 @@
 
 import bz2
 import csv
-import gzip
 import lzma
 
 import pytest
@@ -11,12 +10,12 @@ from flows.tlm import tlm
 from shardmill.errors import InputError
 from shardmill.storage import aligned, sources
 from shardmill.storage.compression import zstd
-from support import BERT, data_files, items_of, snapshot, write_lines
+from support import gzipped, BERT, data_files, items_of, snapshot, write_lines
 
 SOURCE = ["Café au lait.", "Second line", "Third, and last"]
 TARGET = ["Milchkaffee für zwei.", "Zweite Zeile", "Dritte"]
 TEXT = "".join(f"{line}\n" for line in SOURCE)
-COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
+COMPRESSORS = {"gz": gzipped, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
 
 
 def run(folder, source, **options):
@@ -44,7 +43,7 @@ SAVED = {
     "utf-16 be with cr": b"\xfe\xff" + TEXT.replace("\n", "\r").encode("utf-16-be"),
     "utf-32": TEXT.encode("utf-32"),
     "padded": TEXT.replace("\n", " \t      \u3000\u00a0\n\u2003 ").rstrip().encode(),
-    "compressed utf-16": gzip.compress(TEXT.encode("utf-16")),
+    "compressed utf-16": gzipped(TEXT.encode("utf-16")),
     **{name: compress(TEXT.encode()) for name, compress in COMPRESSORS.items()},
     **{f"two {name} members": c(TEXT.encode()[:9]) + c(TEXT.encode()[9:]) for name, c in COMPRESSORS.items()},
 }
@@ -149,7 +148,7 @@ def test_every_path_may_be_a_url(tmp_path):
 
     store = fsspec.filesystem("memory")
     root = f"memory://{tmp_path.name}"
-    store.pipe({f"{root}/a/1.gz": gzip.compress(TEXT.encode()), f"{root}/b.txt": "\n".join(TARGET).encode()})
+    store.pipe({f"{root}/a/1.gz": gzipped(TEXT.encode()), f"{root}/b.txt": "\n".join(TARGET).encode()})
     options = {"input_src": f"{root}/a", "input_trg": f"{root}/b*", "model_name": BERT, "runner": "inline"}
     tlm(**options, output=f"{root}/out", shard_size="20")
     again = tlm(**options, output=f"{root}/out", shard_size="20")

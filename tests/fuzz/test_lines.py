@@ -1,7 +1,6 @@
 """Files of any line ends, blank lines and stray bytes, cut at any size, against `split` on the whole file."""
 
 import csv
-import gzip
 import io
 import random
 import re
@@ -9,6 +8,7 @@ import re
 import pytest
 
 from fuzz.rounds import rounds
+from support import gzipped
 from shardmill.errors import InputError
 from shardmill.storage import aligned, shards, sources, tsv
 from shardmill.storage.inputs import expand
@@ -40,7 +40,7 @@ def opened(rng, folder, cache, texts):
     folder.mkdir()
     for number, text in enumerate(texts):
         data = text.encode("utf-8-sig" if text.startswith("\ufeff") else rng.choice(ENCODINGS))
-        (folder / str(number)).write_bytes(gzip.compress(data) if rng.random() < 0.1 else data)
+        (folder / str(number)).write_bytes(gzipped(data) if rng.random() < 0.1 else data)
     return sources.open_texts(expand(str(folder)), "utf-8", cache)
 
 

@@ -1,6 +1,5 @@
 """Inputs, outputs and the cache on a real S3 server, and a Dask cluster that shares nothing else."""
 
-import gzip
 import json
 import random
 import sys
@@ -15,7 +14,7 @@ from object_store import BUCKET, SECRET, proxy
 from processes import free_ports, service
 from shardmill.storage import multipart
 from shardmill.storage.blobs import Blob
-from support import command, computed, data_files, flags, summary_of, wait_for
+from support import gzipped, command, computed, data_files, flags, summary_of, wait_for
 
 pytestmark = pytest.mark.outside
 
@@ -112,7 +111,7 @@ def test_reads_are_ranged_and_a_rerun_reads_no_shard_and_no_output(upload, remot
 def test_a_changed_object_is_noticed_through_a_glob(remote, store):
     arguments = ["corpus", "--input", f"{remote}/*.gz", "--output", f"{remote}/out", "--tokenizer", "bytes"]
     for text in "ab", "cd":
-        store.pipe_file(f"{remote}/a.jsonl.gz", gzip.compress(json.dumps({"text": text}).encode(), mtime=0))
+        store.pipe_file(f"{remote}/a.jsonl.gz", gzipped(json.dumps({"text": text}).encode()))
         summary_of(*arguments, "--format", "jsonl", "--runner", "inline", env=store.environment)
         assert json.loads(store.cat_file(f"{remote}/out/corpus.jsonl"))["tokens"] == list(text.encode())
 

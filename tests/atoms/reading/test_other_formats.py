@@ -1,4 +1,3 @@
-import gzip
 
 import ase.db
 import ase.io
@@ -8,6 +7,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 
+from support import gzipped
 from shardmill.atoms.reading import Keys, is_xyz, parse_with_ase
 from shardmill.errors import InputError
 from shardmill.formats.frames import VECTOR_6
@@ -38,7 +38,7 @@ def parse(cache):
 def test_results_without_constraints(tmp_path, parse, suffix):
     ase.io.write(tmp_path / f"a.{suffix}", [structure(-1.0), structure(-2.0)])
     packed = tmp_path / f"run@1.{suffix}.gz"
-    packed.write_bytes(gzip.compress((tmp_path / f"a.{suffix}").read_bytes()))
+    packed.write_bytes(gzipped((tmp_path / f"a.{suffix}").read_bytes()))
     parsed = parse(packed)
     assert (parsed.frames.energies.tolist(), parsed.frames.headers["line"].tolist()) == ([-1, -2], [0, 1])
     assert parsed.frames.forces.tolist() == FORCES * 2
@@ -77,7 +77,7 @@ def test_an_unreadable_file(tmp_path, parse, name):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.XYZ.gz", gzip.compress(b"junk")), ("a.txt", XYZ.encode("utf-16")), ("a", XYZ.replace("\n", "\r").encode())],
+    [("a.XYZ.gz", gzipped(b"junk")), ("a.txt", XYZ.encode("utf-16")), ("a", XYZ.replace("\n", "\r").encode())],
     ids=["name", "utf-16", "cr"],
 )
 def test_xyz_by_name_or_content(tmp_path, cache, name, content):
