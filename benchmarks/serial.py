@@ -11,11 +11,11 @@ from benchmarks import atoms
 from benchmarks.harness import report, scratch
 from shardmill.formats.indexed import write_index
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.plan import Workspace
-from shardmill.runtime.settings import load_options
-from tasks.atoms.plan import plan_atoms
-from tasks.atoms.split import split
-from tasks.atoms.stages import parse
+from shardmill.runtime.flow.plan import Workspace
+from shardmill.runtime.flow.settings import load_options
+from shardmill.tasks.atoms.plan import plan_atoms
+from shardmill.tasks.atoms.split import split
+from shardmill.tasks.atoms.stages import parse
 
 DOCUMENTS = 250_000_000
 FRAMES = 100_000_000

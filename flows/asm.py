@@ -1,19 +1,19 @@
 """Assembly → train a tokenizer → tokenize → dictionaries → binarize, for fairseq-train."""
 
 if __name__ == "__main__":
-    from flows.__main__ import main
+    from shardmill.cli.main import main
 
     main("asm")
 
 from shardmill.options.asm import AsmOptions
-from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.run import Outcome, Run
-from shardmill.storage.receipts import Receipt
-from tasks.asm.plan import TOKENIZER_FILE, AsmPlan, plan_asm, stem_of
-from tasks.asm.stages import binarize, count, dictionary, reuse, tokenize, train, train_on_lines
-from tasks.asm.summary import AsmResults, describe_asm
-from tasks.indexed import indexed_files
-from tasks.repeats import Repeats
+from shardmill.runtime.flow.pipeline import pipeline
+from shardmill.runtime.stages.run import Outcome, Run
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.tasks.asm.plan import TOKENIZER_FILE, AsmPlan, plan_asm, stem_of
+from shardmill.tasks.asm.stages import binarize, count, dictionary, reuse, tokenize, train, train_on_lines
+from shardmill.tasks.asm.summary import AsmResults, describe_asm
+from shardmill.tasks.indexed import indexed_files
+from shardmill.tasks.repeats import Repeats
 
 
 @pipeline(AsmOptions, plan_asm)

@@ -1,20 +1,26 @@
 """xyz → parse → split → statistics and HDF5 shards, for MACE."""
 
 if __name__ == "__main__":
-    from flows.__main__ import main
+    from shardmill.cli.main import main
 
     main("atoms")
 
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.run import Outcome, Run
-from tasks.atoms.places import Places
-from tasks.atoms.plan import AtomsPlan, filters_of, plan_atoms
-from tasks.atoms.report import findings, plots
-from tasks.atoms.split import group, split
-from tasks.atoms.stages import neighbours, parse, scatter, statistics, tally, write
-from tasks.atoms.summary import check_groups, check_neighbours, check_parsed, describe_atoms, isolated_energies
-from tasks.dropped import listings
+from shardmill.runtime.flow.pipeline import pipeline
+from shardmill.runtime.stages.run import Outcome, Run
+from shardmill.tasks.atoms.places import Places
+from shardmill.tasks.atoms.plan import AtomsPlan, filters_of, plan_atoms
+from shardmill.tasks.atoms.report import findings, plots
+from shardmill.tasks.atoms.split import group, split
+from shardmill.tasks.atoms.stages import neighbours, parse, scatter, statistics, tally, write
+from shardmill.tasks.atoms.summary import (
+    check_groups,
+    check_neighbours,
+    check_parsed,
+    describe_atoms,
+    isolated_energies,
+)
+from shardmill.tasks.dropped import listings
 
 
 @pipeline(AtomsOptions, plan_atoms)
@@ -47,7 +53,7 @@ def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
         files,
         *describe_atoms(plan, parsed, order, scattered, summed),
         warnings,
-        beside={plan.valid_indices_url: order.blobs["valid_indices"]} if "valid_indices" in order.blobs else {},
+        outside_files={plan.valid_indices_url: order.blobs["valid_indices"]} if "valid_indices" in order.blobs else {},
         findings=list(findings(places, order, scattered, summed)),
         plots=plots(order, scattered, tallies, options.r_max),
         traces=places.traces(order),

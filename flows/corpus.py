@@ -1,7 +1,7 @@
 """Documents → tokenize → binarize, for Megatron, GPT-NeoX or fairseq."""
 
 if __name__ == "__main__":
-    from flows.__main__ import main
+    from shardmill.cli.main import main
 
     main("corpus")
 
@@ -9,14 +9,14 @@ from itertools import zip_longest
 
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.summary import Counts
-from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.run import Outcome, Run
-from tasks.corpus.plan import CorpusPlan, plan_corpus
-from tasks.corpus.stages import binarize, dedup, tokenize
-from tasks.corpus.summary import CorpusResults, describe_corpus
-from tasks.dropped import listings
-from tasks.indexed import dictionary, indexed_files, part_totals
-from tasks.repeats import Repeats
+from shardmill.runtime.flow.pipeline import pipeline
+from shardmill.runtime.stages.run import Outcome, Run
+from shardmill.tasks.corpus.plan import CorpusPlan, plan_corpus
+from shardmill.tasks.corpus.stages import binarize, dedup, tokenize
+from shardmill.tasks.corpus.summary import CorpusResults, describe_corpus
+from shardmill.tasks.dropped import listings
+from shardmill.tasks.indexed import dictionary, indexed_files, part_totals
+from shardmill.tasks.repeats import Repeats
 
 
 @pipeline(CorpusOptions, plan_corpus)

@@ -1,21 +1,21 @@
 """Parallel text → tokenize → pair → truncate → binarize → fairseq .bin/.idx."""
 
 if __name__ == "__main__":
-    from flows.__main__ import main
+    from shardmill.cli.main import main
 
     main("tlm")
 
 from shardmill.options.tlm import TlmOptions
 from shardmill.report.summary import Counts
-from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.run import Outcome, Run
-from tasks.dropped import listings
-from tasks.indexed import dictionary, indexed_files
-from tasks.repeats import Repeats
-from tasks.tlm.plan import TlmPlan, plan_tlm
-from tasks.tlm.slips import slips_in
-from tasks.tlm.stages import binarize, dedup, exclude, pair, tokenize, truncate
-from tasks.tlm.summary import TlmResults, describe_tlm
+from shardmill.runtime.flow.pipeline import pipeline
+from shardmill.runtime.stages.run import Outcome, Run
+from shardmill.tasks.dropped import listings
+from shardmill.tasks.indexed import dictionary, indexed_files
+from shardmill.tasks.repeats import Repeats
+from shardmill.tasks.tlm.plan import TlmPlan, plan_tlm
+from shardmill.tasks.tlm.slips import slips_in
+from shardmill.tasks.tlm.stages import binarize, dedup, exclude, pair, tokenize, truncate
+from shardmill.tasks.tlm.summary import TlmResults, describe_tlm
 
 
 @pipeline(TlmOptions, plan_tlm)

@@ -3,11 +3,11 @@
 import csv
 from collections.abc import Sequence
 
-from shardmill.runtime.run import Run
-from shardmill.runtime.stage import stage
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
 from shardmill.storage.blobs import Blob
-from shardmill.storage.line_map import Span, locate
-from shardmill.storage.receipts import Facts, Receipt, Sink
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
+from shardmill.storage.inputs.line_map import Span, locate
 
 
 def listing_pattern(reasons: Sequence[str]) -> str:

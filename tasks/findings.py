@@ -8,10 +8,10 @@ import numpy as np
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Histogram
-from shardmill.storage.line_map import Span, where
-from shardmill.storage.receipts import Facts, Receipt
+from shardmill.storage.cache.receipts import Facts, Receipt
+from shardmill.storage.inputs.line_map import Span, where
+from shardmill.tasks.repeats import Repeats
 from shardmill.text.frozen import FrozenTokenizer
-from tasks.repeats import Repeats
 
 # Every real corpus has a few duplicates and oddities. Below this share they are only counted.
 NOTABLE_SHARE = 0.01

@@ -4,12 +4,12 @@ import numpy as np
 
 from shardmill.formats import fairseq_dictionary, indexed
 from shardmill.ragged import Ragged, offsets_of
-from shardmill.runtime.run import Run
-from shardmill.runtime.stage import stage
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
 from shardmill.storage.blobs import Blob
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
 from shardmill.storage.files import read_ahead
-from shardmill.storage.line_map import Span
-from shardmill.storage.receipts import Facts, Receipt, Sink
+from shardmill.storage.inputs.line_map import Span
 from shardmill.text.frozen import FrozenTokenizer
 
 

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from shardmill.ragged import Array, offsets_of
-from shardmill.runtime.run import Run
-from shardmill.runtime.stage import stage
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
 from shardmill.storage import files
-from shardmill.storage.receipts import Facts, Receipt, Sink
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
 
 _SLICE_BITS = 10
 _SLICES = 1 << _SLICE_BITS

@@ -5,10 +5,10 @@ from typing import Any
 
 from shardmill.errors import InputError
 from shardmill.formats.fairseq_dictionary import BOS, EOS, PAD, UNK
-from shardmill.runtime.plan import Workspace
+from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
-from shardmill.storage.cache import key_of
-from shardmill.storage.receipts import Facts, Sink
+from shardmill.storage.cache.receipts import Facts, Sink
+from shardmill.storage.cache.results import key_of
 from shardmill.text.frozen import FrozenTokenizer
 
 

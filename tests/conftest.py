@@ -5,8 +5,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from shardmill.runtime.server import EmbeddedServer
-from shardmill.storage.cache import Cache
+from shardmill.runtime.prefect.server import EmbeddedServer
+from shardmill.storage.cache.results import Cache
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -45,7 +45,7 @@ def prefect_server():
 
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
-    from object_store import seaweedfs
+    from helpers.object_store import seaweedfs
 
     with seaweedfs(tmp_path_factory.mktemp("store")) as client:
         yield client

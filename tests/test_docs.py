@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import ROOT, command, write_lines
+from helpers.support import ROOT, command, write_lines
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -8,8 +8,8 @@ import venv
 import pytest
 from huggingface_hub.constants import HF_HOME
 
-from jobs import FLOWS, make_job, run_inline, to
-from support import ROOT, data_files, flags, sentences, write_lines
+from helpers.jobs import FLOWS, make_job, run_inline, to
+from helpers.support import ROOT, data_files, flags, sentences, write_lines
 
 pytestmark = pytest.mark.outside
 

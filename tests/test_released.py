@@ -10,8 +10,8 @@ from flows.asm import asm
 from flows.atoms import atoms
 from flows.corpus import corpus
 from flows.tlm import tlm
+from helpers.support import ROOT, command, data_files, summary_of
 from shardmill.loaders import AtomFrames, CorpusWindows, TlmItems
-from support import ROOT, command, data_files, summary_of
 
 RELEASED = ROOT / "tests/released"
 FLOWS = {flow.name: flow for flow in (tlm, atoms, corpus, asm)}

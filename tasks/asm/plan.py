@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
 from shardmill.options.asm import AsmOptions
-from shardmill.runtime.plan import Plan, Workspace
+from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
-from shardmill.storage.compression import SUFFIXES
-from shardmill.storage.inputs import InputFile
-from shardmill.storage.lines import read_lines
-from shardmill.storage.output import Claim
-from shardmill.storage.shards import Shard, cut
-from shardmill.storage.sources import Source
+from shardmill.storage.inputs.compression import SUFFIXES
+from shardmill.storage.inputs.lines import read_lines
+from shardmill.storage.inputs.patterns import InputFile
+from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.inputs.sources import Source
+from shardmill.storage.publishing.output import Claim
+from shardmill.tasks.asm.stages import DictionaryRule
 from shardmill.text import assembly
-from tasks.asm.stages import DictionaryRule
 
 SPLITS = ("train", "valid", "test")
 TOKENIZER_FILE = "asm_tokens.json"

@@ -13,16 +13,16 @@ from shardmill.formats.indexed import dtype_for
 from shardmill.options.common import Engine
 from shardmill.ragged import Ragged
 from shardmill.report.bins import Bins
-from shardmill.runtime.stage import stage
-from shardmill.storage.lines import read_lines, stripped
-from shardmill.storage.receipts import Facts, Receipt, Sink
-from shardmill.storage.shards import Shard
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
+from shardmill.storage.inputs.lines import read_lines, stripped
+from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.findings import density
+from shardmill.tasks.indexed import write_part
+from shardmill.tasks.repeats import write_keys
 from shardmill.text import assembly, symbols
 from shardmill.text.splice import join
 from shardmill.text.word_table import number_words
-from tasks.findings import density
-from tasks.indexed import write_part
-from tasks.repeats import write_keys
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from shardmill.options.asm import AsmOptions
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Histogram, Plot
 from shardmill.report.summary import Counts
-from shardmill.runtime.run import Outcome
+from shardmill.runtime.stages.run import Outcome
 from shardmill.storage.blobs import Blob
-from shardmill.storage.line_map import LineMap
-from shardmill.storage.origins import Trace
-from shardmill.storage.receipts import Receipt
-from tasks.asm.plan import AsmPlan, Side, stem_of
-from tasks.findings import Found, density_plot
-from tasks.indexed import part_totals
-from tasks.repeats import Repeats
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import LineMap
+from shardmill.storage.publishing.origins import Trace
+from shardmill.tasks.asm.plan import AsmPlan, Side, stem_of
+from shardmill.tasks.findings import Found, density_plot
+from shardmill.tasks.indexed import part_totals
+from shardmill.tasks.repeats import Repeats
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from ase.data import chemical_symbols
 from shardmill.atoms.checks.outliers import energy_fits, force_limit, sample_of
 from shardmill.ragged import Array
 from shardmill.storage import files
-from shardmill.storage.receipts import Facts, Receipt
-from tasks.repeats import is_among
+from shardmill.storage.cache.receipts import Facts, Receipt
+from shardmill.tasks.repeats import is_among
 
 
 def column_of(shards: list[Receipt], name: str) -> Array:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from shardmill.ragged import offsets_of
-from shardmill.storage.line_map import LineMap, Span, where
-from shardmill.storage.origins import Trace
-from shardmill.storage.receipts import Receipt
-from shardmill.storage.shards import Shard
-from tasks.atoms.plan import AtomsPlan
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import LineMap, Span, where
+from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.publishing.origins import Trace
+from shardmill.tasks.atoms.plan import AtomsPlan
 
 
 class Places:

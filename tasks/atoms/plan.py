@@ -9,12 +9,12 @@ from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.split import SplitRule
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.plan import Plan, Workspace
+from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
-from shardmill.storage.compression import plain_name
-from shardmill.storage.output import Claim
-from shardmill.storage.shards import Piece, Shard, cut
-from tasks.dropped import listing_pattern
+from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.shards import Piece, Shard, cut
+from shardmill.storage.publishing.output import Claim
+from shardmill.tasks.dropped import listing_pattern
 
 DEFAULTS = AtomsOptions(train_file=["any"])
 

@@ -8,8 +8,8 @@ from shardmill.atoms.labels import LABELS
 from shardmill.atoms.literals import symbols
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Bars, Histogram, Plot
-from shardmill.storage.receipts import Facts, Receipt
-from tasks.atoms.places import Places
+from shardmill.storage.cache.receipts import Facts, Receipt
+from shardmill.tasks.atoms.places import Places
 
 
 def findings(places: Places, order: Receipt, surveys: list[Receipt], statistics: Receipt | None) -> Iterator[str]:

@@ -10,10 +10,10 @@ from shardmill.atoms.split import SplitRule, by_config_type, hold_out, hold_out_
 from shardmill.errors import InputError
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, offsets_of
-from shardmill.runtime.stage import stage
-from shardmill.storage.receipts import Facts, Receipt, Sink
-from shardmill.storage.shards import Shard
-from tasks.atoms.norms import column_of, leaks, norms
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
+from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.atoms.norms import column_of, leaks, norms
 
 # The slot of a frame that --max_force drops.
 FILTERED = -2

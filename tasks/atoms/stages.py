@@ -17,12 +17,12 @@ from shardmill.formats.mace_hdf5 import write_shard
 from shardmill.options.common import Engine
 from shardmill.ragged import offsets_of
 from shardmill.report.bins import Bins
-from shardmill.runtime.stage import stage
+from shardmill.runtime.stages.stage import stage
 from shardmill.storage import files
-from shardmill.storage.receipts import Facts, Receipt, Sink
-from shardmill.storage.shards import Shard
-from tasks.atoms.split import FILTERED, slots_of
-from tasks.atoms.survey import survey
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
+from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.atoms.split import FILTERED, slots_of
+from shardmill.tasks.atoms.survey import survey
 
 
 def frames_of(parsed: Receipt) -> Frames:

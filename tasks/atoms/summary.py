@@ -8,11 +8,11 @@ from shardmill.atoms.labels import check_keys
 from shardmill.atoms.literals import symbols
 from shardmill.errors import InputError
 from shardmill.report.summary import Counts
-from shardmill.storage.line_map import LineMap
-from shardmill.storage.receipts import Receipt
-from tasks.atoms.places import Places
-from tasks.atoms.plan import AtomsPlan, default_keys
-from tasks.atoms.report import label_counts
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import LineMap
+from shardmill.tasks.atoms.places import Places
+from shardmill.tasks.atoms.plan import AtomsPlan, default_keys
+from shardmill.tasks.atoms.report import label_counts
 
 
 def check_parsed(plan: AtomsPlan, parsed: list[Receipt], lines: LineMap) -> list[str]:

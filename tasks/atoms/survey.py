@@ -7,9 +7,9 @@ from shardmill.atoms.labels import LABELS
 from shardmill.formats.frames import Frames
 from shardmill.ragged import Array
 from shardmill.report.bins import Bins
-from shardmill.storage.receipts import Facts, Receipt
-from tasks.atoms.norms import compositions_of
-from tasks.atoms.split import slots_of
+from shardmill.storage.cache.receipts import Facts, Receipt
+from shardmill.tasks.atoms.norms import compositions_of
+from shardmill.tasks.atoms.split import slots_of
 
 
 def survey(frames: Frames, parsed: Receipt, order: Receipt, number: int) -> Facts:

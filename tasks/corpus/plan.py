@@ -5,17 +5,17 @@ from itertools import groupby
 
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.plan import Plan, Workspace
+from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
-from shardmill.storage.output import Claim
-from shardmill.storage.parquet import cut_parquet, is_parquet
-from shardmill.storage.shards import Shard, cut
+from shardmill.storage.inputs.parquet import cut_parquet, is_parquet
+from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.publishing.output import Claim
+from shardmill.tasks.corpus.stages import Wrapping
+from shardmill.tasks.dropped import listing_pattern
+from shardmill.tasks.findings import unknown_id
+from shardmill.tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach
 from shardmill.text.documents import Kind, kind_of
 from shardmill.text.frozen import FrozenTokenizer, freeze
-from tasks.corpus.stages import Wrapping
-from tasks.dropped import listing_pattern
-from tasks.findings import unknown_id
-from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach
 
 
 @dataclass(frozen=True)

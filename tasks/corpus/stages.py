@@ -9,16 +9,16 @@ from shardmill.formats.indexed import dtype_for
 from shardmill.formats.token_lines import write_token_lines
 from shardmill.options.common import Engine
 from shardmill.report.bins import Bins
-from shardmill.runtime.stage import stage
-from shardmill.storage.receipts import Facts, Receipt, Sink
-from shardmill.storage.shards import Shard
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
+from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.findings import density, tallied
+from shardmill.tasks.indexed import item_facts, write_part
+from shardmill.tasks.repeats import is_among, repeated_rows, without_repeats, write_keys
 from shardmill.text.documents import Kind, read_documents
 from shardmill.text.engines import encode
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.splice import join, occurrences, spans
-from tasks.findings import density, tallied
-from tasks.indexed import item_facts, write_part
-from tasks.repeats import is_among, repeated_rows, without_repeats, write_keys
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from shardmill.errors import InputError
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Histogram, Plot
 from shardmill.report.summary import Counts
-from shardmill.runtime.run import Outcome
+from shardmill.runtime.stages.run import Outcome
 from shardmill.storage.blobs import Blob
-from shardmill.storage.line_map import Span, where
-from shardmill.storage.origins import Trace
-from shardmill.storage.receipts import Receipt
-from tasks.corpus.plan import CorpusPlan
-from tasks.findings import Found, density_plot
-from tasks.indexed import part_totals, trace_parts
-from tasks.repeats import Repeats
-from tasks.tokenizer_plan import tokenizer_details
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import Span, where
+from shardmill.storage.publishing.origins import Trace
+from shardmill.tasks.corpus.plan import CorpusPlan
+from shardmill.tasks.findings import Found, density_plot
+from shardmill.tasks.indexed import part_totals, trace_parts
+from shardmill.tasks.repeats import Repeats
+from shardmill.tasks.tokenizer_plan import tokenizer_details
 
 
 @dataclass(frozen=True)

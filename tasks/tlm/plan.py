@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.tlm import TlmOptions
-from shardmill.runtime.plan import Plan, Workspace
-from shardmill.storage import tsv
-from shardmill.storage.compression import plain_name
-from shardmill.storage.inputs import InputFile
-from shardmill.storage.line_map import LineMap, Span
-from shardmill.storage.output import Claim
-from shardmill.storage.shards import Shard, cut
-from shardmill.storage.sources import Source
+from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.storage.inputs import tsv
+from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.line_map import LineMap, Span
+from shardmill.storage.inputs.patterns import InputFile
+from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.inputs.sources import Source
+from shardmill.storage.publishing.output import Claim
+from shardmill.tasks.dropped import listing_pattern
+from shardmill.tasks.findings import unknown_id
+from shardmill.tasks.tlm.stages import PairRules
+from shardmill.tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach
 from shardmill.text.frozen import FrozenTokenizer, freeze
-from shardmill.text.pairing import Layout
-from tasks.dropped import listing_pattern
-from tasks.findings import unknown_id
-from tasks.tlm.stages import PairRules
-from tasks.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, within_reach
+from shardmill.text.pairing import ItemLayout
 
 _STRUCTURED = (".csv", ".json", ".jsonl", ".parquet", ".sgm", ".tmx", ".xlsx", ".xml")
 
@@ -53,7 +53,7 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
         sides = [(shard, None) for both in aligned for shard in both]
 
     tokenizer = freeze(options.model_name)
-    layout = Layout(
+    layout = ItemLayout(
         bos=special_id(tokenizer, "bos_token", options.bos_token, tokenizer.cls_id, "CLS"),
         eos=special_id(tokenizer, "eos_token", options.eos_token, tokenizer.sep_id, "SEP"),
         dtype=dtype_for(tokenizer.vocab_size, unsigned=options.legacy),

@@ -3,10 +3,10 @@
 import numpy as np
 
 from shardmill.ragged import offsets_of
-from shardmill.runtime.run import Run
-from shardmill.runtime.stage import stage
-from shardmill.storage.line_map import Span, locate
-from shardmill.storage.receipts import Facts, Receipt, Sink
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
+from shardmill.storage.inputs.line_map import Span, locate
 from shardmill.text.slips import WINDOW, Slip, find_slips, merged
 
 ROWS_A_UNIT = 1_000_000

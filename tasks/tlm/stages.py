@@ -8,18 +8,18 @@ import numpy as np
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, Texts
 from shardmill.report.bins import Bins
-from shardmill.runtime.stage import stage
-from shardmill.storage.lines import read_lines, stripped
-from shardmill.storage.receipts import Facts, Receipt, Sink
-from shardmill.storage.shards import Shard
-from shardmill.storage.tsv import tsv_column
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Facts, Receipt, Sink
+from shardmill.storage.inputs.lines import read_lines, stripped
+from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.tsv import tsv_column
+from shardmill.tasks.findings import density, tallied
+from shardmill.tasks.indexed import write_part
+from shardmill.tasks.repeats import is_among, repeated_rows, without_repeats, write_keys
 from shardmill.text import pairing
 from shardmill.text.engines import encode
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.text.pairing import Layout
-from tasks.findings import density, tallied
-from tasks.indexed import write_part
-from tasks.repeats import is_among, repeated_rows, without_repeats, write_keys
+from shardmill.text.pairing import ItemLayout
 
 Sides = tuple[Receipt, Receipt]
 
@@ -34,7 +34,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class PairRules:
-    layout: Layout
+    layout: ItemLayout
     unknown: int | None
     max_ratio: float
 
@@ -113,6 +113,6 @@ def truncate(sink: Sink, pairs: Receipt, max_pos: int, max_length: int) -> Facts
 
 
 @stage(version=2, batch=8, publishes=True)
-def binarize(sink: Sink, sides: Sides, pairs: Receipt, cuts: Receipt, layout: Layout, reverse: bool) -> Facts:
+def binarize(sink: Sink, sides: Sides, pairs: Receipt, cuts: Receipt, layout: ItemLayout, reverse: bool) -> Facts:
     tokens = [side.ragged("tokens") for side in sides]
     return write_part(sink, pairing.items(tokens, pairs["starts"], cuts["lengths"], layout, reverse), layout.dtype)

@@ -9,19 +9,19 @@ from shardmill.options.tlm import TlmOptions
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Histogram, Plot
 from shardmill.report.summary import Counts
-from shardmill.runtime.run import Outcome
+from shardmill.runtime.stages.run import Outcome
 from shardmill.storage.blobs import Blob
-from shardmill.storage.line_map import Span
-from shardmill.storage.origins import Trace
-from shardmill.storage.receipts import Receipt
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.publishing.origins import Trace
+from shardmill.tasks.findings import Found, density_plot
+from shardmill.tasks.indexed import part_totals, trace_parts
+from shardmill.tasks.repeats import Repeats
+from shardmill.tasks.tlm.plan import TlmPlan
+from shardmill.tasks.tlm.slips import slip_findings
+from shardmill.tasks.tlm.stages import EXTREME_RATIO, Sides
+from shardmill.tasks.tokenizer_plan import tokenizer_details
 from shardmill.text.slips import Slip
-from tasks.findings import Found, density_plot
-from tasks.indexed import part_totals, trace_parts
-from tasks.repeats import Repeats
-from tasks.tlm.plan import TlmPlan
-from tasks.tlm.slips import slip_findings
-from tasks.tlm.stages import EXTREME_RATIO, Sides
-from tasks.tokenizer_plan import tokenizer_details
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ase.build import bulk
 
-from random_frames import frames_of
+from helpers.random_frames import frames_of
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
 
 

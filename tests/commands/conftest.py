@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from flows.commands import MODULES
-from jobs import make_job, run_inline
+from helpers.jobs import make_job, run_inline
+from shardmill.cli.commands import MODULES
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +35,7 @@ def call(capsys):
 
     def run(name, *arguments):
         capsys.readouterr()
-        importlib.import_module(f"flows.commands.{MODULES[name]}").main(list(map(str, arguments)))
+        importlib.import_module(f"shardmill.cli.{MODULES[name]}").main(list(map(str, arguments)))
         printed = capsys.readouterr().out
         return json.loads(printed) if "--json" in arguments else printed
 

@@ -4,11 +4,11 @@ from functools import partial
 
 import pytest
 
-from jobs import FLOWS, make_job, moved, run_inline, to
+from helpers.jobs import FLOWS, make_job, moved, run_inline, to
+from helpers.support import command, computed, flags, gzipped, sentences, snapshot, summary_of, write_lines
 from shardmill.errors import InputError
-from shardmill.storage import locks, usage
-from shardmill.storage.output import Output
-from support import gzipped, command, computed, flags, sentences, snapshot, summary_of, write_lines
+from shardmill.storage.publishing import locks, usage
+from shardmill.storage.publishing.output import Output
 
 
 def stamps(folder):
@@ -147,7 +147,7 @@ def test_the_three_commands_on_an_object_store(flow, runner, store, tmp_path):
     assert run("clean", f"{remote}/out", "--unused").returncode == 0
     left = results()
     assert left < before
-    assert {"unpack", "survey"} | ({"lines"} if flow == "tlm" else set()) <= {name.split("/")[-2] for name in left}
+    assert {"unpack", "digests"} | ({"lines"} if flow == "tlm" else set()) <= {name.split("/")[-2] for name in left}
     assert (computed(make(runner="inline", shard_size="16kB")), results()) == ({}, left)
     assert (run("clean", f"{remote}/out").returncode, results()) == (0, set())
 

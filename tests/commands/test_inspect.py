@@ -8,10 +8,10 @@ import sys
 import ase.io
 import pytest
 
-from jobs import FLOWS, run_inline
+from helpers.jobs import FLOWS, run_inline
+from helpers.support import BERT, GPT2, TOOLS, command, fairseq, sentences, write_lines
 from shardmill.errors import InputError
 from shardmill.text.tokenizer import Tokenizer
-from support import BERT, GPT2, TOOLS, command, fairseq, sentences, write_lines
 
 
 def line_at(source):

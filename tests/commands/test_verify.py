@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from jobs import FLOWS, run_inline
+from helpers.jobs import FLOWS, run_inline
+from helpers.support import command, snapshot
 from shardmill.errors import RunError
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of
-from support import command, snapshot
 
 
 def faults(call, output):

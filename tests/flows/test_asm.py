@@ -1,4 +1,5 @@
 import bz2
+import gzip
 import json
 import lzma
 import random
@@ -14,12 +15,12 @@ from transformers import PreTrainedTokenizerFast
 from benchmarks.peers import asm_recipe
 from examples.asm import make_functions
 from flows.asm import asm
+from helpers.support import computed, data_files, gzipped, items_of, sentences, snapshot, summary_of, write_lines
 from shardmill.errors import InputError
 from shardmill.ragged import Ragged, Texts
-from shardmill.storage.compression import zstd
+from shardmill.storage.inputs.compression import zstd
 from shardmill.text import assembly, word_table, word_table_kernel
 from shardmill.text.engines import SMALLEST_TUNED_BYTES
-from support import gzipped, computed, data_files, items_of, sentences, snapshot, summary_of, write_lines
 
 SPLITS = ("train", "valid", "test")
 TOKENIZER = "asm_tokens.json"
@@ -241,7 +242,7 @@ def test_bad_input_is_named_and_leaves_the_earlier_output_whole(tmp_path, fault)
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
     for module in ("sources", "aligned"):
-        monkeypatch.setattr(f"shardmill.storage.{module}.MAX_LINE_BYTES", 1 << 20)
+        monkeypatch.setattr(f"shardmill.storage.inputs.{module}.MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(InputError, match=r"train.asm, line 2: longer than the limit of 1 MB"):
         run_saved(tmp_path, b"a\n" + b"x" * (20 << 20) + b"\nc\n")
 

@@ -6,8 +6,8 @@ import pytest
 
 from examples.asm import make_functions
 from flows.asm import asm
+from helpers.support import data_files, fairseq, sentences, write_lines
 from shardmill.formats.indexed import IndexedFile
-from support import data_files, fairseq, sentences, write_lines
 
 pytestmark = pytest.mark.outside
 

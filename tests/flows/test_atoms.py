@@ -8,12 +8,12 @@ import ase.io
 import numpy as np
 import pytest
 
-import tasks.atoms.stages
+import shardmill.tasks.atoms.stages
 from flows.atoms import atoms
-from mace_support import exactly, frames_in
+from helpers.mace import exactly, frames_in
+from helpers.support import computed, data_files, gzipped, snapshot, write_lines
 from shardmill.errors import InputError, RunError
 from shardmill.storage import retries
-from support import gzipped, computed, data_files, snapshot, write_lines
 
 COLUMNS = "Properties=species:S:1:pos:R:3"
 
@@ -113,7 +113,7 @@ def test_a_failed_write_is_retried_and_then_an_error(run, tmp_path, monkeypatch)
         tries.append(1)
         raise OSError(5, "Input/output error")
 
-    monkeypatch.setattr(tasks.atoms.stages, "write_shard", failing)
+    monkeypatch.setattr(shardmill.tasks.atoms.stages, "write_shard", failing)
     monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0))
     with pytest.raises(RunError, match="Input/output error"):
         run(seed=5)

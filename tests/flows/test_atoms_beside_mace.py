@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from flows.atoms import atoms
-from mace_support import exactly, frames_in, python
-from support import ROOT, flags, summary_of
+from helpers.mace import exactly, frames_in, python
+from helpers.support import ROOT, flags, summary_of
 
 LITERAL = {"energy_key": "energy", "forces_key": "forces", "E0s": "average"}
 JOBS = {

@@ -11,14 +11,14 @@ import pytest
 from ase import Atoms
 
 from flows.atoms import atoms
-from mace_support import frames_in
+from helpers.mace import frames_in
+from helpers.support import command, computed, data_files
 from shardmill.atoms.checks import outliers
 from shardmill.atoms.reading import xyz
 from shardmill.errors import InputError
-from shardmill.runtime import finish
-from shardmill.storage.origins import origin_of
-from shardmill.storage.output import Output
-from support import command, computed, data_files
+from shardmill.runtime.flow import finish
+from shardmill.storage.publishing.origins import origin_of
+from shardmill.storage.publishing.output import Output
 
 E0 = {1: -13.6, 6: -1029.0, 7: -1484.0, 8: -2042.0}
 STATISTICS = {"compute_statistics": True, "E0s": "average"}
@@ -114,7 +114,7 @@ def test_a_rank_deficient_fit_is_a_finding_only_where_it_is_used(run):
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 def test_overlaps_directly_across_a_boundary_and_in_a_tiny_cell(run, monkeypatch, engine):
-    monkeypatch.setattr("tasks.atoms.stages.TUNED_FROM_BYTES", 0)
+    monkeypatch.setattr("shardmill.tasks.atoms.stages.TUNED_FROM_BYTES", 0)
     train = molecules(20, symbols="CH2O")
     train[4].positions[:, 0], train[4].cell, train[4].pbc = [0.1, 2, 4, 5.9], [6, 6, 6], True
     train[4].positions[:, 1:] = 0

@@ -11,12 +11,7 @@ from transformers import AutoTokenizer
 
 from flows.corpus import corpus
 from flows.tlm import tlm
-from shardmill.errors import InputError
-from shardmill.formats.indexed import IndexedFile
-from shardmill.formats.token_lines import read_token_lines
-from shardmill.text.engines.tuned import TunedEngine
-from shardmill.text.frozen import freeze
-from support import (
+from helpers.support import (
     BERT,
     GPT2,
     ROOT,
@@ -30,6 +25,11 @@ from support import (
     summary_of,
     write_lines,
 )
+from shardmill.errors import InputError
+from shardmill.formats.indexed import IndexedFile
+from shardmill.formats.token_lines import read_token_lines
+from shardmill.text.engines.tuned import TunedEngine
+from shardmill.text.frozen import freeze
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROBERTA = "FacebookAI/roberta-base"

@@ -7,10 +7,10 @@ import shutil
 import pytest
 
 from flows.tlm import tlm
+from helpers.support import BERT, computed, data_files, sentences, snapshot, write_lines
 from shardmill.errors import InputError, RunError
-from shardmill.storage import locks, publish
-from shardmill.storage.manifest import damage
-from support import BERT, computed, data_files, sentences, snapshot, write_lines
+from shardmill.storage.publishing import locks, publish
+from shardmill.storage.publishing.manifest import damage
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ import pytest
 from flows.asm import asm
 from flows.corpus import corpus
 from flows.tlm import tlm
+from helpers.support import BERT, command, computed, data_files, items_of, sentences, snapshot, write_lines
 from shardmill.errors import InputError
-from shardmill.storage import manifest, origins
-from shardmill.storage.output import Output
-from support import BERT, command, computed, data_files, items_of, sentences, snapshot, write_lines
-from tasks import repeats
-from tasks.tlm import slips
+from shardmill.storage.publishing import manifest, origins
+from shardmill.storage.publishing.output import Output
+from shardmill.tasks import repeats
+from shardmill.tasks.tlm import slips
 
 
 def run_tlm(folder, sources, targets, output="out", **options):

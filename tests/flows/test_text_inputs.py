@@ -7,10 +7,10 @@ import lzma
 import pytest
 
 from flows.tlm import tlm
+from helpers.support import BERT, data_files, gzipped, items_of, snapshot, write_lines
 from shardmill.errors import InputError
-from shardmill.storage import aligned, sources
-from shardmill.storage.compression import zstd
-from support import gzipped, BERT, data_files, items_of, snapshot, write_lines
+from shardmill.storage.inputs import aligned, sources
+from shardmill.storage.inputs.compression import zstd
 
 SOURCE = ["Café au lait.", "Second line", "Third, and last"]
 TARGET = ["Milchkaffee für zwei.", "Zweite Zeile", "Dritte"]

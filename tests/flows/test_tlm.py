@@ -6,9 +6,9 @@ import pytest
 from transformers import AutoTokenizer
 
 from flows.tlm import tlm
+from helpers.support import BERT, GPT2, XLMR, data_files, fairseq, flags, items_of, sentences, summary_of, write_lines
 from shardmill.errors import InputError
 from shardmill.formats.indexed import IndexedFile
-from support import BERT, GPT2, XLMR, data_files, fairseq, flags, items_of, sentences, summary_of, write_lines
 
 reference = cache(AutoTokenizer.from_pretrained)
 

@@ -4,10 +4,10 @@ import random
 import numpy as np
 import pytest
 
+from helpers.support import items_of
 from shardmill.errors import InputError
 from shardmill.formats.fairseq_dictionary import for_vocabulary
 from shardmill.formats.indexed import IndexedFile, dtype_for, write_index
-from support import items_of
 
 ITEMS = [[1, 2, 3], [], [4], [5, 6]]
 

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import pytest
 
-from mace_support import datasets, exactly, frames_in
-from random_frames import random_frames
+from helpers.mace import datasets, exactly, frames_in
+from helpers.random_frames import random_frames
 from shardmill.errors import InputError
 from shardmill.formats.mace_hdf5 import ShardFile, direct, write_shard
 

@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 
-from fuzz.random_text import random_strings, scattered
-from fuzz.rounds import rounds
+from helpers.random_text import random_strings, scattered
+from helpers.rounds import rounds
 from shardmill.text import assembly, symbols, word_table, word_table_kernel
 
 ASSEMBLY = ["0x", "0x1f", "19", "²", "mov", "%rax", "$", "_", ",", "(", "@", "U", "@@UNK@@", "aa", "aab"]

@@ -8,9 +8,9 @@ import numba
 import numpy as np
 import pytest
 
+from helpers.support import ROOT
 from shardmill.text.engines import word_cache, words
 from shardmill.text.engines.intrinsics import STRIDE, copy_block, distance_to_space, load
-from support import ROOT
 
 PROPERTIES = [
     *(f"tests/fuzz/test_{name}.py" for name in ("tokenizers", "assembly", "frames", "neighbours")),

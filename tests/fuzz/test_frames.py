@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from atoms.reading.test_engines import ODD, REMARKS, mutated, random_frame, random_keys
-from fuzz.rounds import rounds
-from mace_support import exactly, frames_in
-from random_frames import random_frames
+from helpers.mace import exactly, frames_in
+from helpers.random_frames import random_frames
+from helpers.rounds import rounds
 from shardmill.atoms.reading.faults import MAX_NAME_BYTES
 from shardmill.formats.mace_hdf5 import direct, write_shard
 

@@ -8,10 +8,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from fuzz.rounds import rounds
+from helpers.rounds import rounds
+from helpers.support import items_of
 from shardmill.errors import InputError
 from shardmill.formats import indexed
-from support import items_of
 
 LETTERS = {1: "B", 2: "b", 3: "h", 4: "i", 5: "q", 8: "H", 9: "I", 10: "Q"}
 EXTREMES = [0, 1, 2, 8, 2**31 - 1, 2**31, 2**32, 2**61, 2**63 - 1, 2**63, 2**64 - 1]

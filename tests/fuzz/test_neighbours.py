@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fuzz.rounds import rounds
-from random_frames import frames_of
+from helpers.random_frames import frames_of
+from helpers.rounds import rounds
 from shardmill.atoms.neighbours import count_neighbours, tuned
 
 

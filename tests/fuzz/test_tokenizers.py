@@ -8,15 +8,15 @@ import pytest
 from tokenizers import AddedToken, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
-from fuzz.random_text import random_strings, scattered
-from fuzz.rounds import rounds
+from helpers.random_text import random_strings, scattered
+from helpers.rounds import rounds
+from helpers.support import BERT, GPT2, XLMR
 from shardmill.ragged import Ragged
 from shardmill.text.engines.excerpt import encode_little
 from shardmill.text.engines.tuned import tuned_engine
 from shardmill.text.engines.word_cache import WordCache
 from shardmill.text.engines.words import batches_of_words
 from shardmill.text.frozen import freeze
-from support import BERT, GPT2, XLMR
 
 PUBLISHED = [XLMR, BERT, "google-bert/bert-base-uncased", GPT2]
 

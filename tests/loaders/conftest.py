@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from jobs import make_job, run_inline
+from helpers.jobs import make_job, run_inline
 
 
 @pytest.fixture(autouse=True)

@@ -9,11 +9,11 @@ import pytest
 import torch
 from ase.stress import voigt_6_to_full_3x3_stress
 
-from jobs import run_inline
+from helpers.jobs import run_inline
+from helpers.support import write_lines
 from shardmill.errors import InputError
 from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.loaders import AtomFrames, FrameCollator, frames
-from support import write_lines
 
 HEADER = "Properties=species:S:1:pos:R:3"
 MIXED = [

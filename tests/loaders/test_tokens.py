@@ -9,10 +9,10 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import AutoTokenizer, BertConfig, BertForMaskedLM, GPT2Config, GPT2LMHeadModel
 
-from jobs import make_job, run_inline
+from helpers.jobs import make_job, run_inline
+from helpers.support import BERT, GPT2, items_of, write_lines
 from shardmill.errors import InputError
 from shardmill.loaders import CorpusWindows, TlmCollator, TlmItems
-from support import BERT, GPT2, items_of, write_lines
 
 
 def losses_of(model, loader, steps):

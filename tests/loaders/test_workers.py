@@ -6,8 +6,8 @@ import s3fs
 import torch
 from torch.utils.data import DataLoader, StackDataset, Subset
 
-from jobs import make_job, run_inline
-from object_store import BUCKET
+from helpers.jobs import make_job, run_inline
+from helpers.object_store import BUCKET
 from shardmill.errors import InputError
 from shardmill.loaders import AtomFrames, CorpusWindows, FrameCollator, TlmCollator, TlmItems
 

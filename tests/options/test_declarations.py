@@ -6,9 +6,9 @@ from importlib import import_module
 
 import pytest
 
+from helpers.support import ROOT
 from shardmill.options import FLOWS, reference
 from shardmill.options.declare import declared
-from support import ROOT
 
 
 def option_reads(tree, class_names):

@@ -3,7 +3,7 @@ import pytest
 from shardmill.errors import InputError
 from shardmill.options.flags import parse_flags
 from shardmill.options.tlm import TlmOptions
-from shardmill.runtime.settings import load_options
+from shardmill.runtime.flow.settings import load_options
 
 BASE = "input_src: a\ninput-trg: [b, c]\noutput: no\n"
 

@@ -7,12 +7,12 @@ from xml.etree.ElementTree import fromstring
 import pytest
 from markdown_it import MarkdownIt
 
-from browser import open_page
-from jobs import FLOWS, make_job, run_inline
+from helpers.browser import open_page
+from helpers.jobs import FLOWS, make_job, run_inline
+from helpers.support import summary_of, write_lines
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.markdown import as_markdown
 from shardmill.report.page import as_html
-from support import summary_of, write_lines
 
 # The texts of each drawing that leave its frame or run into one another.
 CLASHES = """[...document.querySelectorAll("svg")].flatMap(svg => {

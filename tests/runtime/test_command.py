@@ -8,8 +8,8 @@ import httpx
 import psutil
 import pytest
 
+from helpers.support import BERT, command, computed, flags, items_of, sentences, summary_of, wait_for, write_lines
 from shardmill.errors import InputError, redact
-from support import BERT, command, computed, flags, items_of, sentences, summary_of, wait_for, write_lines
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 # The command, with a flow in which the signal lands in a finalizer just before the pause of a retry.
 PROGRAM = """
 import signal, sys, time
-import flows.__main__ as command
+import shardmill.cli.main as command
 class Dropper:
     def __del__(self):
         signal.raise_signal(int(sys.argv[1]))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from shardmill.errors import InputError
-from shardmill.runtime import runners
-from shardmill.runtime.stage import Batch, stage
+from shardmill.runtime.stages import runners
+from shardmill.runtime.stages.stage import Batch, stage
 from shardmill.storage import retries
 
 

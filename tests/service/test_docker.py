@@ -8,12 +8,12 @@ import subprocess
 import httpx
 import pytest
 
-from docker_support import Stack, compose_config, compose_services, instructions
 from flows.asm import asm
 from flows.atoms import atoms
 from flows.corpus import corpus
 from flows.tlm import tlm
-from support import BERT, GPT2, ROOT, TOOLS, data_files, sentences, wait_for, write_lines
+from helpers.docker import Stack, compose_config, compose_services, instructions
+from helpers.support import BERT, GPT2, ROOT, TOOLS, data_files, sentences, wait_for, write_lines
 
 pytestmark = pytest.mark.outside
 

@@ -10,17 +10,17 @@ import time
 
 import pytest
 
-from jobs import FLOWS, make_job, run_inline, to
-from processes import start_command
-from shardmill.storage.manifest import damage
-from support import data_files, flags, snapshot, wait_for
+from helpers.jobs import FLOWS, make_job, run_inline, to
+from helpers.processes import start_command
+from helpers.support import data_files, flags, snapshot, wait_for
+from shardmill.storage.publishing.manifest import damage
 
 pytestmark = pytest.mark.outside
 
 # The command, which kills itself just before its Nth change to a visible file of the output.
 DYING = """
 import os, sys
-from flows.__main__ import main
+from shardmill.cli.main import main
 output, left = sys.argv.pop(1), [*range(int(sys.argv.pop(1)))]
 def count(event, arguments):
     if event in ("os.rename", "os.remove"):

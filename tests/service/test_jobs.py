@@ -4,15 +4,15 @@ import pytest
 
 from flows.asm import asm
 from flows.atoms import atoms
-from flows.commands.serve import main
 from flows.corpus import corpus
 from flows.tlm import tlm
+from helpers.support import ROOT
+from shardmill.cli.serve import main
 from shardmill.errors import InputError
 from shardmill.options.declare import OptionError
 from shardmill.options.jobs import read_jobs
-from shardmill.runtime.deployments import deployments_of
+from shardmill.runtime.serving.deployments import deployments_of
 from shardmill.storage.files import read_bytes
-from support import ROOT
 
 JOB = """\
 jobs:

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 import fsspec
 import pytest
 
-from jobs import FLOWS, make_job, moved, run_inline, to
-from object_store import BUCKET, SECRET, proxy
-from processes import free_ports, service
-from shardmill.storage import multipart
+from helpers.jobs import FLOWS, make_job, moved, run_inline, to
+from helpers.object_store import BUCKET, SECRET, proxy
+from helpers.processes import free_ports, service
+from helpers.support import command, computed, data_files, flags, gzipped, summary_of, wait_for
 from shardmill.storage.blobs import Blob
-from support import gzipped, command, computed, data_files, flags, summary_of, wait_for
+from shardmill.storage.publishing import multipart
 
 pytestmark = pytest.mark.outside
 

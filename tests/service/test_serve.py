@@ -11,13 +11,13 @@ import psutil
 import pytest
 import yaml
 
-from browser import open_page
-from jobs import make_job, run_inline, to
-from processes import Family
+from helpers.browser import open_page
+from helpers.jobs import make_job, run_inline, to
+from helpers.processes import Family
+from helpers.support import BERT, computed, data_files, sentences, wait_for, write_lines
 from shardmill.errors import InputError
 from shardmill.options import FLOWS
 from shardmill.options.declare import declared
-from support import BERT, computed, data_files, sentences, wait_for, write_lines
 
 pytestmark = pytest.mark.outside
 

@@ -4,9 +4,9 @@ import os
 import subprocess
 import sys
 
+from helpers.support import ROOT
 from shardmill.options import FLOWS
 from shardmill.options.declare import declared
-from support import ROOT
 
 
 def test_prefect_deploy_registers_every_flow_with_its_form(prefect_server, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from shardmill.errors import InputError, RunError
-from shardmill.storage import locks
+from shardmill.storage.publishing import locks
 
 
 @pytest.fixture

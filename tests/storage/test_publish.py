@@ -2,14 +2,14 @@ import errno
 
 import pytest
 
-from jobs import run_inline
+from helpers.jobs import run_inline
+from helpers.support import computed, items_of, snapshot, write_lines
 from shardmill.errors import RunError
-from shardmill.storage import assemble, publish
-from support import computed, items_of, snapshot, write_lines
+from shardmill.storage.publishing import assemble, publish
 
 
 def test_parts_are_freed_as_they_are_copied_and_made_again_after_a_fault(tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "SMALLEST_SPENT", 1)
+    monkeypatch.setattr(publish, "SMALLEST_REMOVED_EARLY", 1)
     output = tmp_path / "out"
     job = {"input": write_lines(tmp_path / "in.txt", ["aaaa"]), "tokenizer": "bytes", "shard_size": "5B"}
     run_inline("corpus", job, output)

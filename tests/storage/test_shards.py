@@ -5,11 +5,11 @@ import random
 import pytest
 
 from shardmill.ragged import Texts
-from shardmill.storage import aligned
-from shardmill.storage.inputs import expand
-from shardmill.storage.lines import read_lines, stripped
-from shardmill.storage.shards import cut
-from shardmill.storage.sources import open_texts
+from shardmill.storage.inputs import aligned
+from shardmill.storage.inputs.lines import read_lines, stripped
+from shardmill.storage.inputs.patterns import expand
+from shardmill.storage.inputs.shards import cut
+from shardmill.storage.inputs.sources import open_texts
 
 SPACES = [chr(code) for code in range(0x110000) if chr(code).isspace()]
 

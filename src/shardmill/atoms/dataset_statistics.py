@@ -75,10 +75,10 @@ def fit_energies(tallies: Tallies, elements: list[int]) -> tuple[Array, Array]:
     # Scaled to a unit diagonal, a rare element is not mistaken for a missing direction.
     scale = np.sqrt(np.maximum(gram.diagonal(), 1))
     values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
-    known = values > 1e-13 * len(elements)
+    is_settled = values > 1e-13 * len(elements)
     vectors /= scale[:, None]
-    energies = vectors[:, known] @ (vectors[:, known].T @ moments / values[known])
-    free = np.linalg.qr(vectors[:, ~known]).Q
+    energies = vectors[:, is_settled] @ (vectors[:, is_settled].T @ moments / values[is_settled])
+    free = np.linalg.qr(vectors[:, ~is_settled]).Q
     return energies - free @ (free.T @ energies), free
 
 

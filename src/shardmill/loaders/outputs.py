@@ -4,8 +4,9 @@ import os
 
 from shardmill.errors import InputError
 from shardmill.outputs.finding import as_folder, find_output, interruption, whole_manifest
-from shardmill.storage import files, manifest
-from shardmill.storage.output import Output
+from shardmill.storage import files
+from shardmill.storage.publishing import manifest
+from shardmill.storage.publishing.output import Output
 
 Location = str | os.PathLike[str]
 

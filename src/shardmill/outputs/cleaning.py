@@ -10,11 +10,12 @@ from functools import partial
 
 from shardmill.errors import InputError
 from shardmill.outputs.finding import whole_manifest
-from shardmill.storage import files, manifest, usage
-from shardmill.storage.assemble import abandon
-from shardmill.storage.cache import Cache
-from shardmill.storage.locks import exclusive
-from shardmill.storage.output import Output
+from shardmill.storage import files
+from shardmill.storage.cache.results import Cache
+from shardmill.storage.publishing import manifest, usage
+from shardmill.storage.publishing.assemble import abandon
+from shardmill.storage.publishing.locks import exclusive
+from shardmill.storage.publishing.output import Output
 from shardmill.storage.retries import with_retries
 
 _TEMPORARY = rf"\.[0-9a-f]{{32}}{re.escape(files.TEMPORARY_SUFFIX)}"

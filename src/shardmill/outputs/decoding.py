@@ -34,8 +34,8 @@ def by_tokenizer(name: str, ids: Sequence[int], digest: str = "") -> str:
     # tokenizers would pass over an id that it lacks, without a word.
     runs = groupby(ids, lambda index: 0 <= index < 1 << 32 and tokenizer.id_to_token(index) is not None)
     return "".join(
-        tokenizer.decode(list(run), skip_special_tokens=False) if known else "".join(map(_unknown, run))
-        for known, run in runs
+        tokenizer.decode(list(run), skip_special_tokens=False) if in_vocabulary else "".join(map(_unknown, run))
+        for in_vocabulary, run in runs
     )
 
 

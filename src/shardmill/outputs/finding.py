@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 
 from shardmill.errors import InputError
-from shardmill.storage import files, manifest, usage
-from shardmill.storage.output import STATE, Output
+from shardmill.storage import files
+from shardmill.storage.publishing import manifest, usage
+from shardmill.storage.publishing.output import STATE, Output
 
 _SHARD = re.compile(r"(?P<set>.+)/[^/]+_(?P<number>\d+)\.h5")
 

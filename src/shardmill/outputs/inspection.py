@@ -10,9 +10,9 @@ from shardmill.formats.token_lines import read_token_line
 from shardmill.outputs import decoding
 from shardmill.outputs.finding import as_folder, data_sets, find_output, interruption, manifest_fault, whole_manifest
 from shardmill.storage import files
-from shardmill.storage.manifest import Manifest
-from shardmill.storage.origins import origin_of
-from shardmill.storage.output import Output
+from shardmill.storage.publishing.manifest import Manifest
+from shardmill.storage.publishing.origins import origin_of
+from shardmill.storage.publishing.output import Output
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class DataSets:
     def _within(cls, output: Output, path: str) -> Self:
         if record := _published(output):
             return cls(output, record, data_sets(record["files"]))
-        beside = files.list_files(output.prefix, recursive=False) if output.prefix.endswith("/") else {}
-        if sets := data_sets(name for name in beside if name.endswith(".idx")):
+        in_folder = files.list_files(output.prefix, recursive=False) if output.prefix.endswith("/") else {}
+        if sets := data_sets(name for name in in_folder if name.endswith(".idx")):
             return cls(output, None, sets)
         if find_output(path):
             raise InputError(f"{manifest_fault(output)} Run the flow again.")
@@ -83,9 +83,9 @@ class DataSets:
         return item
 
     def _text(self, name: str, ids: list[int]) -> str:
-        known = self.manifest["details"].get("tokenizer") if self.manifest else None
-        if known:
-            return decoding.by_tokenizer(known["name"], ids, known["digest"])
+        recorded = self.manifest["details"].get("tokenizer") if self.manifest else None
+        if recorded:
+            return decoding.by_tokenizer(recorded["name"], ids, recorded["digest"])
         dictionary = self.output.prefix + decoding.dictionary_name(name)
         if not files.exists(dictionary):
             raise InputError(f"There is no {dictionary}.")

@@ -47,7 +47,7 @@ def _open(pairs: Array, counts: Array, pair: int, left: int, right: int) -> None
 
 
 @kernel
-def _merges(symbols: Array, ends: Array, weights: Array, known: int, most: int) -> Array:
+def _merges(symbols: Array, ends: Array, weights: Array, alphabet_size: int, most: int) -> Array:
     """Like BpeTrainer, merges the most frequent pair, the lowest ids on a tie, from left to right.
 
     `pair_at` is the pair that starts at each position, and `counts` each pair's weight over those positions.
@@ -63,7 +63,7 @@ def _merges(symbols: Array, ends: Array, weights: Array, known: int, most: int) 
     pair_count = nodes = 0
     for position in range(size):
         if not ends[position]:
-            key = np.int64(symbols[position]) * known + symbols[position + 1]
+            key = np.int64(symbols[position]) * alphabet_size + symbols[position + 1]
             if key not in numbers:
                 _open(pairs, counts, pair_count, symbols[position], symbols[position + 1])
                 numbers[key], pair_count = pair_count, pair_count + 1
@@ -74,7 +74,7 @@ def _merges(symbols: Array, ends: Array, weights: Array, known: int, most: int) 
 
     merges = np.empty((most, 2), np.int64)
     # For each side and token, the pair that it last made with a new token.
-    beside = np.full((2, known + most), -1, np.int64)
+    pair_with = np.full((2, alphabet_size + most), -1, np.int64)
     queue = [(0, 0, 0)] * 0
     queued = done = 0
     while done < most:
@@ -89,7 +89,7 @@ def _merges(symbols: Array, ends: Array, weights: Array, known: int, most: int) 
             if counts[best]:
                 heapq.heappush(queue, (-counts[best], ids, best))
             continue
-        token, node = known + done, pairs[best, _FIRST]
+        token, node = alphabet_size + done, pairs[best, _FIRST]
         merges[done, 0], merges[done, 1] = pairs[best, _LEFT], pairs[best, _RIGHT]
         done += 1
         while node >= 0:
@@ -104,12 +104,12 @@ def _merges(symbols: Array, ends: Array, weights: Array, known: int, most: int) 
                     continue
                 other = pairs[pair_at[old_place], side]
                 counts[pair_at[old_place]] -= weights[here]
-                if beside[side, other] < queued:
+                if pair_with[side, other] < queued:
                     _open(pairs, counts, pair_count, token, token)
                     pairs[pair_count, side] = other
-                    beside[side, other], pair_count = pair_count, pair_count + 1
+                    pair_with[side, other], pair_count = pair_count, pair_count + 1
                 pair_at[old_place] = -1
-                pair_at[place] = beside[side, other]
+                pair_at[place] = pair_with[side, other]
                 counts[pair_at[place]] += weights[here]
                 _append(pairs, places, pair_at[place], nodes, place)
                 nodes += 1

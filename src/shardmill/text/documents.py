@@ -11,11 +11,11 @@ import orjson
 
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Texts, offsets_of
-from shardmill.storage.compression import plain_name
-from shardmill.storage.lines import Lines, not_utf8, split_lines, stripped
-from shardmill.storage.parquet import read_column
-from shardmill.storage.shards import Shard
-from shardmill.storage.sources import Source
+from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.lines import Lines, not_utf8, split_lines, stripped
+from shardmill.storage.inputs.parquet import read_column
+from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.sources import Source
 
 Kind = Literal["jsonl", "text", "parquet"]
 _SKIP = "Mend it, or pass --on_error skip."

@@ -12,7 +12,7 @@ _SPECIALS_AN_ITEM = 3
 
 
 @dataclass(frozen=True)
-class Layout:
+class ItemLayout:
     bos: int
     eos: int
     dtype: str
@@ -30,7 +30,7 @@ class Layout:
         return join([*before, tokens, *after])
 
 
-def side_spans(sides: Sequence[Ragged], layout: Layout) -> tuple[Array, Array]:
+def side_spans(sides: Sequence[Ragged], layout: ItemLayout) -> tuple[Array, Array]:
     """The start and length of each row's sides: one column for the source, one for the target."""
     starts, stops = np.empty((2, len(sides[0]), 2), np.int64)
     for column, tokens in enumerate(sides):
@@ -71,7 +71,7 @@ def truncate(lengths: Array, max_pos: int, max_length: int) -> Array:
     return np.column_stack([source, np.minimum(lengths[:, 1], room - source)])
 
 
-def items(sides: Sequence[Ragged], starts: Array, lengths: Array, layout: Layout, reverse: bool) -> Ragged:
+def items(sides: Sequence[Ragged], starts: Array, lengths: Array, layout: ItemLayout, reverse: bool) -> Ragged:
     first, second = (
         spans(layout.side(sides[column]).values, starts[:, column], lengths[:, column])
         for column in ((1, 0) if reverse else (0, 1))

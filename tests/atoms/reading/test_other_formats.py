@@ -1,4 +1,3 @@
-
 import ase.db
 import ase.io
 import numpy as np
@@ -7,11 +6,11 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 
-from support import gzipped
+from helpers.support import gzipped
 from shardmill.atoms.reading import Keys, is_xyz, parse_with_ase
 from shardmill.errors import InputError
 from shardmill.formats.frames import VECTOR_6
-from shardmill.storage import inputs, shards, sources
+from shardmill.storage.inputs import patterns, shards, sources
 
 LITERAL = Keys(energy="energy", forces="forces", stress="stress")
 FORCES = [[1.0, 2, 3], [4, 5, 6]]
@@ -27,7 +26,7 @@ def structure(energy):
 @pytest.fixture
 def parse(cache):
     def parse(path, keys=LITERAL, skip=False):
-        source = sources.open_binary(inputs.expand(str(path))[0], cache)
+        source = sources.open_binary(patterns.expand(str(path))[0], cache)
         assert not is_xyz(source)
         return parse_with_ase(shards.Shard([shards.Piece(source, 0, source.size)]), path.name, keys, skip)
 
@@ -82,4 +81,4 @@ def test_an_unreadable_file(tmp_path, parse, name):
 )
 def test_xyz_by_name_or_content(tmp_path, cache, name, content):
     (tmp_path / name).write_bytes(content)
-    assert is_xyz(sources.open_binary(inputs.expand(str(tmp_path / name))[0], cache))
+    assert is_xyz(sources.open_binary(patterns.expand(str(tmp_path / name))[0], cache))

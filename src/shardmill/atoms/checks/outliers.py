@@ -68,12 +68,13 @@ class EnergyFit:
 
     def residuals(self, elements: Array, counts: Array, energies_an_atom: Array) -> Array:
         """NaN for a frame whose composition the sample says too little about."""
-        known = np.isin(elements, self.elements)
-        columns = np.searchsorted(self.elements, elements[known])
-        shares = counts[:, known] / counts.sum(axis=1, keepdims=True)
+        is_fitted = np.isin(elements, self.elements)
+        columns = np.searchsorted(self.elements, elements[is_fitted])
+        shares = counts[:, is_fitted] / counts.sum(axis=1, keepdims=True)
         # The ridge gives a huge leverage to any direction that the sample lacks.
         inverse = np.linalg.inv(np.array(self.gram) + 1e-9 * np.eye(len(self.elements)))[np.ix_(columns, columns)]
-        is_judged = (np.einsum("ij,ij->i", shares @ inverse, shares) < _MOST_LEVERAGE) & ~counts[:, ~known].any(axis=1)
+        leverage = np.einsum("ij,ij->i", shares @ inverse, shares)
+        is_judged = (leverage < _MOST_LEVERAGE) & ~counts[:, ~is_fitted].any(axis=1)
         residuals = np.clip(energies_an_atom, -_LARGEST_ENERGY, _LARGEST_ENERGY) - shares @ np.take(
             self.energies, columns
         )

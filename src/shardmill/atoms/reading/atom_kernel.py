@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from shardmill.atoms.reading.columns import ELEMENTS, WIDTHS, Layout
+from shardmill.atoms.reading.columns import ELEMENTS, WIDTHS, ColumnLayout
 from shardmill.atoms.reading.decimals import UNSURE, WHOLE, byte_at, read_number
 from shardmill.jit import kernel
 from shardmill.ragged import Array
@@ -29,7 +29,7 @@ def _element_table() -> Array:
 _ELEMENT_TABLE = _element_table()
 
 
-def steps_of(layout: Layout) -> Array | None:
+def steps_of(layout: ColumnLayout) -> Array | None:
     """The kernel's step for each column, or None if one column has two roles."""
     steps = np.array([_UNUSED] * layout.width + [_END], np.int64)
     for role, column in layout.columns.items():

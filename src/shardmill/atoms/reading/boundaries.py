@@ -12,9 +12,9 @@ import numpy as np
 from shardmill.atoms.reading.faults import MAX_FRAME_BYTES
 from shardmill.errors import InputError
 from shardmill.ragged import Array
-from shardmill.storage.lines import Lines, split_lines
-from shardmill.storage.shards import Piece, cut
-from shardmill.storage.sources import Source
+from shardmill.storage.inputs.lines import Lines, split_lines
+from shardmill.storage.inputs.shards import Piece, cut
+from shardmill.storage.inputs.sources import Source
 
 # A longer line is neither blank nor a count.
 _SHORT_LINE = 1024

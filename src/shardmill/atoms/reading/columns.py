@@ -25,7 +25,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnLayout:
     width: int
     columns: dict[str, Column]  # by role, in the order of WIDTHS
 
@@ -35,7 +35,7 @@ def column_names(properties: str) -> list[str]:
 
 
 @lru_cache(maxsize=64)
-def layout_of(properties: str, keys: Keys) -> Layout:
+def layout_of(properties: str, keys: Keys) -> ColumnLayout:
     if not re.fullmatch(r"(?:[^:]+:[RISLrisl]:[0-9]{1,9}:)++:?", properties + ":"):
         raise Fault("bad_columns", f"Properties is {excerpt(properties)}, not a list of name:type:width")
     fields = properties.split(":")
@@ -66,4 +66,4 @@ def layout_of(properties: str, keys: Keys) -> Layout:
             )
         integer = is_label and kind == "I" and choices[0] not in _ALWAYS_REAL
         columns[role] = Column(names[index], firsts[index], integer)
-    return Layout(firsts[-1], columns)
+    return ColumnLayout(firsts[-1], columns)

@@ -11,8 +11,8 @@ from shardmill.atoms.reading.header import split_header
 from shardmill.atoms.reading.keys import SeenKeys, Spellings
 from shardmill.atoms.reading.other_formats import frame_values
 from shardmill.ragged import Array, offsets_of
-from shardmill.storage.lines import split_lines
-from shardmill.storage.shards import Shard
+from shardmill.storage.inputs.lines import split_lines
+from shardmill.storage.inputs.shards import Shard
 
 
 class KeyMissing(Exception):

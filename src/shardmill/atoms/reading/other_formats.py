@@ -18,9 +18,9 @@ from shardmill.atoms.reading.labels import Structure, check_count, store
 from shardmill.atoms.reading.table import Parsed, Table
 from shardmill.errors import InputError
 from shardmill.formats.frames import Frames
-from shardmill.storage.compression import plain_name
-from shardmill.storage.shards import Shard
-from shardmill.storage.sources import Source
+from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.sources import Source
 
 _XYZ_SUFFIXES = (".xyz", ".extxyz", ".exyz")
 # A count, then a comment with extended keys, or any comment and an atom. A POSCAR's title can be a number too.

@@ -10,7 +10,7 @@ import re
 import numpy as np
 from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
-from shardmill.atoms.reading.columns import ELEMENTS, PLAIN_PROPERTIES, WIDTHS, Layout, layout_of
+from shardmill.atoms.reading.columns import ELEMENTS, PLAIN_PROPERTIES, WIDTHS, ColumnLayout, layout_of
 from shardmill.atoms.reading.faults import Fault, excerpt
 from shardmill.atoms.reading.header import Pairs, choose, header_roles, read_pbc
 from shardmill.atoms.reading.keys import Keys
@@ -73,7 +73,7 @@ def _cell_of(vector_lines: list[str], first_line: int) -> Array:
     return cell
 
 
-def _strict_line(line: str, layout: Layout, place: int) -> str:
+def _strict_line(line: str, layout: ColumnLayout, place: int) -> str:
     words = line.split(maxsplit=layout.width)
     if len(words) < layout.width:
         raise Fault("bad_columns", f"the line has {len(words)} of its {layout.width} columns", place)

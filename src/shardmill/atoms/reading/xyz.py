@@ -13,8 +13,8 @@ from shardmill.atoms.reading.labels import check_count, store
 from shardmill.atoms.reading.table import Parsed, Table
 from shardmill.errors import InputError
 from shardmill.ragged import Array
-from shardmill.storage.lines import Lines, not_utf8, split_lines
-from shardmill.storage.shards import Shard
+from shardmill.storage.inputs.lines import Lines, not_utf8, split_lines
+from shardmill.storage.inputs.shards import Shard
 
 # ASE reads this much in less time than numba takes to load.
 TUNED_FROM_BYTES = 64 << 10

@@ -3,11 +3,11 @@
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines.merges import merge, merge_tables
 from shardmill.text.engines.pieces import split, splitting_tables
-from shardmill.text.engines.pipeline import Pipeline
+from shardmill.text.engines.pipeline import TokenizerParts
 from shardmill.text.tables import Tables
 
 
-def covers(pipeline: Pipeline) -> bool:
+def covers(pipeline: TokenizerParts) -> bool:
     model, steps = pipeline.model, pipeline.pre_tokenizers
     types = [step["type"] for step in steps]
     if model["type"] != "BPE" or pipeline.normalizers or types not in (["ByteLevel"], ["Digits", "ByteLevel"]):
@@ -23,7 +23,7 @@ def covers(pipeline: Pipeline) -> bool:
     )
 
 
-def build_tables(pipeline: Pipeline) -> Tables:
+def build_tables(pipeline: TokenizerParts) -> Tables:
     return merge_tables(pipeline.model, _byte_characters()) | splitting_tables(pipeline)
 
 

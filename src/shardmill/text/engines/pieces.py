@@ -11,7 +11,7 @@ from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines.alphabet import CODE_POINTS, ENDS_PATTERN
 from shardmill.text.engines.intrinsics import STRIDE
 from shardmill.text.engines.normalization import mark_patterns
-from shardmill.text.engines.pipeline import Pipeline
+from shardmill.text.engines.pipeline import TokenizerParts
 from shardmill.text.engines.trie import build_trie
 from shardmill.text.tables import Tables
 
@@ -25,7 +25,7 @@ _CONTRACTIONS = tuple(b"stmd")
 _LONG_CONTRACTIONS = tuple(int.from_bytes(ending) for ending in (b"re", b"ve", b"ll"))
 
 
-def splitting_tables(pipeline: Pipeline) -> Tables:
+def splitting_tables(pipeline: TokenizerParts) -> Tables:
     first, last = pipeline.pre_tokenizers[0], pipeline.pre_tokenizers[-1]
     # Latin-1 makes a character of each byte. Patterns are matched from their end.
     patterns = {pattern.encode().decode("latin-1")[::-1]: 0 for pattern in pipeline.added_patterns}

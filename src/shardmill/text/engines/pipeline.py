@@ -15,7 +15,7 @@ _LOCAL_NORMALIZERS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD
 _WHITESPACE_DROPPERS = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 
 
-class Pipeline:
+class TokenizerParts:
     def __init__(self, spec: dict[str, Any]) -> None:
         self.model: Step = spec["model"]
         self.normalizers = _flatten(spec["normalizer"], "normalizers")

@@ -9,7 +9,7 @@ import numpy as np
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines import byte_bpe, unigram, wordpiece
 from shardmill.text.engines.excerpt import encode_little
-from shardmill.text.engines.pipeline import Pipeline
+from shardmill.text.engines.pipeline import TokenizerParts
 from shardmill.text.engines.reference import concatenate, encode_reference
 from shardmill.text.engines.trie import TooLargeError
 from shardmill.text.engines.word_cache import WordCache
@@ -24,9 +24,9 @@ _TABLES_VERSION = 3
 class ModelKernel(Protocol):
     """A module that encodes new words for one family of tokenizers."""
 
-    def covers(self, pipeline: Pipeline) -> bool: ...
+    def covers(self, pipeline: TokenizerParts) -> bool: ...
 
-    def build_tables(self, pipeline: Pipeline) -> Tables:
+    def build_tables(self, pipeline: TokenizerParts) -> Tables:
         """Everything that `encode` needs. It is built once and kept on disk."""
 
     def encode(self, tables: Tables, words: Texts) -> tuple[Ragged, Array]:
@@ -73,12 +73,12 @@ def tuned_engine(tokenizer: FrozenTokenizer, cache: WordCache | None = None) -> 
     """A new engine, or None if no tuned path is exact for this tokenizer."""
     # Tables record how the installed tokenizers treats each character.
     name = f"{tokenizer.digest}.v{_TABLES_VERSION}-{version('tokenizers')}.engine"
-    tables = cached_tables(name, lambda: _build_tables(Pipeline(tokenizer.spec())))
+    tables = cached_tables(name, lambda: _build_tables(TokenizerParts(tokenizer.spec())))
     kind = str(tables["kind"][0])
     return None if kind == "reference" else TunedEngine(tokenizer, kind, tables, cache or WordCache())
 
 
-def _build_tables(pipeline: Pipeline) -> Tables:
+def _build_tables(pipeline: TokenizerParts) -> Tables:
     if not pipeline.is_wordwise():
         return {"kind": np.array(["reference"])}
     cuts = {"cuts_lines": np.array([pipeline.cuts_lines()])}

@@ -6,7 +6,7 @@ from shardmill.jit import kernel
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines.alphabet import SPACE
 from shardmill.text.engines.normalization import normalization_tables, normalize
-from shardmill.text.engines.pipeline import Pipeline
+from shardmill.text.engines.pipeline import TokenizerParts
 from shardmill.text.engines.precompiled import precompiled_alphabet
 from shardmill.text.engines.trie import ROOT, build_trie, child, has_children, prefetch_walk, value_of
 from shardmill.text.tables import Tables
@@ -17,7 +17,7 @@ _UNKNOWN_PENALTY = 10.0
 _AHEAD, _PREFETCH_DEPTH = 4, 5
 
 
-def covers(pipeline: Pipeline) -> bool:
+def covers(pipeline: TokenizerParts) -> bool:
     model, steps = pipeline.model, pipeline.pre_tokenizers
     return (
         model["type"] == "Unigram"
@@ -31,7 +31,7 @@ def covers(pipeline: Pipeline) -> bool:
     )
 
 
-def build_tables(pipeline: Pipeline) -> Tables:
+def build_tables(pipeline: TokenizerParts) -> Tables:
     vocab, unk_id = pipeline.model["vocab"], pipeline.model["unk_id"]
     # tokenizers fuses a literal unknown piece with its unknown neighbours, so treat it as an added token.
     special = filter(None, [*pipeline.added_patterns, vocab[unk_id][0]])

@@ -8,7 +8,7 @@ from shardmill.jit import kernel
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines.alphabet import PUNCTUATION, SPACE, UNSURE, Alphabet
 from shardmill.text.engines.normalization import normalization_tables, normalize
-from shardmill.text.engines.pipeline import Pipeline
+from shardmill.text.engines.pipeline import TokenizerParts
 from shardmill.text.engines.trie import ROOT, build_trie, child, has_children, value_of
 from shardmill.text.tables import Tables
 
@@ -16,7 +16,7 @@ from shardmill.text.tables import Tables
 _PROBED = 0x20000
 
 
-def covers(pipeline: Pipeline) -> bool:
+def covers(pipeline: TokenizerParts) -> bool:
     return (
         pipeline.model["type"] == "WordPiece"
         and pipeline.model["unk_token"] in pipeline.model["vocab"]
@@ -25,7 +25,7 @@ def covers(pipeline: Pipeline) -> bool:
     )
 
 
-def build_tables(pipeline: Pipeline) -> Tables:
+def build_tables(pipeline: TokenizerParts) -> Tables:
     model = pipeline.model
     vocab, prefix = model["vocab"], model["continuing_subword_prefix"]
     continuations = {piece[len(prefix) :]: vocab[piece] for piece in vocab if piece.startswith(prefix)}
@@ -43,7 +43,7 @@ def encode(tables: Tables, words: Texts) -> tuple[Ragged, Array]:
     return Ragged(*_match(chars.values, chars.offsets, tables["flags"], *tries, unk_id, longest)), unsure
 
 
-def _probe_alphabet(pipeline: Pipeline) -> Alphabet:
+def _probe_alphabet(pipeline: TokenizerParts) -> Alphabet:
     """Ask tokenizers about each character, since its Unicode tables are not of Python's version."""
     alphabet = Alphabet()
     alphabet.flags[_PROBED:] = UNSURE

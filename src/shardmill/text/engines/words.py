@@ -16,7 +16,7 @@ BATCH_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
-class Batch:
+class WordBatch:
     """Consecutive words. `text_ends` counts the words up to the end of each text that ends among them."""
 
     words: Texts
@@ -36,7 +36,7 @@ def _whitespace_endings() -> Array:
 _WHITESPACE_ENDINGS = _whitespace_endings()
 
 
-def batches_of_words(texts: Texts, cuts_lines: bool = False) -> Iterator[Batch]:
+def batches_of_words(texts: Texts, cuts_lines: bool = False) -> Iterator[WordBatch]:
     """The words of all texts, in order. Their data has `STRIDE` spare bytes at its end."""
     padded = texts.data + bytes(STRIDE)
     data = np.frombuffer(padded, np.uint8)
@@ -47,7 +47,7 @@ def batches_of_words(texts: Texts, cuts_lines: bool = False) -> Iterator[Batch]:
             data, starts[done:], stops[done:], position, _WHITESPACE_ENDINGS, ord("\n" if cuts_lines else " ")
         )
         done += len(text_ends)
-        yield Batch(Texts(padded, word_starts, word_stops), text_ends)
+        yield WordBatch(Texts(padded, word_starts, word_stops), text_ends)
 
 
 @kernel
@@ -57,7 +57,7 @@ def _cut(
     """One batch, from `resume` bytes into the first text. Also returns where the next one resumes.
 
     Invariant: a text's words concatenate to the text, and every cut is just before a space or `other` that
-    follows something other than whitespace. `Pipeline` admits only tokenizers that cannot see across such a cut.
+    follows something other than whitespace. `TokenizerParts` admits only tokenizers that cannot see across such a cut.
     """
     word_starts = np.empty(BATCH_WORDS, np.int64)
     word_stops = np.empty(BATCH_WORDS, np.int64)

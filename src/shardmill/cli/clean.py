@@ -1,0 +1,33 @@
+"""`shardmill clean`: free an output's cache, and say how much that was."""
+
+from collections.abc import Sequence
+
+from rich.filesize import decimal
+
+from shardmill.cli.commands import output_parser
+from shardmill.errors import printable
+from shardmill.outputs.cleaning import clean
+from shardmill.outputs.finding import find_output, find_user, no_output
+from shardmill.storage.retries import with_retries
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = output_parser("clean")
+    parser.add_argument("--unused", action="store_true", help="Keep what a rerun of the current output would use.")
+    parser.add_argument(
+        "--cache_dir",
+        "--cache-dir",
+        default="",
+        metavar="PATH",
+        help="Needed only if the output has been deleted or the cache moved. Default: each that its runs were given.",
+    )
+    flags = parser.parse_args(arguments)
+    output = with_retries(lambda: find_output(flags.path) or find_user(flags.path, flags.cache_dir))
+    if not output:
+        raise no_output(flags.path)
+    cleaned = clean(output, flags.unused, flags.cache_dir)
+    print(f"Freed {decimal(cleaned.freed_bytes)} in {cleaned.freed_files:,} file{'s' * (cleaned.freed_files != 1)}.")
+    if cleaned.kept_bytes:
+        print(f"Kept {decimal(cleaned.kept_bytes)} that this output uses.")
+    if cleaned.shared_bytes:
+        print(printable(f"Kept {decimal(cleaned.shared_bytes)} that other outputs use: {', '.join(cleaned.sharers)}."))

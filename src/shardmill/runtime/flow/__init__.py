@@ -1,0 +1,1 @@
+"""One run of a flow: its options, its plan, and the publishing of its outcome."""

@@ -1,0 +1,87 @@
+"""What a flow settles before its first task, and what it has to settle it with."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import partial
+from typing import Generic, TypeVar
+
+from shardmill.options.common import CommonOptions
+from shardmill.storage.cache.results import Cache
+from shardmill.storage.files import Item, Result, Spread, in_threads
+from shardmill.storage.inputs.aligned import cut_aligned, index_lines
+from shardmill.storage.inputs.patterns import InputFile, expand
+from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.sources import Source, check_not_empty, open_source
+from shardmill.storage.publishing import usage
+from shardmill.storage.publishing.output import Claim, Output
+
+Options = TypeVar("Options", bound=CommonOptions)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each flow's plan adds its own shards and settings to this."""
+
+    claim: Claim
+    # How many workers the first stage can keep busy.
+    width: int
+
+    def every_shard(self) -> Iterator[Shard]:
+        return _shards_within(self)
+
+
+def _shards_within(value: object) -> Iterator[Shard]:
+    if isinstance(value, Shard):
+        yield value
+    elif is_dataclass(value):
+        yield from _shards_within([getattr(value, each.name) for each in fields(value)])
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _shards_within(item)
+
+
+@dataclass
+class Workspace(Generic[Options]):
+    """Where a run reads and writes. Making one finds the input files, and writes nothing."""
+
+    options: Options
+    warnings: list[str] = field(default_factory=list)
+    spread: Spread = in_threads
+
+    def __post_init__(self) -> None:
+        self.output = Output.at(self.options.output_prefix)
+        self.cache: Cache = self.output.cache(self.options.cache_dir)
+        self.inputs: dict[str, list[InputFile]] = {}
+        self._ours = {self.output.prefix + name for name in self.output.recorded()}
+        self._announced = False
+        self.files(self.options.input_patterns)
+
+    def files(self, patterns: list[str]) -> list[InputFile]:
+        """Each file once, sorted by code point, so that a glob gives one order whether or not a shell expands it."""
+        for pattern in patterns:
+            if pattern not in self.inputs:
+                self.inputs[pattern] = expand(pattern, lambda url: url in self._ours or self.cache.holds(url))
+        found = {file.url: file for pattern in patterns for file in self.inputs[pattern]}
+        return [found[url] for url in sorted(found)]
+
+    def texts(self, inputs: list[InputFile]) -> list[Source]:
+        return [source for _, source in self.sources(inputs, is_text=bool)]
+
+    def sources(self, inputs: list[InputFile], is_text: Callable[[Source], bool]) -> list[tuple[bool, Source]]:
+        """Whether each file is text, and its content: unpacked and, if it is, in UTF-8."""
+        opened = self._with_cache(partial(open_source, is_text, self.options.encoding), inputs)
+        self.warnings += check_not_empty([source for _, source in opened])
+        return opened
+
+    def aligned(self, left: list[Source], right: list[Source], keep_blank: bool) -> list[tuple[Shard, Shard]]:
+        indexes = self._with_cache(index_lines, left + right)
+        return cut_aligned(indexes[: len(left)], indexes[len(left) :], self.options.shard_bytes, keep_blank)
+
+    def _with_cache(self, step: Callable[[Cache, Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Opening its input is a run's first use of the cache."""
+        if not self._announced:
+            usage.announce_run(self.output, self.options.cache_dir)
+            self._announced = True
+        noted = self.spread(partial(self.cache.noting, step), items)
+        self.cache.fetched.update(*(fetched for _, fetched in noted))
+        return [result for result, _ in noted]

@@ -1,0 +1,80 @@
+"""The embedded Prefect server: one a run, on loopback, behind a random password, with a throwaway database."""
+
+import os
+import secrets
+import shutil
+import socket
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from shardmill.children import end_child, exit_with_parent, start_child
+
+_RECORDS = "SHARDMILL_SERVER_RECORDS"
+_QUIET_SERVER = {
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
+    "PREFECT_LOGGING_LEVEL": "CRITICAL",
+}
+
+
+class ServerProcess:
+    """A Prefect server in a child. The socket listens before the child starts, so a request simply waits for it."""
+
+    def __init__(self, module: str, listener: socket.socket, home: str, settings: Mapping[str, str]) -> None:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+        own = {"PREFECT_HOME": home, "PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1", **settings}
+        # A prefect.toml or .env in the working folder must not point this server at a real database.
+        own["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"sqlite+aiosqlite:///{home}/prefect.db"
+        with listener:
+            self.port: int = listener.getsockname()[1]
+            self.child = start_child(module, [listener.fileno()], [listener.fileno()], inherited | own)
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}/api"
+
+    def wait_until_ready(self) -> bool:
+        try:
+            with socket.create_connection(("127.0.0.1", self.port)) as probe:
+                probe.sendall(b"GET /api/health HTTP/1.0\r\n\r\n")
+                return bool(probe.recv(1))
+        except ConnectionError:
+            return False
+
+    def stop(self) -> None:
+        end_child(self.child)
+
+
+class EmbeddedServer(ServerProcess):
+    """Recording task runs takes a core from the workers, so it is done only for a caller that will read them."""
+
+    def __init__(self, records: bool = False) -> None:
+        self.auth = f"shardmill:{secrets.token_urlsafe()}"
+        self._home = tempfile.mkdtemp(prefix="shardmill-prefect-")
+        settings = {"PREFECT_SERVER_API_AUTH_STRING": self.auth, **_QUIET_SERVER}
+        settings[_RECORDS] = "yes" * records
+        super().__init__(__name__, socket.create_server(("127.0.0.1", 0)), self._home, settings)
+
+    def stop(self) -> None:
+        super().stop()
+        shutil.rmtree(self._home, ignore_errors=True)
+
+
+def bypass_proxies() -> None:
+    """A site's HTTP proxy cannot reach our loopback server, and must not see its password."""
+    hosts = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if hosts != "*" and "127.0.0.1" not in hosts.split(","):
+        os.environ["no_proxy"] = f"{hosts},127.0.0.1".lstrip(",")
+
+
+def main() -> None:
+    home = Path(os.environ["PREFECT_HOME"])
+    exit_with_parent(lambda: shutil.rmtree(home, ignore_errors=True))
+    os.chdir(home)
+    from shardmill.runtime.prefect.server_internals import serve_throwaway_api
+
+    serve_throwaway_api(socket.socket(fileno=int(sys.argv[1])), home / "prefect.db", bool(os.environ[_RECORDS]))

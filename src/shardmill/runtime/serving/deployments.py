@@ -1,0 +1,79 @@
+"""What `serve` registers with Prefect: each flow for runs by hand, and each job."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.runner import Runner
+from prefect.schedules import Cron, Schedule
+from prefect.types.entrypoint import EntrypointType
+
+from shardmill.errors import InputError
+from shardmill.options.jobs import MANUAL, Job
+from shardmill.runtime.flow.pipeline import Pipeline
+from shardmill.runtime.flow.settings import public_values
+from shardmill.runtime.prefect.runner_internals import ever_fires
+
+# A queue would only grow behind a job that is slower than its schedule, and its next run takes up all that is new.
+_NO_OVERLAP = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    flow: Pipeline
+    name: str
+    parameters: dict[str, Any]
+    schedule: Schedule | None = None
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.flow.name}/{self.name}"
+
+    def add_to(self, runner: Runner, folder: str) -> UUID:
+        # Given the flow itself, Prefect does not look for it in the runs' folder, where a `tasks.py` would hide ours.
+        added = runner.add_flow(
+            self.flow,
+            self.name,
+            description=f"{self.flow.description}\n\nRelative paths start from `{folder}`.",
+            parameters=self.parameters,
+            schedule=self.schedule,
+            paused=False,
+            concurrency_limit=None if self.name == MANUAL else _NO_OVERLAP,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        assert isinstance(added, UUID)
+        return added
+
+
+def deployments_of(flows: Mapping[str, Pipeline], jobs: Sequence[Job]) -> list[Deployment]:
+    manual = [Deployment(flow, MANUAL, {}) for flow in flows.values()]
+    return manual + [Deployment(flows[job.options.flow], job.name, _parameters(job), _schedule(job)) for job in jobs]
+
+
+def _parameters(job: Job) -> dict[str, Any]:
+    """Every value, with the `config` files read, so that the form shows what will run."""
+    values: dict[str, Any] = public_values(job.options) | {"config": []}
+    for name, value in values.items():
+        if name != "config" and value != getattr(job.options, name):
+            raise InputError(
+                f"{job.origin}: {name} holds a credential, which Prefect would store and show. "
+                "Put it in the environment."
+            )
+    return values
+
+
+def _schedule(job: Job) -> Schedule | None:
+    if not job.cron:
+        return None
+    try:
+        schedule = Cron(job.cron.value, timezone=job.timezone)
+    except ValueError:
+        raise InputError(
+            f'{job.cron.origin}: cron: expected minute, hour, day, month and weekday, such as "30 2 * * *"; '
+            f"got {job.cron.value!r}."
+        ) from None
+    if not ever_fires(job.cron.value):
+        raise InputError(f"{job.cron.origin}: cron: no date matches {job.cron.value!r}.")
+    return schedule

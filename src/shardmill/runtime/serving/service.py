@@ -1,0 +1,115 @@
+"""Serves deployments until it is stopped, and leaves Prefect's records true when it is."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, NoReturn
+from uuid import UUID
+
+import httpx
+from prefect import State, get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings, temporary_settings
+from prefect.states import Cancelled, Crashed
+
+from shardmill.errors import InputError, RunError, redact
+from shardmill.runtime.prefect.server import ServerProcess, bypass_proxies
+from shardmill.runtime.serving.deployments import Deployment
+from shardmill.runtime.serving.launcher import Launcher
+from shardmill.runtime.serving.ui_server import ui_server
+
+_UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
+_NO_RETRIES: dict[Any, Any] = {"PREFECT_CLIENT_MAX_RETRIES": 0, "PREFECT_API_REQUEST_TIMEOUT": 10}
+
+
+def serve(
+    deployments: Sequence[Deployment], folder: str, limit: int, port: int | None, state_dir: str | None
+) -> NoReturn:
+    with ExitStack() as stack:
+        server = None
+        if get_current_settings().api.url:
+            _check_configured_server(port is not None or bool(state_dir))
+        else:
+            server = _start_server(stack, port, state_dir)
+        settings = get_current_settings().to_environment_variables(exclude_unset=True)
+        launcher, served = Launcher(folder, limit, os.environ | settings), list[UUID]()
+        stack.callback(_wind_down, launcher, served)
+        if server:
+            if not server.wait_until_ready():
+                raise RunError("The Prefect server did not start. If its database is damaged, give a new --state_dir.")
+            _recover()
+        served += launcher.serve(deployments)
+        _announce(deployments)
+        while launcher.child.poll() is None:
+            if server and server.child.poll() is not None:
+                raise RunError("The Prefect server ended. Start `shardmill serve` again.")
+            time.sleep(0.5)
+        raise RunError("Prefect's runner ended. Check that the server is up, and start `shardmill serve` again.")
+
+
+def _check_configured_server(has_server_flags: bool) -> None:
+    url = get_current_settings().api.url
+    if has_server_flags:
+        raise InputError(f"--port and --state_dir are for a server of our own, but PREFECT_API_URL is {url}.")
+    try:
+        with temporary_settings(_NO_RETRIES), get_client(sync_client=True) as client:
+            client.read_deployments(limit=1)
+    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
+        cause = f"status {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else "no answer"
+        raise RunError(
+            f"Cannot use the Prefect server at {url} ({cause}). Check PREFECT_API_URL and PREFECT_API_AUTH_STRING."
+        ) from None
+
+
+def _start_server(stack: ExitStack, port: int | None, state_dir: str | None) -> ServerProcess:
+    current = get_current_settings()
+    secret = current.server.api.auth_string or current.api.auth_string
+    auth = secret.get_secret_value() if secret else ""
+    server = stack.enter_context(ui_server(port, state_dir, auth))
+    print("Starting the Prefect server.", file=sys.stderr)
+    bypass_proxies()
+    settings: dict[Any, Any] = {
+        "PREFECT_API_URL": server.url,
+        "PREFECT_UI_URL": server.url.removesuffix("/api"),
+        "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": False,
+        **({"PREFECT_API_AUTH_STRING": auth} if auth else {}),
+    }
+    stack.enter_context(temporary_settings(settings))
+    return server
+
+
+def _recover() -> None:
+    """If the last `serve` was killed, its runs still hold their jobs' slots, and a job since removed is scheduled."""
+    with get_client(sync_client=True) as client:
+        earlier = [deployment.id for deployment in client.read_deployments() if not deployment.work_pool_name]
+    if earlier:
+        _close({"deployment_id": {"any_": earlier}}, Crashed(message="`shardmill serve` was killed."), earlier)
+
+
+def _wind_down(launcher: Launcher, served: list[UUID]) -> None:
+    cut_short = launcher.stop()
+    # The server may be what failed.
+    with suppress(httpx.HTTPError, RuntimeError, ObjectNotFound), temporary_settings(_NO_RETRIES):
+        if served:
+            _close({"id": {"any_": cut_short}}, Cancelled(message="`shardmill serve` was stopped."), served)
+
+
+def _close(runs: dict[str, Any], state: State[Any], deployments: Iterable[UUID]) -> None:
+    """End the unfinished ones of these runs, and pause the deployments, so that no missed runs pile up."""
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(runs | {"state": _UNFINISHED})):
+            client.set_flow_run_state(run.id, state, force=True)
+        for deployment in deployments:
+            client.pause_deployment(deployment)
+
+
+def _announce(deployments: Sequence[Deployment]) -> None:
+    settings = get_current_settings()
+    print(redact(f"Prefect UI: {settings.ui_url}\nPrefect API: {settings.api.url}"))
+    for deployment in deployments:
+        when = deployment.schedule
+        print(f"  {deployment.full_name:<30}", f"{when.cron} ({when.timezone})" if when else "by hand")
+    print("Serving. Ctrl-C stops it.", flush=True)

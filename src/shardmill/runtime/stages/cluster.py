@@ -1,0 +1,115 @@
+"""The Dask runner, and the checks that its workers can take part in a run."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from prefect import get_client
+from prefect.context import SettingsContext
+from prefect.settings import Profile, Settings, get_current_settings
+
+from shardmill import __version__
+from shardmill.errors import InputError, RunError, as_failure
+from shardmill.runtime.prefect.internals import flush_to_server
+from shardmill.runtime.stages.local_cluster import local_cluster
+from shardmill.runtime.stages.worker import FLUSH_SECONDS
+from shardmill.storage import files
+from shardmill.storage.retries import with_retries
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 15
+# Long enough for a batch system or an autoscaler to start one.
+FIRST_WORKER_SECONDS = 600
+
+
+class Cluster:
+    def __init__(self, task_runner: Any, is_ours: bool) -> None:
+        self.task_runner = task_runner
+        self._client = task_runner.client
+        self._is_ours = is_ours
+
+    @property
+    def threads(self) -> int:
+        return max(1, sum(self._client.nthreads().values()))
+
+    def spread(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Planning's work on each file, such as decompressing it, which one machine would take hours over."""
+        return [future.result() for future in self._client.map(function, list(items), pure=False)]
+
+    def check_workers(self, folders: Iterable[str]) -> None:
+        self._on_each_worker(
+            "cannot run shardmill", "Install this version on the scheduler and on every worker", _is_at, __version__
+        )
+        for folder in folders:
+            probe = f"{folder}/.{uuid.uuid4().hex}{files.TEMPORARY_SUFFIX}"
+            with_retries(partial(files.write_bytes, probe, b"probe"))
+            try:
+                remedy = "Use s3:// or a shared folder, and give each worker access to it"
+                self._on_each_worker(f"cannot reach the files in {folder}", remedy, _shares, probe)
+            finally:
+                with_retries(partial(files.remove, probe))
+
+    def check_prefect(self) -> None:
+        settings = get_current_settings()
+        remedy = "Set PREFECT_API_URL to a server that every worker can reach. A run's own server is on loopback only"
+        self._on_each_worker(f"cannot reach the Prefect server at {settings.api.url}", remedy, _answers, settings)
+
+    def flush(self) -> None:
+        """Our own workers end with the run, so the states and logs that they still hold are sent first."""
+        if self._is_ours:
+            self._client.run(flush_to_server, FLUSH_SECONDS, on_error="ignore")
+
+    def _on_each_worker(self, fault: str, remedy: str, check: Callable[[Item], None], argument: Item) -> None:
+        checks = {
+            worker: self._client.submit(check, argument, workers=[worker], allow_other_workers=True, pure=False)
+            for worker in self._client.nthreads()
+        }
+        for worker, future in checks.items():
+            try:
+                future.result()
+            except Exception as error:
+                cause = error.strerror if isinstance(error, OSError) and error.strerror else as_failure(error)
+                raise RunError(f"The Dask worker {worker} {fault} ({cause}). {remedy}.") from None
+
+
+@contextmanager
+def open_cluster(address: str, workers: int) -> Iterator[Cluster]:
+    """The cluster at `address`, or else one on this machine."""
+    try:
+        from prefect_dask.task_runners import DaskTaskRunner
+    except ImportError:
+        raise InputError("--runner dask needs shardmill's `dask` extra. Install it.") from None
+    # Dask logs a traceback for each failure that we report in a line.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    with ExitStack() as stack:
+        scheduler, security = (address, None) if address else stack.enter_context(local_cluster(workers))
+        settings = {"security": security, "timeout": _CONNECT_SECONDS}
+        task_runner = stack.enter_context(DaskTaskRunner(address=scheduler, client_kwargs=settings))
+        try:
+            cluster = Cluster(task_runner, is_ours=not address)
+        except (OSError, ValueError) as error:
+            raise RunError(f"No Dask scheduler answers at {scheduler} ({error}). Check --dask_address.") from None
+        try:
+            task_runner.client.wait_for_workers(1, FIRST_WORKER_SECONDS)
+        except TimeoutError:
+            raise RunError(f"No worker joined the Dask cluster at {scheduler} in {FIRST_WORKER_SECONDS} s.") from None
+        yield cluster
+
+
+def _is_at(version: str) -> None:
+    if __version__ != version:
+        raise RunError(f"it has version {__version__}, not {version}")
+
+
+def _shares(probe: str) -> None:
+    with_retries(lambda: files.write_bytes(probe, files.read_bytes(probe)))
+
+
+def _answers(settings: Settings) -> None:
+    with SettingsContext(profile=Profile(name="probe"), settings=settings), get_client(sync_client=True) as client:
+        client.hello()

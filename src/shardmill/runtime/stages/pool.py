@@ -1,0 +1,140 @@
+"""A process pool for Prefect tasks that survives a killed worker and never leaves one behind.
+
+Prefect's own pool breaks for good when a worker dies, hangs on Ctrl-C, and runs the user's script
+again in each worker. Here each worker has its own socket and feeding thread, and fails alone.
+"""
+
+import os
+import pickle
+import queue
+import socket
+import subprocess
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+import cloudpickle
+from prefect.futures import PrefectConcurrentFuture
+from prefect.task_runners import TaskRunner
+
+from shardmill.children import ONE_THREAD, end_child, start_child
+from shardmill.errors import RunError
+from shardmill.runtime.prefect.internals import current_context
+from shardmill.runtime.stages import worker
+from shardmill.storage.retries import RETRY_DELAYS
+
+_Job = tuple[Future[Any], tuple[dict[str, Any], dict[str, Any]]]
+
+
+class _Worker:
+    def __init__(self, preload: Sequence[str]) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            descriptor = theirs.fileno()
+            self.child = start_child(worker.__name__, [descriptor, *preload], [descriptor], ONE_THREAD | os.environ)
+        self.connection = Connection(ours.detach())
+
+
+class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
+    """Takes tasks whose inputs are ready. Workers start as they are needed, up to `size`."""
+
+    def __init__(self, size: int, preload: Sequence[str] = (), flush: bool = True) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._size = size
+        self._preload = preload
+        self._flush = flush
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._feeders: list[threading.Thread] = []
+        self._workers: list[_Worker] = []
+        self._unfinished: set[Future[Any]] = set()
+        self._closing = False
+        self._lock = threading.Lock()
+        self._context: dict[str, Any] = {}
+
+    def duplicate(self) -> Self:
+        return type(self)(self._size, self._preload, self._flush)
+
+    def grow_to(self, count: int) -> None:
+        while len(self._feeders) < min(count, self._size):
+            self._feeders.append(threading.Thread(target=self._feed, args=(self._start_worker(),), daemon=True))
+            self._feeders[-1].start()
+
+    def submit(
+        self,
+        task: Any,
+        parameters: dict[str, Any],
+        wait_for: Iterable[Any] | None = None,
+        dependencies: dict[str, Any] | None = None,
+    ) -> PrefectConcurrentFuture[Any]:
+        assert not wait_for, "submit a task once it is ready, with its edges as dependencies"
+        self._context = self._context or current_context()
+        task_run_id = uuid.uuid4()
+        future: Future[Any] = Future()
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        request = {
+            "task": task,
+            "task_run_id": task_run_id,
+            "parameters": parameters,
+            "dependencies": dependencies,
+        }
+        self._jobs.put((future, (self._context, request)))
+        self.grow_to(len(self._unfinished))
+        return PrefectConcurrentFuture(task_run_id, future)
+
+    def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any) -> None:
+        with self._lock:
+            self._closing = True
+        for _ in self._feeders:
+            self._jobs.put(None)
+        if self._flush and (exc_type is None or issubclass(exc_type, Exception)):
+            # After a failure, a busy worker's task is of no use, so it gets less time.
+            deadline = time.monotonic() + (worker.FLUSH_SECONDS if exc_type is None else 2)
+            for each in self._workers:
+                with suppress(subprocess.TimeoutExpired):
+                    each.child.wait(max(0, deadline - time.monotonic()))
+        for each in self._workers:
+            each.child.kill()
+        for each in self._workers:
+            end_child(each.child)
+        super().__exit__(exc_type, exc_value, traceback)
+
+    def _start_worker(self) -> _Worker:
+        with self._lock:
+            if self._closing:
+                raise RunError("The run has ended.")
+            self._workers.append(_Worker(self._preload))
+            return self._workers[-1]
+
+    def _feed(self, current: _Worker) -> None:
+        while (job := self._jobs.get()) and not self._closing:
+            future, request = job
+            try:
+                current, state = self._run(current, cloudpickle.dumps(request))
+                if isinstance(state, Exception):
+                    raise state
+                future.set_result(state)
+            except Exception as error:
+                future.set_exception(error)
+        with suppress(OSError), current.connection:
+            current.connection.send_bytes(b"")
+
+    def _run(self, current: _Worker, request: bytes) -> tuple[_Worker, Any]:
+        for delay in (*RETRY_DELAYS, None):
+            try:
+                current.connection.send_bytes(request)
+                return current, pickle.loads(current.connection.recv_bytes())
+            except (EOFError, OSError):
+                status = current.child.wait()
+                if delay is not None:
+                    time.sleep(delay)
+                    current = self._start_worker()
+        raise RunError(
+            f"A worker died {len(RETRY_DELAYS) + 1} times on one task (exit status {status}). "
+            "If memory ran out, lower --workers or --shard_size. Finished shards are kept."
+        )

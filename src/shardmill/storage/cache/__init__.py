@@ -1,0 +1,1 @@
+"""The stage cache: results that are found by content, and the receipts that vouch for them."""

@@ -1,0 +1,121 @@
+"""Shards: the ranges of input that one task reads. They depend on the input and the shard size alone."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice, pairwise
+
+import numpy as np
+
+from shardmill.ragged import Array
+from shardmill.storage import files
+from shardmill.storage.cache.results import Cache, key_of
+from shardmill.storage.digests import digest_of
+from shardmill.storage.inputs.sources import Source
+
+_DIGESTS_VERSION = 1
+# Each cut waits for the one before it. So a huge file is first cut into stretches, which are then cut side by side.
+_SHARDS_A_STRETCH = 64
+
+
+def line_end_marks(data: bytes) -> Iterator[tuple[int, Array]]:
+    """The offset of each block, and which of its bytes are LF. A block stays in the processor's cache."""
+    view = np.frombuffer(data, np.uint8)
+    return ((at, view[at : at + (1 << 18)] == 10) for at in range(0, len(view), 1 << 18))
+
+
+def count_line_ends(data: bytes) -> int:
+    return sum(int(np.count_nonzero(marks)) for _, marks in line_end_marks(data))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Whole records of one file."""
+
+    source: Source
+    start: int
+    stop: int
+    # For Parquet, whose records cannot be counted as lines.
+    row_group: int = 0
+    rows: int = 0
+
+
+@dataclass
+class Shard:
+    """A task reads its shard once, for both the cache key and the work, and then lets the bytes go."""
+
+    pieces: list[Piece]
+    # What a row is called in messages.
+    unit: str = "line"
+    _contents: list[bytes] = field(default_factory=list, repr=False, compare=False)
+    _digests: list[tuple[str, int]] = field(default_factory=list, repr=False, compare=False)
+
+    def contents(self) -> list[bytes]:
+        if not self._contents:
+            self._contents = files.in_threads(lambda piece: piece.source.read(piece.start, piece.stop), self.pieces)
+        return self._contents
+
+    @property
+    def is_local(self) -> bool:
+        return all(files.is_local(piece.source.url) for piece in self.pieces)
+
+    def digests_entry(self) -> tuple[str, str]:
+        """The stage and key under which the cache remembers the digests."""
+        return "digests", key_of(_DIGESTS_VERSION, self.pieces)
+
+    def piece_digests(self, cache: Cache) -> list[tuple[str, int]]:
+        """The digest and line count of each piece. Of an object store they are remembered by stamp."""
+        if self.is_local:
+            self._digests = self._measure()
+        else:
+            remembered = cache.fetch(*self.digests_entry(), lambda _: {"": self._measure()})
+            self._digests = [(digest, lines) for digest, lines in remembered.facts[""]]
+        return self._digests
+
+    def fingerprint(self) -> object:
+        assert self._digests, "call piece_digests first"
+        return self._digests
+
+    def release(self) -> None:
+        self._contents = []
+
+    def _measure(self) -> list[tuple[str, int]]:
+        return [
+            (digest_of(data), piece.rows or count_line_ends(data) + (not data.endswith(b"\n")))
+            for piece, data in zip(self.pieces, self.contents(), strict=True)
+        ]
+
+
+def cut(
+    sources: Sequence[Source], shard_size: int, record_end: Callable[[Source, int], int] = Source.line_end
+) -> list[Shard]:
+    """Group small files and split large ones, reading only around the cuts.
+
+    A file that does not fit the open shard starts a new one, and a split file shares none. So a
+    file added to a folder, or lines added to a file, leave the other files' shards as they were.
+    """
+    large = [Piece(source, source.start, source.stop) for source in sources if source.stop - source.start > shard_size]
+    stretches = files.in_threads(partial(_split, record_end, _SHARDS_A_STRETCH * shard_size), large)
+    in_order = iter(files.in_threads(partial(_split, record_end, shard_size), chain(*stretches), files.SMALL_REQUESTS))
+    split_files = (list(chain(*islice(in_order, len(own)))) for own in stretches)
+    shards: list[Shard] = []
+    room = 0
+    for source in sources:
+        size = source.stop - source.start
+        if size > shard_size:
+            room = 0
+            shards += [Shard([piece]) for piece in next(split_files)]
+        elif size:
+            if size > room:
+                shards.append(Shard([]))
+                room = shard_size
+            shards[-1].pieces.append(Piece(source, source.start, source.stop))
+            room -= size
+    return shards
+
+
+def _split(record_end: Callable[[Source, int], int], size: int, whole: Piece) -> list[Piece]:
+    edges = [whole.start]
+    while whole.stop - edges[-1] > size:
+        edges.append(min(whole.stop, record_end(whole.source, edges[-1] + size - 1)))
+    return [Piece(whole.source, start, stop) for start, stop in pairwise([*edges, whole.stop]) if start < stop]

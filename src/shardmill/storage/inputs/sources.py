@@ -1,0 +1,143 @@
+"""An input file as bytes that can be read by range. Only what needs it is copied into the cache."""
+
+import codecs
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shardmill.errors import InputError
+from shardmill.storage import files
+from shardmill.storage.cache.receipts import Facts, Sink
+from shardmill.storage.cache.results import Cache, key_of
+from shardmill.storage.digests import digest_of_range
+from shardmill.storage.inputs import compression, encodings
+from shardmill.storage.inputs.patterns import InputFile
+
+MAX_LINE_BYTES = 256 << 20
+_PEEK = 4096
+_UNPACK_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    """`url` holds the content of `file` in `size` bytes.
+
+    As text, that is UTF-8 with LF or CRLF line ends. It begins at `start`, past any byte-order
+    mark, and from `stop` on there are only blank lines.
+    """
+
+    file: InputFile
+    url: str
+    size: int
+    start: int
+    stop: int
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Bytes that are sure to belong to the version of the file that the run planned with."""
+        try:
+            return files.read_range(self.url, start, stop)
+        finally:
+            if self.url == self.file.url:
+                self.file.check_unchanged()
+
+    def head(self) -> bytes:
+        return self.read(self.start, min(self.start + _PEEK, self.size))
+
+    def line_number(self, offset: int) -> int:
+        """The line that holds this offset. It reads all before it, so it is for error messages."""
+        return 1 + sum(block.count(b"\n") for block in files.read_blocks(self.url, 0, offset))
+
+    def line_end(self, offset: int) -> int:
+        """The offset just past the line that holds `offset`."""
+        position, step = offset, _PEEK
+        while position < self.size:
+            block = self.read(position, min(position + step, self.size))
+            if (found := block.find(b"\n")) >= 0:
+                return position + found + 1
+            position, step = position + len(block), min(step * 4, files.STREAM_BLOCK)
+            if position - offset > MAX_LINE_BYTES:
+                raise InputError(
+                    f"{self.name}, line {self.line_number(offset)}: longer than the limit of "
+                    f"{MAX_LINE_BYTES >> 20} MB. Give each record a line of its own."
+                )
+        return self.size
+
+
+def open_binary(file: InputFile, cache: Cache) -> Source:
+    source = Source(file, file.url, file.size, 0, file.size)
+    head = source.head()
+    if compression.is_compressed(head):
+        return converted(source, cache, "decompress", lambda to: compression.decompress(file.url, file.name, head, to))
+    if file.size < 10 and compression.plain_name(file.url) != file.url:
+        raise InputError(f"{file.name}: the archive is empty or cut short. Fetch it again.")
+    return source
+
+
+def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
+    encoding = encodings.encoding_of(plain.url, plain.size, plain.name, plain.head(), fallback_encoding)
+    utf8 = plain
+    if encoding != "utf-8":
+        utf8 = converted(
+            plain,
+            cache,
+            encoding,
+            lambda to: encodings.transcode(plain.url, plain.size, plain.name, encoding, to),
+        )
+    text = utf8
+    if encodings.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES):
+        text = converted(utf8, cache, "cr", lambda to: encodings.cr_to_lf(utf8.url, utf8.size, to))
+    if text.head().startswith(codecs.BOM_UTF8):
+        text = replace(text, start=len(codecs.BOM_UTF8))
+    return replace(text, stop=_content_end(text))
+
+
+def open_source(
+    is_text: Callable[[Source], bool], fallback_encoding: str, cache: Cache, file: InputFile
+) -> tuple[bool, Source]:
+    plain = open_binary(file, cache)
+    return (True, as_text(plain, fallback_encoding, cache)) if is_text(plain) else (False, plain)
+
+
+def open_texts(inputs: Sequence[InputFile], fallback_encoding: str, cache: Cache) -> list[Source]:
+    return [open_source(bool, fallback_encoding, cache, file)[1] for file in inputs]
+
+
+def check_not_empty(sources: Sequence[Source]) -> list[str]:
+    """An empty file is an error, except among the members of a glob or folder, where it is a warning."""
+    empty = [source for source in sources if source.start == source.stop]
+    for source in empty:
+        if source.file.named or len(empty) == len(sources):
+            raise InputError(f"{source.name} is empty.")
+    return [f"{len(empty)} of the input files are empty, such as {empty[0].name}."] if empty else []
+
+
+def _content_end(text: Source) -> int:
+    stop, step = text.size, _PEEK
+    while stop > text.start:
+        start = max(text.start, stop - step)
+        if content := text.read(start, stop).rstrip():
+            return text.line_end(start + len(content) - 1)
+        stop, step = start, files.STREAM_BLOCK
+    return text.start
+
+
+def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[Path], None]) -> Source:
+    """The file that `convert` writes for this source, cached by content."""
+
+    def unpack(sink: Sink) -> Facts:
+        with sink.part_path("plain") as path:
+            convert(path)
+            source.file.check_unchanged()
+        return {}
+
+    if files.is_local(source.url):
+        content = digest_of_range(source.url, 0, source.size)
+    else:
+        content = key_of(source.url, files.stat(source.url)[1])
+    source.file.check_unchanged()
+    blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, conversion, content), unpack).blobs["plain"]
+    return Source(source.file, blob.url, blob.size, 0, blob.size)

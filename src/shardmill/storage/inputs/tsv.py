@@ -1,0 +1,86 @@
+"""Two tab-separated columns, as scripts and spreadsheets write them."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+
+from shardmill.errors import InputError
+from shardmill.ragged import Texts
+from shardmill.storage import files
+from shardmill.storage.cache.results import Cache
+from shardmill.storage.inputs.lines import Lines, stripped
+from shardmill.storage.inputs.sources import Source, as_text, converted
+
+_EVIDENCE_BYTES = 1 << 20
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+# A cell and what ends it. A quoted one may hold tabs and line breaks.
+_CELL = re.compile(rb"(" + _QUOTED + rb'|[^"\t\n]*?)(\t|\r?\n|\Z)')
+
+
+def is_quoted(source: Source) -> bool:
+    """Whether quotation marks are a spreadsheet's, and not the text's.
+
+    A sentence may well stand in quotation marks. So it takes no stray mark anywhere, and one of these: every
+    cell is quoted, a cell has doubled marks, or a cell has a break that plain columns could not explain.
+    """
+    stop = min(source.stop, source.line_end(source.start + _EVIDENCE_BYTES))
+    head = source.read(source.start, stop)
+    if b'"' not in head:
+        return False
+    # The evidence may end inside a cell.
+    rows = _rows(head) or (stop < source.stop and _rows(head + b'"')) or []
+    cells = [cell for row in rows for cell in row if cell]
+    quoted = [cell[1:-1] for cell in cells if cell.startswith(b'"')]
+    # A speech that runs over several plain rows has both kinds of break.
+    broken = any(len(row) > 1 and (b"\t" in cell) != (b"\n" in cell) for row in rows for cell in row)
+    return len(quoted) == len(cells) > 2 or any(b'""' in cell for cell in quoted) or broken
+
+
+def _rows(data: bytes) -> list[list[bytes]]:
+    """The cells, with their quotes. Empty if a mark is stray."""
+    rows: list[list[bytes]] = [[]]
+    position = 0
+    while cell := _CELL.match(data, position):
+        rows[-1].append(cell[1])
+        if not cell[2]:
+            return rows
+        if cell[2] != b"\t":
+            rows.append([])
+        position = cell.end()
+    return []
+
+
+def unquoted(source: Source, cache: Cache) -> Source:
+    def unquote(target: Path) -> None:
+        # Latin-1 carries any byte through, so that bad UTF-8 is reported later like any other.
+        with files.open_stream(source.url) as raw, target.open("w", encoding="latin-1", newline="") as plain:
+            raw.seek(source.start)
+            rows = csv.reader(io.TextIOWrapper(raw, "latin-1", newline=""), "excel-tab", strict=True)
+            try:
+                plain.writelines("\t".join(re.sub("[\t\r\n]+", " ", cell) for cell in row) + "\n" for row in rows)
+            except csv.Error as error:
+                raise InputError(f"{source.name}, line {rows.line_num}: its quoting is broken ({error}).") from None
+
+    return as_text(converted(source, cache, "unquote", unquote), "utf-8", cache)
+
+
+def tsv_column(lines: Lines, column: int) -> Texts:
+    """One of two tab-separated columns. A blank line is two empty ones, and further ones must be empty."""
+    texts = lines.texts
+    tabs = np.append(np.flatnonzero(np.frombuffer(texts.data, np.uint8) == 9), [len(texts.data)] * 2)
+    first_tab = np.searchsorted(tabs, texts.starts)
+    middle, end = np.minimum(tabs[first_tab], texts.stops), np.minimum(tabs[first_tab + 1], texts.stops)
+    has_one = (middle == texts.stops) & (stripped(texts).lengths > 0)
+    has_more = stripped(Texts(texts.data, end, texts.stops)).lengths > 0
+    for row in np.flatnonzero(has_one | has_more)[:1].tolist():
+        columns = texts.data.count(b"\t", texts.starts[row], texts.stops[row]) + 1
+        raise InputError(
+            f"{lines.where(row)}: expected 2 tab-separated columns, found {columns}. "
+            "Each line must be a source sentence, one tab, and its target."
+        )
+    if column == 0:
+        return Texts(texts.data, texts.starts, middle)
+    return Texts(texts.data, np.minimum(middle + 1, end), end)

@@ -1,0 +1,1 @@
+"""An output's lock and manifest, and the step in which a new output replaces the old."""

@@ -1,0 +1,111 @@
+"""An output, and which of the files at it are ours to replace."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Self
+
+from shardmill.errors import InputError, redact
+from shardmill.storage import files
+from shardmill.storage.cache.results import Cache
+from shardmill.storage.publishing import manifest
+
+STATE = ".shardmill"
+_EVERY_FLOW = "|".join(map(re.escape, (manifest.NAME, manifest.JOURNAL, manifest.REPORT)))
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Regular expressions for the names that a run writes, and for those that its trainer would load."""
+
+    writes: str
+    loads: str = "(?!)"
+    folders: tuple[str, ...] = ()
+
+    def is_own(self, name: str) -> bool:
+        return bool(re.fullmatch(f"{_EVERY_FLOW}|{self.writes}", name))
+
+    def covers(self, name: str) -> bool:
+        return self.is_own(name) or bool(re.fullmatch(self.loads, name))
+
+
+@dataclass(frozen=True)
+class Output:
+    """A file's URL is `prefix + name`. For a folder, the prefix ends in a slash."""
+
+    prefix: str
+
+    @classmethod
+    def at(cls, prefix: str) -> Self:
+        folder, slash, stem = prefix.rpartition("/")
+        return cls(f"{files.absolute(folder + slash).rstrip('/')}/{stem}")
+
+    @property
+    def name(self) -> str:
+        return redact(self.prefix.removesuffix("/"))
+
+    @property
+    def state(self) -> str:
+        return self.prefix + STATE
+
+    @property
+    def ledger(self) -> str:
+        """A copy of the last manifest, which proves files ours after the manifest is lost."""
+        return f"{self.state}/{manifest.NAME}"
+
+    def cache(self, cache_dir: str = "") -> Cache:
+        if cache_dir:
+            # A folder of its own, so that all inside it is ours whatever `cache_dir` holds.
+            return Cache(f"{files.absolute(cache_dir).rstrip('/')}/shardmill-stages", self.prefix, self.name)
+        return Cache(f"{self.state}/cache", self.prefix)
+
+    def manifest(self) -> manifest.Manifest | None:
+        return manifest.read(self.prefix + manifest.NAME)
+
+    def recorded(self) -> dict[str, str]:
+        """The flow that wrote each of our files, by the manifest and the journal of an unfinished publish."""
+        recorded: dict[str, str] = {}
+        for name in (manifest.NAME, manifest.JOURNAL):
+            if record := manifest.read(self.prefix + name):
+                recorded |= dict.fromkeys([name, *record["files"]], record["flow"])
+        if not recorded and (ledger := manifest.read(self.ledger)):
+            intact = [name for name, entry in ledger["files"].items() if not manifest.damage(self.prefix + name, entry)]
+            recorded = dict.fromkeys([manifest.NAME, *intact] if intact else [], str(ledger["flow"]))
+        return recorded
+
+    def present(self, claim: Claim) -> list[str]:
+        """The files at the output that the claim covers."""
+        folder, _, stem = self.prefix.rpartition("/")
+        in_folder = files.list_files(folder or "/", recursive=False)
+        names = [name.removeprefix(stem) for name in in_folder if name.startswith(stem)]
+        for subfolder in claim.folders:
+            names += [f"{subfolder}/{name}" for name in files.list_files(self.prefix + subfolder)]
+        return sorted(name for name in names if claim.covers(name))
+
+    def replaceable(self, flow: str, claim: Claim, inputs: Collection[str], overwrite: bool) -> set[str]:
+        """The files that publishing may replace or remove. Any other file in its way is a refusal."""
+        recorded = self.recorded()
+        if not overwrite and (others := set(recorded.values()) - {flow}):
+            raise InputError(
+                f"{self.name} holds the output of the {others.pop()} flow. Choose another, or pass --overwrite."
+            )
+        names = {*recorded, *self.present(claim)}
+        real_inputs = set(map(_real, inputs))
+        for name in sorted(names):
+            url = self.prefix + name
+            if _real(url) in real_inputs:
+                raise InputError(
+                    f"{url} is an input of this run, and lies where the output goes. Choose another output."
+                )
+            if name in recorded:
+                continue
+            if not claim.is_own(name):
+                raise InputError(f"{url} was not written by shardmill, and a trainer would load it. Move it away.")
+            if not overwrite:
+                raise InputError(f"{url} was not written by shardmill. Move it away, or pass --overwrite.")
+        return names
+
+
+def _real(url: str) -> str:
+    return os.path.realpath(url) if files.is_local(url) else url
