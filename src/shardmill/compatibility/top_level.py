@@ -1,0 +1,49 @@
+"""We install packages named `flows` and `tasks`, and so do many projects. The user's own modules come first."""
+
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+
+
+def share_name(name: str) -> None:
+    """Called while our `flows` or `tasks` is imported, which would otherwise hide the user's."""
+    spec = _find_hidden(name)
+    if spec and spec.loader:
+        sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    else:
+        package = sys.modules[name]
+        package.__path__ = [*_users_folders(name), *package.__path__]
+
+
+def find_users_module(name: str, path: Sequence[str]) -> ModuleSpec | None:
+    """The user's module of this name below `flows` or `tasks`. `path` is that of its package."""
+    folders = [folder for folder in path if not _is_ours(Path(folder))]
+    if len(folders) < len(path):
+        # Like any package without an `__init__.py`, the user's follows later changes to sys.path.
+        folders += _users_folders(name.partition(".")[0])
+    return PathFinder.find_spec(name, folders)
+
+
+def _find_hidden(name: str) -> ModuleSpec | None:
+    """The module or regular package that `import name` would find if shardmill were not installed."""
+    entries = [entry for entry in sys.path if not _is_ours(Path(entry, name))]
+    for finder in sys.meta_path:
+        # An editable install may bring a finder of its own.
+        spec = PathFinder.find_spec(name, entries) if finder is PathFinder else finder.find_spec(name, None)
+        if spec and spec.origin and not _is_ours(Path(spec.origin).parent):
+            return spec
+    return None
+
+
+def _users_folders(name: str) -> list[str]:
+    return [folder for folder in pkgutil.extend_path([], name) if not _is_ours(Path(folder))]
+
+
+def _is_ours(folder: Path) -> bool:
+    """Whether this is the `flows` or `tasks` of any installation or checkout of shardmill."""
+    twins = [folder.parent / package / folder.name for package in ("shardmill", "src/shardmill")]
+    return folder.name in ("flows", "tasks") and any(twin.is_dir() for twin in twins)
