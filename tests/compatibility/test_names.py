@@ -29,7 +29,7 @@ def argument_fault(value, released):
     keyword_only_from = next((place for place, word in enumerate(released) if word.startswith("*")), len(released))
     names = {word: renamed.get(word.rstrip("="), word.rstrip("=")) for word in released if not word.startswith("*")}
     # A dataclass also takes its private fields, which were never promised.
-    names = {word: name for word, name in names.items() if not name.startswith("_")}
+    names = {word: name for word, name in names.items() if name == "_" or not name.startswith("_")}
     by_position = [names[word] for word in released[:keyword_only_from] if word in names]
     try:
         signature.bind(**dict.fromkeys(names.values()))

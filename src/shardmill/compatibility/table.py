@@ -71,6 +71,9 @@ SPLIT_MODULES: dict[str, list[str]] = {
 NAMES: dict[str, str] = {
     "shardmill.atoms.reading.columns:Layout": "shardmill.atoms.reading.columns:ColumnLayout",
     "shardmill.storage.publish:SMALLEST_SPENT": "shardmill.storage.publishing.publish:SMALLEST_REMOVED_EARLY",
+    "shardmill.text.engines.pipeline:Pipeline": "shardmill.text.engines.pipeline:TokenizerParts",
+    "shardmill.text.engines.words:Batch": "shardmill.text.engines.words:WordBatch",
+    "shardmill.text.pairing:Layout": "shardmill.text.pairing:ItemLayout",
 }
 
 # Methods and attributes, under today's `module:class`. Each released member maps to its new name, to a dotted path
