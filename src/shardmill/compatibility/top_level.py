@@ -40,7 +40,8 @@ def _find_hidden(name: str) -> ModuleSpec | None:
 
 
 def _users_folders(name: str) -> list[str]:
-    return [folder for folder in pkgutil.extend_path([], name) if not _is_ours(Path(folder))]
+    folders: list[str] = pkgutil.extend_path([], name)
+    return [folder for folder in folders if not _is_ours(Path(folder))]
 
 
 def _is_ours(folder: Path) -> bool:
