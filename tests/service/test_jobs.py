@@ -55,14 +55,21 @@ def test_paths_start_from_the_working_folder_unless_the_file_names_one(tmp_path,
     [
         (JOB, "", "line 1: expected `jobs:`"),
         ("jobs:", "folder: nowhere\njobs:", "line 1: folder: .* is not a folder"),
+        (JOB, "jobs: []", "line 1: expected `jobs:`"),
+        (JOB, "- a", "line 1: expected lines of `key: value`"),
+        (JOB, "jobs:\n  - a", "line 2: expected lines of `key: value`"),
+        ("jobs:", "job:", "line 1: unknown key `job`. Did you mean jobs"),
+        ("    flow: corpus\n", "", "line 2: flow: expected one of"),
+        ("    flow: corpus\n", "    flow: corpus\n    flow: tlm\n", "line 3 and in .*line 4"),
+        ("nightly", "[a]", "line 2: name: expected a valid string"),
         ("nightly", "a/b", "line 2: name: expected"),
         ("nightly", "manual", "line 2: name: expected"),
         ("corpus", "corpse", "line 3: flow: expected one of tlm, atoms, corpus, asm"),
         ("cron:", "corn:", "line 4: unknown key `corn`. Did you mean cron"),
         ("30 2", "30 25", "line 4: cron: expected minute, hour"),
         ("2 * *", "2 30 2", "line 4: cron: no date matches"),
-        ('"30 2 * * *"', "*/5 * * * *", "line 4: YAML needs quotes"),
-        ("Berlin", "Berln", "line 5: unknown timezone .* Did you mean Europe/Berlin"),
+        ('"30 2 * * *"', "*/5 * * * *", "line 4: not valid YAML: .*alias"),
+        ("Berlin", "Berln", "line 5: timezone: unknown timezone .* Did you mean Europe/Berlin"),
         ("output:", "outptu:", "line 8: unknown key `outptu`. Did you mean output"),
         ("      output: out\n", "", "line 2: --output is required"),
         ("bytes\n", "bytes\n      workers: many\n", "line 10: --workers: expected a valid integer"),
@@ -76,6 +83,15 @@ def test_a_mistake_is_named_with_its_line(tmp_path, old, new, message):
     (tmp_path / "jobs.yaml").write_text(JOB.replace(old, new))
     with pytest.raises((OptionError, InputError), match=f"jobs.yaml, {message}"):
         deployed(tmp_path / "jobs.yaml")
+
+
+def test_jobs_share_settings_through_a_merge(tmp_path):
+    second = "  - <<: *job\n    name: other\n    cron:\n    options: {<<: *options, output: elsewhere}\n"
+    first = JOB.replace("- name", "- &job\n    name").replace("options:", "options: &options")
+    (tmp_path / "jobs.yaml").write_text(first + second)
+    _, job = read_jobs(str(tmp_path / "jobs.yaml"), read_bytes).jobs
+    assert (job.name, job.cron, job.timezone) == ("other", None, "Europe/Berlin")
+    assert (job.options.input, job.options.output) == (["documents"], "elsewhere")
 
 
 def test_a_port_in_use_is_bad_input(tmp_path):

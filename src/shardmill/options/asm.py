@@ -2,14 +2,14 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from shardmill.options.common import CommonOptions
+from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, option, options_class
 
 _SUFFIX = r"^\w+$"
 
 
 @options_class
-class AsmOptions(CommonOptions):
+class AsmOptions(WritesToFolder, CommonOptions):
     """Train a BPE tokenizer on assembly, and write a data folder for fairseq-train."""
 
     flow: ClassVar[str] = "asm"
@@ -43,10 +43,6 @@ class AsmOptions(CommonOptions):
         if self.joined_dictionary and self.srcdict and self.tgtdict:
             raise ValueError("--joined_dictionary takes --srcdict or --tgtdict, not both")
         return self
-
-    @property
-    def output_prefix(self) -> str:
-        return f"{self.output}/"
 
     @property
     def input_patterns(self) -> list[str]:

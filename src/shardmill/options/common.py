@@ -1,7 +1,7 @@
 """The options of every flow."""
 
 import os
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import ByteSize, TypeAdapter, ValidationError, field_validator, model_validator
 
@@ -71,6 +71,19 @@ class CommonOptions:
     def input_patterns(self) -> list[str]:
         """The paths, globs and folders that the run reads."""
         raise NotImplementedError
+
+
+class WritesToFolder:
+    """For the options of a flow whose `output` is a folder."""
+
+    if TYPE_CHECKING:
+        # Each flow declares the option itself, with its own help.
+        @property
+        def output(self) -> str: ...
+
+    @property
+    def output_prefix(self) -> str:
+        return f"{self.output}/"
 
 
 def usable_cores() -> int:

@@ -1,11 +1,11 @@
 from typing import ClassVar, Literal
 
-from shardmill.options.common import CommonOptions
+from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
 
 
 @options_class
-class CorpusOptions(CommonOptions):
+class CorpusOptions(WritesToFolder, CommonOptions):
     """Turn documents into tokens for Megatron, GPT-NeoX or fairseq."""
 
     flow: ClassVar[str] = "corpus"
@@ -28,10 +28,6 @@ class CorpusOptions(CommonOptions):
     )
     dedup: bool = option(False, "Drop each document whose text has occurred before, byte for byte.")
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken record.")
-
-    @property
-    def output_prefix(self) -> str:
-        return f"{self.output}/"
 
     @property
     def input_patterns(self) -> list[str]:

@@ -73,11 +73,11 @@ def _option(name: str, field: FieldInfo) -> Option:
     limits = ("ge", "gt", "le", "lt")
     bounds = {limit: getattr(rule, limit) for rule in field.metadata for limit in limits if hasattr(rule, limit)}
     return Option(
-        name,
-        field.annotation,
-        field.default,
-        field.description,
-        bool(extra["required"]),
-        str(extra["short"]),
-        bounds,
+        name=name,
+        type=field.annotation,
+        default=field.default,
+        help=field.description,
+        required=bool(extra["required"]),
+        short=str(extra["short"]),
+        bounds=bounds,
     )

@@ -48,7 +48,7 @@ def _add_flag(parser: Parser, option: Option) -> None:
     elif option.is_list:
         shape |= {"nargs": "+", "action": "extend"}
     note = " Required." if option.required else f" Default: {option.default}." if option.default else ""
-    names = [f"-{option.short}"] * bool(option.short) + [f"--{option.name}"]
+    names = [f"-{option.short}", f"--{option.name}"] if option.short else [f"--{option.name}"]
     parser.add_argument(*names, help=(option.help + note).replace("%", "%%"), **shape)
     if "_" in option.name:
         parser.add_argument(f"--{option.name.replace('_', '-')}", help=argparse.SUPPRESS, **shape)

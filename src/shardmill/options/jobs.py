@@ -3,19 +3,22 @@
 import os
 import re
 import zoneinfo
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from shardmill.options import FLOWS
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import OptionError, declared
-from shardmill.options.resolve import resolve
-from shardmill.options.yaml_files import Setting, add_settings, compose, entries, suggestion
+from shardmill.options.resolve import cause_of, resolve
+from shardmill.options.yaml_files import Setting, add_settings, compose, locate, plain_value, suggestion
 
 # Each flow is also served under this name, with no options set.
 MANUAL = "manual"
+_EXPECTED_JOBS = "expected `jobs:` and a list below it, each job starting with `- name:`."
 
 
 @dataclass(frozen=True)
@@ -35,74 +38,131 @@ class JobsFile:
     jobs: list[Job]
 
 
+class _Section(BaseModel):
+    """A mapping as it is written in the file."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blank_values(cls, written: object) -> object:
+        """A key with nothing after it takes its default."""
+        if not isinstance(written, dict):
+            raise ValueError("expected lines of `key: value`")
+        return {key: value for key, value in written.items() if value is not None or key not in cls.model_fields}
+
+
+class _JobSection(_Section):
+    flow: str = Field("", validate_default=True)
+    name: str | None = None
+    cron: str | None = None
+    timezone: str = "UTC"
+    # Checked later, by the options class of the flow.
+    options: Any = None
+
+    @field_validator("flow")
+    @classmethod
+    def _is_a_flow(cls, flow: str) -> str:
+        if flow not in FLOWS:
+            raise ValueError(f"expected one of {', '.join(FLOWS)}; got {flow!r}")
+        return flow
+
+    @field_validator("name")
+    @classmethod
+    def _is_a_deployment_name(cls, name: str) -> str:
+        if name == MANUAL or not re.fullmatch(r"[^/%&<>]+", name):
+            raise ValueError(f"expected one without / % & < >, and other than `{MANUAL}`")
+        return name
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_timezone(cls, zone: str) -> str:
+        if zone not in (zones := zoneinfo.available_timezones() | {"UTC"}):
+            raise ValueError(f"unknown timezone `{zone}`.{suggestion(zone, zones)}")
+        return zone
+
+
+class _FileSection(_Section):
+    folder: str | None = None
+    jobs: list[_JobSection] = Field(min_length=1)
+
+
 def read_jobs(file: str, read_file: Callable[[str], bytes]) -> JobsFile:
-    top = _Section(file, _document(file, read_file), ("folder", "jobs"))
-    folder = os.getcwd()
-    if given := top.text("folder"):
-        beside = "" if "://" in file else os.path.dirname(os.path.expanduser(file))
-        folder = os.path.abspath(os.path.join(beside, os.path.expanduser(given.value)))
-        if not os.path.isdir(folder):
-            raise OptionError(f"{given.origin}: folder: {folder} is not a folder on this machine.")
-    origin, listed = top.nodes.get("jobs", (top.origin, None))
-    if not isinstance(listed, yaml.SequenceNode) or not listed.value:
-        raise OptionError(f"{origin}: expected `jobs:` and a list below it, each job starting with `- name:`.")
-    jobs = [_job(file, node, lambda path: read_file(_within(folder, path))) for node in listed.value]
+    document = _document(file, read_file)
+    try:
+        written = _FileSection.model_validate(plain_value(file, document))
+    except ValidationError as error:
+        raise _first_mistake(file, document, error) from None
+    folder = _working_folder(file, document, written.folder)
+    jobs = [
+        _job(
+            section, file=file, document=document, index=index, read_file=lambda path: read_file(_within(folder, path))
+        )
+        for index, section in enumerate(written.jobs)
+    ]
     _check_distinct(jobs, "name", lambda job: f"{job.options.flow}/{job.name}")
     # With a file's name joined on, the folder out/ stays apart from the prefix out.
     _check_distinct(jobs, "output", lambda job: _within(folder, f"{job.options.output_prefix}file"))
     return JobsFile(folder, jobs)
 
 
-def _document(file: str, read_file: Callable[[str], bytes]) -> yaml.Node | None:
+def _document(file: str, read_file: Callable[[str], bytes]) -> yaml.Node:
     try:
         data = read_file(file)
     except OSError as error:
         raise OptionError(f"{file}: {error.strerror or 'no such file'}.") from None
-    return compose(file, data)
+    document = compose(file, data)
+    if document is None:
+        raise OptionError(f"{file}, line 1: {_EXPECTED_JOBS}")
+    return document
 
 
-class _Section:
-    """A mapping in the file."""
-
-    def __init__(self, file: str, node: yaml.Node | None, known: Collection[str]) -> None:
-        self.origin = f"{file}, line {node.start_mark.line + 1 if node else 1}"
-        self.nodes: dict[str, tuple[str, yaml.Node]] = {}
-        for key, origin, value in entries(file, node, known):
-            if key in self.nodes:
-                raise OptionError(f"`{key}` is set twice: in {self.nodes[key][0]} and in {origin}. Keep one.")
-            if not value.tag.endswith(":null"):
-                self.nodes[key] = origin, value
-
-    def text(self, key: str) -> Setting | None:
-        if key not in self.nodes:
-            return None
-        origin, node = self.nodes[key]
-        if not isinstance(node, yaml.ScalarNode):
-            raise OptionError(f"{origin}: {key}: expected one value.")
-        return Setting(" ".join(node.value.split()) if key == "cron" else node.value.strip(), origin)
+def _first_mistake(file: str, document: yaml.Node, error: ValidationError) -> OptionError:
+    # A misspelt key also shows as a missing one, and the spelling is the better clue.
+    mistake = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    path = mistake["loc"]
+    origin, _ = locate(file, document, path)
+    if mistake["type"] == "extra_forbidden":
+        section = _FileSection if len(path) == 1 else _JobSection
+        return OptionError(f"{origin}: unknown key `{path[-1]}`.{suggestion(str(path[-1]), section.model_fields)}")
+    if path == ("jobs",):
+        return OptionError(f"{origin}: {_EXPECTED_JOBS}")
+    cause = cause_of(mistake["msg"])
+    if not cause.endswith((".", "?")):
+        cause += "."
+    if path and isinstance(path[-1], str):
+        return OptionError(f"{origin}: {path[-1]}: {cause}")
+    return OptionError(f"{origin}: {cause}")
 
 
-def _job(file: str, node: yaml.Node, read_file: Callable[[str], bytes]) -> Job:
-    job = _Section(file, node, ("name", "flow", "cron", "timezone", "options"))
-    flow = job.text("flow") or Setting("", job.origin)
-    if flow.value not in FLOWS:
-        raise OptionError(f"{flow.origin}: flow: expected one of {', '.join(FLOWS)}; got {flow.value!r}.")
-    name = job.text("name") or flow
-    if name.value == MANUAL or not re.fullmatch(r"[^/%&<>]+", name.value):
-        raise OptionError(f"{name.origin}: name: expected one without / % & < >, and other than `{MANUAL}`.")
-    zone = job.text("timezone") or Setting("UTC", job.origin)
-    if zone.value not in (zones := zoneinfo.available_timezones() | {"UTC"}):
-        raise OptionError(f"{zone.origin}: unknown timezone `{zone.value}`.{suggestion(zone.value, zones)}")
-    cls = FLOWS[flow.value]
+def _working_folder(file: str, document: yaml.Node, written: str | None) -> str:
+    if written is None:
+        return os.getcwd()
+    folder_of_file = "" if "://" in file else os.path.dirname(os.path.expanduser(file))
+    folder = os.path.abspath(os.path.join(folder_of_file, os.path.expanduser(written)))
+    if not os.path.isdir(folder):
+        origin, _ = locate(file, document, ["folder"])
+        raise OptionError(f"{origin}: folder: {folder} is not a folder on this machine.")
+    return folder
+
+
+def _job(section: _JobSection, *, file: str, document: yaml.Node, index: int, read_file: Callable[[str], bytes]) -> Job:
+    job_origin, _ = locate(file, document, ["jobs", index])
+    cron_origin, _ = locate(file, document, ["jobs", index, "cron"])
+    _, options_node = locate(file, document, ["jobs", index, "options"])
+    options_class = FLOWS[section.flow]
     settings: dict[str, Setting] = {}
-    add_settings(settings, file, job.nodes["options"][1] if "options" in job.nodes else None, declared(cls))
+    add_settings(settings, file, options_node, declared(options_class))
     try:
-        options = resolve(cls, {key: setting.value for key, setting in settings.items()}, read_file)
+        options = resolve(options_class, {key: setting.value for key, setting in settings.items()}, read_file)
     except OptionError as error:
         flag = re.match(r"--(\w+)", str(error))
-        origin = settings[flag[1]].origin if flag and flag[1] in settings else job.origin
+        origin = settings[flag[1]].origin if flag and flag[1] in settings else job_origin
         raise OptionError(f"{origin}: {error}") from None
-    return Job(name.value, job.origin, options, job.text("cron"), zone.value)
+    cron = None if section.cron is None else Setting(" ".join(section.cron.split()), cron_origin)
+    return Job(
+        name=section.name or section.flow, origin=job_origin, options=options, cron=cron, timezone=section.timezone
+    )
 
 
 def _within(folder: str, path: str) -> str:

@@ -23,8 +23,8 @@ def page() -> str:
     common = declared(CommonOptions)
     sections = [_INTRODUCTION, f"## Every flow\n\n{_table(common.values())}"]
     for name, cls in FLOWS.items():
-        own = [option for option in declared(cls).values() if option != common.get(option.name)]
-        sections.append(f"## {name}\n\n{inspect.getdoc(cls)}\n\n{_table(own)}")
+        flow_options = [option for option in declared(cls).values() if option != common.get(option.name)]
+        sections.append(f"## {name}\n\n{inspect.getdoc(cls)}\n\n{_table(flow_options)}")
     return "\n".join(sections)
 
 
@@ -33,7 +33,8 @@ def _table(options: Iterable[Option]) -> str:
     for option in options:
         flag = f"`--{option.name}`" + (f", `-{option.short}`" if option.short else "")
         bounds = "".join(f", {_SIGNS[kind]} {limit}" for kind, limit in option.bounds.items())
-        value = value_name(option).replace("|", ", ") + "..." * option.is_list + bounds
+        ellipsis = "..." if option.is_list else ""
+        value = value_name(option).replace("|", ", ") + ellipsis + bounds
         shown = str(option.default).lower() if option.type is bool else option.default
         default = "required" if option.required else "" if shown in ("", []) else f"`{shown}`"
         rows.append(f"| {flag} | {value} | {default} | {option.help} |")

@@ -14,9 +14,10 @@ Options = TypeVar("Options", bound=CommonOptions)
 
 def resolve(cls: type[Options], given: Mapping[str, Any], read_file: Callable[[str], bytes]) -> Options:
     """A given value overrides a file, which overrides the default. None counts as not given."""
-    known = declared(cls)
-    for name in given.keys() - known.keys():
-        raise OptionError(f"Unknown option `{name}`.{suggestion(name, known)}")
+    options = declared(cls)
+    for name in given:
+        if name not in options:
+            raise OptionError(f"Unknown option `{name}`.{suggestion(name, options)}")
     config = given.get("config") or []
     settings: dict[str, Setting] = {}
     for name in map(str, config if isinstance(config, list | tuple) else [config]):
@@ -24,7 +25,7 @@ def resolve(cls: type[Options], given: Mapping[str, Any], read_file: Callable[[s
             data = read_file(name)
         except OSError as error:
             raise OptionError(f"--config {name}: {error.strerror or 'no such file'}.") from None
-        add_settings(settings, name, compose(name, data), known.keys() - {"config"})
+        add_settings(settings, name, compose(name, data), options.keys() - {"config"})
     settings |= {name: Setting(value, "") for name, value in given.items() if value is not None}
     return validate(cls, settings)
 
@@ -38,9 +39,14 @@ def validate(cls: type[Options], settings: Mapping[str, Setting]) -> Options:
         return cls(**values)
     except ValidationError as error:
         fault = error.errors()[0]
-        cause = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+        cause = cause_of(fault["msg"])
         if not fault["loc"]:
             raise OptionError(f"{cause[0].upper()}{cause[1:]}.") from None
         name = str(fault["loc"][0])
         where = f"{settings[name].origin}: {name}" if settings[name].origin else f"--{name}"
         raise OptionError(f"{where}: {cause}; got {values[name]!r}.") from None
+
+
+def cause_of(message: str) -> str:
+    """A message of pydantic's, worded to follow the name of an option."""
+    return message.removeprefix("Value error, ").replace("Input should be", "expected")

@@ -2,12 +2,12 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from shardmill.options.common import CommonOptions
+from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
 
 
 @options_class
-class TlmOptions(CommonOptions):
+class TlmOptions(WritesToFolder, CommonOptions):
     """Turn parallel text into fairseq .bin/.idx files for translation language modelling."""
 
     flow: ClassVar[str] = "tlm"
@@ -43,10 +43,6 @@ class TlmOptions(CommonOptions):
         if 0 < self.max_ratio < 1:
             raise ValueError("--max_ratio must be at least 1: it is the longer side over the shorter")
         return self
-
-    @property
-    def output_prefix(self) -> str:
-        return f"{self.output}/"
 
     @property
     def input_patterns(self) -> list[str]:

@@ -1,22 +1,19 @@
 """YAML files of options, read with the line of each key."""
 
 import difflib
-import json
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import yaml
 
 from shardmill.options.declare import OptionError
 
-_SLIPS = {
-    r" *(- *)?([\w-]+: *)?\t\s*[^\s#]": "YAML takes no tab here. Use spaces.",
-    r" *(-|(- +)?[\w-]+:)?\xa0": "this has a no-break space, as text copied from a web page does. Type a plain one.",
-    r" *(- +|(- +)?[\w-]+: +)(\*(?!\w)|@)": 'YAML needs quotes round a value that starts with * or @, as in "*.txt".',
-    r' *(- +)?([\w-]+: +)?"[A-Za-z]:\\(?!\\)': "in double quotes a backslash is an escape. Use single quotes.",
-}
+# The deepest real value is an option's, inside the jobs file.
+_MAX_DEPTH = 8
+# A few lines of aliases that refer to aliases can stand for gigabytes.
+_MAX_CHARACTERS_FROM_ALIASES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -31,58 +28,127 @@ def suggestion(key: str, known: Collection[str], dashes: str = "") -> str:
     return f" Did you mean {dashes}{by_lower_case[nearest[0]]}?" if nearest else ""
 
 
+class _Loader(yaml.SafeLoader):
+    """Applies `<<:` merges to the nodes themselves, which know their lines."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        written = [(key, value) for key, value in node.value if not key.tag.endswith(":merge")]
+        self.flatten_mapping(node)
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a list or mapping is used as a key", problem_mark=key.start_mark)
+        merged = {_option_name(key): (key, value) for key, value in node.value}
+        for key, _ in written:
+            merged.pop(_option_name(key), None)
+        node.value = [*merged.values(), *written]
+        return node
+
+
 def compose(name: str, data: bytes) -> yaml.Node | None:
+    """The file's one document, or None if it is empty."""
     try:
-        documents = [node for node in yaml.compose_all(data, yaml.SafeLoader) if not node.tag.endswith(":null")]
+        documents = [node for node in yaml.compose_all(data, _Loader) if not _is_null(node)]
+        size = sum(map(_expanded_size, documents))
     except yaml.MarkedYAMLError as error:
-        raise OptionError(f"{name}, {_fault(data, error)}") from None
+        raise OptionError(_syntax_message(name, error)) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise OptionError(f"{name}, line {line}: not valid YAML: {error.reason}. Save it as UTF-8.") from None
+    except RecursionError:
+        raise OptionError(f"{name}: a value is nested too deeply, or contains itself through an alias.") from None
+    if size > len(data) + _MAX_CHARACTERS_FROM_ALIASES:
+        raise OptionError(f"{name}: its aliases expand to more than {_MAX_CHARACTERS_FROM_ALIASES:,} characters.")
     if len(documents) > 1:
-        raise OptionError(f"{name}, line {documents[1].start_mark.line + 1}: a second YAML document. Keep one a file.")
+        raise OptionError(f"{_origin(name, documents[1])}: a second YAML document. Keep one per file.")
     return documents[0] if documents else None
 
 
-def _fault(data: bytes, error: yaml.MarkedYAMLError) -> str:
-    """The line and the cause. The parser's own words seldom name the usual slips, and it may stop a line late."""
-    stop = error.problem_mark.line + 1 if error.problem_mark else 1
-    lines = data.decode(json.detect_encoding(data), "replace").splitlines()
-    for number, line in list(enumerate(lines, 1))[max(0, stop - 3) : stop]:
-        for pattern, cause in _SLIPS.items():
-            if re.match(pattern, line):
-                return f"line {number}: {cause}"
-    return f"line {stop}: not valid YAML: {error.problem}."
+def _syntax_message(name: str, error: yaml.MarkedYAMLError) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    message = f"{name}, line {line}: not valid YAML: {error.problem}"
+    if error.context and error.context_mark:
+        # The mistake is often where the unfinished construct began.
+        return f"{message} ({error.context} in line {error.context_mark.line + 1})."
+    return f"{message}."
+
+
+def _expanded_size(document: yaml.Node) -> int:
+    """About how many characters the document would have with every alias written out."""
+
+    @cache
+    def size(node: yaml.Node) -> int:
+        if isinstance(node, yaml.MappingNode):
+            return 1 + sum(size(key) + size(value) for key, value in node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return 1 + sum(size(item) for item in node.value)
+        return 1 + len(node.value)
+
+    return size(document)
 
 
 def entries(name: str, node: yaml.Node | None, known: Collection[str]) -> list[tuple[str, str, yaml.Node]]:
-    """The key, its place and its value for each entry of a mapping. `a-b` is the key `a_b`."""
-    if node is None:
+    """The key, its file and line, and its value for each entry of a mapping whose keys must be among `known`."""
+    if node is None or _is_null(node):
         return []
     if not isinstance(node, yaml.MappingNode):
-        raise OptionError(f"{name}, line {node.start_mark.line + 1}: expected lines of `key: value`.")
-    found = []
-    for key_node, value in node.value:
-        key, origin = str(key_node.value).replace("-", "_"), f"{name}, line {key_node.start_mark.line + 1}"
-        if key not in known:
-            raise OptionError(f"{origin}: unknown key `{key_node.value}`.{suggestion(key, known)}")
-        found.append((key, origin, value))
-    return found
+        raise OptionError(f"{_origin(name, node)}: expected lines of `key: value`.")
+    for key, _ in node.value:
+        if _option_name(key) not in known:
+            raise OptionError(f"{_origin(name, key)}: unknown key `{key.value}`.{suggestion(key.value, known)}")
+    return [(_option_name(key), _origin(name, key), value) for key, value in node.value]
 
 
 def add_settings(settings: dict[str, Setting], name: str, node: yaml.Node | None, known: Collection[str]) -> None:
     for key, origin, value in entries(name, node, known):
         if key in settings:
-            raise OptionError(f"`{key}` is set twice: in {settings[key].origin} and in {origin}. Keep one.")
-        settings[key] = Setting(_plain(value, origin), origin)
+            raise _set_twice(key, settings[key].origin, origin)
+        settings[key] = Setting(plain_value(name, value), origin)
 
 
-def _plain(node: yaml.Node, origin: str, depth: int = 0) -> Any:
+def plain_value(name: str, node: yaml.Node, depth: int = 0) -> Any:
     """Scalars stay text, as on a command line, so that a folder named `no` or `010` keeps its name."""
-    if depth > 2:
-        raise OptionError(f"{origin}: the value is nested too deeply for an option.")
+    if depth > _MAX_DEPTH:
+        raise OptionError(f"{_origin(name, node)}: the value is nested too deeply for an option.")
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, origin, depth + 1) for item in node.value]
+        return [plain_value(name, item, depth + 1) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        return {str(key.value): _plain(value, origin, depth + 1) for key, value in node.value}
-    return None if node.tag.endswith(":null") else node.value
+        origins: dict[str, str] = {}
+        for key, _ in node.value:
+            if key.value in origins:
+                raise _set_twice(key.value, origins[key.value], _origin(name, key))
+            origins[key.value] = _origin(name, key)
+        return {key.value: plain_value(name, value, depth + 1) for key, value in node.value}
+    return None if _is_null(node) else node.value
+
+
+def locate(name: str, document: yaml.Node, path: Sequence[str | int]) -> tuple[str, yaml.Node | None]:
+    """The file and line, and the node, at a path of keys and indexes. An absent key gets the line of its mapping."""
+    origin, node = _origin(name, document), document
+    for step in path:
+        if isinstance(step, int):
+            node = node.value[step]
+            origin = _origin(name, node)
+            continue
+        by_key = {key.value: (key, value) for key, value in node.value}
+        if step not in by_key:
+            return origin, None
+        key, node = by_key[step]
+        origin = _origin(name, key)
+    return origin, node
+
+
+def _set_twice(key: str, first_origin: str, second_origin: str) -> OptionError:
+    return OptionError(f"`{key}` is set twice: in {first_origin} and in {second_origin}. Keep one.")
+
+
+def _option_name(key: yaml.Node) -> str:
+    return str(key.value).replace("-", "_")
+
+
+def _origin(name: str, node: yaml.Node) -> str:
+    return f"{name}, line {node.start_mark.line + 1}"
+
+
+def _is_null(node: yaml.Node) -> bool:
+    return node.tag.endswith(":null")

@@ -1,20 +1,15 @@
 """Text as editors save it, turned into UTF-8 with LF line ends where it is not that already."""
 
 import codecs
+import json
 import re
 from pathlib import Path
 
 from shardmill.errors import InputError
 from shardmill.storage import files
 
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+# What `json.detect_encoding` answers for each byte-order mark. Its other answers are guesses, which we do not use.
+_MARKED_ENCODINGS = {"utf-8-sig": "utf-8", "utf-16": "utf-16", "utf-32": "utf-32"}
 _NOT_TEXT = {
     rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as text",
     rb"(?s).{257}ustar(\x00| {2}\x00)": "a tar archive. Unpack it",
@@ -27,27 +22,29 @@ def encoding_of(url: str, size: int, name: str, head: bytes, fallback: str) -> s
     for magic, what in _NOT_TEXT.items():
         if re.match(magic, head):
             raise InputError(f"{name} is {what}.")
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
+    if marked := _MARKED_ENCODINGS.get(json.detect_encoding(head)):
+        return marked
     if codecs.lookup(fallback).name not in ("utf-8", "utf-8-sig"):
         return "utf-8" if b"\0" not in head and _is_utf8_beyond_ascii(url, size) else fallback
-    for order, zeros, others in (("le", head[1::2], head[::2]), ("be", head[::2], head[1::2])):
-        if len(head) >= 8 and zeros.count(0) > len(zeros) // 2 and others.count(0) < len(others) // 10 + 1:
-            raise InputError(
-                f"{name}, line 1: this looks like UTF-16 without a byte-order mark. Pass --encoding utf-16-{order}."
-            )
+    _refuse_unmarked_utf16(name, head)
     return "utf-8"
 
 
+def _refuse_unmarked_utf16(name: str, head: bytes) -> None:
+    """ASCII text in UTF-16 is also valid UTF-8, so no decoder would object to the NUL after each letter."""
+    for order, high, low in (("le", head[1::2], head[::2]), ("be", head[::2], head[1::2])):
+        if len(head) >= 8 and high.count(0) > len(high) // 2 and low.count(0) <= len(low) // 10:
+            raise InputError(
+                f"{name}, line 1: this looks like UTF-16 without a byte-order mark. Pass --encoding utf-16-{order}."
+            )
+
+
 def _is_utf8_beyond_ascii(url: str, size: int) -> bool:
-    decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        plain = [decoder.decode(block).isascii() for block in files.read_blocks(url, 0, size)]
-        decoder.decode(b"", final=True)
+        is_ascii = [text.isascii() for text in codecs.iterdecode(files.read_blocks(url, 0, size), "utf-8")]
     except UnicodeDecodeError:
         return False
-    return not all(plain)
+    return not all(is_ascii)
 
 
 def ends_lines_with_cr(url: str, size: int, head: bytes, search_limit: int) -> bool:
@@ -69,20 +66,17 @@ def cr_to_lf(url: str, size: int, target: Path) -> None:
 
 
 def transcode(url: str, size: int, name: str, encoding: str, target: Path) -> None:
-    decoder = codecs.getincrementaldecoder(encoding)()
     lines = 0
     with target.open("wb") as stream:
-        for offset in range(0, size, files.STREAM_BLOCK):
-            stop = min(offset + files.STREAM_BLOCK, size)
-            try:
-                text = decoder.decode(files.read_range(url, offset, stop), final=stop == size)
-            except UnicodeError as error:
-                line = lines + _line_ends_before(error) + 1
-                raise InputError(
-                    f"{name}, line {line}: not valid {encoding}. Name the right encoding with --encoding."
-                ) from None
-            lines += text.count("\n")
-            stream.write(text.encode())
+        try:
+            for text in codecs.iterdecode(files.read_blocks(url, 0, size), encoding):
+                stream.write(text.encode())
+                lines += text.count("\n")
+        except UnicodeError as error:
+            line = lines + _line_ends_before(error) + 1
+            raise InputError(
+                f"{name}, line {line}: not valid {encoding}. Name the right encoding with --encoding."
+            ) from None
 
 
 def _line_ends_before(error: UnicodeError) -> int:
