@@ -92,6 +92,8 @@ def test_a_publish_that_fails_halfway_is_reported_until_a_run_completes_it(made,
     "spoil",
     [
         lambda text: text[:100],
+        lambda text: text.replace('"flow"', '"flaw"'),
+        lambda text: "[" * 100_000,
         lambda text: text.replace('"blocks"', '"blacks"'),
         lambda text: text.replace('"writes": "', '"writes": "('),
         lambda text: text.replace('"folders": []', '"folders": [".."]'),

@@ -80,7 +80,7 @@ def test_a_folder_is_resolved_quietly_and_again_after_an_edit(cache, tmp_path, c
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("pattern", ["*.json", "*.record", "*.tokens"])
+@pytest.mark.parametrize("pattern", ["*.json", "*.record", "*.tokens.tables/*.npy"])
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data.replace(b"fox", b"box").replace(b"7", b"8")])
 def test_a_damaged_cache_file_is_rebuilt(cache, tmp_path, pattern, damage):
     name = save(tmp_path)

@@ -39,27 +39,29 @@ class TlmCollator:
         if not record or record["flow"] != "tlm":
             raise InputError(f"{prefix} has no manifest of the tlm flow. Give TlmCollator the ids themselves.")
         options = record["options"]
+        if "tokenizer" not in record["details"] or not options.keys() >= {"model_name", "bos_token", "eos_token"}:
+            raise InputError(f"{prefix}manifest.json is damaged: it does not name the tokenizer. Run the flow again.")
         frozen = freeze(tokenizer or options["model_name"])
         if frozen.digest != record["details"]["tokenizer"]["digest"]:
             raise InputError(f"{frozen.name} is not the tokenizer that made {prefix}. Name that one with tokenizer=.")
-        own = [frozen.cls_id, frozen.sep_id, frozen.bos_id, frozen.eos_id, frozen.unk_id]
-        named = [frozen.token_id(token) for token in (options["bos_token"], options["eos_token"]) if token]
+        role_ids = [frozen.cls_id, frozen.sep_id, frozen.bos_id, frozen.eos_id, frozen.unk_id]
+        named_ids = [frozen.token_id(token) for token in (options["bos_token"], options["eos_token"]) if token]
         return cls(
-            frozen.vocab_size,
-            _token_id(frozen, "pad", pad_token, frozen.pad_id),
-            _token_id(frozen, "mask", mask_token, frozen.mask_id),
-            tuple(sorted({found for found in own + named if found is not None})),
-            probability,
+            vocab_size=frozen.vocab_size,
+            pad_id=_token_id(frozen, role="pad", token=pad_token, default_id=frozen.pad_id),
+            mask_id=_token_id(frozen, role="mask", token=mask_token, default_id=frozen.mask_id),
+            special_ids=tuple(sorted({token_id for token_id in role_ids + named_ids if token_id is not None})),
+            probability=probability,
         )
 
     def __call__(self, items: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         ids = pad_sequence(list(items), batch_first=True, padding_value=self.pad_id)
         is_real = torch.arange(ids.shape[1]) < torch.tensor([len(item) for item in items])[:, None]
         special = torch.tensor([self.pad_id, self.mask_id, *self.special_ids])
-        is_open = is_real & ~torch.isin(ids, special)
-        draws = torch.rand(ids.shape).masked_fill(~is_open, 1)
+        is_maskable = is_real & ~torch.isin(ids, special)
+        draws = torch.rand(ids.shape).masked_fill(~is_maskable, 1)
         is_chosen = draws < self.probability
-        if self.probability and is_open.any():
+        if self.probability and is_maskable.any():
             # A batch with nothing to predict would have a loss of NaN.
             is_chosen.view(-1)[draws.argmin()] = True
         fate, random_ids = torch.rand(ids.shape), torch.randint(self.vocab_size, ids.shape)
@@ -68,8 +70,8 @@ class TlmCollator:
         return {"input_ids": inputs, "attention_mask": is_real.long(), "labels": ids.masked_fill(~is_chosen, IGNORED)}
 
 
-def _token_id(tokenizer: FrozenTokenizer, role: str, token: str, own_id: int | None) -> int:
-    found = tokenizer.token_id(token) if token else own_id
+def _token_id(tokenizer: FrozenTokenizer, role: str, token: str, default_id: int | None) -> int:
+    found = tokenizer.token_id(token) if token else default_id
     if found is None:
         raise InputError(f"{tokenizer.name} has no {token or role} token. Name one of its tokens with {role}_token=.")
     return found

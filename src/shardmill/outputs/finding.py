@@ -42,8 +42,7 @@ def interruption(output: Output) -> str | None:
 
 
 def whole_manifest(output: Output) -> manifest.Manifest | None:
-    record = output.manifest()
-    return record if record and manifest.is_whole(record) else None
+    return manifest.read_whole(output.prefix + manifest.NAME)
 
 
 def manifest_fault(output: Output) -> str:

@@ -14,13 +14,13 @@ from shardmill.report import summary
 from shardmill.storage import files
 
 Rows = list[tuple[str, str]]
-_OF_THE_RUN = ("flow", "created", "counts", "warnings", "findings", "stages", "details")
+_SHOWN_MANIFEST_KEYS = ("flow", "created", "counts", "warnings", "findings", "stages", "details")
 
 
 def overview(data: DataSets, names: Sequence[str]) -> dict[str, Any]:
     head = {"output": data.output.name, "sets": list(names)}
     if data.manifest:
-        return head | {key: data.manifest[key] for key in _OF_THE_RUN if key in data.manifest}
+        return head | {key: data.manifest.get(key) for key in _SHOWN_MANIFEST_KEYS if key in data.manifest}
     warnings = [redact(manifest_fault(data.output))] if files.exists(data.output.state) else []
     return head | {"details": {name: data.index_facts(name) for name in names}, "warnings": warnings}
 

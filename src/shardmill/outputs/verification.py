@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
@@ -14,6 +13,7 @@ from shardmill.outputs.finding import interruption, manifest_fault, whole_manife
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Claim, Output
+from shardmill.storage.publishing.schema import FileEntry
 from shardmill.storage.retries import with_retries
 
 
@@ -28,8 +28,10 @@ def verify(output: Output) -> tuple[list[str], dict[str, int]]:
     damaged = _damaged(output, entries)
     faults += [f"{output.prefix}{name} {how}." for name, how in sorted(damaged.items())]
     # A damaged file has been named, and its reader would only name it again.
-    for name in sorted(entries.keys() - damaged.keys() - {name.removesuffix(".bin") + ".idx" for name in damaged}):
-        faults += filter(None, [_structure_fault(output.prefix, name)])
+    indexes_of_damaged = {name.removesuffix(".bin") + ".idx" for name in damaged}
+    for name in sorted(entries.keys() - damaged.keys() - indexes_of_damaged):
+        if fault := _structure_fault(output.prefix, name):
+            faults.append(fault)
     claimed = record.get("claim", manifest.NO_CLAIM)
     claim = Claim(claimed["writes"], claimed["loads"], tuple(claimed["folders"]))
     faults += [
@@ -40,7 +42,7 @@ def verify(output: Output) -> tuple[list[str], dict[str, int]]:
     return faults, {name: entry["size"] for name, entry in entries.items()}
 
 
-def _damaged(output: Output, entries: dict[str, Any]) -> dict[str, str]:
+def _damaged(output: Output, entries: dict[str, FileEntry]) -> dict[str, str]:
     def check(name: str) -> tuple[str, str | None]:
         return name, _attempt(output.prefix, partial(manifest.damage, output.prefix + name, entries[name]))
 
@@ -54,7 +56,7 @@ def _structure_fault(prefix: str, name: str) -> str | None:
         how = _attempt(prefix, partial(_read_as_its_format, prefix, name))
     except InputError as error:
         return str(error)
-    return how and f"{prefix}{name} {how}."
+    return f"{prefix}{name} {how}." if how else None
 
 
 def _attempt(prefix: str, check: Callable[[], str | None]) -> str | None:
@@ -81,6 +83,6 @@ def _read_as_its_format(prefix: str, name: str) -> str | None:
     elif name.endswith(".json"):
         try:
             json.loads(files.read_bytes(url))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             return f"is not JSON: {error}"
     return None

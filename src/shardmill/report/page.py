@@ -12,6 +12,7 @@ from shardmill.options.declare import declared
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
 from shardmill.report.summary import Summary, other_warnings, shown
+from shardmill.storage.publishing.schema import RunDescription
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _FLAG = re.compile(r"(?<!\S)(--\w+)")
 
 
-def as_html(summary: Summary, plots: Sequence[Plot], record: dict[str, Any], kind: type[CommonOptions]) -> bytes:
+def as_html(summary: Summary, plots: Sequence[Plot], record: RunDescription, kind: type[CommonOptions]) -> bytes:
     """`record` is the manifest, less its files."""
     defaults = {name: option.default for name, option in declared(kind).items()}
     options = record["options"]

@@ -17,6 +17,7 @@ import numpy as np
 from shardmill.errors import InputError, RunError, redact
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of
+from shardmill.storage.records import read_record, write_record
 from shardmill.storage.user_cache import user_cache
 from shardmill.text.tables import Tables, cached_tables
 
@@ -128,8 +129,7 @@ def freeze(name: str) -> FrozenTokenizer:
     facts = _recall(record)
     if facts is None:
         facts = _resolve(shown, source, content)
-        body = json.dumps(facts).encode()
-        files.write_bytes(str(record), digest_of(body).encode() + b"\n" + body)
+        write_record(str(record), facts)
     fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in facts.items()}
     return FrozenTokenizer(name=shown, url=str(frozen_path(facts["digest"])), **fields)
 
@@ -141,7 +141,17 @@ def _freeze_bytes() -> FrozenTokenizer:
     if not path.exists() or path.read_bytes() != content:
         files.write_bytes(str(path), content)
     roles: dict[str, Any] = {f"{role}_id": byte for role, byte in BYTE_ROLES.items()}
-    return FrozenTokenizer(BYTES, str(path), digest, BYTE_VOCAB_SIZE, None, None, prefix_ids=(), suffix_ids=(), **roles)
+    return FrozenTokenizer(
+        name=BYTES,
+        url=str(path),
+        digest=digest,
+        vocab_size=BYTE_VOCAB_SIZE,
+        cls_id=None,
+        sep_id=None,
+        prefix_ids=(),
+        suffix_ids=(),
+        **roles,
+    )
 
 
 def _identify(name: str) -> tuple[str, str, bytes | None]:
@@ -175,12 +185,10 @@ def _folder_digest(folder: Path) -> str:
 
 def _recall(record: Path) -> dict[str, Any] | None:
     """What an earlier call found, provided that the record and its frozen file are both intact."""
+    facts: dict[str, Any] | None = read_record(str(record))
     with suppress(FileNotFoundError):
-        digest, _, body = record.read_bytes().partition(b"\n")
-        if digest == digest_of(body).encode():
-            facts: dict[str, Any] = json.loads(body)
-            if digest_of(frozen_path(facts["digest"]).read_bytes()) == facts["digest"]:
-                return facts
+        if facts and digest_of(frozen_path(facts["digest"]).read_bytes()) == facts["digest"]:
+            return facts
     return None
 
 

@@ -1,54 +1,58 @@
-"""Arrays that are slow to derive, kept in the user's cache and memory-mapped, so that workers share them."""
+"""Arrays that are slow to derive, kept in the user's cache and memory-mapped, so that workers share them.
 
-import json
-import mmap
+A set of tables is a folder. Each array is a .npy file named for its digest, and an index, written last, lists them.
+"""
+
+import io
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from shardmill.errors import RunError
 from shardmill.ragged import Array
 from shardmill.storage import files
-from shardmill.storage.digests import digest_of
+from shardmill.storage.digests import digest_of, digest_of_range
+from shardmill.storage.records import read_record, write_record
 from shardmill.storage.user_cache import user_cache
 
 Tables = dict[str, Array]
 
-_ALIGNMENT = 64
-_DIGEST_SIZE = 32
+_INDEX = "index"
 
 
 def cached_tables(name: str, build: Callable[[], Tables]) -> Tables:
     """The read-only arrays saved as `name`, built first if they are missing or damaged."""
-    path = user_cache("tokenizers") / name
-    with suppress(FileNotFoundError, ValueError):
-        return _read(path)
-    _write(path, build())
-    return _read(path)
-
-
-def _write(path: Path, tables: Tables) -> None:
-    """A line of JSON, the arrays, and a digest of both."""
-    header = json.dumps({key: [array.dtype.str, array.shape] for key, array in tables.items()})
-    parts = [f"{header}\n".encode(), *(array.tobytes() for array in tables.values())]
-    body = b"".join(part.ljust(_aligned(len(part))) for part in parts)
-    files.write_bytes(str(path), body + digest_of(body).encode())
-
-
-def _read(path: Path) -> Tables:
-    with path.open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    if digest_of(memoryview(mapped)[:-_DIGEST_SIZE]).encode() != mapped[-_DIGEST_SIZE:]:
-        raise ValueError(f"{path} is damaged")
-    header = mapped.readline()
-    offset = _aligned(len(header))
-    tables = {}
-    for key, (dtype, shape) in json.loads(header).items():
-        tables[key] = np.frombuffer(mapped, dtype, int(np.prod(shape)), offset).reshape(shape)
-        offset += _aligned(tables[key].nbytes)
+    # The suffix keeps clear of version 0.1.0, which stores a single file under the bare name.
+    folder = user_cache("tokenizers") / f"{name}.tables"
+    tables = _read(folder)
+    if tables is None:
+        _write(folder, build())
+        tables = _read(folder)
+    if tables is None:
+        raise RunError(f"{folder} was removed or damaged just after it was written. Run the command again.")
     return tables
 
 
-def _aligned(size: int) -> int:
-    return size + -size % _ALIGNMENT
+def _write(folder: Path, tables: Tables) -> None:
+    digests = {}
+    for name, array in tables.items():
+        content = io.BytesIO()
+        # The kernels are compiled for C order.
+        np.save(content, np.asarray(array, order="C"), allow_pickle=False)
+        digests[name] = digest_of(content.getvalue())
+        files.write_bytes(str(folder / f"{digests[name]}.npy"), content.getvalue())
+    write_record(str(folder / _INDEX), digests)
+
+
+def _read(folder: Path) -> Tables | None:
+    digests = read_record(str(folder / _INDEX))
+    if digests is None:
+        return None
+    tables = {}
+    for name, digest in digests.items():
+        path = folder / f"{digest}.npy"
+        if not path.exists() or digest_of_range(str(path), 0, path.stat().st_size) != digest:
+            return None
+        tables[name] = np.asarray(np.load(path, mmap_mode="r"))
+    return tables

@@ -96,8 +96,9 @@ def test_a_damaged_table_is_rebuilt(freeze_built, tmp_path):
     tokenizer.pre_tokenizer = Sequence([WhitespaceSplit(), Metaspace()])
     frozen = freeze_built(tokenizer)
     assert tuned_engine(frozen).kind == "unigram"
-    (table,) = tmp_path.rglob("*.engine")
-    table.write_bytes(table.read_bytes().replace(np.float64(-1.5).tobytes(), np.float64(-9).tobytes()))
+    score = np.float64(-1.5).tobytes()
+    (table,) = (path for path in tmp_path.rglob("*.engine.tables/*.npy") if score in path.read_bytes())
+    table.write_bytes(table.read_bytes().replace(score, np.float64(-9).tobytes()))
     assert tuned_engine(frozen).encode(Texts.from_strings(["aa bc"])).tolist() == [[3, 2, 1, 0]]
 
 

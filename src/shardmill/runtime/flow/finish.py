@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
-from typing import Any
+from typing import Any, cast
 
 from shardmill import __version__
 from shardmill.errors import InputError, redact
@@ -18,13 +18,14 @@ from shardmill.storage.digests import ALGORITHM
 from shardmill.storage.publishing import origins, usage
 from shardmill.storage.publishing.locks import Confirm
 from shardmill.storage.publishing.publish import hand_over, publish
+from shardmill.storage.publishing.schema import InputBlock, InputEntry, RunDescription
 from shardmill.storage.retries import with_retries
 
 _LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "ase", "h5py", "fsspec")
 
 
 def replaceable_files(space: Workspace[Any], plan: Plan) -> set[str]:
-    inputs = [file.url for found in space.inputs.values() for file in found]
+    inputs = [file.url for input_files in space.inputs.values() for file in input_files]
     options = space.options
     return space.output.replaceable(options.flow, plan.claim, [*inputs, *options.config], options.overwrite)
 
@@ -45,25 +46,15 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         "stages": run.stage_counts(),
         "details": outcome.details,
     }
-    record = {
-        "flow": space.options.flow,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"shardmill": __version__, "python": platform.python_version()}
-        | {library: metadata.version(library) for library in _LIBRARIES},
-        "options": public_values(space.options),
-        **summary,
-        "claim": asdict(plan.claim),
-        "digest_algorithm": ALGORITHM,
-        "inputs": _input_digests(run),
-    }
+    description = _describe_run(space, plan, run, summary)
     manifest = publish(
-        space.output,
-        outcome.files,
-        as_html(summary, outcome.plots, record, type(space.options)),
-        record,
-        with_retries(lambda: replaceable_files(space, plan)),
-        confirm_lock,
-        space.cache,
+        output=space.output,
+        contents=outcome.files,
+        report=as_html(summary, plots=outcome.plots, record=description, kind=type(space.options)),
+        record=description,
+        old_names=with_retries(lambda: replaceable_files(space, plan)),
+        confirm_lock=confirm_lock,
+        cache=space.cache,
     )
     with_retries(lambda: origins.record(space.output, outcome.traces, manifest))
     with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
@@ -73,15 +64,31 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
     return summary
 
 
+def _describe_run(space: Workspace[Any], plan: Plan, run: Run, summary: Summary) -> RunDescription:
+    library_versions = {library: metadata.version(library) for library in _LIBRARIES}
+    description = {
+        "flow": space.options.flow,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"shardmill": __version__, "python": platform.python_version(), **library_versions},
+        "options": public_values(space.options),
+        **summary,
+        "claim": asdict(plan.claim),
+        "digest_algorithm": ALGORITHM,
+        "inputs": _input_digests(run),
+    }
+    # The summary's counts and details are plain dicts, which mypy cannot match to the schema.
+    return cast(RunDescription, description)
+
+
 def _used_entries(space: Workspace[Any], plan: Plan, run: Run) -> set[tuple[str, str]]:
     """What planning fetched, the stages' receipts, and the digests that workers made on the way to them."""
     piece_digests = {shard.digests_entry() for shard in plan.every_shard() if not shard.is_local}
     return space.cache.fetched | {(receipt.stage, receipt.key) for receipt in run.receipts} | piece_digests
 
 
-def _input_digests(run: Run) -> list[dict[str, Any]]:
-    blocks: dict[str, list[dict[str, Any]]] = {}
+def _input_digests(run: Run) -> list[InputEntry]:
+    blocks: dict[str, list[InputBlock]] = {}
     for piece, (digest, lines) in run.piece_digests.items():
-        block = {"start": piece.start, "size": piece.stop - piece.start, "lines": lines, "digest": digest}
+        block: InputBlock = {"start": piece.start, "size": piece.stop - piece.start, "lines": lines, "digest": digest}
         blocks.setdefault(piece.source.name, []).append(block)
     return [{"file": name, "blocks": file_blocks} for name, file_blocks in blocks.items()]

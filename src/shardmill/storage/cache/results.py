@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
-from shardmill.storage import files
 from shardmill.storage.blobs import Blob
 from shardmill.storage.cache.receipts import Facts, Receipt, Sink
 from shardmill.storage.digests import digest_of
+from shardmill.storage.records import read_record, write_record
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,8 +45,8 @@ class Cache:
 
     def noting(self, step: Callable[["Cache", Item], Result], item: Item) -> tuple[Result, set[tuple[str, str]]]:
         """A step's result with what it fetched, which would otherwise stay in the worker that took the step."""
-        own = replace(self)
-        return step(own, item), own.fetched
+        fresh_cache = replace(self)
+        return step(fresh_cache, item), fresh_cache.fetched
 
     def fetch(self, stage: str, key: str, compute: Callable[[Sink], Facts]) -> Receipt:
         self.fetched.add((stage, key))
@@ -60,13 +60,9 @@ class Cache:
         return receipt
 
     def find(self, stage: str, key: str) -> Receipt | None:
-        try:
-            checksum, _, body = files.read_bytes(self._receipt_url(stage, key)).partition(b"\n")
-        except FileNotFoundError:
+        stored = read_record(self._receipt_url(stage, key), key=key)
+        if stored is None:
             return None
-        if checksum != digest_of(key.encode() + body).encode():
-            return None
-        stored = json.loads(body)
         blobs = {name: self._blob_from(entry) for name, entry in stored["blobs"].items()}
         if not all(blob.is_intact() for blob in blobs.values()):
             return None
@@ -74,9 +70,8 @@ class Cache:
 
     def save(self, receipt: Receipt) -> None:
         blobs = {name: self._entry_for(blob) for name, blob in receipt.blobs.items()}
-        body = json.dumps({"blobs": blobs, "facts": receipt.facts}).encode()
-        checksum = digest_of(receipt.key.encode() + body).encode()
-        files.write_bytes(self._receipt_url(receipt.stage, receipt.key), checksum + b"\n" + body)
+        url = self._receipt_url(receipt.stage, receipt.key)
+        write_record(url, {"blobs": blobs, "facts": receipt.facts}, key=receipt.key)
 
     def holds(self, url: str) -> bool:
         return url.startswith(f"{self.url}/")
@@ -91,6 +86,12 @@ class Cache:
 
     def _blob_from(self, entry: dict[str, Any]) -> Blob:
         root = self.output_prefix if entry["published"] else f"{self.url}/"
-        digests, row_shape = tuple(entry["digests"]), tuple(entry["row_shape"])
-        url = root + entry["url"]
-        return Blob(url, entry["start"], entry["size"], digests, entry["dtype"], row_shape, entry["stamp"])
+        return Blob(
+            url=root + entry["url"],
+            start=entry["start"],
+            size=entry["size"],
+            digests=tuple(entry["digests"]),
+            dtype=entry["dtype"],
+            row_shape=tuple(entry["row_shape"]),
+            stamp=entry["stamp"],
+        )

@@ -1,69 +1,74 @@
 """The manifest: what an output holds, and what it was made from."""
 
 import json
-import re
-from typing import Any
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeGuard
+
+from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of_range
+from shardmill.storage.publishing.schema import ClaimEntry, FileEntry, Listing
+from shardmill.storage.publishing.schema import Manifest as Manifest
 
 NAME = "manifest.json"
 JOURNAL = "publishing.json"
 REPORT = "report.html"
 FORMAT_VERSION = 1
 # For a manifest that does not say which names its flow claims.
-NO_CLAIM: dict[str, Any] = {"writes": "(?!)", "loads": "(?!)", "folders": []}
-
-Manifest = dict[str, Any]
+NO_CLAIM: ClaimEntry = {"writes": "(?!)", "loads": "(?!)", "folders": []}
 
 
-def encode(record: dict[str, Any]) -> bytes:
+def encode(record: Mapping[str, Any]) -> bytes:
     return json.dumps({"format": "shardmill", "format_version": FORMAT_VERSION, **record}, indent=1).encode() + b"\n"
 
 
-def read(url: str) -> Manifest | None:
-    """A manifest or journal; None where the file is missing, damaged or another tool's."""
+def read(url: str) -> Listing | None:
+    """A manifest or journal, if it still says which files are ours. None if it is missing, damaged or not ours."""
     try:
+        # pydantic's own parser would refuse the escapes that stand for a file name that is not UTF-8.
         record = json.loads(files.read_bytes(url))
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
         return None
     if not isinstance(record, dict) or record.get("format") != "shardmill":
         return None
     version = record.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{url} has format version {version}, from a newer shardmill. Upgrade shardmill.")
-    names = record.get("files")
-    if version != FORMAT_VERSION or not isinstance(names, dict | list) or not all(map(_stays_inside, names)):
-        return None
-    return record
+    return record if version == FORMAT_VERSION and _is_listing(record) else None
 
 
-def is_whole(record: Manifest) -> bool:
-    """Whether a manifest that `read` accepts also has every part that the commands rely on."""
-    kinds: dict[str, type] = {"flow": str, "created": str, "warnings": list, "inputs": list}
-    kinds |= dict.fromkeys(("options", "counts", "stages", "details", "files"), dict)
-    if not all(isinstance(record.get(key), kind) for key, kind in kinds.items()):
-        return False
+def read_whole(url: str) -> Manifest | None:
+    """A manifest that has every part that the commands rely on, or None."""
+    record = read(url)
+    return record if is_whole(record) else None
+
+
+def is_whole(record: object) -> TypeGuard[Manifest]:
+    return _fits(Manifest, record)
+
+
+def _is_listing(record: object) -> TypeGuard[Listing]:
+    # JsonValue limits the depth of the free-form parts, which are later printed by recursion.
+    return _fits(Listing, record) and _fits(JsonValue, record)
+
+
+def _fits(schema: Any, record: object) -> bool:
     try:
-        claim = record.get("claim", NO_CLAIM)
-        for pattern in claim["writes"], claim["loads"]:
-            re.compile(pattern)
-        return all(map(_stays_inside, claim["folders"])) and all(map(_adds_up, record["files"].values()))
-    except (KeyError, TypeError, ValueError, re.error):
+        _validator(schema).validate_python(record)
+    except ValidationError:
         return False
+    return True
 
 
-def _adds_up(entry: dict[str, Any]) -> bool:
-    lengths = [length for length, _ in entry["blocks"]]
-    return all(isinstance(length, int) and length >= 0 for length in lengths) and sum(lengths) == entry["size"]
+@cache
+def _validator(schema: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(schema)
 
 
-def _stays_inside(name: object) -> bool:
-    return isinstance(name, str) and not {"", ".", ".."} & set(name.split("/"))
-
-
-def damage(url: str, entry: dict[str, Any]) -> str | None:
+def damage(url: str, entry: FileEntry) -> str | None:
     """How a file differs from its entry in the manifest, if it does."""
     try:
         size = files.stat(url)[0]
@@ -76,8 +81,8 @@ def damage(url: str, entry: dict[str, Any]) -> str | None:
     for length, digest in entry["blocks"]:
         blocks.append((start, start + length, digest))
         start += length
-    found = files.in_threads(lambda block: digest_of_range(url, block[0], block[1]), blocks)
-    for (first, stop, digest), actual in zip(blocks, found, strict=True):
+    actual_digests = files.in_threads(lambda block: digest_of_range(url, block[0], block[1]), blocks)
+    for (first, stop, digest), actual in zip(blocks, actual_digests, strict=True):
         if digest != actual:
             return f"is damaged between bytes {first} and {stop}"
     return None

@@ -55,7 +55,7 @@ def origin_of(output: Output, manifest: Manifest, name: str, item: int) -> list[
         index = json.loads(files.read_bytes(f"{_folder(output)}/{_key(manifest)}.json"))
         trace = index["sets"][name]
         row = _row(f"{_folder(output)}/{index['rows']}", trace["parts"], item) if trace["parts"] else item
-    except (FileNotFoundError, ValueError, KeyError):
+    except (FileNotFoundError, ValueError, KeyError, RecursionError):
         return []
     return list(dict.fromkeys(where([Span(*span) for span in side], row) for side in trace["sides"]))
 

@@ -10,9 +10,10 @@ from shardmill.errors import InputError, redact
 from shardmill.storage import files
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.publishing import manifest
+from shardmill.storage.publishing.schema import Listing
 
 STATE = ".shardmill"
-_EVERY_FLOW = "|".join(map(re.escape, (manifest.NAME, manifest.JOURNAL, manifest.REPORT)))
+_WRITTEN_BY_EVERY_FLOW = "|".join(map(re.escape, (manifest.NAME, manifest.JOURNAL, manifest.REPORT)))
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Claim:
     folders: tuple[str, ...] = ()
 
     def is_own(self, name: str) -> bool:
-        return bool(re.fullmatch(f"{_EVERY_FLOW}|{self.writes}", name))
+        return bool(re.fullmatch(f"{_WRITTEN_BY_EVERY_FLOW}|{self.writes}", name))
 
     def covers(self, name: str) -> bool:
         return self.is_own(name) or bool(re.fullmatch(self.loads, name))
@@ -60,7 +61,7 @@ class Output:
             return Cache(f"{files.absolute(cache_dir).rstrip('/')}/shardmill-stages", self.prefix, self.name)
         return Cache(f"{self.state}/cache", self.prefix)
 
-    def manifest(self) -> manifest.Manifest | None:
+    def manifest(self) -> Listing | None:
         return manifest.read(self.prefix + manifest.NAME)
 
     def recorded(self) -> dict[str, str]:
@@ -69,9 +70,9 @@ class Output:
         for name in (manifest.NAME, manifest.JOURNAL):
             if record := manifest.read(self.prefix + name):
                 recorded |= dict.fromkeys([name, *record["files"]], record["flow"])
-        if not recorded and (ledger := manifest.read(self.ledger)):
+        if not recorded and (ledger := manifest.read_whole(self.ledger)):
             intact = [name for name, entry in ledger["files"].items() if not manifest.damage(self.prefix + name, entry)]
-            recorded = dict.fromkeys([manifest.NAME, *intact] if intact else [], str(ledger["flow"]))
+            recorded = dict.fromkeys([manifest.NAME, *intact] if intact else [], ledger["flow"])
         return recorded
 
     def present(self, claim: Claim) -> list[str]:
@@ -86,15 +87,15 @@ class Output:
     def replaceable(self, flow: str, claim: Claim, inputs: Collection[str], overwrite: bool) -> set[str]:
         """The files that publishing may replace or remove. Any other file in its way is a refusal."""
         recorded = self.recorded()
-        if not overwrite and (others := set(recorded.values()) - {flow}):
+        if not overwrite and (other_flows := set(recorded.values()) - {flow}):
             raise InputError(
-                f"{self.name} holds the output of the {others.pop()} flow. Choose another, or pass --overwrite."
+                f"{self.name} holds the output of the {other_flows.pop()} flow. Choose another, or pass --overwrite."
             )
         names = {*recorded, *self.present(claim)}
-        real_inputs = set(map(_real, inputs))
+        real_inputs = set(map(_real_path, inputs))
         for name in sorted(names):
             url = self.prefix + name
-            if _real(url) in real_inputs:
+            if _real_path(url) in real_inputs:
                 raise InputError(
                     f"{url} is an input of this run, and lies where the output goes. Choose another output."
                 )
@@ -107,5 +108,5 @@ class Output:
         return names
 
 
-def _real(url: str) -> str:
+def _real_path(url: str) -> str:
     return os.path.realpath(url) if files.is_local(url) else url

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from shardmill.ragged import offsets_of
 from shardmill.storage import files
@@ -18,6 +18,7 @@ from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.assemble import abandon, assemble
 from shardmill.storage.publishing.locks import Confirm
 from shardmill.storage.publishing.output import Output
+from shardmill.storage.publishing.schema import FileEntry, RunDescription
 from shardmill.storage.retries import with_retries
 
 Result = TypeVar("Result")
@@ -30,7 +31,7 @@ def publish(
     output: Output,
     contents: Contents,
     report: bytes,
-    record: dict[str, Any],
+    record: RunDescription,
     old_names: Collection[str],
     confirm_lock: Confirm,
     cache: Cache,
@@ -38,16 +39,16 @@ def publish(
     """Until the journal is written the old output is whole. From then on there is no manifest, or a true one."""
     staging, prefix = f"{output.state}/staging", output.prefix
     with_retries(lambda: files.remove_tree(staging))
-    in_place = _each(lambda name: _in_place(contents[name], prefix + name), contents)
+    in_place = _for_each_file(lambda name: _in_place(contents[name], prefix + name), contents)
     changed = {name: parts for (name, parts), done in zip(contents.items(), in_place, strict=True) if not done}
     removable = _removable_once_copied(changed, cache)
-    entries = {
+    entries: dict[str, FileEntry] = {
         name: {"size": sum(part.size for part in parts), "blocks": [block for part in parts for block in part.blocks()]}
         for name, parts in contents.items()
     }
     entries[manifest.REPORT] = {"size": len(report), "blocks": [(len(report), digest_of(report))]}
-    record = {**record, "files": entries}
-    text = manifest.encode(record)
+    published: manifest.Manifest = {**record, "files": entries}
+    text = manifest.encode(published)
     stale = sorted(set(old_names) - set(entries) - {manifest.NAME, manifest.JOURNAL})
     journal = manifest.encode({"flow": record["flow"], "files": [*stale, *entries]})
     try:
@@ -55,17 +56,17 @@ def publish(
         for name, data in (manifest.REPORT, report), (manifest.JOURNAL, journal), (manifest.NAME, text):
             with_retries(partial(files.write_bytes, f"{staging}/.{name}", data))
             changed[name] = [Blob(f"{staging}/.{name}", 0, len(data), ())]
-        *commits, first, last = files.in_threads(
+        *commits, commit_journal, commit_manifest = files.in_threads(
             lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name, removable),
             changed,
             files.threads_for(prefix),
         )
         confirm_lock()
-        first()
+        commit_journal()
         with_retries(lambda: files.remove(prefix + manifest.NAME))
-        _each(lambda name: _withdraw(output, name), stale)
+        _for_each_file(lambda name: _withdraw(output, name), stale)
         files.in_threads(lambda commit: commit(), commits)
-        last()
+        commit_manifest()
         with_retries(lambda: files.remove(prefix + manifest.JOURNAL))
         with_retries(lambda: files.write_bytes(output.ledger, text))
     except Exception:
@@ -76,7 +77,7 @@ def publish(
         # The next run would clear it too.
         with suppress(Exception):
             files.remove_tree(staging)
-    return record
+    return published
 
 
 def _removable_once_copied(contents: Contents, cache: Cache) -> set[str]:
@@ -85,7 +86,7 @@ def _removable_once_copied(contents: Contents, cache: Cache) -> set[str]:
     return {url for url, count in uses.items() if count == 1 and cache.holds(url)}
 
 
-def _each(step: Callable[[str], Result], names: Iterable[str]) -> list[Result]:
+def _for_each_file(step: Callable[[str], Result], names: Iterable[str]) -> list[Result]:
     return files.in_threads(lambda name: with_retries(lambda: step(name)), names)
 
 

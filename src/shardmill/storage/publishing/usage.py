@@ -69,7 +69,7 @@ def cache_dirs(output: Output) -> list[str]:
     """Each `cache_dir` that a run on this output was given."""
     try:
         return [str(folder) for folder in json.loads(files.read_bytes(f"{output.state}/cache_dirs.json"))]
-    except (FileNotFoundError, ValueError, TypeError):
+    except (FileNotFoundError, ValueError, TypeError, RecursionError):
         return []
 
 
@@ -105,5 +105,5 @@ def _read(url: str) -> Usage | None:
         return Usage(**json.loads(files.read_bytes(url)))
     except FileNotFoundError:
         return None
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         return Usage("", unfinished=True, damaged_at=url)

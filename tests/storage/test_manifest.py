@@ -1,0 +1,79 @@
+import json
+import shutil
+
+import pytest
+
+from helpers.jobs import run_inline
+from helpers.support import ROOT, write_lines
+from shardmill.outputs.verification import verify
+from shardmill.storage.publishing import manifest
+from shardmill.storage.publishing.output import Output
+
+RELEASED = ROOT / "tests/released/format-1"
+
+
+def stored(flow="corpus"):
+    return json.loads((RELEASED / flow / "manifest.json").read_text())
+
+
+def read_whole(tmp_path, text):
+    (tmp_path / "manifest.json").write_text(text)
+    return manifest.read_whole(str(tmp_path / "manifest.json"))
+
+
+@pytest.mark.parametrize("flow", ["tlm", "atoms", "corpus", "asm"])
+def test_reading_keeps_every_key_and_their_order(tmp_path, flow):
+    text = json.dumps({"note": {"b": 1, "a": [2]}, **stored(flow)})
+    assert json.dumps(read_whole(tmp_path, text)) == text
+
+
+def test_a_file_name_that_is_not_utf8_is_no_damage(tmp_path):
+    record = stored()
+    record["inputs"][0]["file"] = record["options"]["output"] = "caf\udce9"
+    record["files"]["caf\udce9"] = {"size": 0, "blocks": []}
+    assert read_whole(tmp_path, json.dumps(record)) == record
+
+
+@pytest.mark.parametrize("key", ["flow", "created", "options", "counts", "stages", "details", "inputs", "files"])
+def test_a_missing_key_is_damage(tmp_path, key):
+    record = stored()
+    del record[key]
+    assert read_whole(tmp_path, json.dumps(record)) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"counts": {}},
+        {"counts": {"read": "2", "kept": 2, "dropped": {}}},
+        {"stages": {"tokenize": {}}},
+        {"details": {"tokenizer": {"name": "bytes"}}},
+        {"files": ["corpus.bin"]},
+        {"files": {"../corpus.bin": {"size": 0, "blocks": []}}},
+        {"files": {"corpus.bin": {"size": 1, "blocks": []}}},
+    ],
+)
+def test_a_wrong_value_is_damage(tmp_path, change):
+    assert read_whole(tmp_path, json.dumps(stored() | change)) is None
+
+
+@pytest.mark.parametrize("depth", [600, 100_000])
+def test_deep_nesting_is_damage(tmp_path, depth):
+    nested = '{"a":' * depth + "1" + "}" * depth
+    assert read_whole(tmp_path, json.dumps(stored()).replace('"details": {', f'"details": {{"a": {nested},')) is None
+
+
+def test_a_run_mends_a_manifest_without_a_flow(tmp_path):
+    job, output = {"input": write_lines(tmp_path / "in.txt", ["a"]), "tokenizer": "bytes"}, tmp_path / "out"
+    run_inline("corpus", job, output)
+    (output / "manifest.json").write_text((output / "manifest.json").read_text().replace('"flow"', '"flaw"'))
+    run_inline("corpus", job, output)
+    assert verify(Output.at(f"{output}/"))[0] == []
+
+
+def test_a_damaged_copy_of_the_manifest_proves_no_file_ours(tmp_path):
+    output = shutil.copytree(RELEASED / "corpus", tmp_path / "out")
+    (output / "manifest.json").unlink()
+    (output / ".shardmill").mkdir(exist_ok=True)
+    (output / ".shardmill/manifest.json").write_text(json.dumps(stored() | {"files": {"corpus.bin": {}}}))
+    assert Output.at(f"{output}/").recorded() == {}
