@@ -46,7 +46,7 @@ def mutated(rng, data):
 @rounds(10)
 def test_a_mutated_file_is_read_as_it_stands_or_refused(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(indexed, "_ITEMS_A_STEP", rng.choice([1, 3, 1000]))
+    monkeypatch.setattr(indexed, "_ITEMS_PER_STEP", rng.choice([1, 3, 1000]))
     for _ in range(100):
         sizes, dtype = np.array(rng.choices([0, 1, 5], k=rng.choice([0, 1, 7])), int), rng.choice(["<u2", "<i4"])
         stream, data = io.BytesIO(), rng.randbytes(sizes.sum() * np.dtype(dtype).itemsize)

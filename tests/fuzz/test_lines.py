@@ -22,7 +22,7 @@ ENCODINGS = ["utf-8", "utf-8", "utf-8", "utf-8-sig", "utf-16"]
 def rng(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(aligned, "_BLOCK", rng.choice([1, 7, 64, 4096]))
-    monkeypatch.setattr(shards, "_SHARDS_A_STRETCH", rng.choice([1, 3, 64]))
+    monkeypatch.setattr(shards, "_SHARDS_PER_STRETCH", rng.choice([1, 3, 64]))
     monkeypatch.setattr(sources, "_PEEK", rng.choice([16, 4096]))
     return rng
 

@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from shardmill.cli.commands import output_parser
 from shardmill.errors import printable
 from shardmill.outputs.cleaning import clean
-from shardmill.outputs.finding import find_output, find_user, no_output
+from shardmill.outputs.locating import find_output, find_user, no_output
 from shardmill.storage.retries import with_retries
 
 

@@ -6,7 +6,7 @@ from rich.filesize import decimal
 
 from shardmill.cli.commands import output_parser
 from shardmill.errors import RunError, printable
-from shardmill.outputs.finding import find_output, no_output
+from shardmill.outputs.locating import find_output, no_output
 from shardmill.outputs.verification import verify
 from shardmill.storage.retries import with_retries
 

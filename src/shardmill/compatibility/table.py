@@ -11,6 +11,7 @@ MOVED_MODULES: dict[str, str] = {
     "flows.commands.inspect_data": "shardmill.cli.inspect_data",
     "flows.commands.serve": "shardmill.cli.serve",
     "flows.commands.verify": "shardmill.cli.verify",
+    "shardmill.outputs.finding": "shardmill.outputs.locating",
     "shardmill.runtime.artifacts": "shardmill.runtime.prefect.artifacts",
     "shardmill.runtime.children": "shardmill.children",
     "shardmill.runtime.cluster": "shardmill.runtime.stages.cluster",
@@ -70,6 +71,9 @@ SPLIT_MODULES: dict[str, list[str]] = {
 # Functions, classes and constants that were renamed or left their module. The key is the released `module:name`.
 NAMES: dict[str, str] = {
     "shardmill.atoms.reading.columns:Layout": "shardmill.atoms.reading.columns:ColumnLayout",
+    "shardmill.formats.mace_hdf5.objects:TEXTS_A_COLLECTION": (
+        "shardmill.formats.mace_hdf5.objects:TEXTS_PER_COLLECTION"
+    ),
     "shardmill.storage.publish:SMALLEST_SPENT": "shardmill.storage.publishing.publish:SMALLEST_REMOVED_EARLY",
     "shardmill.text.engines.pipeline:Pipeline": "shardmill.text.engines.pipeline:TokenizerParts",
     "shardmill.text.engines.words:Batch": "shardmill.text.engines.words:WordBatch",

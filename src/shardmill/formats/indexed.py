@@ -17,7 +17,7 @@ _HEADER = struct.Struct("<9sQBQ")  # magic, version, dtype code, items
 _COUNT = struct.Struct("<Q")
 _DTYPES = {1: "|u1", 2: "|i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-_ITEMS_A_STEP = 1 << 20
+_ITEMS_PER_STEP = 1 << 20
 
 
 def dtype_for(vocabulary: int, unsigned: bool = False) -> str:
@@ -41,8 +41,8 @@ def write_index(stream: IO[bytes], sizes: Iterable[Array], items: int, flavour: 
         done, position = done + len(run), int(offsets[-1])
     assert done == items
     if flavour == "megatron":
-        for first in range(0, items + 1, _ITEMS_A_STEP):
-            stream.write(np.arange(first, min(first + _ITEMS_A_STEP, items + 1), dtype="<i8").tobytes())
+        for first in range(0, items + 1, _ITEMS_PER_STEP):
+            stream.write(np.arange(first, min(first + _ITEMS_PER_STEP, items + 1), dtype="<i8").tobytes())
 
 
 class IndexedFile:
@@ -94,8 +94,8 @@ class IndexedFile:
         return self._boundaries - 1 if self.flavour == "megatron" else self._items
 
     def longest(self) -> int:
-        steps = range(0, self._items, _ITEMS_A_STEP)
-        return max((int(self.sizes(at, min(at + _ITEMS_A_STEP, self._items)).max()) for at in steps), default=0)
+        steps = range(0, self._items, _ITEMS_PER_STEP)
+        return max((int(self.sizes(at, min(at + _ITEMS_PER_STEP, self._items)).max()) for at in steps), default=0)
 
     def tokens(self, first: int, last: int) -> Array:
         """A range of the concatenated items."""
@@ -108,12 +108,13 @@ class IndexedFile:
     def check(self) -> None:
         """Raise unless the items tile the .bin file and the documents tile the items."""
         position = 0
-        for first in range(0, self._items, _ITEMS_A_STEP):
-            last = min(first + _ITEMS_A_STEP, self._items)
+        for first in range(0, self._items, _ITEMS_PER_STEP):
+            last = min(first + _ITEMS_PER_STEP, self._items)
             sizes = self.sizes(first, last)
             expected = position + offsets_of(sizes) * self.dtype.itemsize
-            for wrong in np.flatnonzero((sizes < 0) | (self._offsets(first, last) != expected[:-1]))[:1]:
-                raise InputError(f"{self._idx}: item {first + wrong} has a wrong size or offset.")
+            wrong_items = np.flatnonzero((sizes < 0) | (self._offsets(first, last) != expected[:-1]))
+            if len(wrong_items):
+                raise InputError(f"{self._idx}: item {first + wrong_items[0]} has a wrong size or offset.")
             position = int(expected[-1])
         if position != self._bin_size:
             raise InputError(f"{self._bin} has {self._bin_size} bytes, where its index has {position}.")
@@ -122,8 +123,8 @@ class IndexedFile:
 
     def _documents_tile_items(self) -> bool:
         reached = None
-        for first in range(0, self._boundaries, _ITEMS_A_STEP):
-            start, count = self._sizes_at + 12 * self._items + 8 * first, min(_ITEMS_A_STEP, self._boundaries - first)
+        for first in range(0, self._boundaries, _ITEMS_PER_STEP):
+            start, count = self._sizes_at + 12 * self._items + 8 * first, min(_ITEMS_PER_STEP, self._boundaries - first)
             ends = self._read(self._idx, start, count, np.dtype("<i8"))
             if (ends[0] != 0 if reached is None else ends[0] < reached) or (ends[1:] < ends[:-1]).any():
                 return False

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from shardmill.errors import InputError
 from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.loaders.outputs import Location, Stamped, published
-from shardmill.outputs.finding import data_sets
+from shardmill.outputs.locating import data_sets
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
 
@@ -83,7 +83,9 @@ def _shard_urls(output: Location, split: str) -> list[str]:
     prefix, record = published(output)
     names = record["files"] if record else [f"{split}/{name}" for name in files.list_files(prefix + split)]
     sets = data_sets(name for name in names if name.endswith(".h5"))
-    urls = [prefix + name for own, shards in sets.items() if f"{own}/".startswith(f"{split}/") for name in shards]
+    urls = [
+        prefix + name for set_name, shards in sets.items() if f"{set_name}/".startswith(f"{split}/") for name in shards
+    ]
     if not urls:
         remedy = f"The splits are {', '.join(sets)}." if sets else "Give the --h5_prefix of an atoms run."
         raise InputError(f"{prefix}{split} has no .h5 shards. {remedy}")

@@ -3,7 +3,7 @@
 import os
 
 from shardmill.errors import InputError
-from shardmill.outputs.finding import as_folder, find_output, interruption, whole_manifest
+from shardmill.outputs.locating import as_folder, find_output, interruption, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Output

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from shardmill.errors import InputError
-from shardmill.outputs.finding import whole_manifest
+from shardmill.outputs.locating import whole_manifest
 from shardmill.storage import files
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.publishing import manifest, usage
@@ -47,7 +47,7 @@ def clean(output: Output, only_unused: bool, cache_dir: str = "") -> Cleaned:
             cache = output.cache(folder)
             if with_retries(partial(files.exists, cache.url)):
                 with usage.cleaning(cache) if folder else nullcontext():
-                    with_retries(partial(_clean_cache, cache, folder, run, cleaned))
+                    with_retries(partial(_clean_cache, cache, cache_dir=folder, run=run, cleaned=cleaned))
     return cleaned
 
 
@@ -71,20 +71,22 @@ def _clear_leftovers(output: Output, cleaned: Cleaned) -> None:
 
 def _clean_cache(cache: Cache, cache_dir: str, run: str | None, cleaned: Cleaned) -> None:
     # This output lets go first, so that two with unfinished runs do not each wait for the other.
-    own = usage.own(cache)
-    kept = set(own.entries if own.run == run else ())
+    own_usage = usage.own(cache)
+    kept = set(own_usage.entries if own_usage.run == run else ())
     if kept:
-        usage.save(cache, replace(own, unfinished=False))
+        usage.save(cache, replace(own_usage, unfinished=False))
     else:
         usage.forget(cache)
     others = usage.others(cache) if cache_dir else []
     _refuse_unfinished(others, cache_dir)
     shared = {entry for other in others for entry in other.entries} - kept
-    found = [(ours, size) for name, size in files.list_files(cache.url).items() if (ours := _IN_CACHE.fullmatch(name))]
+    cache_files = [
+        (match, size) for name, size in files.list_files(cache.url).items() if (match := _IN_CACHE.fullmatch(name))
+    ]
     needed = kept | shared
-    _remove(cache.url, {ours[0]: size for ours, size in found if ours["entry"] not in needed}, cleaned)
-    cleaned.kept_bytes += sum(size for ours, size in found if ours["entry"] in kept)
-    cleaned.shared_bytes += sum(size for ours, size in found if ours["entry"] in shared)
+    _remove(cache.url, {match[0]: size for match, size in cache_files if match["entry"] not in needed}, cleaned)
+    cleaned.kept_bytes += sum(size for match, size in cache_files if match["entry"] in kept)
+    cleaned.shared_bytes += sum(size for match, size in cache_files if match["entry"] in shared)
     cleaned.sharers += [other.owner for other in others if other.owner not in cleaned.sharers]
 
 

@@ -43,10 +43,10 @@ def _frozen_content(name: str, digest: str) -> bytes:
     with suppress(FileNotFoundError):
         if digest.isalnum() and digest_of(content := frozen_path(digest).read_bytes()) == digest:
             return content
-    found = freeze(name).digest
-    if digest and found != digest:
+    current_digest = freeze(name).digest
+    if digest and current_digest != digest:
         raise InputError(f"Tokenizer {name} has changed since the run.")
-    return frozen_path(found).read_bytes()
+    return frozen_path(current_digest).read_bytes()
 
 
 def _unknown(index: int) -> str:

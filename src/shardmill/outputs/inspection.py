@@ -8,7 +8,7 @@ from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.formats.token_lines import read_token_line
 from shardmill.outputs import decoding
-from shardmill.outputs.finding import as_folder, data_sets, find_output, interruption, manifest_fault, whole_manifest
+from shardmill.outputs.locating import as_folder, data_sets, find_output, interruption, manifest_fault, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.origins import origin_of
@@ -65,8 +65,8 @@ class DataSets:
         urls = [self.output.prefix + file for file in self.sets[name]]
         try:
             content = _frame(urls, number) if urls[0].endswith(".h5") else {"ids": _ids(urls[0], number)}
-        except IndexError as past:
-            raise InputError(f"{name} has no item {number}: it has {past.args[0]:,}, counted from 0.") from None
+        except IndexError as error:
+            raise InputError(f"{name} has no item {number}: it has {error.args[0]:,}, counted from 0.") from None
         except FileNotFoundError:
             raise InputError(f"{urls[0]} is missing.") from None
         source = origin_of(self.output, self.manifest, name, number) if self.manifest else []
@@ -111,17 +111,17 @@ def _ids(url: str, number: int) -> list[int]:
 
 
 def _frame(urls: list[str], number: int) -> dict[str, Any]:
-    passed = 0
+    frames_before = 0
     for url in urls:
         shard = ShardFile(url)
         try:
-            if number - passed < len(shard):
-                return {"shard": url, "frame": shard[number - passed]}
-            passed += len(shard)
+            if number - frames_before < len(shard):
+                return {"shard": url, "frame": shard[number - frames_before]}
+            frames_before += len(shard)
         except (OSError, KeyError, RuntimeError, ValueError):
             # This names the file and the damage, unless it was the store that failed.
             shard.check()
             raise
         finally:
             shard.close()
-    raise IndexError(passed)
+    raise IndexError(frames_before)

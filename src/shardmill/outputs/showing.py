@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from shardmill.errors import printable, redact
-from shardmill.outputs.finding import manifest_fault
 from shardmill.outputs.inspection import DataSets
+from shardmill.outputs.locating import manifest_fault
 from shardmill.report import summary
 from shardmill.storage import files
 
@@ -39,7 +39,8 @@ def item_text(item: dict[str, Any]) -> str:
         rows += [("shard", redact(item["shard"])), *_frame_rows(item["frame"])]
     else:
         rows += [("tokens", f"{len(item['ids']):,}"), ("ids", " ".join(map(str, item["ids"])))]
-        rows += [("text", item["text"])] if "text" in item else []
+        if "text" in item:
+            rows.append(("text", item["text"]))
     return _table(f"Item {item['item']} of {item['set']}", rows, item["warnings"])
 
 

@@ -9,7 +9,7 @@ from shardmill.formats import fairseq_dictionary
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.formats.token_lines import read_token_lines
-from shardmill.outputs.finding import interruption, manifest_fault, whole_manifest
+from shardmill.outputs.locating import interruption, manifest_fault, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Claim, Output

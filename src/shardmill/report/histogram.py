@@ -64,7 +64,8 @@ def draw_histogram(plot: Histogram) -> Drawing:
         drawing.line(x_of(value), _BOTTOM, x_of(value), _BOTTOM + 4, "#888")
         half = len(label) * LETTER_WIDTH / 2
         drawing.text(max(half, min(x_of(value), WIDTH - half)), _BOTTOM + 17, label, "middle")
-    label = clipped(plot.x_label + ", log scale" * (plot.is_log2 and "log" not in plot.x_label), 56)
+    scale_note = ", log scale" if plot.is_log2 and "log" not in plot.x_label else ""
+    label = clipped(plot.x_label + scale_note, 56)
     drawing.text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, label, "middle", opacity=0.7)
     if plot.mark and mark is not None:
         _draw_mark(drawing, x_of(mark), f"{clipped(plot.mark[1], 24)} {plot.mark[0]:,.10g}")

@@ -68,9 +68,11 @@ def kind_of(url: str) -> str:
     """`file`, `directory`, `other`, or empty for nothing. fsspec's `isfile` takes a failing store for nothing."""
     if is_local(url):
         path = absolute(url)
-        return (
-            "file" if os.path.isfile(path) else "directory" if os.path.isdir(path) else "other" * os.path.exists(path)
-        )
+        if os.path.isfile(path):
+            return "file"
+        if os.path.isdir(path):
+            return "directory"
+        return "other" if os.path.exists(path) else ""
     filesystem, path = locate(url)
     try:
         return str(filesystem.info(path)["type"])

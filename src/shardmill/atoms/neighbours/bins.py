@@ -79,7 +79,7 @@ def search_bins(cell: Cell, atoms: Rows, limit: float, nearest: Array) -> int:
     for last in range(count):
         if table[slots[last]] != last:
             continue
-        gathered = own = 0
+        gathered = in_centre = 0
         for code in range(13, 27):
             i, j, k = code // 9 - 1, code // 3 % 3 - 1, code % 3 - 1
             if (i and pa == 1) or (j and pb == 1) or (k and pc == 1):
@@ -92,20 +92,22 @@ def search_bins(cell: Cell, atoms: Rows, limit: float, nearest: Array) -> int:
                 scratch[3, gathered] = nearest[atom]
                 gathered += 1
                 atom = earlier[atom]
-            own = own or gathered
-        found += _search_gathered(cell, scratch, own, gathered, limit)
+            # The first bin visited is the centre.
+            if not in_centre:
+                in_centre = gathered
+        found += _search_gathered(cell, scratch, in_centre, gathered, limit)
         for member in range(gathered):
             nearest[members[member]] = scratch[3, member]
     return found
 
 
 @kernel
-def _search_gathered(cell: Cell, scratch: Array, own: int, gathered: int, limit: float) -> int:
-    """Each of the first `own` atoms against all that follow it."""
+def _search_gathered(cell: Cell, scratch: Array, in_centre: int, gathered: int, limit: float) -> int:
+    """Each of the first `in_centre` atoms against all that follow it."""
     u, v, w, nearest = scratch[0], scratch[1], scratch[2], scratch[3]
     x, y, z, least = scratch[4], scratch[5], scratch[6], scratch[7]
     found = 0
-    for i in range(own):
+    for i in range(in_centre):
         others, ui, vi, wi = gathered - i - 1, u[i], v[i], w[i]
         for pair in range(others):
             j = np.uint64(i + 1 + pair)

@@ -64,9 +64,9 @@ def _search_all(cell: Cell, atoms: Rows, count: int, limit: float, vectors: Rows
     for atom in range(count):
         u[count + atom], v[count + atom], w[count + atom] = u[atom], v[atom], w[atom]
         nearest[atom] = nearest[count + atom] = np.inf
-    found, end, gaps_a_batch = 0, count // 2 + 1, max(1, _BATCH // max(1, count))
-    for first in range(1, end, gaps_a_batch):
-        last, filled = min(first + gaps_a_batch, end), 0
+    found, end, gaps_per_batch = 0, count // 2 + 1, max(1, _BATCH // max(1, count))
+    for first in range(1, end, gaps_per_batch):
+        last, filled = min(first + gaps_per_batch, end), 0
         for gap in range(first, last):
             run = gap if 2 * gap == count else count
             for i in range(run):
@@ -90,10 +90,10 @@ def _search_all(cell: Cell, atoms: Rows, count: int, limit: float, vectors: Rows
 @kernel
 def _totals(cell: Cell, found: int, nearest: Array, limit: float) -> tuple[int, int, float]:
     """The twin's list has each pair of distinct atoms in both directions, and each atom with its own images."""
-    own, own_least = own_images(cell, limit)
+    self_image_count, self_image_least = own_images(cell, limit)
     connected, least = 0, np.inf
     for atom in range(len(nearest)):
-        square = lesser(own_least, nearest[atom])
+        square = lesser(self_image_least, nearest[atom])
         connected += square < limit
         least = lesser(square, least)
-    return 2 * found + own * len(nearest), connected, np.sqrt(least) if connected else np.inf
+    return 2 * found + self_image_count * len(nearest), connected, np.sqrt(least) if connected else np.inf

@@ -11,7 +11,7 @@ from shardmill.ragged import Array
 
 # The heap's bytes before the first name. Those to spare let a few frames be added without moving it.
 _RESERVED = 128
-_NAMES_A_WRITE, _NODES_A_WRITE = 1 << 15, 1 << 12
+_NAMES_PER_WRITE, _NODES_PER_WRITE = 1 << 15, 1 << 12
 
 
 def write_name_index(file: BinaryIO, addresses: Array) -> tuple[int, int]:
@@ -20,8 +20,8 @@ def write_name_index(file: BinaryIO, addresses: Array) -> tuple[int, int]:
     name_size = (len(f"{FRAME_PREFIX}{count}") + 8) & -8
     heap = file.tell()
     file.write(hdf5.local_heap(heap, _RESERVED, count * name_size))
-    for start in range(0, count, _NAMES_A_WRITE):
-        numbers = np.arange(start, min(start + _NAMES_A_WRITE, count)).astype("S")
+    for start in range(0, count, _NAMES_PER_WRITE):
+        numbers = np.arange(start, min(start + _NAMES_PER_WRITE, count)).astype("S")
         file.write(np.strings.add(FRAME_PREFIX.encode(), numbers).astype(f"S{name_size}").tobytes())
 
     order = _in_text_order(count)
@@ -56,8 +56,8 @@ def _write_level(file: BinaryIO, level: int, children: Array, keys: Array) -> tu
 
 def _nodes(dtype: np.dtype[np.void], tag: bytes, bounds: Array) -> Iterator[tuple[slice, Array, Array, slice]]:
     """A level in parts: which nodes, their blank records, the slots to fill, and the items that go in those."""
-    for start in range(0, len(bounds) - 1, _NODES_A_WRITE):
-        stop = min(start + _NODES_A_WRITE, len(bounds) - 1)
+    for start in range(0, len(bounds) - 1, _NODES_PER_WRITE):
+        stop = min(start + _NODES_PER_WRITE, len(bounds) - 1)
         nodes = np.zeros(stop - start, dtype)
         nodes["tag"], nodes["used"] = tag, np.diff(bounds[start : stop + 1])
         filled = np.arange(dtype["slots"].shape[0]) < nodes["used"][:, None]

@@ -118,15 +118,15 @@ def aligned(sizes: Array) -> Array:
 
 
 # With a short config_type and no head, these fill the smallest collection, which a reader always loads whole.
-TEXTS_A_COLLECTION = 200
+TEXTS_PER_COLLECTION = 200
 
 
 def text_heap(texts: Array, start: int) -> tuple[Region, Array]:
     """Global heap collections that hold an "S" array, and each text's reference to its own object in them."""
     lengths = np.strings.str_len(texts)
     offsets = offsets_of(hdf5.HEAP_OBJECT.itemsize + aligned(lengths))
-    collection, rank = np.divmod(np.arange(len(texts)), TEXTS_A_COLLECTION)
-    bounds = np.append(offsets[:-1:TEXTS_A_COLLECTION], offsets[-1])
+    collection, rank = np.divmod(np.arange(len(texts)), TEXTS_PER_COLLECTION)
+    bounds = np.append(offsets[:-1:TEXTS_PER_COLLECTION], offsets[-1])
     used = hdf5.COLLECTION.itemsize + np.diff(bounds)
     sizes = np.maximum(used + hdf5.HEAP_OBJECT.itemsize, hdf5.SMALLEST_COLLECTION)
     starts = start + offsets_of(sizes)[:-1]

@@ -64,7 +64,7 @@ class LineIndex:
         block = int(np.searchsorted(self._ends_before, line)) - 1
         start = self.source.start + block * _BLOCK
         data = self.source.read(start, min(start + _BLOCK, self.source.size))
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 10)
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         return start + int(ends[line - self._ends_before[block] - 1]) + 1
 
 
@@ -112,9 +112,9 @@ def cut_aligned(
     dropped: all that can be or, with `keep_blank`, only as many as make the sides equal.
     """
     if len(lefts) == len(rights):
-        left_used = right_used = [_agree([a], [b], keep_blank)[0][0] for a, b in zip(lefts, rights, strict=True)]
+        left_used = right_used = [_lines_to_use([a], [b], keep_blank)[0][0] for a, b in zip(lefts, rights, strict=True)]
     else:
-        left_used, right_used = _agree(lefts, rights, keep_blank)
+        left_used, right_used = _lines_to_use(lefts, rights, keep_blank)
     cursors = _Cursor(lefts, left_used), _Cursor(rights, right_used)
     shards = []
     remaining = sum(left_used)
@@ -125,19 +125,21 @@ def cut_aligned(
     return shards
 
 
-def _agree(left: list[LineIndex], right: list[LineIndex], keep_blank: bool) -> tuple[list[int], list[int]]:
+def _lines_to_use(left: list[LineIndex], right: list[LineIndex], keep_blank: bool) -> tuple[list[int], list[int]]:
     """How many lines to use of each file."""
-    for inner in _readings(left, right, keep_blank):
-        heads = [[getattr(index, inner) for index in side[:-1]] for side in (left, right)]
+    for count_name in _counts_to_try(left, right, keep_blank):
+        heads = [[getattr(index, count_name) for index in side[:-1]] for side in (left, right)]
         least = max(sum(heads[0]) + left[-1].content, sum(heads[1]) + right[-1].content)
         most = min(sum(heads[0]) + left[-1].total, sum(heads[1]) + right[-1].total)
         if least <= most:
             lines = most if keep_blank else least
             return [*heads[0], lines - sum(heads[0])], [*heads[1], lines - sum(heads[1])]
-    raise InputError(f"The sides differ in length: {_length(left)}, but {_length(right)}. Align them line by line.")
+    raise InputError(
+        f"The sides differ in length: {_describe_length(left)}, but {_describe_length(right)}. Align them line by line."
+    )
 
 
-def _readings(left: list[LineIndex], right: list[LineIndex], keep_blank: bool) -> tuple[str, str]:
+def _counts_to_try(left: list[LineIndex], right: list[LineIndex], keep_blank: bool) -> tuple[str, str]:
     """Blank lines at the end of an inner file are padding or empty sentences. The exact count goes first."""
     blanks = _inner_blanks(left), _inner_blanks(right)
     surplus = sum(index.content for index in left) - sum(index.content for index in right)
@@ -162,7 +164,7 @@ def _inner_blanks(side: list[LineIndex]) -> Counter[int]:
     return blanks
 
 
-def _length(side: list[LineIndex]) -> str:
+def _describe_length(side: list[LineIndex]) -> str:
     lines = sum(index.content for index in side)
     others = f" and {len(side) - 1} more files have" if len(side) > 1 else " has"
     return f"{side[0].source.name}{others} {lines} lines"

@@ -35,10 +35,10 @@ class LineMap:
     def __init__(self, piece_digests: Mapping[Piece, tuple[str, int]]) -> None:
         self._lines = {piece: lines for piece, (_, lines) in piece_digests.items()}
         self._first_lines: dict[Piece, int] = {}
-        passed: Counter[str] = Counter()
+        lines_before: Counter[str] = Counter()
         for piece in sorted(piece_digests, key=lambda piece: piece.start):
-            self._first_lines[piece] = 1 + passed[piece.source.name]
-            passed[piece.source.name] += self._lines[piece]
+            self._first_lines[piece] = 1 + lines_before[piece.source.name]
+            lines_before[piece.source.name] += self._lines[piece]
 
     def spans(self, *shards: Shard) -> list[Span]:
         return [

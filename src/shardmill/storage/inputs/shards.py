@@ -15,7 +15,7 @@ from shardmill.storage.inputs.sources import Source
 
 _DIGESTS_VERSION = 1
 # Each cut waits for the one before it. So a huge file is first cut into stretches, which are then cut side by side.
-_SHARDS_A_STRETCH = 64
+_SHARDS_PER_STRETCH = 64
 
 
 def line_end_marks(data: bytes) -> Iterator[tuple[int, Array]]:
@@ -95,9 +95,9 @@ def cut(
     file added to a folder, or lines added to a file, leave the other files' shards as they were.
     """
     large = [Piece(source, source.start, source.stop) for source in sources if source.stop - source.start > shard_size]
-    stretches = files.in_threads(partial(_split, record_end, _SHARDS_A_STRETCH * shard_size), large)
+    stretches = files.in_threads(partial(_split, record_end, _SHARDS_PER_STRETCH * shard_size), large)
     in_order = iter(files.in_threads(partial(_split, record_end, shard_size), chain(*stretches), files.SMALL_REQUESTS))
-    split_files = (list(chain(*islice(in_order, len(own)))) for own in stretches)
+    split_files = (list(chain(*islice(in_order, len(file_stretches)))) for file_stretches in stretches)
     shards: list[Shard] = []
     room = 0
     for source in sources:

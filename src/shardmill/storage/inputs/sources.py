@@ -68,7 +68,7 @@ class Source:
 
 
 def open_binary(file: InputFile, cache: Cache) -> Source:
-    source = Source(file, file.url, file.size, 0, file.size)
+    source = Source(file, file.url, size=file.size, start=0, stop=file.size)
     head = source.head()
     if compression.is_compressed(head):
         return converted(source, cache, "decompress", lambda to: compression.decompress(file.url, file.name, head, to))
@@ -78,14 +78,18 @@ def open_binary(file: InputFile, cache: Cache) -> Source:
 
 
 def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
-    encoding = encodings.encoding_of(plain.url, plain.size, plain.name, plain.head(), fallback_encoding)
+    encoding = encodings.encoding_of(
+        plain.url, plain.size, name=plain.name, head=plain.head(), fallback=fallback_encoding
+    )
     utf8 = plain
     if encoding != "utf-8":
         utf8 = converted(
             plain,
             cache,
             encoding,
-            lambda to: encodings.transcode(plain.url, plain.size, plain.name, encoding, to),
+            lambda target: encodings.transcode(
+                plain.url, plain.size, name=plain.name, encoding=encoding, target=target
+            ),
         )
     text = utf8
     if encodings.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES):
@@ -103,7 +107,7 @@ def open_source(
 
 
 def open_texts(inputs: Sequence[InputFile], fallback_encoding: str, cache: Cache) -> list[Source]:
-    return [open_source(bool, fallback_encoding, cache, file)[1] for file in inputs]
+    return [as_text(open_binary(file, cache), fallback_encoding, cache) for file in inputs]
 
 
 def check_not_empty(sources: Sequence[Source]) -> list[str]:
@@ -140,4 +144,4 @@ def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[
         content = key_of(source.url, files.stat(source.url)[1])
     source.file.check_unchanged()
     blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, conversion, content), unpack).blobs["plain"]
-    return Source(source.file, blob.url, blob.size, 0, blob.size)
+    return Source(source.file, blob.url, size=blob.size, start=0, stop=blob.size)

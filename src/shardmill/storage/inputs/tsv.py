@@ -70,12 +70,14 @@ def unquoted(source: Source, cache: Cache) -> Source:
 def tsv_column(lines: Lines, column: int) -> Texts:
     """One of two tab-separated columns. A blank line is two empty ones, and further ones must be empty."""
     texts = lines.texts
-    tabs = np.append(np.flatnonzero(np.frombuffer(texts.data, np.uint8) == 9), [len(texts.data)] * 2)
+    tabs = np.append(np.flatnonzero(np.frombuffer(texts.data, np.uint8) == ord("\t")), [len(texts.data)] * 2)
     first_tab = np.searchsorted(tabs, texts.starts)
     middle, end = np.minimum(tabs[first_tab], texts.stops), np.minimum(tabs[first_tab + 1], texts.stops)
-    has_one = (middle == texts.stops) & (stripped(texts).lengths > 0)
-    has_more = stripped(Texts(texts.data, end, texts.stops)).lengths > 0
-    for row in np.flatnonzero(has_one | has_more)[:1].tolist():
+    has_one_column = (middle == texts.stops) & (stripped(texts).lengths > 0)
+    has_extra_columns = stripped(Texts(texts.data, end, texts.stops)).lengths > 0
+    bad_rows = np.flatnonzero(has_one_column | has_extra_columns)
+    if len(bad_rows):
+        row = int(bad_rows[0])
         columns = texts.data.count(b"\t", texts.starts[row], texts.stops[row]) + 1
         raise InputError(
             f"{lines.where(row)}: expected 2 tab-separated columns, found {columns}. "

@@ -23,7 +23,9 @@ def find_output(path: str) -> Output | None:
 
 def find_user(path: str, cache_dir: str) -> Output | None:
     """An output that may be gone, but that a shared cache still keeps results for."""
-    outputs = map(Output.at, (as_folder(path), path) if cache_dir else ())
+    if not cache_dir:
+        return None
+    outputs = map(Output.at, (as_folder(path), path))
     return next((output for output in outputs if usage.is_recorded(output.cache(cache_dir))), None)
 
 
