@@ -4,6 +4,7 @@ FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
 
 COPY README.md constraints.txt pyproject.toml ./
+# src/shardmill holds links to flows and tasks, which the wheel follows.
 COPY flows flows
 COPY src src
 COPY tasks tasks

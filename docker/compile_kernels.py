@@ -21,11 +21,11 @@ from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPEToken
 from tokenizers.pre_tokenizers import Metaspace, Sequence, WhitespaceSplit
 
 import shardmill
-from flows.asm import asm
-from flows.atoms import atoms
-from flows.corpus import corpus
 from shardmill.atoms.neighbours.tuned import MOST_ATOMS_UNBINNED
 from shardmill.atoms.shuffle_kernel import shuffle_like_python
+from shardmill.flows.asm import asm
+from shardmill.flows.atoms import atoms
+from shardmill.flows.corpus import corpus
 
 
 def made_up_lines(rng: random.Random) -> list[str]:

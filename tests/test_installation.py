@@ -71,3 +71,5 @@ def test_a_wheel_and_a_git_url_work_without_extras(tmp_path):
     installed.install(f"git+{ROOT.as_uri()}")
     installed.check_flows(tmp_path / "git", "--runner", "inline")
     assert "--max_pos" in installed.run("python", "-m", "flows.tlm", "--help").stdout
+    write_lines(installed.home / "flows/etl.py", ["print('my own flow')"])
+    assert installed.run("python", "-m", "flows.etl").stdout == "my own flow\n"

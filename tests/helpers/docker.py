@@ -11,9 +11,11 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from helpers.support import ROOT, TOOLS, wait_for
+from helpers.wheels import build_wheel
 
 IS_ROOT = os.geteuid() == 0
 # Without its capabilities root obeys file modes, and can still run a Python that lies in its home.
@@ -39,6 +41,19 @@ def instructions(kind):
     return [shlex.split(line)[1:] for line in lines if line.startswith(f"{kind} ")]
 
 
+def copy_build_context(folder):
+    """What the Dockerfile's first stage copies. As with Docker, a link inside a folder stays a link."""
+    folder.mkdir()
+    for *sources, target in takewhile(lambda words: not words[0].startswith("--from"), instructions("COPY")):
+        for source in sources:
+            if (ROOT / source).is_dir():
+                ignored = shutil.ignore_patterns("__pycache__")
+                shutil.copytree(ROOT / source, folder / target, symlinks=True, ignore=ignored)
+            else:
+                shutil.copy(ROOT / source, folder / target)
+    return folder
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -56,9 +71,8 @@ class Stack(ExitStack):
             (root / folder).mkdir()
 
     def build(self):
-        for package in ("flows", "tasks", "src/shardmill"):
-            target = self.root / "site" / Path(package).name
-            shutil.copytree(ROOT / package, target, ignore=shutil.ignore_patterns("__pycache__"))
+        with build_wheel(copy_build_context(self.root / "source"), self.root / "wheel", "--wheel") as wheel:
+            wheel.extractall(self.root / "site")
         *files, target = instructions("COPY")[-1]
         for file in files:
             shutil.copy(ROOT / file, self._here(target))
