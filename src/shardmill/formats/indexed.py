@@ -65,8 +65,9 @@ class IndexedFile:
         self._items: int = items
         # The flavours share their magic, so only the length tells them apart.
         self.flavour: Flavour = "fairseq" if size == _HEADER.size + 12 * items else "megatron"
-        self._sizes_at = _HEADER.size + _COUNT.size * (self.flavour == "megatron")
-        self._boundaries = int.from_bytes(head[_HEADER.size :], "little") * (self.flavour == "megatron")
+        is_megatron = self.flavour == "megatron"
+        self._sizes_at = _HEADER.size + (_COUNT.size if is_megatron else 0)
+        self._boundaries = int.from_bytes(head[_HEADER.size :], "little") if is_megatron else 0
         # A multimodal Megatron index ends with one more byte an item.
         if size - self._sizes_at - 12 * items - 8 * self._boundaries not in (0, items):
             raise InputError(f"{self._idx} has {size} bytes, which does not fit its {items} items.")

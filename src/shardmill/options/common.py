@@ -23,7 +23,7 @@ class CommonOptions:
     dask_address: str = option("", "The scheduler for `--runner dask`. By default a local cluster is started.")
     workers: int = option(0, "Worker processes. 0 means the cores that this process may use.", ge=0)
     engine: Engine = option("auto", "`reference` turns the tuned code off. The result is the same.")
-    shard_size: str = option("32MB", "Input bytes a shard, such as 64MB. A worker's memory grows with it.")
+    shard_size: str = option("32MB", "Input bytes per shard, such as 64MB. A worker's memory grows with it.")
     cache_dir: Location = option("", "Folder for the stage cache, in place of `.shardmill/` at the output.")
     strict: bool = option(False, "Fail on a finding of the data checks, before anything is published.")
     overwrite: bool = option(False, "Replace files that have our names but that shardmill did not write.")

@@ -11,7 +11,7 @@ class CorpusOptions(WritesToFolder, CommonOptions):
     flow: ClassVar[str] = "corpus"
 
     input: Locations = option(
-        [], "JSONL, Parquet, or text with a document a line: files, globs or folders.", required=True
+        [], "JSONL, Parquet, or text with one document per line: files, globs or folders.", required=True
     )
     output: Location = option("", "Folder for the tokens.", required=True)
     tokenizer: Location = option("", "A Hugging Face name, a folder, a tokenizer.json, or `bytes`.", required=True)

@@ -12,7 +12,7 @@ class TlmOptions(WritesToFolder, CommonOptions):
 
     flow: ClassVar[str] = "tlm"
 
-    input_src: Locations = option([], "Source sentences, one a line: files, globs or folders.")
+    input_src: Locations = option([], "Source sentences, one per line: files, globs or folders.")
     input_trg: Locations = option([], "Target sentences, aligned with the source line by line.")
     input_tsv: Locations = option([], "In place of the two sides: lines of a source, a tab and a target.")
     output: Location = option("", "Folder for train.0.bin and train.0.idx.", required=True)

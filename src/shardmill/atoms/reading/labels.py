@@ -114,7 +114,7 @@ def _fill(target: Array, value: object, key: str, forms: tuple[int, ...]) -> Non
     if key == "stress" and array.size == 9 and VECTOR_6 in forms:
         array = array.ravel()[VOIGT]
     form = next(form for form in forms if SHAPES[form] == array.shape)
-    target["form"] = form + INTEGER * (key not in REAL_KEYS and _is_integer(array, 2**53))
+    target["form"] = form + INTEGER if key not in REAL_KEYS and _is_integer(array, 2**53) else form
     target["values"][: array.size] = array.ravel()
 
 

@@ -64,7 +64,13 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
     if not parts:
         raise InputError(f"{name}: ASE finds no structure in it. Check that the file is whole and rightly named.")
     frames = Frames.concatenate(parts)
-    return Parsed(frames, dropped, list(seen.header), list(seen.columns), [len(frames) + len(dropped)])
+    return Parsed(
+        frames=frames,
+        dropped=dropped,
+        header_keys=list(seen.header),
+        column_keys=list(seen.columns),
+        piece_frames=[len(frames) + len(dropped)],
+    )
 
 
 def frame_values(shard: Shard, file_name: str) -> Iterator[dict[str, Any]]:
@@ -130,4 +136,6 @@ def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
         names = list(found)
         spellings = Spellings(names)
         values |= {role: found[names[at]] for role, key in roles.items() if (at := spellings.find(key)) is not None}
-    return Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, values)
+    return Structure(
+        numbers=atoms.numbers, positions=atoms.positions, cell=atoms.cell.array, pbc=atoms.pbc, values=values
+    )

@@ -40,7 +40,7 @@ def read_frame(pairs: Pairs, atom_lines: list[str], vector_lines: list[str], key
     rows = [_strict_line(line, layout, 2 + atom) for atom, line in enumerate(atom_lines)]
     atoms = next(read_xyz(io.StringIO("\n".join([str(len(rows)), f"Properties=Z:I:1:pos:R:3{declared}", *rows])), 0))
     values |= {role: atoms.arrays[f"chosen_{role}"] for role in labels}
-    return Structure(atoms.numbers, atoms.positions, cell, np.array(pbc), values)
+    return Structure(numbers=atoms.numbers, positions=atoms.positions, cell=cell, pbc=np.array(pbc), values=values)
 
 
 def _value(text: str, key: str) -> object:

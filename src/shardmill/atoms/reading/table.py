@@ -51,12 +51,24 @@ class Table:
         """The frames that `kept` marks."""
         types = np.where(self.names["config_type"] == b"", DEFAULT_CONFIG_TYPE, self.names["config_type"])
         frames = Frames(
-            self.headers, types, self.names["head"], self.numbers, self.positions, self.forces, self.charges
+            headers=self.headers,
+            config_types=types,
+            heads=self.names["head"],
+            numbers=self.numbers,
+            positions=self.positions,
+            forces=self.forces,
+            charges=self.charges,
         )
         if not kept.all():
             frames = frames.take(np.flatnonzero(kept))
         frames = replace(frames, config_types=_narrowed(frames.config_types), heads=_narrowed(frames.heads))
-        return Parsed(frames, dropped, list(seen.header), list(seen.columns), piece_frames)
+        return Parsed(
+            frames=frames,
+            dropped=dropped,
+            header_keys=list(seen.header),
+            column_keys=list(seen.columns),
+            piece_frames=piece_frames,
+        )
 
 
 def _narrowed(names: Array) -> Array:

@@ -29,7 +29,7 @@ def write_directly(path: Path, chunks: Iterable[Frames], drop_last: bool) -> Non
     addresses, absent = array("q"), 0
     with path.open("wb") as file:
         # Left as zeros until the end, so that an unfinished file is not HDF5 at all.
-        file.write(bytes(len(_opening(drop_last, 0, 0, 0, 0))))
+        file.write(bytes(len(_opening(drop_last, absent=0, tree=0, names=0, end=0))))
         for frames in _blocks(chunks):
             heap, texts = text_heap(np.stack([frames.config_types, frames.heads], axis=1).ravel(), file.tell())
             file.write(heap.data.data)
@@ -43,7 +43,7 @@ def write_directly(path: Path, chunks: Iterable[Frames], drop_last: bool) -> Non
         tree, names = write_name_index(file, np.frombuffer(addresses, np.int64))
         end = file.tell()
         file.seek(0)
-        file.write(_opening(drop_last, absent, tree, names, end))
+        file.write(_opening(drop_last, absent=absent, tree=tree, names=names, end=end))
 
 
 def _opening(drop_last: bool, absent: int, tree: int, names: int, end: int) -> bytes:

@@ -78,7 +78,9 @@ def _row_groups(source: Source, column: str) -> list[tuple[Piece, int]]:
             chunk = group.column(leaf)
             start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
             if group.num_rows:
-                piece = Piece(source, start, start + chunk.total_compressed_size, number, group.num_rows)
+                piece = Piece(
+                    source, start=start, stop=start + chunk.total_compressed_size, row_group=number, rows=group.num_rows
+                )
                 groups.append((piece, chunk.total_uncompressed_size))
         return groups
 

@@ -65,7 +65,7 @@ def _row(url: str, parts: list[Any], item: int) -> int:
     number = int(np.searchsorted(first_items, item, side="right")) - 1
     first_row, start, _, dtype = parts[number]
     within = item - int(first_items[number])
-    return int(first_row + int(Blob(url, start, 0, (), dtype).array(within, within + 1)[0]))
+    return int(first_row + int(Blob(url, start=start, size=0, digests=(), dtype=dtype).array(within, within + 1)[0]))
 
 
 def _folder(output: Output) -> str:

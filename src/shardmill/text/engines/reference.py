@@ -8,7 +8,7 @@ from shardmill.errors import InputError
 from shardmill.ragged import Ragged, Texts, offsets_of
 from shardmill.text.frozen import FrozenTokenizer
 
-# tokenizers holds over a hundred bytes a token until its batch is done.
+# tokenizers holds over a hundred bytes per token until its batch is done.
 _BATCH_BYTES = 256 << 10
 _BYTES_PER_TEXT = 32
 
