@@ -5,6 +5,7 @@ import inspect
 from pathlib import Path
 
 import pytest
+from pydantic.dataclasses import is_pydantic_dataclass
 
 from helpers.interface import members_of, read_listing, signature_of
 from shardmill.compatibility import table
@@ -24,6 +25,9 @@ def renamed_keywords(value):
 
 def argument_fault(value, released):
     """Why a call that the release accepted would now fail, or would reach another parameter."""
+    if isinstance(value, type) and is_pydantic_dataclass(value):
+        # pydantic shows `**kwargs` only until the class is first used. Its fields are checked as members.
+        released = [word for word in released if word != "**kwargs"]
     signature, renamed = signature_of(value), renamed_keywords(value)
     kinds = {parameter.kind for parameter in signature.parameters.values()}
     keyword_only_from = next((place for place, word in enumerate(released) if word.startswith("*")), len(released))
