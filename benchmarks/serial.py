@@ -9,13 +9,12 @@ import numpy as np
 
 from benchmarks import atoms
 from benchmarks.harness import report, scratch
+from shardmill.atoms.plan import plan_atoms
 from shardmill.formats.indexed import write_index
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.flow.settings import load_options
-from shardmill.tasks.atoms.plan import plan_atoms
-from shardmill.tasks.atoms.split import split
-from shardmill.tasks.atoms.stages import parse
+from shardmill.tasks.atoms import parse, split
 
 DOCUMENTS = 250_000_000
 FRAMES = 100_000_000

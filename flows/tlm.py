@@ -5,41 +5,43 @@ if __name__ == "__main__":
 
     main("tlm")
 
+from shardmill.datasets.counts import check_any_kept
 from shardmill.options.tlm import TlmOptions
-from shardmill.report.summary import Counts
+from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
-from shardmill.runtime.stages.run import Outcome, Run
-from shardmill.tasks.dropped import listings
-from shardmill.tasks.indexed import dictionary, indexed_files
-from shardmill.tasks.repeats import Repeats
-from shardmill.tasks.tlm.plan import TlmPlan, plan_tlm
-from shardmill.tasks.tlm.slips import slips_in
-from shardmill.tasks.tlm.stages import binarize, dedup, exclude, pair, tokenize, truncate
-from shardmill.tasks.tlm.summary import TlmResults, describe_tlm
+from shardmill.runtime.stages.run import Run
+from shardmill.tasks.dropped import list_drops
+from shardmill.tasks.indexed import dictionary, index
+from shardmill.tasks.repeats import find_repeats
+from shardmill.tasks.tlm import binarize, dedup, exclude, pair, slips_in, tokenize, truncate
+from shardmill.tlm.pairs import source_and_target
+from shardmill.tlm.plan import TlmPlan, plan_tlm
+from shardmill.tlm.summary import TlmResults, describe_tlm, tlm_files
 
 
 @pipeline(TlmOptions, plan_tlm)
 def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     tokens = run.each(tokenize(shard, column, plan.tokenizer, options.engine) for shard, column in plan.sides)
-    sides = list(zip(tokens[::2], tokens[1::2], strict=True))
-    spans = plan.spans(run.lines())
+    sides = source_and_target(tokens)
+
     excluded = run.each(exclude(shard) for shard in plan.excluded)
     pairs = run.each(pair(both, plan.rules, excluded) for both in sides)
-    Counts.total(shard.facts for shard in pairs).check()
-
-    files = listings(run, plan.filters, pairs, spans)
-    slips, repeats = slips_in(run, sides), Repeats.within(run, pairs, "pair")
+    check_any_kept(pairs)
+    slips = slips_in(run, sides)
+    repeats = find_repeats(run, pairs, "pair")
     if options.dedup:
         pairs = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(pairs))
-        files |= listings(run, ["duplicate"], pairs, spans)
+    listings = list_drops(run, plan.listed_reasons, pairs, *plan.lines_by_side(run.lines()))
 
     cuts = run.each(truncate(shard, options.max_pos, options.max_length) for shard in pairs)
+
     parts = run.each(
-        binarize(*shard, plan.rules.layout, reverse)
-        for reverse in ((False, True) if options.directions == "both" else (False,))
+        binarize(*shard, layout=plan.rules.layout, reverse=reverse)
+        for reverse in plan.reversals
         for shard in zip(sides, pairs, cuts, strict=True)
     )
-    files |= indexed_files(run, {"train.0": parts}, "fairseq")
-    if plan.has_dictionary:
-        files["dict.txt"] = [run.one(dictionary(plan.tokenizer)).blobs["txt"]]
-    return describe_tlm(options, plan, files, TlmResults(spans, sides, pairs, cuts, repeats, slips, parts))
+    indexed = run.one(index(parts, "fairseq"))
+    symbols = run.one(dictionary(plan.tokenizer)) if plan.has_dictionary else None
+
+    results = TlmResults(plan.spans(run.lines()), sides, pairs, cuts, repeats=repeats, slips=slips, parts=parts)
+    return describe_tlm(options, plan, tlm_files(parts, indexed, symbols, listings), results)

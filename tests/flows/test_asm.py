@@ -16,10 +16,10 @@ from benchmarks.peers import asm_recipe
 from examples.asm import make_functions
 from flows.asm import asm
 from helpers.support import computed, data_files, gzipped, items_of, sentences, snapshot, summary_of, write_lines
+from shardmill.asm import assembly, word_table, word_table_kernel
 from shardmill.errors import InputError
 from shardmill.ragged import Ragged, Texts
 from shardmill.storage.inputs.compression import zstd
-from shardmill.text import assembly, word_table, word_table_kernel
 from shardmill.text.engines import SMALLEST_TUNED_BYTES
 
 SPLITS = ("train", "valid", "test")

@@ -114,7 +114,7 @@ def test_a_rank_deficient_fit_is_a_finding_only_where_it_is_used(run):
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 def test_overlaps_directly_across_a_boundary_and_in_a_tiny_cell(run, monkeypatch, engine):
-    monkeypatch.setattr("shardmill.tasks.atoms.stages.TUNED_FROM_BYTES", 0)
+    monkeypatch.setattr(xyz, "TUNED_FROM_BYTES", 0)
     train = molecules(20, symbols="CH2O")
     train[4].positions[:, 0], train[4].cell, train[4].pbc = [0.1, 2, 4, 5.9], [6, 6, 6], True
     train[4].positions[:, 1:] = 0

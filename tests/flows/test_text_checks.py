@@ -7,11 +7,11 @@ from flows.asm import asm
 from flows.corpus import corpus
 from flows.tlm import tlm
 from helpers.support import BERT, command, computed, data_files, items_of, sentences, snapshot, write_lines
+from shardmill.datasets import repeats
 from shardmill.errors import InputError
 from shardmill.storage.publishing import manifest, origins
 from shardmill.storage.publishing.output import Output
-from shardmill.tasks import repeats
-from shardmill.tasks.tlm import slips
+from shardmill.tlm import slip_search
 
 
 def run_tlm(folder, sources, targets, output="out", **options):
@@ -49,7 +49,7 @@ def test_a_slip_is_one_finding_across_shards_and_tasks(tmp_path, news, monkeypat
     english, german = news
     slipped = [*german[:700], *german[702:1302], "Eins.", "Zwei.", *german[1302:]]
     whole = run_tlm(tmp_path, english, slipped)
-    monkeypatch.setattr(slips, "ROWS_A_UNIT", 500)
+    monkeypatch.setattr(slip_search, "ROWS_PER_TASK", 500)
     cut = run_tlm(tmp_path, english, slipped, shard_size="9KB")
     [finding] = [finding for finding in whole["findings"] if "slipped" in finding]
     assert "2 lines earlier" in finding
@@ -78,7 +78,7 @@ def test_each_count_names_its_first_line(tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_filters_equal_filtering_the_text_first(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(repeats, "RECORDS_A_TASK", 50)
+    monkeypatch.setattr(repeats, "RECORDS_PER_TASK", 50)
     rng = random.Random(seed)
     known = [" ".join("abcdefgh"[: rng.randint(0, 8)]) + rng.choice(["", " x"]) for _ in range(20)]
     pairs = [(rng.choice(known).strip(), rng.choice(known).strip()) for _ in range(300)]
@@ -127,7 +127,7 @@ def test_exclude_matches_decomposed_accents_and_refuses_what_it_cannot_match(tmp
 
 @pytest.mark.parametrize("shard_size", ["100B", "1MB"])
 def test_corpus_dedup_is_global_and_keeps_the_first(tmp_path, monkeypatch, shard_size):
-    monkeypatch.setattr(repeats, "RECORDS_A_TASK", 20)
+    monkeypatch.setattr(repeats, "RECORDS_PER_TASK", 20)
     texts = random.Random(0).choices([*sentences(30, 0), ""], k=100)
     source = write_lines(tmp_path / "in.jsonl", ["", *(json.dumps({"text": text}) for text in texts)])
     options = {"input": source, "output": tmp_path / "out", "tokenizer": "bytes", "runner": "inline"}

@@ -6,7 +6,7 @@ import numpy as np
 
 from helpers.random_text import random_strings, scattered
 from helpers.rounds import rounds
-from shardmill.text import assembly, symbols, word_table, word_table_kernel
+from shardmill.asm import assembly, symbols, word_table, word_table_kernel
 
 ASSEMBLY = ["0x", "0x1f", "19", "²", "mov", "%rax", "$", "_", ",", "(", "@", "U", "@@UNK@@", "aa", "aab"]
 

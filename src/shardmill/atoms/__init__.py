@@ -1,1 +1,1 @@
-"""Atomic structures: reading them, splitting them, and their statistics."""
+"""The atoms flow: its plan, the reading and splitting of frames, their statistics and checks, and its summary."""

@@ -7,6 +7,7 @@ slots small enough for memory, is then one range of each. So the shuffle reads e
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +15,27 @@ from shardmill.atoms.split import even_edges
 from shardmill.ragged import Array
 
 # About what a frame takes as xyz, so that --shard_size means much the same on both sides.
-_BYTES_AN_ATOM = 100
-_BYTES_A_FRAME = 300
+_BYTES_PER_ATOM = 100
+_BYTES_PER_FRAME = 300
+
+
+class Hdf5File(NamedTuple):
+    name: str
+    first_bucket: int
+    stop_bucket: int
+    # MACE marks every file of a set whose size is odd.
+    drop_last: bool
+
+    @property
+    def buckets(self) -> tuple[int, int]:
+        return self.first_bucket, self.stop_bucket
 
 
 @dataclass(frozen=True)
 class Arrangement:
     slots: Array  # of each input frame; -1 for one that is not written
     bucket_edges: Array
-    # For each file: its name, first and last bucket, and whether its set has an odd size.
-    files: list[tuple[str, int, int, bool]]
+    files: list[Hdf5File]
 
 
 def arrange(sets: Mapping[str, Array], atoms: Array, shard_bytes: int, shards_a_set: int) -> Arrangement:
@@ -32,7 +44,7 @@ def arrange(sets: Mapping[str, Array], atoms: Array, shard_bytes: int, shards_a_
     edges, files = [0], []
 
     def parts_for(frames: Array) -> int:
-        return -(-(int(atoms[frames].sum()) * _BYTES_AN_ATOM + len(frames) * _BYTES_A_FRAME) // shard_bytes)
+        return -(-(int(atoms[frames].sum()) * _BYTES_PER_ATOM + len(frames) * _BYTES_PER_FRAME) // shard_bytes)
 
     for stem, frames in sets.items():
         slots[frames] = edges[-1] + np.arange(len(frames))
@@ -40,5 +52,5 @@ def arrange(sets: Mapping[str, Array], atoms: Array, shard_bytes: int, shards_a_
             first = len(edges) - 1
             buckets = parts_for(frames[start:stop]) if shards_a_set else 1
             edges += [edges[first] + edge for edge in even_edges(stop - start, buckets)[1:]]
-            files.append((f"{stem}_{number}.h5", first, len(edges) - 1, len(frames) % 2 == 1))
+            files.append(Hdf5File(f"{stem}_{number}.h5", first, len(edges) - 1, drop_last=len(frames) % 2 == 1))
     return Arrangement(slots, np.array(edges), files)

@@ -1,18 +1,38 @@
 """statistics.json, from the shards' partial sums."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
 
 from shardmill.atoms.literals import symbols
-from shardmill.atoms.tally import total
+from shardmill.atoms.tally import Sums, total
 from shardmill.errors import InputError
 from shardmill.ragged import Array
 
-Tallies = Sequence[Mapping[str, Any]]
+Tallies = Sequence[Sums]
+_Count = Literal["frames", "with_energy", "with_forces", "force_components", "pairs", "connected"]
+
+
+class StatisticsFile(TypedDict):
+    """What mace_run_train reads. It expects the dict of energies and the list of elements as text."""
+
+    atomic_energies: str
+    avg_num_neighbors: float
+    mean: float
+    std: float
+    atomic_numbers: str
+    r_max: float
+
+
+class DeficientFit(TypedDict):
+    """An E0 fit of this rank, for so many elements, which leaves the E0s of the `unsettled` ones open."""
+
+    rank: int
+    of: int
+    unsettled: list[int]
 
 
 @dataclass(frozen=True)
@@ -23,27 +43,34 @@ class StatisticsRule:
     fit_energies: bool
 
 
-def elements_in(tallies: Tallies, *sets: str) -> list[int]:
-    counts = (zip(tally["elements"], tally[f"{name}_atoms"], strict=True) for tally in tallies for name in sets)
-    return sorted({element for shard in counts for element, count in shard if count})
+def elements_in(tallies: Tallies, *sets: Literal["train", "valid"]) -> list[int]:
+    found: set[int] = set()
+    for tally in tallies:
+        for name in sets:
+            atoms = tally["train_atoms"] if name == "train" else tally["valid_atoms"]
+            found.update(element for element, count in zip(tally["elements"], atoms, strict=True) if count)
+    return sorted(found)
 
 
-def statistics(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRule) -> tuple[dict[str, Any], list[str]]:
+def statistics(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRule) -> tuple[StatisticsFile, list[str]]:
     """The file's content, and warnings."""
     occurring, elements = elements_in(tallies, "train", "valid"), _elements(tallies, rule)
     if left_out := sorted(set(occurring) - set(elements)):
         raise InputError(f"--atomic_numbers leaves out {symbols(left_out)}, which the data has. Add {left_out}.")
     energies, warnings = _isolated_energies(tallies, elements, isolated, rule)
 
-    def summed(name: str) -> int:
+    def summed(name: _Count) -> int:
         return sum(tally[name] for tally in tallies)
 
     interaction = math.fsum(
         [total(tally["energy_an_atom"] for tally in tallies)]
         + [-energies[element] * _by_element(tallies, "shares", element) for element in elements]
     )
-    for label, statistic in (("energy", "mean"), ("forces", "std")):
-        if 0 < (lacking := summed("frames") - summed(f"with_{label}")) < summed("frames"):
+    for label, labelled, statistic in (
+        ("energy", summed("with_energy"), "mean"),
+        ("forces", summed("with_forces"), "std"),
+    ):
+        if 0 < (lacking := summed("frames") - labelled) < summed("frames"):
             warnings.append(f"{lacking:,} training frames have no {label}, and are left out of `{statistic}`.")
     if not summed("with_energy"):
         warnings.append("No training frame has an energy, so `mean` is 0.")
@@ -54,7 +81,7 @@ def statistics(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRul
         )
     if not summed("connected"):
         warnings.append(f"No two atoms are closer than --r_max {rule.r_max}, so `avg_num_neighbors` is 0.")
-    content = {
+    content: StatisticsFile = {
         "atomic_energies": str(energies),
         "avg_num_neighbors": summed("pairs") / max(1, summed("connected")),
         "mean": interaction / max(1, summed("with_energy")),
@@ -82,7 +109,7 @@ def fit_energies(tallies: Tallies, elements: list[int]) -> tuple[Array, Array]:
     return energies - free @ (free.T @ energies), free
 
 
-def fit_rank(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRule) -> dict[str, Any] | None:
+def fit_rank(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRule) -> DeficientFit | None:
     """Where the E0s are fitted and the data does not settle them: the rank, and the elements that are left open."""
     if isolated or not rule.fit_energies:
         return None
@@ -96,7 +123,7 @@ def _elements(tallies: Tallies, rule: StatisticsRule) -> list[int]:
     return elements_in(tallies, "train", "valid") if rule.elements is None else rule.elements
 
 
-def _by_element(tallies: Tallies, name: str, element: int) -> float:
+def _by_element(tallies: Tallies, name: Literal["moments", "shares"], element: int) -> float:
     return total(tally[name][tally["elements"].index(element)] for tally in tallies if element in tally["elements"])
 
 

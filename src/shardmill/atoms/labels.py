@@ -1,7 +1,7 @@
 """Whether the chosen keys are the ones that the files have."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 from shardmill.errors import InputError
 
@@ -19,13 +19,20 @@ _COLUMNS = ("forces", "charges")
 LABELS = tuple(_HINTS)
 
 
+class KeyFacts(TypedDict):
+    """The keys that a shard's frames have, and how many frames have each label under its chosen key."""
+
+    header_keys: list[str]
+    column_keys: list[str]
+    labelled: dict[str, int]
+
+
 def check_keys(
-    name: str, shards: Sequence[Mapping[str, Any]], keys: Mapping[str, str], defaults: Mapping[str, str]
+    name: str, shards: Sequence[KeyFacts], keys: Mapping[str, str], defaults: Mapping[str, str]
 ) -> list[str]:
     """Warnings for the files called `name`, or an error where a key is plainly wrong."""
-    header_keys, column_keys = (
-        list(dict.fromkeys(key for shard in shards for key in shard[kind])) for kind in ("header_keys", "column_keys")
-    )
+    header_keys = list(dict.fromkeys(key for shard in shards for key in shard["header_keys"]))
+    column_keys = list(dict.fromkeys(key for shard in shards for key in shard["column_keys"]))
     listing = f"Its header keys are: {', '.join(header_keys) or 'none'}. Its columns are: {', '.join(column_keys)}."
     absent = [label for label in LABELS if not any(shard["labelled"][label] for shard in shards)]
     if len(absent) == len(LABELS):

@@ -2,22 +2,47 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from shardmill.formats.frames import Frames
 from shardmill.ragged import Array
 
+# A rounded sum, and what the rounding lost.
+ExactSum = list[float]
 
-def exact_sum(values: Array) -> list[float]:
-    """The rounded sum and what rounding lost, so that the total does not depend on where shards are cut."""
+
+class Sums(TypedDict):
+    """A list has one entry for each of `elements`. All but `valid_atoms` is over the training frames."""
+
+    elements: list[int]
+    train_atoms: list[int]
+    valid_atoms: list[int]
+    frames: int
+    with_energy: int
+    with_forces: int
+    # The normal equations of the E0 fit.
+    gram: list[list[float]]
+    moments: list[ExactSum]
+    # Energy per atom, and each element's share of the atoms, summed over the frames.
+    energy_an_atom: ExactSum
+    shares: list[ExactSum]
+    force_squares: ExactSum
+    force_components: int
+    # Directed pairs of neighbours, and the atoms that are in any.
+    pairs: int
+    connected: int
+
+
+def exact_sum(values: Array) -> ExactSum:
+    """Keeping what rounding lost makes the total independent of where shards are cut."""
     terms = values[values != 0].tolist()
     rounded = math.fsum(terms)
     return [rounded, math.fsum([*terms, -rounded])]
 
 
-def total(sums: Iterable[list[float]]) -> float:
+def total(sums: Iterable[ExactSum]) -> float:
     return math.fsum(term for pair in sums for term in pair)
 
 
@@ -30,7 +55,7 @@ def compositions(frames: Frames) -> tuple[Array, Array]:
     return elements, np.bincount(cells, minlength=len(frames) * len(elements)).reshape(len(frames), len(elements))
 
 
-def tally(frames: Frames, train: Array, valid: Array, neighbours: dict[str, Array] | None) -> dict[str, Any]:
+def tally(frames: Frames, train: Array, valid: Array, neighbours: dict[str, Array] | None) -> Sums:
     """`train` and `valid` are masks. A frame without an energy, or forces, stays out of the sums of those."""
     elements, counts = compositions(frames)
     atoms = frames.headers["atoms"]
@@ -44,7 +69,7 @@ def tally(frames: Frames, train: Array, valid: Array, neighbours: dict[str, Arra
         "frames": int(train.sum()),
         "with_energy": len(energies),
         "with_forces": int(with_forces.sum()),
-        # The normal equations of the E0 fit. Counts are whole, so their products are exact.
+        # Counts are whole, so their products are exact.
         "gram": (rows.T @ rows).tolist(),
         "moments": [exact_sum(column * energies) for column in rows.T],
         "energy_an_atom": exact_sum(energies / sizes),

@@ -83,7 +83,7 @@ NAMES: dict[str, str] = {
 # Methods and attributes, under today's `module:class`. Each released member maps to its new name, to a dotted path
 # from the instance, or to the `module:name` of a function or property that takes the instance.
 MEMBERS: dict[str, dict[str, str]] = {
-    "shardmill.runtime.stages.run:Outcome": {"beside": "outside_files"},
+    "shardmill.runtime.flow.outcome:Outcome": {"beside": "outside_files"},
     "shardmill.runtime.stages.run:Run": {"surveys": "piece_digests"},
     "shardmill.storage.cache.receipts:Receipt": {"surveys": "piece_digests"},
     "shardmill.storage.inputs.shards:Shard": {"survey": "piece_digests", "survey_entry": "digests_entry"},
@@ -91,7 +91,7 @@ MEMBERS: dict[str, dict[str, str]] = {
 
 # Keyword arguments that were renamed, under today's `module:function`, `module:class` or `module:class.method`.
 ARGUMENTS: dict[str, dict[str, str]] = {
-    "shardmill.runtime.stages.run:Outcome": {"beside": "outside_files"},
+    "shardmill.runtime.flow.outcome:Outcome": {"beside": "outside_files"},
     "shardmill.storage.cache.receipts:Receipt": {"surveys": "piece_digests"},
     "shardmill.storage.inputs.line_map:LineMap": {"surveys": "piece_digests"},
     "shardmill.storage.publishing.assemble:assemble": {"spent": "removable"},

@@ -4,13 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, TypedDict
 
 import numpy as np
 
 from shardmill.ragged import Array
 
 MOST_BINS = 256
+
+
+class StoredBins(TypedDict):
+    exponent: int
+    first: int
+    counts: list[int]
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,12 @@ class Bins:
         numbers = np.floor(np.ldexp(values.astype(float), -exponent)) - first
         return cls(exponent, first, np.bincount(numbers.astype(np.int64)).tolist())
 
+    def stored(self) -> StoredBins:
+        """The form that a stage's facts can hold."""
+        return {"exponent": self.exponent, "first": self.first, "counts": self.counts}
+
     @classmethod
-    def total(cls, parts: Iterable[dict[str, Any]]) -> Self:
-        """The sum of histograms that were stored with `vars`."""
+    def total(cls, parts: Iterable[StoredBins]) -> Self:
         total = cls(0, 0, [])
         for part in (cls(**stored) for stored in parts if stored["counts"]):
             total = total._joined([total, part] if total.counts else [part], MOST_BINS)

@@ -18,6 +18,14 @@ class Summary(TypedDict):
     details: dict[str, Any]
 
 
+class CountFacts(TypedDict):
+    """How many records were read, how many kept, and how many dropped for each reason."""
+
+    read: int
+    kept: int
+    dropped: dict[str, int]
+
+
 @dataclass(frozen=True)
 class Counts:
     read: int
@@ -25,12 +33,12 @@ class Counts:
     dropped: dict[str, int]
 
     @classmethod
-    def total(cls, shards: Iterable[Mapping[str, Any]]) -> Self:
+    def total(cls, shards: Iterable[CountFacts]) -> Self:
         read = kept = 0
         dropped: Counter[str] = Counter()
         for facts in shards:
             read, kept = read + facts["read"], kept + facts["kept"]
-            dropped += facts["dropped"]
+            dropped += Counter(facts["dropped"])
         return cls(read, kept, dict(dropped))
 
     def check(self) -> None:

@@ -5,7 +5,7 @@ many near-perfect crystals, every liquid would stand out. Each limit also has a 
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypedDict
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from shardmill.ragged import Array
 SAMPLE_SIZE = 8192
 _FEWEST_FRAMES = 10
 _TIMES_USUAL = 10
-_ENERGY_FLOOR = 0.5  # eV an atom
+_ENERGY_FLOOR = 0.5  # eV per atom
 _FORCE_FLOOR = 10.0  # eV/Å
 # A composition is judged where about four sampled frames, or more, vouch for it.
 _MOST_LEVERAGE = 0.3
 _ROUNDS = 50
-_SETTLED = 1e-3  # eV an atom
+_SETTLED = 1e-3  # eV per atom
 _LARGEST_ENERGY = 1e12
 
 
@@ -38,9 +38,16 @@ def _limit(sizes: Array, floor: float) -> float:
     return max(floor, _TIMES_USUAL * float(np.quantile(sizes, 0.9, method="lower")))
 
 
+class StoredFit(TypedDict):
+    elements: list[int]
+    energies: list[float]
+    gram: list[list[float]]
+    limit: float
+
+
 @dataclass(frozen=True)
 class EnergyFit:
-    """Energy an atom as a linear function of the elements' shares, by least absolute deviations."""
+    """Energy per atom as a linear function of the elements' shares, by least absolute deviations."""
 
     elements: list[int]
     energies: list[float]
@@ -65,6 +72,9 @@ class EnergyFit:
         # The fit passes through one frame for each unknown, and those say nothing of the scatter.
         scatter = np.sort(np.abs(residuals))[np.linalg.matrix_rank(gram, hermitian=True) :]
         return cls(elements[present].tolist(), energies.tolist(), gram.tolist(), _limit(scatter, _ENERGY_FLOOR))
+
+    def stored(self) -> StoredFit:
+        return {"elements": self.elements, "energies": self.energies, "gram": self.gram, "limit": self.limit}
 
     def residuals(self, elements: Array, counts: Array, energies_an_atom: Array) -> Array:
         """NaN for a frame whose composition the sample says too little about."""

@@ -11,9 +11,10 @@ from shardmill import __version__
 from shardmill.errors import InputError, redact
 from shardmill.report.page import as_html
 from shardmill.report.summary import Summary
+from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.runtime.flow.settings import public_values
-from shardmill.runtime.stages.run import Outcome, Run
+from shardmill.runtime.stages.run import Run
 from shardmill.storage.digests import ALGORITHM
 from shardmill.storage.publishing import origins, usage
 from shardmill.storage.publishing.locks import Confirm

@@ -14,11 +14,12 @@ from pydantic import Field
 from shardmill.errors import ShardmillError, as_failure
 from shardmill.options.declare import Option, declared
 from shardmill.report.summary import Summary
+from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.plan import Options, Workspace
 from shardmill.runtime.flow.session import FlowPlan, Recipe, Session, open_session
 from shardmill.runtime.flow.settings import load_options, public_values
 from shardmill.runtime.prefect.internals import quiet_console
-from shardmill.runtime.stages.run import Outcome, Run
+from shardmill.runtime.stages.run import Run
 
 # A direct call opens its session before Prefect starts. A deployed run has none until its body runs.
 _open_session: ContextVar[Session | None] = ContextVar("session", default=None)

@@ -11,6 +11,7 @@ from prefect.settings import get_current_settings, temporary_settings
 from shardmill.errors import RunError
 from shardmill.report.summary import Summary
 from shardmill.runtime.flow.finish import finish, replaceable_files
+from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.plan import Options, Plan, Workspace
 from shardmill.runtime.prefect.artifacts import show_progress_in_prefect, show_summary_in_prefect
 from shardmill.runtime.prefect.early_server import take_server
@@ -19,7 +20,7 @@ from shardmill.runtime.prefect.server import EmbeddedServer, bypass_proxies
 from shardmill.runtime.stages.cluster import open_cluster
 from shardmill.runtime.stages.pool import PoolTaskRunner
 from shardmill.runtime.stages.progress import show_progress
-from shardmill.runtime.stages.run import Outcome, Run
+from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.runners import Runner, prefect_runner, run_inline
 from shardmill.storage.publishing.locks import Confirm, exclusive
 from shardmill.storage.retries import with_retries

@@ -2,40 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from shardmill.report.plots import Plot
-from shardmill.report.summary import Counts
 from shardmill.runtime.stages.progress import Advance
 from shardmill.runtime.stages.runners import Runner
 from shardmill.runtime.stages.stage import Batch, Work
-from shardmill.storage.blobs import Blob
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache.receipts import Facts, Receipt
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.inputs.line_map import LineMap
 from shardmill.storage.inputs.shards import Piece, Shard
-from shardmill.storage.publishing.origins import Trace
 
 Key = TypeVar("Key")
 Watcher = Callable[[str, int], AbstractContextManager[Advance]]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a flow's body returns: each output file as its parts, and what to say of them."""
-
-    files: dict[str, list[Blob]]
-    counts: Counts
-    details: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    # Files outside the output, by URL. They are written anew after it is published.
-    outside_files: dict[str, Blob] = field(default_factory=dict)
-    # Warnings about the data itself, each with file and line. With `--strict` they fail the run.
-    findings: list[str] = field(default_factory=list)
-    plots: list[Plot] = field(default_factory=list)
-    # By data set: the stem of a .bin/.idx or .jsonl, or a folder of HDF5 shards.
-    traces: dict[str, Trace] = field(default_factory=dict)
 
 
 class Run:
@@ -44,10 +22,10 @@ class Run:
         self._workers = workers
         self._cache = cache
         self._watcher = watcher
-        self.receipts: list[Receipt] = []
+        self.receipts: list[Receipt[Any]] = []
         self.piece_digests: dict[Piece, tuple[str, int]] = {}
 
-    def each(self, work: Iterable[Work]) -> list[Receipt]:
+    def each(self, work: Iterable[Work[Facts]]) -> list[Receipt[Facts]]:
         """Carry out units of one stage, side by side, and return their receipts in order."""
         units = list(work)
         if not units:
@@ -59,7 +37,7 @@ class Run:
             last = min(first + size, len(units))
             span = f"{first + 1}-{last}" if last > first + 1 else str(last)
             batches.append(Batch(f"{stage.name} {span} of {len(units)}", units[first:last], self._cache))
-        receipts: list[Receipt] = []
+        receipts: list[Receipt[Any]] = []
         with self._watcher(stage.name, len(units)) as advance:
             for finished in self._runner(batches):
                 receipts += finished
@@ -70,12 +48,12 @@ class Run:
         self.receipts += receipts
         return receipts
 
-    def groups(self, work: Mapping[Key, Sequence[Work]]) -> dict[Key, list[Receipt]]:
+    def groups(self, work: Mapping[Key, Sequence[Work[Facts]]]) -> dict[Key, list[Receipt[Facts]]]:
         """`each`, for several lists of units at once."""
         receipts = iter(self.each(unit for units in work.values() for unit in units))
         return {key: [next(receipts) for _ in units] for key, units in work.items()}
 
-    def one(self, work: Work) -> Receipt:
+    def one(self, work: Work[Facts]) -> Receipt[Facts]:
         return self.each([work])[0]
 
     def lines(self) -> LineMap:
@@ -85,7 +63,6 @@ class Run:
     def stage_counts(self) -> dict[str, dict[str, int]]:
         counts: dict[str, dict[str, int]] = {}
         for receipt in self.receipts:
-            counts.setdefault(receipt.stage, {"computed": 0, "cached": 0})[
-                "cached" if receipt.cached else "computed"
-            ] += 1
+            of_stage = counts.setdefault(receipt.stage, {"computed": 0, "cached": 0})
+            of_stage["cached" if receipt.cached else "computed"] += 1
         return counts

@@ -1,6 +1,6 @@
 """A stage is a plain function whose result is cached by the content of its arguments."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -13,7 +13,7 @@ Arguments = ParamSpec("Arguments")
 Kind = TypeVar("Kind")
 
 
-class Stage(Generic[Arguments]):
+class Stage(Generic[Arguments, Facts]):
     """Calling a stage describes one unit of work. `Run.each` carries it out."""
 
     def __init__(
@@ -30,7 +30,7 @@ class Stage(Generic[Arguments]):
         self.batch = batch
         self.publishes = publishes
 
-    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> "Work":
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> "Work[Facts]":
         return Work(self, args, kwargs)
 
     def __reduce__(self) -> str:
@@ -40,24 +40,26 @@ class Stage(Generic[Arguments]):
 
 def stage(
     *, version: int, batch: int = 1, publishes: bool = False
-) -> Callable[[Callable[Concatenate[Sink, Arguments], Facts]], Stage[Arguments]]:
+) -> Callable[[Callable[Concatenate[Sink, Arguments], Facts]], Stage[Arguments, Facts]]:
     """Declare a stage. Raise `version` whenever its result changes for the same arguments.
 
-    A cheap stage takes up to `batch` units a task. One that `publishes` writes parts of output files.
+    A cheap stage takes up to `batch` units per task. One that `publishes` writes parts of output files.
     """
     return lambda function: Stage(function, version, batch, publishes)
 
 
 @dataclass(frozen=True)
-class Work:
-    stage: Stage[...]
+class Work(Generic[Facts]):
+    """One unit of work: a stage and its arguments."""
+
+    stage: Stage[..., Facts]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
     def arguments_of(self, kind: type[Kind]) -> list[Kind]:
         return list(_within([*self.args, *self.kwargs.values()], kind))
 
-    def execute(self, cache: Cache) -> Receipt:
+    def execute(self, cache: Cache) -> Receipt[Facts]:
         stage, shards = self.stage, self.arguments_of(Shard)
         try:
             piece_digests: tuple[tuple[str, int], ...] = ()
@@ -87,7 +89,7 @@ def _within(value: object, kind: type[Kind]) -> Iterator[Kind]:
 class Batch:
     """The units of one task. Not a dataclass, so that Prefect does not search its contents for futures."""
 
-    def __init__(self, label: str, units: list[Work], cache: Cache) -> None:
+    def __init__(self, label: str, units: Sequence[Work[Any]], cache: Cache) -> None:
         self.label = label
         self.units = units
         self.cache = cache

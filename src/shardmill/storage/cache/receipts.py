@@ -1,26 +1,34 @@
 """What a stage leaves behind: its files, and the receipt that vouches for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypedDict
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from shardmill.ragged import Array, Ragged
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob, block_digests
 
-Facts = dict[str, Any]
+# The few values that a stage returns besides its files. Each stage declares its own as a TypedDict.
+# They are stored as JSON, so a tuple comes back as a list.
+Facts = TypeVar("Facts", bound=Mapping[str, object], default=Mapping[str, object])
+Facts_co = TypeVar("Facts_co", bound=Mapping[str, object], default=Mapping[str, object], covariant=True)
+
+
+class NoFacts(TypedDict):
+    """For a stage whose files are its whole result."""
 
 
 @dataclass(frozen=True)
-class Receipt:
+class Receipt(Generic[Facts_co]):
     stage: str
     key: str
     blobs: dict[str, Blob]
-    facts: Facts
+    facts: Facts_co
     # The rest describes this run, and is not stored.
     cached: bool = False
     task_run_id: str = ""

@@ -48,7 +48,7 @@ class Cache:
         fresh_cache = replace(self)
         return step(fresh_cache, item), fresh_cache.fetched
 
-    def fetch(self, stage: str, key: str, compute: Callable[[Sink], Facts]) -> Receipt:
+    def fetch(self, stage: str, key: str, compute: Callable[[Sink], Facts]) -> Receipt[Facts]:
         self.fetched.add((stage, key))
         if receipt := self.find(stage, key):
             return receipt
@@ -59,7 +59,7 @@ class Cache:
         self.save(receipt)
         return receipt
 
-    def find(self, stage: str, key: str) -> Receipt | None:
+    def find(self, stage: str, key: str) -> Receipt[Any] | None:
         stored = read_record(self._receipt_url(stage, key), key=key)
         if stored is None:
             return None

@@ -9,7 +9,7 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import Facts, Sink
+from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import Cache, key_of
 from shardmill.storage.inputs.shards import Piece, Shard, count_line_ends
 from shardmill.storage.inputs.sources import MAX_LINE_BYTES, Source
@@ -27,7 +27,7 @@ def count_lines(cache: Cache, source: Source) -> Array:
     def count_all() -> Array:
         return np.array([*chain(*files.in_threads(count, range(source.start, source.size, 8 * _BLOCK)))], np.int64)
 
-    def remember(sink: Sink) -> Facts:
+    def remember(sink: Sink) -> NoFacts:
         sink.array("counts", count_all())
         return {}
 

@@ -68,8 +68,8 @@ class Shard:
         if self.is_local:
             self._digests = self._measure()
         else:
-            remembered = cache.fetch(*self.digests_entry(), lambda _: {"": self._measure()})
-            self._digests = [(digest, lines) for digest, lines in remembered.facts[""]]
+            remembered = cache.fetch(*self.digests_entry(), lambda _: {"pieces": self._measure()})
+            self._digests = [(digest, lines) for digest, lines in remembered.facts["pieces"]]
         return self._digests
 
     def fingerprint(self) -> object:

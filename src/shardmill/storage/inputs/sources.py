@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shardmill.errors import InputError
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import Facts, Sink
+from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import Cache, key_of
 from shardmill.storage.digests import digest_of_range
 from shardmill.storage.inputs import compression, encodings
@@ -132,7 +132,7 @@ def _content_end(text: Source) -> int:
 def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[Path], None]) -> Source:
     """The file that `convert` writes for this source, cached by content."""
 
-    def unpack(sink: Sink) -> Facts:
+    def unpack(sink: Sink) -> NoFacts:
         with sink.part_path("plain") as path:
             convert(path)
             source.file.check_unchanged()

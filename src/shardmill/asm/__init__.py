@@ -1,0 +1,1 @@
+"""The asm flow: its plan, the assembly tokenizer, the dictionaries and its summary."""

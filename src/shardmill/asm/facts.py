@@ -1,0 +1,29 @@
+"""What each stage of the asm flow returns."""
+
+from typing import TypedDict
+
+from shardmill.datasets.density import DensityFacts
+from shardmill.datasets.parts import PartFacts
+from shardmill.report.bins import StoredBins
+from shardmill.storage.cache.receipts import Receipt
+
+
+class SymbolFacts(DensityFacts):
+    lines: int
+
+
+class DictionaryFacts(TypedDict):
+    # With the special symbols and the padding.
+    size: int
+
+
+class AsmPartFacts(PartFacts):
+    unknown: int
+    lengths: StoredBins
+
+
+# A shard's lines as numbered `symbols`, the `counts` of those symbols, and the tokenized `text`.
+Symbols = Receipt[SymbolFacts]
+# A fairseq dictionary, as `txt`.
+Dictionary = Receipt[DictionaryFacts]
+AsmPart = Receipt[AsmPartFacts]

@@ -1,0 +1,44 @@
+"""The lines of a shard: read, spelt as tokens, and stored as symbols."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from shardmill.asm import assembly
+from shardmill.asm.facts import SymbolFacts
+from shardmill.asm.word_table import number_words
+from shardmill.datasets.density import density
+from shardmill.datasets.repeats import write_keys
+from shardmill.ragged import Ragged, Texts
+from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.inputs.lines import read_lines, stripped
+from shardmill.storage.inputs.shards import Shard
+
+
+def every_line(shards: Iterable[Shard]) -> Iterator[str]:
+    """Holds one shard in memory at a time."""
+    for shard in shards:
+        yield from read_lines(shard).texts.strings()
+        shard.release()
+
+
+def spelt_words(texts: Texts, saved_tokenizer: str, tuned: bool) -> tuple[Ragged, list[str]]:
+    """Each line as numbered words, and each word as its tokens. Without a tokenizer, a word is one token."""
+    if not saved_tokenizer:
+        return number_words(texts, tuned)
+    if tuned and assembly.works_piece_by_piece(saved_tokenizer):
+        lines, pieces = number_words(texts, tuned, cut=True)
+        return lines, assembly.spell_pieces(saved_tokenizer, pieces)
+    whole_lines = Ragged(np.arange(len(texts)), np.arange(len(texts) + 1))
+    return whole_lines, assembly.spell(saved_tokenizer, [line.removesuffix("\r") for line in texts.strings()])
+
+
+def store_symbols(sink: Sink, texts: Texts, numbered: Ragged, names: list[str]) -> SymbolFacts:
+    sink.ragged("symbols", numbered)
+    counts = dict(zip(names, np.bincount(numbered.values).tolist(), strict=True))
+    sink.part("counts", json.dumps(counts).encode())
+    bare = stripped(texts)
+    filled = np.flatnonzero(bare.lengths)
+    write_keys(sink, "line", bare.take(filled).hashes(), filled)
+    return {"lines": len(numbered), "density": density(bare, numbered)}

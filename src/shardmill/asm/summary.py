@@ -1,0 +1,94 @@
+"""The asm flow's outcome: the names of its files, its findings, figures and plots."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardmill.asm.facts import AsmPart, Dictionary, Symbols
+from shardmill.asm.plan import TOKENIZER_FILE, AsmPlan, Side, stem_of
+from shardmill.datasets.density import density_plot
+from shardmill.datasets.findings import Found
+from shardmill.datasets.parts import bin_and_idx, part_totals
+from shardmill.datasets.repeats import Repeats
+from shardmill.options.asm import AsmOptions
+from shardmill.report.bins import Bins
+from shardmill.report.plots import Histogram, Plot
+from shardmill.report.summary import Counts
+from shardmill.runtime.flow.outcome import Files, Outcome
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import LineMap, Span
+from shardmill.storage.publishing.origins import Trace
+
+
+@dataclass(frozen=True)
+class AsmResults:
+    lines: LineMap
+    tokens: dict[Side, list[Symbols]]
+    dictionaries: dict[str, Dictionary]
+    # For valid and test: their source lines that are also in train.
+    seen: dict[str, Repeats]
+    parts: dict[Side, list[AsmPart]]
+
+
+def asm_files(
+    options: AsmOptions, results: AsmResults, tokenizer: Receipt | None, indexes: Mapping[Side, Receipt]
+) -> Files:
+    files: Files = {}
+    for side, parts in results.parts.items():
+        files |= bin_and_idx(stem_of(options, side), parts, indexes[side])
+    for suffix, dictionary in results.dictionaries.items():
+        files[f"dict.{suffix}.txt"] = [dictionary.blobs["txt"]]
+    if tokenizer:
+        files[TOKENIZER_FILE] = [tokenizer.blobs["json"]]
+        for (split, suffix), shards in results.tokens.items():
+            if suffix == options.source_lang:
+                files[f"{split}.{suffix}"] = [shard.blobs["text"] for shard in shards]
+    return files
+
+
+def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmResults) -> Outcome:
+    source = options.source_lang
+    source_parts = [part for (_, suffix), parts in results.parts.items() if suffix == source for part in parts]
+    source_totals = part_totals(source_parts)
+    details: dict[str, Any] = {
+        # Less the </s> that ends each item.
+        "longest_line": source_totals["longest"] - 1,
+        "dictionaries": {suffix: receipt.facts["size"] for suffix, receipt in results.dictionaries.items()},
+        **{f"{split}.{suffix}": _side_details(parts) for (split, suffix), parts in results.parts.items()},
+    }
+    for split, repeats in results.seen.items():
+        details[f"{split}.{source}"]["also_in_train"] = repeats.count
+    return Outcome(
+        files=files,
+        counts=Counts(read=source_totals["items"], kept=source_totals["items"], dropped={}),
+        details=details,
+        findings=_leak_findings(source, plan, results),
+        plots=_plots(source, results),
+        traces={stem_of(options, side): Trace([results.lines.spans(*plan.shards[side])]) for side in results.parts},
+    )
+
+
+def _side_details(parts: list[AsmPart]) -> dict[str, float]:
+    totals = part_totals(parts)
+    unknown = sum(part.facts["unknown"] for part in parts)
+    return {"lines": totals["items"], "tokens": totals["tokens"], "unknown_rate": unknown / totals["tokens"]}
+
+
+def _leak_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]:
+    def spans(split: str) -> list[list[Span]]:
+        return [results.lines.spans(shard) for shard in plan.shards[Side(split, source)]]
+
+    findings = []
+    for split, repeats in results.seen.items():
+        lines = part_totals(results.parts[Side(split, source)])["items"]
+        leaked = Found.among(repeats, spans(split), spans("train"))
+        findings += leaked.finding(lines, f"Lines of {split} that are also in train", least_share=0)
+    return findings
+
+
+def _plots(source: str, results: AsmResults) -> list[Plot]:
+    lengths = [
+        Histogram(f"Lengths, {split}.{suffix}", "tokens", "lines", Bins.total(part.facts["lengths"] for part in parts))
+        for (split, suffix), parts in results.parts.items()
+    ]
+    return [*lengths, density_plot(f"Tokens per byte, train.{source}", "lines", results.tokens[Side("train", source)])]

@@ -1,0 +1,62 @@
+"""The findings of the atoms flow, from the shards' surveys."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from shardmill.atoms.checks.measures import OVERLAP
+from shardmill.atoms.facts import Flagged, Order, Scattered, StatisticsFacts
+from shardmill.atoms.literals import symbols
+from shardmill.atoms.places import Places
+from shardmill.storage.cache.receipts import Receipt
+
+
+def findings(
+    places: Places, order: Order, surveys: list[Scattered], statistics: Receipt[StatisticsFacts] | None
+) -> Iterator[str]:
+    norms = order.facts["norms"]
+    first_with = {each["element"]: each["first"] for shard in reversed(surveys) for each in shard.facts["elements"]}
+    if leaks := order.facts["leaks"]:
+        sides = [(leaks["valid"], "validation frame"), (leaks["test"], "test frame")]
+        yield (
+            f"Structures that are also in train: {' and '.join(_counted(*side) for side in sides if side[0])}. "
+            f"The first is at {places.of(leaks['first'])}, and equals {places.of(leaks['original'])}."
+        )
+    if found := _flagged(surveys, "untrained"):
+        yield (
+            f"Elements missing from train: {symbols(sorted(first_with.keys() - norms['trained']))}, in "
+            f"{_counted(found['count'], 'validation or test frame')}. The first is at {places.of(found['first'])}."
+        )
+    if statistics and (fit := statistics.facts["fit"]):
+        firsts = [first_with[element] for element in fit["unsettled"] if element in first_with]
+        place = f"The first frame with such an element is at {places.of(min(firsts))}" if firsts else "No frame has one"
+        yield (
+            f"The E0 fit is rank-deficient, with rank {fit['rank']} for {_counted(fit['of'], 'element')}: the "
+            f"compositions in train do not settle the E0s of {symbols(fit['unsettled'])}. {place}. "
+            "Give --E0s or isolated atoms if the model is to meet other compositions."
+        )
+    if found := _flagged(surveys, "overlap"):
+        yield (
+            f"Overlapping atoms, closer than {OVERLAP} Å: {_counted(found['count'])}. "
+            f"The first is at {places.of(found['first'])}, with {round(found['value'], 9):.2f} Å."
+        )
+    if found := _flagged(surveys, "energy"):
+        yield (
+            f"Outlying energies: {_counted(found['count'])}. The first is at {places.of(found['first'])}, "
+            f"{abs(found['value']):.4g} eV per atom {'above' if found['value'] > 0 else 'below'} what its "
+            f"composition suggests, where the limit is {found['limit']:.3g}."
+        )
+    if found := _flagged(surveys, "force"):
+        yield (
+            f"Outlying forces, above {norms['force_limit']:.4g} eV/Å: {_counted(found['count'])}. The first is at "
+            f"{places.of(found['first'])}, with {found['value']:.4g} eV/Å. --max_force drops such frames."
+        )
+
+
+def _flagged(surveys: list[Scattered], check: Literal["untrained", "overlap", "energy", "force"]) -> Flagged | None:
+    """The first frame that a check flags in any shard, with the count over all shards."""
+    found = [flagged for shard in surveys if (flagged := shard.facts["flagged"][check])]
+    return {**found[0], "count": sum(flagged["count"] for flagged in found)} if found else None
+
+
+def _counted(count: int, noun: str = "frame") -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,0 +1,57 @@
+"""Faults of the input that a stage can only note, because it does not know which file its shard came from."""
+
+from dataclasses import asdict
+
+from shardmill.atoms.facts import GroupFacts, IsolatedAtom, NeighbourFacts, ParsedShard
+from shardmill.atoms.labels import check_keys
+from shardmill.atoms.literals import symbols
+from shardmill.atoms.places import Places
+from shardmill.atoms.plan import AtomsPlan, default_keys
+from shardmill.errors import InputError
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import LineMap
+
+
+def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> list[str]:
+    """Raises where a role has nothing to learn from. Returns the warnings."""
+    warnings = []
+    for role in dict.fromkeys(plan.roles):
+        shards = [each.shard for each in plan.inputs if each.role == role]
+        facts = [shard.facts for each, shard in zip(plan.inputs, parsed, strict=True) if each.role == role]
+        names = list(dict.fromkeys(piece.source.name for shard in shards for piece in shard.pieces))
+        name = names[0] if len(names) == 1 else f"--{role}_file ({names[0]} and {len(names) - 1} more)"
+        if not any(found["frames"] for found in facts):
+            raise InputError(f"Nothing is left of {name}: every frame is broken. Drop --on_error skip to see why.")
+        located = zip(shards, facts, strict=True)
+        if skipped := [lines.where(shard, row) for shard, found in located for row in found["first_dropped"]]:
+            count = sum(sum(found["dropped"].values()) for found in facts)
+            warnings.append(f"{count:,} broken frames were skipped. The first is at {skipped[0]}.")
+        warnings += check_keys(name, facts, asdict(plan.keys), default_keys())
+    if unlabelled := [atom["element"] for atom in isolated_atoms(plan, parsed) if "energy" not in atom["labels"]]:
+        warnings.append(f"The isolated atoms of {symbols(unlabelled)} have no energy. As in MACE, it is taken as 0.")
+    return warnings
+
+
+def check_neighbours(plan: AtomsPlan, counted: list[Receipt[NeighbourFacts]], lines: LineMap) -> None:
+    for each, shard in zip(plan.inputs, counted, strict=False):
+        if refused := shard.facts.get("refused"):
+            raise InputError(f"{lines.where(each.shard, refused['row'])}: {refused['cause']}")
+
+
+def check_groups(key: str, grouped: list[Receipt[GroupFacts]], places: Places) -> None:
+    for number, shard in enumerate(grouped):
+        if missing := shard.facts.get("missing"):
+            raise InputError(
+                f"{places.in_shard(number, missing['row'])}: the frame has no {key}, which --split_by needs. "
+                f"Its keys are: {', '.join(missing['keys']) or 'none'}. Give every training frame the key, or "
+                "choose another."
+            )
+
+
+def isolated_atoms(plan: AtomsPlan, parsed: list[ParsedShard]) -> list[IsolatedAtom]:
+    """Only those of the training files count as such, as in MACE."""
+    return [atom for shard in parsed[: plan.training_shards] for atom in shard.facts["isolated"]]
+
+
+def isolated_energies(plan: AtomsPlan, parsed: list[ParsedShard]) -> dict[int, float]:
+    return {atom["element"]: atom["energy"] for atom in isolated_atoms(plan, parsed)}

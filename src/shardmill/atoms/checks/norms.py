@@ -1,0 +1,52 @@
+"""The part of the atoms checks that needs all shards at once. `split` does it, from a few numbers per frame."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from shardmill.atoms.checks.outliers import energy_fits, force_limit, sample_of
+from shardmill.atoms.facts import Leaks, Norms, ParsedShard
+from shardmill.atoms.parsing import column_of, compositions_of
+from shardmill.datasets.repeats import is_among
+from shardmill.ragged import Array
+from shardmill.storage import files
+
+
+def leaks(parsed: Sequence[ParsedShard], slots: Array, train_size: int, valid_size: int) -> Leaks | None:
+    """The validation and test frames whose structure is also in train."""
+    hashes, is_train = column_of(parsed, "hashes"), (slots >= 0) & (slots < train_size)
+    held = np.flatnonzero(slots >= train_size)
+    leaked = held[is_among(hashes[held], np.sort(hashes[is_train]))]
+    if not len(leaked):
+        return None
+    in_valid = int((slots[leaked] < train_size + valid_size).sum())
+    original = np.argmax(is_train & (hashes == hashes[leaked[0]]))
+    return {"valid": in_valid, "test": len(leaked) - in_valid, "first": int(leaked[0]), "original": int(original)}
+
+
+def norms(parsed: Sequence[ParsedShard], firsts: list[int], slots: Array, train_size: int) -> Norms:
+    """The elements in train, and the limits beyond which an energy or a force is an outlier.
+
+    The limits come from a sample of all sets, so the seed of the split does not change them.
+    """
+    sample = sample_of(np.flatnonzero(slots >= 0))
+
+    def read(number: int) -> dict[str, Array]:
+        shard, (first, last) = parsed[number], firsts[number : number + 2]
+        rows = sample[slice(*np.searchsorted(sample, [first, last]))] - first
+        elements, counts, shard_slots = shard["elements"], compositions_of(shard), slots[first:last]
+        sampled = np.zeros((len(rows), len(chemical_symbols)), np.int64)
+        sampled[:, elements] = counts[rows]
+        trained = elements[counts[(shard_slots >= 0) & (shard_slots < train_size)].any(axis=0)]
+        labels = {name: shard[name][rows] for name in ("energies_an_atom", "largest_forces", "heads")}
+        return labels | {"counts": sampled, "trained": trained}
+
+    parts = files.in_threads(read, range(len(parsed)))
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    fits = energy_fits(np.arange(len(chemical_symbols)), joined["counts"], joined["energies_an_atom"], joined["heads"])
+    return {
+        "trained": np.unique(joined["trained"]).tolist(),
+        "force_limit": force_limit(joined["largest_forces"]),
+        "energy_fits": {head: fit.stored() for head, fit in fits.items()},
+    }

@@ -1,0 +1,139 @@
+"""What each stage of the atoms flow returns."""
+
+from typing import TypedDict
+
+from shardmill.atoms.checks.outliers import StoredFit
+from shardmill.atoms.dataset_statistics import DeficientFit, StatisticsFile
+from shardmill.atoms.labels import KeyFacts
+from shardmill.atoms.tally import Sums
+from shardmill.report.bins import StoredBins
+from shardmill.storage.cache.receipts import Receipt
+
+
+class IsolatedAtom(TypedDict):
+    row: int
+    element: int
+    energy: float
+    labels: list[str]
+
+
+class ParseFacts(KeyFacts):
+    # The sound frames, and for each piece of the shard all of its frames, broken ones too.
+    frames: int
+    piece_frames: list[int]
+    dropped: dict[str, int]
+    # The line of the first frame that was skipped, or nothing.
+    first_dropped: list[int]
+    isolated: list[IsolatedAtom]
+
+
+class MissingKey(TypedDict):
+    """The first frame that lacks the key of --split_by, and the keys that it has."""
+
+    row: int
+    keys: list[str]
+
+
+class GroupFacts(TypedDict, total=False):
+    missing: MissingKey
+
+
+class Leaks(TypedDict):
+    """How many validation and test frames have a structure that is also in train, and the first with its original."""
+
+    valid: int
+    test: int
+    first: int
+    original: int
+
+
+class Norms(TypedDict):
+    """What is usual in the whole data set. A frame that departs from it is flagged."""
+
+    # The elements in train.
+    trained: list[int]
+    force_limit: float
+    # By head.
+    energy_fits: dict[str, StoredFit]
+
+
+class SplitFacts(TypedDict):
+    # The number of frames in each set, by its folder.
+    sets: dict[str, int]
+    # The fields of an `Hdf5File` for each file.
+    files: list[tuple[str, int, int, bool]]
+    # The number of each parsed shard's first frame, and then the total.
+    firsts: list[int]
+    # How many frames --max_force drops.
+    filtered: int
+    warnings: list[str]
+    leaks: Leaks | None
+    norms: Norms
+
+
+class RefusedFrame(TypedDict):
+    row: int
+    cause: str
+
+
+class NeighbourFacts(TypedDict, total=False):
+    refused: RefusedFrame
+
+
+class TallyFacts(Sums):
+    # Of each training frame's mean number of neighbours per atom.
+    neighbours: StoredBins
+
+
+class StatisticsFacts(TypedDict):
+    content: StatisticsFile
+    warnings: list[str]
+    fit: DeficientFit | None
+
+
+class ElementCount(TypedDict):
+    element: int
+    atoms: int
+    # The first frame that has it.
+    first: int
+
+
+class Flagged(TypedDict):
+    """How many frames a check flags, and for the first of them its number, its value and the limit that it passed."""
+
+    count: int
+    first: int
+    value: float
+    limit: float
+
+
+class Flags(TypedDict):
+    untrained: Flagged | None
+    overlap: Flagged | None
+    energy: Flagged | None
+    force: Flagged | None
+
+
+class SurveyBins(TypedDict):
+    sizes: StoredBins
+    energies: StoredBins
+    residuals: StoredBins
+    # Of log2 of each frame's largest force.
+    forces: StoredBins
+
+
+class Survey(TypedDict):
+    """One shard's share of the checks and plots. A frame is named by its number over all shards."""
+
+    labelled: dict[str, int]
+    elements: list[ElementCount]
+    flagged: Flags
+    bins: SurveyBins
+
+
+# The columns of a shard's `Frames`, and what `measure` finds of each frame.
+ParsedShard = Receipt[ParseFacts]
+# The `slots` of all frames in the output, the `bucket_edges`, and the `origins` of each set.
+Order = Receipt[SplitFacts]
+# A shard's frames as one packet per bucket, and its survey.
+Scattered = Receipt[Survey]

@@ -1,0 +1,77 @@
+"""A shard's frames as the parse stage stores them, and as later stages read them back."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.atoms.checks.measures import measure
+from shardmill.atoms.facts import IsolatedAtom, ParsedShard, ParseFacts
+from shardmill.atoms.labels import LABELS
+from shardmill.atoms.reading import Parsed, xyz
+from shardmill.formats.frames import Frames
+from shardmill.options.common import Engine
+from shardmill.ragged import Array
+from shardmill.storage import files
+from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.inputs.shards import Shard
+
+
+def store_frames(sink: Sink, parsed: Parsed) -> None:
+    frames = parsed.frames
+    for name, column in frames.columns().items():
+        sink.array(name, column)
+    sink.array("atoms", frames.headers["atoms"])
+    sink.array("lines", frames.headers["line"])
+    sink.array("ordinals", parsed.ordinals)
+
+
+def store_measures(sink: Sink, frames: Frames, shard: Shard, engine: Engine) -> None:
+    # A shard too small for the parser's kernels does not load numba for this either.
+    is_small = sum(piece.stop - piece.start for piece in shard.pieces) < xyz.TUNED_FROM_BYTES
+    for name, column in measure(frames, "reference" if is_small else engine).items():
+        sink.array(name, column)
+
+
+def parse_facts(parsed: Parsed) -> ParseFacts:
+    frames = parsed.frames
+    return {
+        "frames": len(frames),
+        "piece_frames": parsed.piece_frames,
+        "dropped": Counter(reason for _, reason in parsed.dropped),
+        "first_dropped": [row for row, _ in parsed.dropped[:1]],
+        "header_keys": parsed.header_keys,
+        "column_keys": parsed.column_keys,
+        "labelled": {label: int(frames.has(label).sum()) for label in LABELS},
+        "isolated": _isolated_atoms(frames),
+    }
+
+
+def _isolated_atoms(frames: Frames) -> list[IsolatedAtom]:
+    rows = np.flatnonzero((frames.headers["atoms"] == 1) & (frames.config_types == b"IsolatedAtom"))
+    return [
+        {
+            "row": row,
+            "element": int(frames.numbers[frames.offsets[row]]),
+            "energy": float(frames.energies[row]),
+            "labels": [label for label in LABELS if frames.take(np.array([row])).has(label)[0]],
+        }
+        for row in rows.tolist()
+    ]
+
+
+def frames_of(parsed: ParsedShard) -> Frames:
+    return Frames.load(parsed.__getitem__)
+
+
+def rows_without_isolated_atoms(parsed: ParsedShard) -> Array:
+    return np.delete(np.arange(parsed.facts["frames"]), [atom["row"] for atom in parsed.facts["isolated"]])
+
+
+def compositions_of(parsed: ParsedShard) -> Array:
+    """A shard with no sound frame has no column, and such an array cannot be read back."""
+    return parsed["compositions"] if parsed.facts["frames"] else np.zeros((0, 0), np.uint8)
+
+
+def column_of(shards: Sequence[Receipt], name: str) -> Array:
+    return np.concatenate(files.in_threads(lambda shard: shard[name], shards))

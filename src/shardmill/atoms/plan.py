@@ -1,0 +1,124 @@
+"""What the atoms flow settles before its first task."""
+
+import os
+from dataclasses import asdict, dataclass
+from itertools import groupby
+
+from shardmill.atoms import literals, reading
+from shardmill.atoms.dataset_statistics import StatisticsRule
+from shardmill.atoms.split import SplitRule
+from shardmill.datasets.dropped import listing_pattern
+from shardmill.errors import InputError
+from shardmill.options.atoms import AtomsOptions
+from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.storage import files
+from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.shards import Piece, Shard, cut
+from shardmill.storage.publishing.output import Claim
+
+DEFAULTS = AtomsOptions(train_file=["any"])
+
+
+@dataclass(frozen=True)
+class Input:
+    role: str  # train, valid or test
+    shard: Shard
+    # The file's name, where the format is not xyz: ASE goes by it.
+    ase_name: str = ""
+
+
+@dataclass(frozen=True)
+class AtomsPlan(Plan):
+    inputs: list[Input]
+    keys: reading.Keys
+    split: SplitRule
+    statistics: StatisticsRule
+    type_weights: dict[str, float]
+    valid_indices_url: str
+
+    @property
+    def roles(self) -> list[str]:
+        return [each.role for each in self.inputs]
+
+    @property
+    def training_shards(self) -> int:
+        """How many of the inputs are for training. They come first."""
+        return self.roles.count("train")
+
+
+def keys_of(options: AtomsOptions) -> reading.Keys:
+    return reading.Keys(
+        energy=options.energy_key,
+        forces=options.forces_key,
+        stress=options.stress_key,
+        virials=options.virials_key,
+        dipole=options.dipole_key,
+        charges=options.charges_key,
+        polarizability=options.polarizability_key,
+        head=options.head_key,
+    )
+
+
+def filters_of(options: AtomsOptions) -> list[str]:
+    return ["max_force"] if options.max_force else []
+
+
+def default_keys() -> dict[str, str]:
+    return asdict(keys_of(DEFAULTS))
+
+
+def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
+    options = space.options
+    if not options.valid_file and not options.valid_fraction:
+        raise InputError(
+            "--valid_fraction must be above 0 unless there is a --valid_file: the trainer needs both sets."
+        )
+    if (options.batch_size, options.scaling, options.heads) != (DEFAULTS.batch_size, DEFAULTS.scaling, DEFAULTS.heads):
+        space.warnings.append("--batch_size, --scaling and --heads have no effect, here as in mace_prepare_data.")
+    rule = StatisticsRule(
+        options.r_max,
+        literals.elements(options.atomic_numbers),
+        literals.isolated_energies(options.E0s),
+        fit_energies=options.E0s.lower() == "average",
+    )
+    weights = literals.type_weights(options.config_type_weights)
+    patterns = {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}
+    inputs = [each for role, given in patterns.items() for each in _inputs(space, role, given)]
+    work_dir = files.absolute(options.work_dir)
+    if files.is_local(work_dir):
+        os.makedirs(work_dir, exist_ok=True)
+    split = SplitRule(options.valid_fraction, options.seed, options.shuffle, options.max_force)
+    indices = f"{work_dir.rstrip('/')}/valid_indices_{options.seed}.txt"
+    return AtomsPlan(
+        claim=_claim(options),
+        width=len(inputs),
+        inputs=inputs,
+        keys=keys_of(options),
+        split=split,
+        statistics=rule,
+        type_weights=weights,
+        valid_indices_url=indices,
+    )
+
+
+def _inputs(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> list[Input]:
+    inputs = []
+    for is_xyz, group in groupby(space.sources(space.files(patterns), reading.is_xyz), lambda pair: pair[0]):
+        sources = [source for _, source in group if source.stop > source.start]
+        if is_xyz:
+            inputs += [Input(role, shard) for shard in cut(sources, space.options.shard_bytes, reading.frame_end)]
+        else:
+            for source in sources:
+                whole_file = Shard([Piece(source, 0, source.size)], unit="frame")
+                inputs.append(Input(role, whole_file, ase_name=plain_name(os.path.basename(source.name))))
+    return inputs
+
+
+def _claim(options: AtomsOptions) -> Claim:
+    """The trainer opens every visible file in the folders that it is given."""
+    folders = ("train", "val", "test") if options.test_file else ("train", "val")
+    writes = r"train/train_\d+\.h5|val/val_\d+\.h5|test/(?P<set>[^/]+)/(?P=set)_\d+\.h5"
+    if options.compute_statistics:
+        writes += r"|statistics\.json"
+    writes += listing_pattern(filters_of(options))
+    return Claim(writes, rf"({'|'.join(folders)})(/[^./][^/]*)+", folders)

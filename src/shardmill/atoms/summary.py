@@ -1,0 +1,86 @@
+"""The atoms flow's outcome: the names of its files, its counts, figures, findings and plots."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardmill.atoms.checks.findings import findings
+from shardmill.atoms.checks.inputs import isolated_atoms
+from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts, TallyFacts
+from shardmill.atoms.places import Places
+from shardmill.atoms.plan import AtomsPlan
+from shardmill.atoms.plots import label_counts, plots
+from shardmill.atoms.sets import hdf5_files
+from shardmill.datasets.dropped import Listings, listing_files
+from shardmill.report.summary import Counts
+from shardmill.runtime.flow.outcome import Files, Outcome
+from shardmill.storage.cache.receipts import Receipt
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Empty without --compute_statistics."""
+
+    tallies: list[Receipt[TallyFacts]] = field(default_factory=list)
+    total: Receipt[StatisticsFacts] | None = None
+
+
+@dataclass(frozen=True)
+class AtomsResults:
+    parsed: list[ParsedShard]
+    order: Order
+    statistics: Statistics
+    scattered: list[Scattered]
+    # One per HDF5 file.
+    written: Sequence[Receipt]
+    listings: Listings
+
+
+def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnings: list[str]) -> Outcome:
+    order, surveys, statistics = results.order, results.scattered, results.statistics
+    counts, details = describe_atoms(plan, results.parsed, order, surveys=surveys, statistics=statistics.total)
+    valid_indices = order.blobs.get("valid_indices")
+    return Outcome(
+        files=_files(results),
+        counts=counts,
+        details=details,
+        warnings=warnings,
+        outside_files={plan.valid_indices_url: valid_indices} if valid_indices else {},
+        findings=list(findings(places, order, surveys, statistics.total)),
+        plots=plots(order, surveys, statistics.tallies, plan.statistics.r_max),
+        traces=places.traces(order),
+    )
+
+
+def _files(results: AtomsResults) -> Files:
+    files: Files = {}
+    if total := results.statistics.total:
+        files["statistics.json"] = [total.blobs["json"]]
+    for file, receipt in zip(hdf5_files(results.order), results.written, strict=True):
+        files[file.name] = [receipt.blobs["h5"]]
+    return files | listing_files(results.listings)
+
+
+def describe_atoms(
+    plan: AtomsPlan,
+    parsed: list[ParsedShard],
+    order: Order,
+    surveys: list[Scattered],
+    statistics: Receipt[StatisticsFacts] | None,
+) -> tuple[Counts, dict[str, Any]]:
+    broken = sum((Counter(shard.facts["dropped"]) for shard in parsed), Counter[str]())
+    dropped = broken + Counter(isolated_atom=len(isolated_atoms(plan, parsed)), max_force=order.facts["filtered"])
+    counts = Counts(
+        read=sum(shard.facts["frames"] for shard in parsed) + broken.total(),
+        kept=sum(order.facts["sets"].values()),
+        dropped=dict(dropped),
+    )
+    details: dict[str, Any] = {
+        "frames": order.facts["sets"],
+        "shards": len(order.facts["files"]),
+        "frames_with_label": label_counts(surveys),
+    }
+    if statistics:
+        details["statistics"] = statistics.facts["content"]
+    return counts, details

@@ -1,0 +1,37 @@
+"""All that a new flow needs, in one import. docs/architecture.md shows how to write one."""
+
+from shardmill.datasets.counts import total_counts
+from shardmill.options.common import CommonOptions
+from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.report.summary import CountFacts
+from shardmill.runtime.flow.outcome import Outcome
+from shardmill.runtime.flow.pipeline import pipeline
+from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.inputs.lines import read_lines
+from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.publishing.output import Claim
+
+__all__ = [
+    "Claim",
+    "CommonOptions",
+    "CountFacts",
+    "Location",
+    "Locations",
+    "Outcome",
+    "Plan",
+    "Receipt",
+    "Run",
+    "Shard",
+    "Sink",
+    "Workspace",
+    "cut",
+    "option",
+    "options_class",
+    "pipeline",
+    "read_lines",
+    "stage",
+    "total_counts",
+]

@@ -1,0 +1,1 @@
+"""The corpus flow: its plan, the reading of documents, and its summary."""

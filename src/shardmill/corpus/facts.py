@@ -1,0 +1,26 @@
+"""What each stage of the corpus flow returns."""
+
+from shardmill.datasets.density import DensityFacts
+from shardmill.datasets.findings import Tally
+from shardmill.datasets.parts import PartFacts
+from shardmill.report.bins import StoredBins
+from shardmill.report.summary import CountFacts
+from shardmill.storage.cache.receipts import Receipt
+
+
+class TokenFacts(CountFacts, DensityFacts):
+    # The row of the first record that was skipped, or nothing.
+    first_broken: list[int]
+    warnings: list[str]
+
+
+class CorpusPartFacts(PartFacts):
+    unknown: Tally
+    # Of log2 of the items' lengths.
+    lengths: StoredBins
+
+
+# The documents of a shard: their `tokens`, the `hashes` of their texts, and their `rows`.
+Tokens = Receipt[TokenFacts]
+# A shard's part of one set, and the `rows` of the documents in it.
+CorpusPart = Receipt[CorpusPartFacts]

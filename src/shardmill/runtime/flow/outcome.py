@@ -1,0 +1,29 @@
+"""What a flow's body returns, for the runtime to report and publish."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardmill.report.plots import Plot
+from shardmill.report.summary import Counts
+from shardmill.storage.blobs import Blob
+from shardmill.storage.publishing.origins import Trace
+
+# Each output file by its name, as the parts to join.
+Files = dict[str, list[Blob]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The output files, and what to say of them."""
+
+    files: Files
+    counts: Counts
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # Files outside the output, by URL. They are written anew after it is published.
+    outside_files: dict[str, Blob] = field(default_factory=dict)
+    # Warnings about the data itself, each with file and line. With `--strict` they fail the run.
+    findings: list[str] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
+    # By data set: the stem of a .bin/.idx or .jsonl, or a folder of HDF5 shards.
+    traces: dict[str, Trace] = field(default_factory=dict)

@@ -1,0 +1,41 @@
+"""What each stage of the tlm flow returns."""
+
+from typing import TypedDict
+
+from shardmill.datasets.density import DensityFacts
+from shardmill.datasets.findings import Tally
+from shardmill.report.bins import StoredBins
+from shardmill.report.summary import CountFacts
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.tlm.slips import Slip
+
+
+class SideFacts(DensityFacts):
+    warnings: list[str]
+
+
+class SlipFacts(TypedDict):
+    slips: list[Slip]
+
+
+class CutFacts(TypedDict):
+    """What the checks count among the final pairs. Lengths are those before truncation."""
+
+    identical: Tally
+    inner_eos: Tally
+    unknown: Tally
+    truncated: Tally
+    ratio: Tally
+    tokens: int
+    source: StoredBins
+    target: StoredBins
+
+
+# One side of a shard: each sentence's `tokens`, the `hashes` of its text, and its length in `bytes`.
+Side = Receipt[SideFacts]
+# The source and the target of a shard.
+Sides = tuple[Side, Side]
+# The pairs that a shard keeps: their `rows`, the `starts` and `lengths` of their tokens, and `marks` for the checks.
+Pairs = Receipt[CountFacts]
+# The `lengths` of those pairs' sides after truncation.
+Cuts = Receipt[CutFacts]

@@ -1,0 +1,104 @@
+"""The pairs of one shard: which of them the filters keep, and what the checks count among those."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.datasets.findings import tallied
+from shardmill.datasets.repeats import is_among, write_keys
+from shardmill.ragged import Array
+from shardmill.report.bins import Bins
+from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.tlm import pairing
+from shardmill.tlm.facts import CutFacts, Pairs, Side, Sides
+from shardmill.tlm.pairing import ItemLayout
+
+# Sound translations pass 3 often enough, where the tokenizer suits one language better.
+EXTREME_RATIO = 5
+# Odd, so that a pair's hash depends on both sides and on their order.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class PairRules:
+    layout: ItemLayout
+    # The id to count as unknown.
+    unknown: int | None
+    max_ratio: float
+
+
+def source_and_target(sides: Sequence[Side]) -> list[Sides]:
+    """A plan lists each shard's source and then its target."""
+    return list(zip(sides[::2], sides[1::2], strict=True))
+
+
+def as_uint16(counts: Array) -> Array:
+    """The checks need no larger count, and this keeps the cache small."""
+    capped: Array = np.minimum(counts, np.iinfo(np.uint16).max)
+    return capped.astype(np.uint16)
+
+
+class ShardPairs:
+    """Every row of a shard as a pair, before any filter."""
+
+    def __init__(self, sides: Sides, rules: PairRules) -> None:
+        self._rules = rules
+        self._tokens = [rules.layout.side(side.ragged("tokens")) for side in sides]
+        self._starts, self._lengths = pairing.side_spans(self._tokens, rules.layout)
+        self._source_hashes, self._target_hashes = (side["hashes"] for side in sides)
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def filtered(self, excluded: Sequence[Receipt]) -> tuple[Array, dict[str, Array]]:
+        """The rows to keep, and those to drop by reason. The first filter that a row fails gives its reason."""
+        failing: dict[str, Array] = {}
+        if not self._rules.layout.is_legacy:
+            failing["empty"] = np.minimum(*self._lengths.T) == 0
+        if excluded:
+            hashes = np.sort(np.concatenate([part["hashes"] for part in excluded]))
+            failing["excluded"] = is_among(self._source_hashes, hashes) | is_among(self._target_hashes, hashes)
+        if self._rules.max_ratio:
+            failing["ratio"] = pairing.exceeds_ratio(self._lengths, self._rules.max_ratio)
+        keep, dropped = np.ones(len(self), bool), {}
+        for reason, fails in failing.items():
+            dropped[reason] = np.flatnonzero(keep & fails)
+            keep &= ~fails
+        return np.flatnonzero(keep), dropped
+
+    def store(self, sink: Sink, rows: Array) -> None:
+        starts, lengths = self._starts.take(rows, axis=0), self._lengths.take(rows, axis=0)
+        source, target = self._source_hashes.take(rows), self._target_hashes.take(rows)
+        inner_eos = pairing.pair_occurrences(self._tokens, starts, lengths, self._rules.layout.eos)
+        unknown = pairing.pair_occurrences(self._tokens, starts, lengths, self._rules.unknown)
+        sink.array("rows", rows.astype(np.uint32))
+        sink.array("starts", starts)
+        sink.array("lengths", lengths)
+        sink.array("marks", as_uint16(np.column_stack([source == target, inner_eos > 0, unknown])))
+        write_keys(sink, "pair", source * _MIXER + target, rows)
+
+
+def store_without(sink: Sink, pairs: Pairs, rows: Array) -> None:
+    """Store the pairs again, less these rows. What earlier filters dropped goes along, for its listing."""
+    keep = ~is_among(pairs["rows"], rows)
+    for name in ("rows", "starts", "lengths", "marks"):
+        sink.array(name, pairs[name][keep])
+    for reason in pairs.facts["dropped"]:
+        sink.array(f"dropped_{reason}", pairs[f"dropped_{reason}"])
+
+
+def count_oddities(pairs: Pairs, cut_lengths: Array, max_pos: int) -> CutFacts:
+    rows, lengths = pairs["rows"], pairs["lengths"]
+    identical, inner_eos, unknown = pairs["marks"].T
+    source_lengths, target_lengths = np.minimum(lengths, 2 * max_pos - 1).T
+    return {
+        "identical": tallied(rows, identical),
+        "inner_eos": tallied(rows, inner_eos),
+        "unknown": tallied(rows, unknown),
+        "truncated": tallied(rows, np.logical_or(*(cut_lengths < lengths).T)),
+        "ratio": tallied(rows, pairing.exceeds_ratio(lengths, EXTREME_RATIO)),
+        "tokens": int(lengths.sum()),
+        "source": Bins.of(source_lengths).stored(),
+        "target": Bins.of(target_lengths).stored(),
+    }

@@ -1,0 +1,63 @@
+"""The search for slipped lines. It goes by rows of the whole input, so the shard size does not change what it finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.ragged import offsets_of
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import Span, locate
+from shardmill.tlm.facts import Sides, SlipFacts
+from shardmill.tlm.slips import WINDOW, Slip, merged
+
+ROWS_PER_TASK = 1_000_000
+_OVERLAP = 2 * WINDOW
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Section:
+    """The rows that one task searches: from `start` to `stop` of these shards, taken together."""
+
+    sides: Sequence[Sides]
+    start: int
+    stop: int
+    # The row of the whole input that `start` is.
+    first_row: int
+
+
+def sections_of(sides: Sequence[Sides]) -> list[Section]:
+    edges = offsets_of([source.blobs["bytes"].rows for source, _ in sides])
+    sections = []
+    for first in range(0, int(edges[-1]), ROWS_PER_TASK):
+        stop = first + ROWS_PER_TASK + _OVERLAP
+        low, high = np.searchsorted(edges, [first, stop], side="right") - 1
+        before = int(edges[low])
+        sections.append(Section(sides[low : high + 1], start=first - before, stop=stop - before, first_row=first))
+    return sections
+
+
+def joined_slips(sections: Sequence[Section], searched: Sequence[Receipt[SlipFacts]]) -> list[Slip]:
+    return merged(
+        Slip(section.first_row + start, section.first_row + stop, shift)
+        for section, receipt in zip(sections, searched, strict=True)
+        for start, stop, shift in receipt.facts["slips"]
+    )
+
+
+def slip_findings(slips: list[Slip], source: list[Span]) -> list[str]:
+    findings = []
+    for start, stop, shift in slips[:_MOST_NAMED]:
+        spans, (first, last) = locate(source, np.array([start, stop - 1]))
+        file, last_file = (source[number].file for number in spans)
+        end = last if last_file == file else f"{last_file}, line {last}"
+        distance = "1 line" if abs(shift) == 1 else f"{abs(shift)} lines"
+        direction = "later" if shift > 0 else "earlier"
+        findings.append(
+            f"The sides have slipped out of line at about {file}, lines {first} to {end}: "
+            f"each translation stands {distance} {direction} than its source (shift {shift:+d})."
+        )
+    if rest := len(slips[_MOST_NAMED:]):
+        findings.append(f"The sides have slipped in further stretches: {rest:,}.")
+    return findings

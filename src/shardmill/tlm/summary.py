@@ -1,0 +1,127 @@
+"""The tlm flow's outcome: the names of its files, its findings, figures and plots."""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.datasets.counts import total_counts
+from shardmill.datasets.density import density_plot
+from shardmill.datasets.dropped import Listings, listing_files
+from shardmill.datasets.findings import Found
+from shardmill.datasets.parts import PartFacts, bin_and_idx, dictionary_file, part_totals, trace_parts
+from shardmill.datasets.repeats import Repeats
+from shardmill.datasets.tokenizer_plan import tokenizer_details
+from shardmill.options.tlm import TlmOptions
+from shardmill.report.bins import Bins
+from shardmill.report.plots import Histogram, Plot
+from shardmill.runtime.flow.outcome import Files, Outcome
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.publishing.origins import Trace
+from shardmill.tlm.facts import Cuts, Pairs, Sides
+from shardmill.tlm.pairs import EXTREME_RATIO
+from shardmill.tlm.plan import TlmPlan
+from shardmill.tlm.slip_search import slip_findings
+from shardmill.tlm.slips import Slip
+
+_STEM = "train.0"
+
+
+@dataclass(frozen=True)
+class TlmResults:
+    # One entry per shard.
+    spans: list[list[list[Span]]]
+    sides: list[Sides]
+    pairs: list[Pairs]
+    cuts: list[Cuts]
+
+    repeats: Repeats
+    slips: list[Slip]
+    # One per shard and direction.
+    parts: list[Receipt[PartFacts]]
+
+
+def tlm_files(parts: list[Receipt[PartFacts]], index: Receipt, dictionary: Receipt | None, listings: Listings) -> Files:
+    return listing_files(listings) | bin_and_idx(_STEM, parts, index) | dictionary_file(dictionary)
+
+
+def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmResults) -> Outcome:
+    counts = total_counts(results.pairs)
+    source_spans = [source for source, _ in results.spans]
+    whole_sides = [list(chain(*side)) for side in zip(*results.spans, strict=True)]
+    found = _oddities(options, results, source_spans)
+    tokens = sum(shard.facts["tokens"] for shard in results.cuts)
+    details = {
+        **part_totals(results.parts),
+        "slipped_stretches": len(results.slips),
+        "duplicate_pairs": found.duplicates.count,
+        "identical_sides": found.identical.count,
+        "extreme_ratios": found.ratio.count,
+        "truncated_pairs": found.truncated.count,
+        "unknown_tokens": found.unknown.count,
+        "dtype": np.dtype(plan.rules.layout.dtype).name,
+        "tokenizer": tokenizer_details(plan.tokenizer),
+    }
+    directions = len(results.parts) // len(results.pairs)
+    return Outcome(
+        files=files,
+        counts=counts,
+        details=details,
+        findings=[*slip_findings(results.slips, whole_sides[0]), *_findings(found, counts.kept, tokens)],
+        plots=_plots(options, results),
+        traces={_STEM: Trace(whole_sides, trace_parts(source_spans, results.pairs) * directions)},
+    )
+
+
+class _Oddities(NamedTuple):
+    duplicates: Found
+    identical: Found
+    ratio: Found
+    truncated: Found
+    unknown: Found
+    inner_eos: Found
+
+
+def _oddities(options: TlmOptions, results: TlmResults, spans: list[list[Span]]) -> _Oddities:
+    shards = [shard.facts for shard in results.cuts]
+    return _Oddities(
+        duplicates=Found() if options.dedup else Found.among(results.repeats, spans, spans),
+        identical=Found.in_shards((shard["identical"] for shard in shards), spans),
+        ratio=Found.in_shards((shard["ratio"] for shard in shards), spans),
+        truncated=Found.in_shards((shard["truncated"] for shard in shards), spans),
+        unknown=Found.in_shards((shard["unknown"] for shard in shards), spans),
+        inner_eos=Found.in_shards((shard["inner_eos"] for shard in shards), spans),
+    )
+
+
+def _findings(found: _Oddities, pairs: int, tokens: int) -> list[str]:
+    findings = [
+        *found.duplicates.finding(pairs, "Pairs that are duplicates", "--dedup drops them."),
+        *found.identical.finding(pairs, "Pairs with identical sides"),
+        *found.ratio.finding(pairs, f"Pairs with a length ratio over {EXTREME_RATIO}", "--max_ratio drops them."),
+        *found.truncated.finding(pairs, "Pairs that are truncated", "See --max_pos and --max_length."),
+        *found.unknown.unknown_finding(tokens),
+    ]
+    if found.inner_eos.count:
+        findings.append(
+            f"{found.inner_eos.count:,} pairs hold the end-of-sentence token, such as </s>, in their text, which "
+            f"breaks XLM-Align's spans. The first is at {found.inner_eos.first}."
+        )
+    return findings
+
+
+def _plots(options: TlmOptions, results: TlmResults) -> list[Plot]:
+    # Under --max_length, a side that takes no more than its half of the room is never cut.
+    longest = min(options.max_pos - 2, (options.max_length - 3) // 2 if options.max_length else options.max_pos)
+    mark = longest, "cut beyond" if longest == options.max_pos - 2 else "may be cut beyond"
+    axis = f"tokens (longer than {2 * options.max_pos - 1:,} counts as that)"
+    source_lengths = Bins.total(shard.facts["source"] for shard in results.cuts)
+    target_lengths = Bins.total(shard.facts["target"] for shard in results.cuts)
+    return [
+        Histogram("Lengths, source", axis, "sentences", source_lengths, mark=mark),
+        Histogram("Lengths, target", axis, "sentences", target_lengths, mark=mark),
+        density_plot("Tokens per byte, source", "sentences", [source for source, _ in results.sides]),
+        density_plot("Tokens per byte, target", "sentences", [target for _, target in results.sides]),
+    ]

@@ -1,0 +1,137 @@
+"""The stages of the asm flow."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.asm import assembly, symbols
+from shardmill.asm.dictionaries import DictionaryRule, entries_for, look_up, summed_counts
+from shardmill.asm.facts import AsmPart, AsmPartFacts, Dictionary, DictionaryFacts, SymbolFacts, Symbols
+from shardmill.asm.lines import every_line, spelt_words, store_symbols
+from shardmill.asm.plan import AsmPlan, Side
+from shardmill.asm.word_table import number_words
+from shardmill.datasets.parts import write_part
+from shardmill.datasets.repeats import Repeats
+from shardmill.formats import fairseq_dictionary
+from shardmill.formats.fairseq_dictionary import EOS, SPECIALS
+from shardmill.formats.indexed import dtype_for
+from shardmill.options.asm import AsmOptions
+from shardmill.options.common import Engine
+from shardmill.report.bins import Bins
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.inputs.lines import read_lines
+from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.repeats import find_overlap
+from shardmill.text.splice import join
+
+
+def train_tokenizer(run: Run, options: AsmOptions, plan: AsmPlan) -> Receipt | None:
+    """In: the source side of train and valid. Out: a tokenizer. With --tokenizer, that one is reused, or none."""
+    if options.tokenizer:
+        return run.one(reuse(plan.saved)) if plan.saved else None
+    shards = plan.training_shards(options.source_lang)
+    if options.engine == "reference":
+        return run.one(train_on_lines(shards, options.vocab_size))
+    counted = run.each(count(shard) for shard in shards)
+    return run.one(train(counted, options.vocab_size))
+
+
+@stage(version=1)
+def count(sink: Sink, shard: Shard) -> NoFacts:
+    """In: a shard of assembly. Out: how often each piece of a word occurs."""
+    lines, words = number_words(read_lines(shard).texts, tuned=True, cut=True)
+    pieces = assembly.count_pieces(words, np.bincount(lines.values).tolist())
+    sink.part("json", json.dumps(pieces).encode())
+    return {}
+
+
+@stage(version=1, publishes=True)
+def train(sink: Sink, counted: Sequence[Receipt], vocab_size: int) -> NoFacts:
+    """In: every shard's counts of pieces. Out: a trained tokenizer.json."""
+    sink.part("json", assembly.train(summed_counts(counted, "json"), vocab_size).encode())
+    return {}
+
+
+@stage(version=1, publishes=True)
+def train_on_lines(sink: Sink, shards: list[Shard], vocab_size: int) -> NoFacts:
+    """In: shards of assembly. Out: a trained tokenizer.json. The plain twin of `count` and `train`."""
+    sink.part("json", assembly.train_on_lines(every_line(shards), vocab_size).encode())
+    return {}
+
+
+@stage(version=1, publishes=True)
+def reuse(sink: Sink, saved: str) -> NoFacts:
+    """In: the text of a saved tokenizer. Out: the same text, as a part to publish."""
+    sink.part("json", saved.encode())
+    return {}
+
+
+def tokenize_sides(
+    run: Run, options: AsmOptions, plan: AsmPlan, tokenizer: Receipt | None
+) -> dict[Side, list[Symbols]]:
+    """In: every side's shards. Out: their symbols. Only the source goes through the tokenizer."""
+    units = {}
+    for side, shards in plan.shards.items():
+        of_side = tokenizer if side.suffix == options.source_lang else None
+        units[side] = [tokenize(shard, of_side, options.engine) for shard in shards]
+    return run.groups(units)
+
+
+@stage(version=2, publishes=True)
+def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine) -> SymbolFacts:
+    """In: a shard. Out: its symbols, their counts and its tokenized text. With no tokenizer, each word is a symbol."""
+    texts, tuned = read_lines(shard).texts, engine == "auto"
+    lines, words = spelt_words(texts, tokenizer.text("json") if tokenizer else "", tuned)
+    if tokenizer:
+        sink.part("text", symbols.as_text(lines, words, tuned))
+    numbered, names = symbols.as_symbols(lines, words, tuned)
+    return store_symbols(sink, texts, numbered, names)
+
+
+def build_dictionaries(run: Run, plan: AsmPlan, tokens: dict[Side, list[Symbols]]) -> dict[str, Dictionary]:
+    """In: the symbols of the training sides. Out: a dictionary for each suffix that is written."""
+    dictionaries = {}
+    for suffix, (rule, counted_suffixes) in plan.dictionaries.items():
+        training = [shard for counted in counted_suffixes for shard in tokens[Side("train", counted)]]
+        dictionaries[suffix] = run.one(dictionary(training, rule))
+    return dictionaries
+
+
+@stage(version=1, publishes=True)
+def dictionary(sink: Sink, training: list[Symbols], rule: DictionaryRule) -> DictionaryFacts:
+    """In: the training shards' counts of symbols. Out: a fairseq dictionary."""
+    entries = entries_for(training, rule)
+    sink.part("txt", fairseq_dictionary.encode(entries))
+    return {"size": len(SPECIALS) + len(entries)}
+
+
+def binarize_sides(
+    run: Run, tokens: dict[Side, list[Symbols]], dictionaries: dict[str, Dictionary]
+) -> dict[Side, list[AsmPart]]:
+    """In: every side's symbols. Out: the parts of each side that has a dictionary."""
+    written = [side for side in tokens if side.suffix in dictionaries]
+    return run.groups(
+        {side: [binarize(shard, dictionaries[side.suffix]) for shard in tokens[side]] for side in written}
+    )
+
+
+@stage(version=2, batch=4, publishes=True)
+def binarize(sink: Sink, shard: Symbols, dictionary: Dictionary) -> AsmPartFacts:
+    """In: a shard's symbols and their dictionary. Out: its part of the .bin file, with </s> after each line."""
+    dtype = dtype_for(dictionary.facts["size"], unsigned=True)
+    lines, unknown = look_up(shard, dictionary, dtype)
+    items = join([lines, EOS], dtype)
+    return {**write_part(sink, items, dtype), "unknown": unknown, "lengths": Bins.of(items.lengths).stored()}
+
+
+def find_leaks(run: Run, tokens: dict[Side, list[Symbols]], source: str) -> dict[str, Repeats]:
+    """In: every side's lines. Out: for valid and test, the source lines that are also in train."""
+    training = tokens[Side("train", source)]
+    return {
+        side.split: find_overlap(run, originals=training, originals_name="line", shards=shards, name="line")
+        for side, shards in tokens.items()
+        if side.split != "train" and side.suffix == source
+    }

@@ -1,1 +1,0 @@
-"""The asm flow's plan, stages and summary."""

@@ -1,0 +1,193 @@
+"""The stages of the atoms flow."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.atoms import buckets, dataset_statistics, reading
+from shardmill.atoms.checks.inputs import check_groups, check_neighbours, isolated_energies
+from shardmill.atoms.checks.norms import leaks, norms
+from shardmill.atoms.checks.survey import survey
+from shardmill.atoms.dataset_statistics import StatisticsRule
+from shardmill.atoms.facts import (
+    GroupFacts,
+    NeighbourFacts,
+    Order,
+    ParsedShard,
+    ParseFacts,
+    SplitFacts,
+    StatisticsFacts,
+    Survey,
+    TallyFacts,
+)
+from shardmill.atoms.gathering import gathered, weighted
+from shardmill.atoms.neighbours import TooManyImages, count_neighbours
+from shardmill.atoms.parsing import frames_of, parse_facts, rows_without_isolated_atoms, store_frames, store_measures
+from shardmill.atoms.places import Places
+from shardmill.atoms.plan import AtomsPlan
+from shardmill.atoms.reading.groups import KeyMissing, ase_groups, xyz_groups
+from shardmill.atoms.sets import FILTERED, choose_sets, first_frames, slots_of, store_order, train_and_valid_marks
+from shardmill.atoms.split import SplitRule
+from shardmill.atoms.summary import Statistics
+from shardmill.atoms.tally import tally as partial_sums
+from shardmill.formats.mace_hdf5 import write_shard
+from shardmill.options.atoms import AtomsOptions
+from shardmill.options.common import Engine
+from shardmill.ragged import offsets_of
+from shardmill.report.bins import Bins
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.inputs.shards import Shard
+
+
+@stage(version=2)
+def parse(sink: Sink, shard: Shard, ase_name: str, keys: reading.Keys, engine: Engine, skip: bool) -> ParseFacts:
+    """In: a shard of xyz, or the file `ase_name` in another format. Out: its frames as arrays."""
+    if ase_name:
+        parsed = reading.parse_with_ase(shard, ase_name, keys, skip)
+    else:
+        parsed = reading.parse_xyz(shard, keys, engine, skip)
+    store_frames(sink, parsed)
+    store_measures(sink, parsed.frames, shard, engine)
+    return parse_facts(parsed)
+
+
+def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[ParsedShard]) -> Sequence[Receipt]:
+    """In: the training shards. Out: each frame's group under --split_by."""
+    training = zip(plan.inputs, parsed[: plan.training_shards], strict=False)
+    grouped = run.each(
+        group(each.shard, each.ase_name, frames, key=options.split_by, engine=options.engine)
+        for each, frames in training
+    )
+    check_groups(options.split_by, grouped, Places(plan, parsed, run.lines()))
+    return grouped
+
+
+@stage(version=1)
+def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str, engine: Engine) -> GroupFacts:
+    """In: a shard. Out: a hash of each frame's value for `key`. Apart from `parse`, so a new key leaves that cached."""
+    rows = rows_without_isolated_atoms(parsed)
+    lines, groups = parsed["lines"][rows], np.zeros(parsed.facts["frames"], np.uint64)
+    try:
+        groups[rows] = ase_groups(shard, ase_name, lines, key) if ase_name else xyz_groups(shard, lines, key, engine)
+    except KeyMissing as missing:
+        return {"missing": {"row": int(rows[missing.frame]), "keys": missing.keys}}
+    sink.array("groups", groups)
+    return {}
+
+
+def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[ParsedShard]) -> Order:
+    """In: all parsed shards. Out: the order of the output. With --split_by, each group stays in one set."""
+    grouped = group_frames(run, options, plan, parsed) if options.split_by else []
+    return run.one(
+        split(
+            parsed,
+            grouped,
+            roles=plan.roles,
+            rule=plan.split,
+            shard_bytes=options.shard_bytes,
+            shards=options.num_process,
+            engine=options.engine,
+        )
+    )
+
+
+@stage(version=2)
+def split(
+    sink: Sink,
+    parsed: list[ParsedShard],
+    grouped: Sequence[Receipt],
+    roles: list[str],
+    rule: SplitRule,
+    shard_bytes: int,
+    shards: int,
+    engine: Engine,
+) -> SplitFacts:
+    """In: a few numbers for every frame. Out: each frame's set and its slot in the output."""
+    sets = choose_sets(parsed, grouped, roles, rule, tuned=engine == "auto")
+    arrangement = sets.arranged(parsed, shard_bytes, files_per_set=shards)
+    store_order(sink, parsed, sets, arrangement)
+    return {
+        "sets": {folder: len(frames) for folder, frames in sets.by_folder.items()},
+        "files": list(arrangement.files),
+        "firsts": first_frames(parsed),
+        "filtered": len(sets.filtered),
+        "warnings": sets.warnings,
+        "leaks": leaks(parsed, arrangement.slots, len(sets.train), len(sets.valid)),
+        "norms": norms(parsed, first_frames(parsed), arrangement.slots, len(sets.train)),
+    }
+
+
+@stage(version=3, batch=4)
+def scatter(sink: Sink, parsed: ParsedShard, order: Order, number: int) -> Survey:
+    """In: shard `number` and the order. Out: one packet of its frames per bucket, and its survey for the checks."""
+    frames, slots = frames_of(parsed), slots_of(order, number)
+    with sink.part_path("packets") as path, path.open("wb") as stream:
+        packets = buckets.scatter(frames, slots, order["bucket_edges"])
+        sink.array("offsets", offsets_of([stream.write(packet) for packet in packets]))
+    sink.array("dropped_max_force", parsed["ordinals"][slots == FILTERED])
+    return survey(frames, parsed, order, number)
+
+
+@stage(version=1, batch=4, publishes=True)
+def write(
+    sink: Sink,
+    scattered: Sequence[Receipt],
+    span: tuple[int, int],
+    drop_last: bool,
+    weights: dict[str, float],
+    engine: Engine,
+) -> NoFacts:
+    """In: every shard's packets for the buckets in `span`. Out: one HDF5 file."""
+    with sink.part_path("h5") as path:
+        write_shard(path, (weighted(frames, weights) for frames in gathered(scattered, span)), drop_last, engine)
+    return {}
+
+
+def compute_statistics(
+    run: Run, plan: AtomsPlan, parsed: list[ParsedShard], order: Order, engine: Engine
+) -> Statistics:
+    """In: all parsed shards and the order. Out: statistics.json, and each shard's sums."""
+    counted = run.each(neighbours(shard, plan.statistics.r_max, engine) for shard in parsed[: plan.training_shards])
+    check_neighbours(plan, counted, run.lines())
+    tallies = run.each(
+        tally(shard, order, number, counted[number] if number < len(counted) else None)
+        for number, shard in enumerate(parsed)
+    )
+    return Statistics(tallies, run.one(statistics(tallies, isolated_energies(plan, parsed), plan.statistics)))
+
+
+@stage(version=1)
+def neighbours(sink: Sink, parsed: ParsedShard, r_max: float, engine: Engine) -> NeighbourFacts:
+    """In: a parsed shard. Out: each frame's pairs within `r_max`, or the first frame that is too costly to search."""
+    frames = frames_of(parsed)
+    try:
+        counts = count_neighbours(frames, r_max, engine)
+    except TooManyImages as error:
+        return {"refused": {"row": int(frames.headers["line"][error.frame]), "cause": str(error)}}
+    for name in ("pairs", "connected", "closest"):
+        sink.array(name, counts[name])
+    return {}
+
+
+@stage(version=2, batch=8)
+def tally(sink: Sink, parsed: ParsedShard, order: Order, number: int, counted: Receipt | None) -> TallyFacts:
+    """In: shard `number`, the order and, for a training shard, its neighbours. Out: its share of the statistics."""
+    is_train, is_valid = train_and_valid_marks(order, number)
+    counts = {name: counted[name] for name in ("pairs", "connected")} if counted else None
+    neighbours_per_atom = (counts["pairs"] / parsed["atoms"])[is_train] if counts else np.zeros(0)
+    sums = partial_sums(frames_of(parsed), is_train, is_valid, counts)
+    return {**sums, "neighbours": Bins.of(neighbours_per_atom).stored()}
+
+
+@stage(version=2, publishes=True)
+def statistics(
+    sink: Sink, tallies: list[Receipt[TallyFacts]], isolated: dict[int, float], rule: StatisticsRule
+) -> StatisticsFacts:
+    """In: every shard's sums and the energies of the isolated atoms. Out: statistics.json."""
+    sums = [shard.facts for shard in tallies]
+    content, warnings = dataset_statistics.statistics(sums, isolated, rule)
+    sink.part("json", json.dumps(content).encode())
+    return {"content": content, "warnings": warnings, "fit": dataset_statistics.fit_rank(sums, isolated, rule)}

@@ -1,1 +1,0 @@
-"""The atoms flow's plan, stages and summary."""

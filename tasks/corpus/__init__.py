@@ -1,1 +1,0 @@
-"""The corpus flow's plan, stages and summary."""

@@ -1,0 +1,91 @@
+"""The stages of the tlm flow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.datasets.density import density
+from shardmill.datasets.parts import PartFacts, write_part
+from shardmill.datasets.repeats import repeated_rows, without_repeats
+from shardmill.options.common import Engine
+from shardmill.report.summary import CountFacts
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.inputs.shards import Shard
+from shardmill.text.engines import encode
+from shardmill.text.frozen import FrozenTokenizer
+from shardmill.tlm import pairing
+from shardmill.tlm.facts import CutFacts, Cuts, Pairs, SideFacts, Sides, SlipFacts
+from shardmill.tlm.pairing import ItemLayout
+from shardmill.tlm.pairs import PairRules, ShardPairs, as_uint16, count_oddities, store_without
+from shardmill.tlm.sentences import evaluation_sentences, read_sentences
+from shardmill.tlm.slip_search import joined_slips, sections_of
+from shardmill.tlm.slips import Slip, find_slips
+
+
+@stage(version=2)
+def tokenize(sink: Sink, shard: Shard, column: int | None, tokenizer: FrozenTokenizer, engine: Engine) -> SideFacts:
+    """In: one side of a shard. Out: each sentence's tokens, hash and length in bytes."""
+    sentences = read_sentences(shard, column)
+    tokens, warnings = encode(tokenizer, sentences, engine)
+    sink.ragged("tokens", tokens)
+    sink.array("hashes", sentences.hashes())
+    sink.array("bytes", as_uint16(sentences.lengths))
+    return {"warnings": warnings, "density": density(sentences, tokens)}
+
+
+@stage(version=2, batch=8)
+def exclude(sink: Sink, shard: Shard) -> NoFacts:
+    """In: a shard of an evaluation set. Out: the sorted hashes of its sentences."""
+    sink.array("hashes", np.sort(evaluation_sentences(shard).hashes()))
+    return {}
+
+
+@stage(version=3, batch=16)
+def pair(sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt]) -> CountFacts:
+    """In: both tokenized sides of a shard. Out: the pairs that pass the filters, as spans of those tokens."""
+    pairs = ShardPairs(sides, rules)
+    kept, dropped = pairs.filtered(excluded)
+    pairs.store(sink, kept)
+    for reason, rows in dropped.items():
+        sink.array(f"dropped_{reason}", rows)
+    return {"read": len(pairs), "kept": len(kept), "dropped": {reason: len(rows) for reason, rows in dropped.items()}}
+
+
+def slips_in(run: Run, sides: Sequence[Sides]) -> list[Slip]:
+    """In: both sides of every shard. Out: the stretches where they have slipped out of line."""
+    sections = sections_of(sides)
+    return joined_slips(sections, run.each(align(section.sides, section.start, section.stop) for section in sections))
+
+
+@stage(version=1, batch=8)
+def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFacts:
+    """In: the sentence lengths of consecutive shards. Out: the slips between rows `start` and `stop`."""
+    source_lengths = np.concatenate([source["bytes"] for source, _ in sides])
+    target_lengths = np.concatenate([target["bytes"] for _, target in sides])
+    return {"slips": find_slips(source_lengths[start:stop], target_lengths[start:stop])}
+
+
+@stage(version=2, batch=16)
+def dedup(sink: Sink, pairs: Pairs, repeats: Sequence[Receipt], number: int) -> CountFacts:
+    """In: the pairs of shard `number` and all repeats. Out: the pairs that are no repeats."""
+    rows = repeated_rows(repeats, number)
+    store_without(sink, pairs, rows)
+    return without_repeats(sink, pairs, rows)
+
+
+@stage(version=2, batch=64)
+def truncate(sink: Sink, pairs: Pairs, max_pos: int, max_length: int) -> CutFacts:
+    """In: a shard's final pairs. Out: the length that each side is cut to, and the counts for the checks."""
+    lengths = pairing.truncate(pairs["lengths"], max_pos, max_length)
+    sink.array("lengths", lengths)
+    return count_oddities(pairs, lengths, max_pos)
+
+
+@stage(version=2, batch=8, publishes=True)
+def binarize(sink: Sink, sides: Sides, pairs: Pairs, cuts: Cuts, layout: ItemLayout, reverse: bool) -> PartFacts:
+    """In: a shard's tokens, pairs and cuts. Out: its part of the .bin file, with the target first if `reverse`."""
+    tokens = [side.ragged("tokens") for side in sides]
+    items = pairing.items(tokens, starts=pairs["starts"], lengths=cuts["lengths"], layout=layout, reverse=reverse)
+    return write_part(sink, items, layout.dtype)

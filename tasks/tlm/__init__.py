@@ -1,1 +1,0 @@
-"""The tlm flow's plan, stages and summary."""
