@@ -1,7 +1,7 @@
 """All that a new flow needs, in one import. docs/architecture.md shows how to write one."""
 
 from shardmill.datasets.counts import total_counts
-from shardmill.options.common import CommonOptions
+from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.flow.outcome import Outcome
@@ -27,6 +27,7 @@ __all__ = [
     "Shard",
     "Sink",
     "Workspace",
+    "WritesToFolder",
     "cut",
     "option",
     "options_class",

@@ -62,10 +62,10 @@ def plots(monkeypatch):
     """The plots of the last run, by title."""
     drawn, draw = {}, finish.as_html
 
-    def noting(summary, plots, *more):
+    def noting(summary, plots, **more):
         drawn.clear()
         drawn.update({plot.title: plot for plot in plots})
-        return draw(summary, plots, *more)
+        return draw(summary, plots, **more)
 
     monkeypatch.setattr(finish, "as_html", noting)
     return drawn

@@ -53,15 +53,17 @@ def merged(slips: Iterable[Slip]) -> list[Slip]:
 
 
 def _windows(source: Array, target: Array, starts: Array) -> list[Slip]:
-    own = _standardized(sliding_window_view(source, WINDOW)[starts])
-    unshifted = (own * _standardized(sliding_window_view(target, WINDOW)[starts + LARGEST_SHIFT])).mean(axis=1)
+    source_scores = _standardized(sliding_window_view(source, WINDOW)[starts])
+    unshifted = (source_scores * _standardized(sliding_window_view(target, WINDOW)[starts + LARGEST_SHIFT])).mean(
+        axis=1
+    )
     doubtful = unshifted < 1 - _LEAST_GAIN
-    starts, own = starts[doubtful], own[doubtful]
+    starts, source_scores = starts[doubtful], source_scores[doubtful]
 
     around = _standardized(sliding_window_view(target, WINDOW + 2 * LARGEST_SHIFT)[starts])
     lagged = sliding_window_view(around, WINDOW, axis=1)
     variance = np.einsum("wlr,wlr->wl", lagged, lagged) / WINDOW - (np.einsum("wlr->wl", lagged) / WINDOW) ** 2
-    correlations = np.einsum("wr,wlr->wl", own, lagged) / WINDOW / np.sqrt(np.maximum(variance, 0.01))
+    correlations = np.einsum("wr,wlr->wl", source_scores, lagged) / WINDOW / np.sqrt(np.maximum(variance, 0.01))
     least = np.maximum(_LEAST_CORRELATION, correlations[:, LARGEST_SHIFT] + _LEAST_GAIN)
     found = correlations.max(axis=1) > least
     shifts = correlations[found].argmax(axis=1) - LARGEST_SHIFT
@@ -84,9 +86,12 @@ def _with_edges(source: Array, target: Array, slip: Slip) -> Slip:
     def evidence(window: int) -> tuple[int, Array]:
         start, stop = max(0, window - WINDOW), min(len(source), window + 2 * WINDOW)
         lag = LARGEST_SHIFT + slip.shift
-        own, other = _standardized(source[start:stop]), _standardized(target[start + lag : stop + lag])
+        source_scores, target_scores = (
+            _standardized(source[start:stop]),
+            _standardized(target[start + lag : stop + lag]),
+        )
         # The log of the likelihood ratio of a correlation of 0.8 to one of 0.
-        ratios = 0.51 + other**2 / 2 - (other - 0.8 * own) ** 2 / 0.72
+        ratios = 0.51 + target_scores**2 / 2 - (target_scores - 0.8 * source_scores) ** 2 / 0.72
         return start, np.append(0, np.clip(ratios, -3, 3).cumsum())
 
     first, sums = evidence(slip.start)
