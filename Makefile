@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 COMPILER := program/cc program/objdump
 
-.PHONY: demo test test-outside test-all lint docs bench constraints
+.PHONY: demo test test-outside test-all lint docs bench constraints stage-record
 
 demo: $(VENV)/runtime $(COMPILER)
 	$(BIN)/shardmill tlm --config examples/tlm/job.yaml
@@ -33,6 +33,9 @@ lint: $(VENV)/development
 
 docs: $(VENV)/runtime
 	$(BIN)/python -m shardmill.options.reference > docs/options.md
+
+stage-record: $(VENV)/development
+	PYTHONPATH=tests $(BIN)/python -m helpers.stage_record
 
 # `make bench FLOWS=tlm` measures one flow.
 bench: $(VENV)/development $(COMPILER) $(foreach tool,tokenizers1 bpe-peers datatrove fairseq,$(TOOLS)/$(tool)/ready)

@@ -1,0 +1,88 @@
+"""Small fixed jobs that between them reach every stage. Each has a flow, its options and its input files.
+
+An input whose name reaches a stage lies in memory://, where it has the same full name on every machine.
+"""
+
+import json
+import random
+
+from helpers.support import WORDS, sentences
+
+
+def _lines(lines):
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _tokenizer():
+    """It has fairseq's first four ids, so that a dictionary is written, and it lacks one of the words."""
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", *WORDS[1:]]
+    model = {"type": "WordLevel", "vocab": {token: id for id, token in enumerate(tokens)}, "unk_token": "<unk>"}
+    return json.dumps({"version": "1.0", "pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model})
+
+
+def _tlm():
+    sources, targets = sentences(16, 0), sentences(16, 1)
+    inputs = {
+        "memory://job/a.txt": _lines([*sources, "", sources[0], "mill", "the </s> mill"]),
+        "memory://job/b.txt": _lines([*targets, "Korn", targets[0], "mill", "Korn über Nacht"]),
+        "held.txt": _lines([sources[3]]),
+        "tokenizer.json": _tokenizer(),
+    }
+    options = {
+        "input_src": "memory://job/a.txt",
+        "input_trg": "memory://job/b.txt",
+        "exclude": "held.txt",
+        "dedup": True,
+        "max_ratio": 6,
+    }
+    options |= {"model_name": "tokenizer.json", "bos_token": "<s>", "eos_token": "</s>", "max_pos": 12}
+    return {"flow": "tlm", "options": options | {"output": "out", "shard_size": "1kB"}, "inputs": inputs}
+
+
+def _corpus(output_format):
+    texts = sentences(14, 2)
+    lines = [*(json.dumps({"text": text}, ensure_ascii=False) for text in [*texts, "", texts[0]]), "{broken"]
+    options = {"input": "memory://job/in.jsonl", "tokenizer": "tokenizer.json", "append_eod": True, "eod_token": "</s>"}
+    options |= {"format": output_format, "dedup": True, "valid_fraction": 0.3, "on_error": "skip"}
+    inputs = {"memory://job/in.jsonl": _lines(lines), "tokenizer.json": _tokenizer()}
+    return {"flow": "corpus", "options": options | {"output": "out", "shard_size": "1kB"}, "inputs": inputs}
+
+
+def _atoms():
+    rng, lines = random.Random(0), []
+    for frame in range(24):
+        elements = rng.choices("HCO", k=rng.randint(2, 4))
+        cell = 'Lattice="6 0 0 0 4 0 0 0 4" ' if frame % 3 == 0 else ""
+        header = f"REF_energy={-len(elements) - rng.random():.4f} config_type=kind{frame % 2} run={frame // 3}"
+        lines += [len(elements), f"{cell}Properties=species:S:1:pos:R:3:REF_forces:R:3 {header}"]
+        for place, element in enumerate(elements):
+            values = (1.5 * place, 0, 0, 50 if frame == 7 else 0, 0, 0)
+            lines.append(" ".join([element, *(f"{value + rng.random() / 4:.3f}" for value in values)]))
+    options = {"train_file": "memory://job/in.xyz", "E0s": "average", "compute_statistics": True, "split_by": "run"}
+    options |= {"max_force": 10, "valid_fraction": 0.25, "config_type_weights": '{"kind1": 2}', "num_process": 1}
+    return {
+        "flow": "atoms",
+        "options": options | {"h5_prefix": "out/", "shard_size": "4kB"},
+        "inputs": {"memory://job/in.xyz": _lines(lines)},
+    }
+
+
+def _asm(**options):
+    inputs = {}
+    for split, numbers in ("train", range(12)), ("valid", (3, 40)):
+        inputs[f"in/{split}.asm"] = _lines(f"mov eax , {7 * number:#x} ; imul eax , ebx ; ret" for number in numbers)
+        inputs[f"in/{split}.eqn"] = _lines(f"x * {7 * number}" for number in numbers)
+    if "tokenizer" in options:
+        inputs[options["tokenizer"]] = _tokenizer()
+    return {"flow": "asm", "options": {"input": "in", "output": "out", **options}, "inputs": inputs}
+
+
+JOBS = {
+    "tlm": _tlm(),
+    "corpus for fairseq": _corpus("fairseq"),
+    "corpus as JSONL": _corpus("jsonl"),
+    "atoms": _atoms(),
+    "asm": _asm(vocab_size=280),
+    "asm on the reference engine": _asm(vocab_size=280, engine="reference"),
+    "asm with a saved tokenizer": _asm(tokenizer="tokenizer.json"),
+}
