@@ -66,3 +66,13 @@ def test_a_name_that_never_existed_is_still_an_error():
         from shardmill.storage.cache import nothing  # noqa: F401
     with pytest.raises(ModuleNotFoundError, match=r"tasks\.tlm\.nothing"):
         import tasks.tlm.nothing  # noqa: F401
+
+
+def test_a_retired_method_works_on_the_class_and_on_an_instance():
+    from shardmill.storage.line_map import Span
+    from shardmill.storage.receipts import Receipt
+    from tasks.findings import Found
+
+    shard = Receipt("stage", "key", {}, {"odd": {"count": 2, "first": [1]}})
+    spans = [[Span(file="a.txt", unit="line", first=1, rows=3)]]
+    assert Found.total([shard], "odd", spans) == Found().total([shard], "odd", spans) == Found(2, "a.txt, line 2")

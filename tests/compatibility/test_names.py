@@ -19,7 +19,7 @@ def home_of(value):
 
 
 def renamed_keywords(value):
-    functions = [value.__init__, value.__new__] if isinstance(value, type) else [value]
+    functions = [value.__init__, value.__new__] if isinstance(value, type) else [getattr(value, "function", value)]
     return {old: new for each in functions for old, new in getattr(each, "released_keywords", {}).items()}
 
 
@@ -82,7 +82,8 @@ def test_a_released_module_keeps_its_names_members_and_arguments(module_name):
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
-        pytest.fail(f'{error}. In {TABLE}, add "{module_name}" to MOVED_MODULES or SPLIT_MODULES.', pytrace=False)
+        advice = f'In {TABLE}, give "{module_name}" its row in MOVED_MODULES or SPLIT_MODULES.'
+        raise pytest.fail.Exception(f"{error}. {advice}", pytrace=False) from None
     if faults := [fault for name in RELEASED[module_name] if (fault := fault_of(module, name))]:
         pytest.fail("\n".join([f"{module_name} needs rows in {TABLE}:", *faults]), pytrace=False)
 

@@ -18,8 +18,12 @@ def amend(module: ModuleType) -> None:
             setattr(getattr(module, name), released, _ReleasedMember(current))
     for name, keywords in _rows_of(module, table.ARGUMENTS).items():
         owner, attribute = _owner_of(module, name)
-        if isinstance(kind := getattr(owner, attribute), type):
-            owner, attribute = kind, "__new__" if issubclass(kind, tuple) else "__init__"
+        value = getattr(owner, attribute)
+        if isinstance(value, type):
+            owner, attribute = value, "__new__" if issubclass(value, tuple) else "__init__"
+        elif hasattr(value, "function"):
+            # A stage hands its arguments on to its function.
+            owner, attribute = value, "function"
         setattr(owner, attribute, _accepting(keywords, vars(owner)[attribute]))
 
 
@@ -87,14 +91,19 @@ class _ReleasedMember:
 
     def __get__(self, instance: object, owner: type) -> Any:
         if ":" in self._current:
-            return _load(self._current).__get__(instance, owner)
+            return self._adapter().__get__(instance, owner)
         return attrgetter(self._current)(owner if instance is None else instance)
 
     def __set__(self, instance: object, value: object) -> None:
         if ":" in self._current:
-            _load(self._current).__set__(instance, value)
+            self._adapter().__set__(instance, value)
         else:
             setattr(*_owner_of(instance, self._current), value)
+
+    def _adapter(self) -> Any:
+        """As it stands in its class, so that a static method stays static."""
+        holder, _, name = self._current.rpartition(".")
+        return vars(_load(holder))[name]
 
 
 def _accepting(keywords: dict[str, str], function: Any) -> Any:

@@ -54,6 +54,24 @@ MOVED_MODULES: dict[str, str] = {
     "shardmill.storage.sources": "shardmill.storage.inputs.sources",
     "shardmill.storage.tsv": "shardmill.storage.inputs.tsv",
     "shardmill.storage.usage": "shardmill.storage.publishing.usage",
+    "shardmill.text.assembly": "shardmill.asm.assembly",
+    "shardmill.text.bpe_training": "shardmill.asm.bpe_training",
+    "shardmill.text.documents": "shardmill.corpus.documents",
+    "shardmill.text.pairing": "shardmill.tlm.pairing",
+    "shardmill.text.slips": "shardmill.tlm.slips",
+    "shardmill.text.symbols": "shardmill.asm.symbols",
+    "shardmill.text.word_table": "shardmill.asm.word_table",
+    "shardmill.text.word_table_kernel": "shardmill.asm.word_table_kernel",
+    "tasks.asm.plan": "shardmill.asm.plan",
+    "tasks.asm.summary": "shardmill.asm.summary",
+    "tasks.atoms.places": "shardmill.atoms.places",
+    "tasks.atoms.plan": "shardmill.atoms.plan",
+    "tasks.atoms.survey": "shardmill.atoms.checks.survey",
+    "tasks.corpus.plan": "shardmill.corpus.plan",
+    "tasks.corpus.summary": "shardmill.corpus.summary",
+    "tasks.tlm.plan": "shardmill.tlm.plan",
+    "tasks.tlm.summary": "shardmill.tlm.summary",
+    "tasks.tokenizer_plan": "shardmill.datasets.tokenizer_plan",
 }
 
 # Modules that were split, or that changed between module and package. A name is looked for in each listed module.
@@ -63,9 +81,26 @@ SPLIT_MODULES: dict[str, list[str]] = {
     "shardmill.storage.cache": ["shardmill.storage.cache.results"],
     "shardmill.storage.inputs": ["shardmill.storage.inputs.patterns"],
     "tasks.asm": ["shardmill.tasks.asm"],
+    "tasks.asm.stages": ["shardmill.tasks.asm", "shardmill.asm.dictionaries"],
     "tasks.atoms": ["shardmill.tasks.atoms"],
+    "tasks.atoms.norms": ["shardmill.atoms.checks.norms", "shardmill.atoms.parsing"],
+    "tasks.atoms.report": ["shardmill.atoms.checks.findings", "shardmill.atoms.plots"],
+    "tasks.atoms.split": ["shardmill.tasks.atoms", "shardmill.atoms.sets"],
+    "tasks.atoms.stages": ["shardmill.tasks.atoms", "shardmill.atoms.parsing"],
+    "tasks.atoms.summary": ["shardmill.atoms.summary", "shardmill.atoms.checks.inputs"],
     "tasks.corpus": ["shardmill.tasks.corpus"],
+    "tasks.corpus.stages": ["shardmill.tasks.corpus", "shardmill.corpus.items"],
+    "tasks.dropped": ["shardmill.tasks.dropped", "shardmill.datasets.dropped"],
+    "tasks.findings": [
+        "shardmill.datasets.findings",
+        "shardmill.datasets.density",
+        "shardmill.datasets.tokenizer_plan",
+    ],
+    "tasks.indexed": ["shardmill.tasks.indexed", "shardmill.datasets.parts"],
+    "tasks.repeats": ["shardmill.tasks.repeats", "shardmill.datasets.repeats"],
     "tasks.tlm": ["shardmill.tasks.tlm"],
+    "tasks.tlm.slips": ["shardmill.tasks.tlm", "shardmill.tlm.slip_search"],
+    "tasks.tlm.stages": ["shardmill.tasks.tlm", "shardmill.tlm.pairs", "shardmill.tlm.facts"],
 }
 
 # Functions, classes and constants that were renamed or left their module. The key is the released `module:name`.
@@ -74,25 +109,39 @@ NAMES: dict[str, str] = {
     "shardmill.formats.mace_hdf5.objects:TEXTS_A_COLLECTION": (
         "shardmill.formats.mace_hdf5.objects:TEXTS_PER_COLLECTION"
     ),
+    "shardmill.runtime.run:Outcome": "shardmill.runtime.flow.outcome:Outcome",
     "shardmill.storage.publish:SMALLEST_SPENT": "shardmill.storage.publishing.publish:SMALLEST_REMOVED_EARLY",
     "shardmill.text.engines.pipeline:Pipeline": "shardmill.text.engines.pipeline:TokenizerParts",
     "shardmill.text.engines.words:Batch": "shardmill.text.engines.words:WordBatch",
-    "shardmill.text.pairing:Layout": "shardmill.text.pairing:ItemLayout",
+    "shardmill.text.pairing:Layout": "shardmill.tlm.pairing:ItemLayout",
+    "tasks.dropped:listings": f"{RETIRED}:listings",
+    "tasks.indexed:indexed_files": f"{RETIRED}:indexed_files",
+    "tasks.repeats:RECORDS_A_TASK": "shardmill.datasets.repeats:RECORDS_PER_TASK",
+    "tasks.tlm.slips:ROWS_A_UNIT": "shardmill.tlm.slip_search:ROWS_PER_TASK",
 }
 
 # Methods and attributes, under today's `module:class`. Each released member maps to its new name, to a dotted path
-# from the instance, or to the `module:name` of a function or property that takes the instance.
+# from the instance, or to an adapter: `module:class.name` of a method or property in retired.py.
 MEMBERS: dict[str, dict[str, str]] = {
+    "shardmill.datasets.findings:Found": {"total": f"{RETIRED}:FoundMethods.total"},
+    "shardmill.datasets.repeats:Repeats": {
+        "of": f"{RETIRED}:RepeatsMethods.of",
+        "within": f"{RETIRED}:RepeatsMethods.within",
+    },
     "shardmill.runtime.flow.outcome:Outcome": {"beside": "outside_files"},
     "shardmill.runtime.stages.run:Run": {"surveys": "piece_digests"},
     "shardmill.storage.cache.receipts:Receipt": {"surveys": "piece_digests"},
     "shardmill.storage.inputs.shards:Shard": {"survey": "piece_digests", "survey_entry": "digests_entry"},
 }
 
-# Keyword arguments that were renamed, under today's `module:function`, `module:class` or `module:class.method`.
+# Keyword arguments that were renamed, under today's `module:name` of a function, stage or class, or of `class.method`.
 ARGUMENTS: dict[str, dict[str, str]] = {
+    "shardmill.datasets.findings:Found.among": {"known": "original_spans"},
     "shardmill.runtime.flow.outcome:Outcome": {"beside": "outside_files"},
     "shardmill.storage.cache.receipts:Receipt": {"surveys": "piece_digests"},
     "shardmill.storage.inputs.line_map:LineMap": {"surveys": "piece_digests"},
     "shardmill.storage.publishing.assemble:assemble": {"spent": "removable"},
+    "shardmill.tasks.asm:binarize": {"known": "dictionary"},
+    "shardmill.tasks.atoms:write": {"odd": "drop_last"},
+    "shardmill.tasks.repeats:overlap": {"known": "originals", "known_name": "originals_name"},
 }
