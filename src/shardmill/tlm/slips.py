@@ -54,9 +54,8 @@ def merged(slips: Iterable[Slip]) -> list[Slip]:
 
 def _windows(source: Array, target: Array, starts: Array) -> list[Slip]:
     source_scores = _standardized(sliding_window_view(source, WINDOW)[starts])
-    unshifted = (source_scores * _standardized(sliding_window_view(target, WINDOW)[starts + LARGEST_SHIFT])).mean(
-        axis=1
-    )
+    target_scores = _standardized(sliding_window_view(target, WINDOW)[starts + LARGEST_SHIFT])
+    unshifted = (source_scores * target_scores).mean(axis=1)
     doubtful = unshifted < 1 - _LEAST_GAIN
     starts, source_scores = starts[doubtful], source_scores[doubtful]
 
@@ -86,10 +85,8 @@ def _with_edges(source: Array, target: Array, slip: Slip) -> Slip:
     def evidence(window: int) -> tuple[int, Array]:
         start, stop = max(0, window - WINDOW), min(len(source), window + 2 * WINDOW)
         lag = LARGEST_SHIFT + slip.shift
-        source_scores, target_scores = (
-            _standardized(source[start:stop]),
-            _standardized(target[start + lag : stop + lag]),
-        )
+        source_scores = _standardized(source[start:stop])
+        target_scores = _standardized(target[start + lag : stop + lag])
         # The log of the likelihood ratio of a correlation of 0.8 to one of 0.
         ratios = 0.51 + target_scores**2 / 2 - (target_scores - 0.8 * source_scores) ** 2 / 0.72
         return start, np.append(0, np.clip(ratios, -3, 3).cumsum())
