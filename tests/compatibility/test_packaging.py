@@ -102,3 +102,10 @@ print(OWNER)
 def test_another_copy_of_shardmill_is_not_taken_for_the_users_package(python, site_packages):
     path = os.pathsep.join(map(str, [site_packages, ROOT, ROOT / "src"]))
     assert python("-c", "import flows; print(*flows.__path__)", PYTHONPATH=path) == str(site_packages / "flows")
+
+
+def test_other_import_hooks_still_see_a_users_modules(python, tmp_path):
+    write_lines(tmp_path / "conftest.py", ["import shardmill"])
+    write_lines(tmp_path / "tasks/__init__.py", [])
+    write_lines(tmp_path / "tasks/test_own.py", ["def test_pytest_rewrote_this(): assert '@pytest_ar' in globals()"])
+    assert "1 passed" in python("-m", "pytest", "tasks", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")

@@ -28,7 +28,8 @@ class _Finder:
         if _is_top_level(name):
             from shardmill.compatibility.top_level import find_users_module
 
-            return find_users_module(name, path) or _released_spec(name) or _alias_spec(name, f"shardmill.{name}")
+            users_module = find_users_module(name, path, asking=self)
+            return users_module or _released_spec(name) or _alias_spec(name, f"shardmill.{name}")
         if name in self._amended:
             spec = PathFinder.find_spec(name, path)
             if spec and spec.origin:

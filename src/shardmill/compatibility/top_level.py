@@ -19,13 +19,15 @@ def share_name(name: str) -> None:
         package.__path__ = [*_users_folders(name), *package.__path__]
 
 
-def find_users_module(name: str, path: Sequence[str]) -> ModuleSpec | None:
-    """The user's module of this name below `flows` or `tasks`. `path` is that of its package."""
+def find_users_module(name: str, path: Sequence[str], asking: object) -> ModuleSpec | None:
+    """The user's module of this name below `flows` or `tasks`. `path` is that of its package, and `asking` our hook."""
     folders = [folder for folder in path if not _is_ours(Path(folder))]
     if len(folders) < len(path):
         # Like any package without an `__init__.py`, the user's follows later changes to sys.path.
         folders += _users_folders(name.partition(".")[0])
-    return PathFinder.find_spec(name, folders)
+    # Through the other hooks too, such as the one with which pytest rewrites assertions.
+    specs = (finder.find_spec(name, folders) for finder in sys.meta_path if finder is not asking)
+    return next(filter(None, specs), None)
 
 
 def _find_hidden(name: str) -> ModuleSpec | None:
