@@ -33,6 +33,7 @@ lint: $(VENV)/development
 
 docs: $(VENV)/runtime
 	$(BIN)/python -m shardmill.options.reference > docs/options.md
+	$(BIN)/python -m shardmill.api.keywords_source > src/shardmill/api/keywords.py
 
 stage-record: $(VENV)/development
 	PYTHONPATH=tests $(BIN)/python -m helpers.stage_record

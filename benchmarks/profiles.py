@@ -12,9 +12,9 @@ from benchmarks.harness import SCRATCH, report, scratch, timed
 # A sample counts for the first kind that matches anywhere in its stack. The rest is orchestration.
 KINDS = {
     "start-up": r"importlib\._bootstrap|load_overload|create_app|_populate_api_route_state|cached_tables",
-    "I/O": r"read_range|Sink\.(array|part)|digest_of|storage/(assemble|publish)\.py",
-    "checks": r"checks/|findings\.py|repeats\.py|slips\.py|survey\.py|norms\.py|report/|Texts\.hashes|occurrences",
-    "compute": r"tasks/|shardmill/(text|atoms|formats|storage)/",
+    "I/O": r"read_range|Sink\.(array|part)|digest_of|publishing/(assemble|publish)\.py",
+    "checks": r"checks/|findings\.py|repeats\.py|slips\.py|slip_search\.py|density\.py|report/|Texts\.hashes|occurrences",
+    "compute": r"tasks/|shardmill/(text|tlm|corpus|asm|atoms|datasets|formats|storage)/",
 }
 
 

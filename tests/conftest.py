@@ -1,5 +1,8 @@
 import os
 import signal
+import subprocess
+import sys
+import uuid
 from pathlib import Path
 
 import httpx
@@ -14,6 +17,20 @@ os.environ.pop("PREFECT_API_URL", None)
 os.environ |= {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_serve_for_the_session(tmp_path_factory):
+    """Covers the runs and servers of fixtures that outlive one test."""
+    os.environ["SHARDMILL_SERVE_RECORDS"] = str(tmp_path_factory.mktemp("serve-records"))
+
+
+@pytest.fixture(autouse=True)
+def serve_records(tmp_path_factory, monkeypatch):
+    """A test's runs find only a `serve` that the same test started."""
+    folder = tmp_path_factory.getbasetemp() / "serve-records" / uuid.uuid4().hex
+    monkeypatch.setenv("SHARDMILL_SERVE_RECORDS", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public corpora and expected results, which is not part of the project."""
@@ -23,6 +40,19 @@ def shared_data():
     if os.environ.get("CI"):
         pytest.fail("SHARDMILL_TEST_DATA must be set in CI")
     pytest.skip("set SHARDMILL_TEST_DATA to run the tests on public data")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a new interpreter in the test's folder, and returns what it printed."""
+
+    def run(*arguments, **variables):
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run
 
 
 @pytest.fixture

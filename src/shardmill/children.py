@@ -1,10 +1,14 @@
 """Child processes that cannot outlive their parent, and that leave Ctrl-C to it."""
 
 import os
+import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import IO
 
 # Worker processes are the parallelism; a library's own threads would only compete with them.
@@ -17,10 +21,11 @@ def start_child(
     descriptors: Sequence[int],
     environment: Mapping[str, str],
     stderr: IO[bytes] | None = None,
+    function: str = "main",
 ) -> "subprocess.Popen[bytes]":
-    """Run a module's `main` in a new interpreter. Unlike multiprocessing, this never imports the user's script."""
+    """Run a module's function in a new interpreter. Unlike multiprocessing, this never imports the user's script."""
     # Collecting garbage during imports finds none, and costs a third of their time.
-    program = f"import gc; gc.disable(); from {module} import main; main()"
+    program = f"import gc; gc.disable(); from {module} import {function}; {function}()"
     search_path = os.pathsep.join(filter(None, sys.path))
     return subprocess.Popen(
         [sys.executable, "-P", "-c", program, *map(str, arguments)],
@@ -32,6 +37,38 @@ def start_child(
         env={**environment, "PYTHONPATH": search_path},
         process_group=0,
     )
+
+
+def start_connected_child(
+    module: str, arguments: Sequence[object], environment: Mapping[str, str], stderr: IO[bytes] | None = None
+) -> tuple["subprocess.Popen[bytes]", Connection]:
+    """A child, and a connection to it. The child gets its end from `connect_to_parent`."""
+    parent_end, child_end = socket.socketpair()
+    with parent_end, child_end:
+        descriptor = child_end.fileno()
+        child = start_child(module, [descriptor, *arguments], [descriptor], environment, stderr)
+        return child, Connection(parent_end.detach())
+
+
+def connect_to_parent() -> tuple[Connection, list[str]]:
+    """In a child: the connection to its parent, and its arguments."""
+    descriptor = int(sys.argv[1])
+    # If the child's own children held it open, the parent would not see the child die.
+    os.set_inheritable(descriptor, False)
+    return Connection(descriptor), sys.argv[2:]
+
+
+def last_line(log: IO[bytes]) -> str:
+    """The end of what a child wrote to standard error, which says why it failed."""
+    log.seek(0)
+    return log.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def end_child_and_descendants(child: "subprocess.Popen[bytes]") -> None:
+    """Each child leads a process group, which holds all that it has started."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+    end_child(child)
 
 
 def end_child(child: "subprocess.Popen[bytes]") -> None:

@@ -1,9 +1,16 @@
-"""The two ways a run fails. Each takes one message, so that it survives pickling from a worker."""
+"""The ways a run fails. Each error is made from one message, so that it survives pickling from a worker."""
 
 import re
+import tempfile
+import traceback
 
 _URL = re.compile(r"(?P<scheme>\b[a-zA-Z][\w+.-]*://)(?:[^\s/]*@)?(?P<rest>[^\s?]*)(?P<query>\?\S*)?")
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Clients of stores and servers, whose errors do not all derive from OSError.
+_NETWORK_LIBRARIES = {
+    "aiobotocore", "aiohttp", "azure", "botocore", "distributed", "fsspec", "gcsfs", "google",
+    "httpcore", "httpx", "paramiko", "s3fs", "urllib3", "websockets",
+}  # fmt: skip
 
 
 def redact(text: str) -> str:
@@ -35,14 +42,56 @@ class InputError(ShardmillError):
 
 
 class RunError(ShardmillError):
-    """The machine or the store failed, and retries did not help."""
+    """The run failed for a reason other than its input."""
+
+
+class OutageError(RunError):
+    """The machine, the store or the network failed. Another try may succeed."""
+
+
+class ProgrammingError(RunError):
+    """The code is at fault, so a retry cannot help. The message names a file that holds the traceback."""
+
+
+class VerificationError(RunError):
+    """An output is not fit to train on. `faults` has a sentence for each fault, which names its file."""
+
+    faults: tuple[str, ...] = ()
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the machine, the store or the network caused this error. Only such an error is retried."""
+    if isinstance(error, ShardmillError):
+        return isinstance(error, OutageError)
+    if isinstance(error, OSError | MemoryError):
+        return True
+    if any(kind.__module__.partition(".")[0] in _NETWORK_LIBRARIES for kind in type(error).__mro__):
+        return True
+    return error.__cause__ is not None and is_outage(error.__cause__)
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, ShardmillError) else f"{type(error).__name__}: {error}"
 
 
 def as_failure(error: Exception) -> ShardmillError:
-    """Any exception as one short message."""
+    """Any exception as one short message. The traceback of a programming error is saved to a file."""
     if isinstance(error, ShardmillError):
         return error
     if isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
-        return RunError(f"{where}{error.strerror}. Mend that and run again; finished shards are kept.")
-    return RunError(f"{type(error).__name__}: {error}")
+        return OutageError(f"{where}{error.strerror}. Mend that and run again; finished shards are kept.")
+    if is_outage(error):
+        return OutageError(describe(error))
+    return ProgrammingError(f"{describe(error).rstrip('.')}. This is a fault in the code. {_save_traceback(error)}")
+
+
+def _save_traceback(error: Exception) -> str:
+    """Returns a sentence that says where the traceback is."""
+    text = redact("".join(traceback.format_exception(error)))
+    try:
+        with tempfile.NamedTemporaryFile(prefix="shardmill-traceback-", suffix=".txt", delete=False) as file:
+            file.write(printable(text).encode())
+    except OSError:
+        return f"Its traceback could not be saved:\n{text}"
+    return f"Its traceback is in {file.name}"

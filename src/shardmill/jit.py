@@ -33,8 +33,8 @@ def _also_read(folder: Path, compiled: Any) -> None:
     """
     from numba.core import caching
 
-    own, shipped = compiled._cache, caching.FunctionCache(compiled.py_func)
-    stamp = own._impl.locator.get_source_stamp()
-    shipped._cache_file = caching.IndexDataCacheFile(str(folder), own._impl.filename_base, stamp)
-    load_own = own.load_overload
-    own.load_overload = lambda *wanted: shipped.load_overload(*wanted) or load_own(*wanted)
+    writable, shipped = compiled._cache, caching.FunctionCache(compiled.py_func)
+    stamp = writable._impl.locator.get_source_stamp()
+    shipped._cache_file = caching.IndexDataCacheFile(str(folder), writable._impl.filename_base, stamp)
+    load_writable = writable.load_overload
+    writable.load_overload = lambda *wanted: shipped.load_overload(*wanted) or load_writable(*wanted)

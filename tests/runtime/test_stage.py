@@ -32,6 +32,11 @@ def test_bad_input_is_not_retried(cache, monkeypatch):
         attempts_until_done(cache, monkeypatch, [InputError("bad")])
 
 
+def test_a_programming_error_is_not_retried(cache, monkeypatch):
+    with pytest.raises(KeyError):
+        attempts_until_done(cache, monkeypatch, [KeyError("typo")])
+
+
 def test_the_key_holds_the_version_and_every_argument(cache):
     def double(sink, number, factor=2):
         return {"result": number * factor}

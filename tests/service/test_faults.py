@@ -63,7 +63,7 @@ class Drill:
         assert data_files(self.output) == self.expected
 
 
-@pytest.mark.parametrize(("runner", "worker"), [("process", "runtime.worker"), ("dask", "spawn_main")])
+@pytest.mark.parametrize(("runner", "worker"), [("process", "stages.worker"), ("dask", "spawn_main")])
 def test_a_run_survives_a_killed_worker(runner, worker, tmp_path):
     drill = Drill("tlm", tmp_path)
     with start_command(*drill.arguments, "--runner", runner) as run:

@@ -14,7 +14,7 @@ import yaml
 from helpers.browser import open_page
 from helpers.jobs import make_job, run_inline, to
 from helpers.processes import Family
-from helpers.support import BERT, computed, data_files, sentences, wait_for, write_lines
+from helpers.support import BERT, command, computed, data_files, sentences, wait_for, write_lines
 from shardmill.errors import InputError
 from shardmill.options import FLOWS
 from shardmill.options.declare import declared
@@ -36,12 +36,14 @@ JOBS = [
 class Service:
     def __init__(self, folder):
         self.folder, self.process = folder, None
+        self.environment = {"SHARDMILL_SERVE_RECORDS": str(folder / "records")}
 
     def start(self):
         self.log = self.folder / "serve.log"
         arguments = ["serve", self.folder / "jobs.yaml", "--port", 0, "--state_dir", self.folder / "state"]
         with self.log.open("wb") as stream:
-            self.process = Family([sys.executable, "-m", "flows", *arguments], stdout=stream, stderr=stream)
+            program = [sys.executable, "-m", "flows", *arguments]
+            self.process = Family(program, self.environment, stdout=stream, stderr=stream)
         wait_for(lambda: "Serving." in self.log.read_text() or self.process.poll() is not None, 240)
         assert self.process.poll() is None, self.log.read_text()
         self.url = re.search(r"Prefect UI: (\S+)", self.log.read_text())[1]
@@ -195,13 +197,13 @@ def test_bad_input_is_a_failed_run_with_the_message_of_a_local_run(service, page
 def test_a_job_never_overlaps_itself_and_cancelling_ends_its_workers(service, page):
     run = service.endless_run()
     assert service.ending(service.submit("corpus/endless")) == ("Cancelled", "Deployment concurrency limit reached.")
-    assert service.running("runtime.worker")
+    assert service.running("stages.worker")
     page.goto(f"{service.url}/v2/runs/flow-run/{run}")
     page.get_by_role("button", name="Open menu").click()
     page.get_by_role("menuitem", name="Cancel").click()
     page.get_by_role("button", name="Cancel Flow Run").click()
     assert service.ending(run)[0] == "Cancelled"
-    wait_for(lambda: not service.running("runtime.worker"), 30, 0.5)
+    wait_for(lambda: not service.running("stages.worker"), 30, 0.5)
     assert not (service.folder / "endless/manifest.json").exists()
 
 
@@ -245,6 +247,18 @@ def test_a_served_run_over_a_grown_input_reads_only_the_new_shards(service, flow
     assert after["counts"]["read"] > before["counts"]["read"]
     # Only the shard at the old end of each file is cut anew.
     assert after["stages"][stage]["cached"] >= sum(before["stages"][stage].values()) - len(grown) > 0
+
+
+def test_a_terminal_run_reports_to_it_and_prints_the_link(service, page, tmp_path):
+    write_lines(tmp_path / "in.txt", ["one", "two"])
+    arguments = ["--input", "in.txt", "--tokenizer", "bytes", "--output", "tokens"]
+    done = command("corpus", *arguments, env=service.environment, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    link = re.search(r"Follow this run at (\S+)", done.stderr)[1]
+    assert service.ending(link.rpartition("/")[2]) == ("Completed", None)
+    page.goto(link)
+    page.get_by_text("corpus to tokens").first.wait_for()
+    page.get_by_text(re.compile("tokenize 1 of 1: 1 computed")).first.wait_for()
 
 
 def test_the_server_is_on_loopback_and_answers_only_its_own_pages(service):

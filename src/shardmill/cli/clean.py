@@ -26,7 +26,8 @@ def main(arguments: Sequence[str]) -> None:
     if not output:
         raise no_output(flags.path)
     cleaned = clean(output, flags.unused, flags.cache_dir)
-    print(f"Freed {decimal(cleaned.freed_bytes)} in {cleaned.freed_files:,} file{'s' * (cleaned.freed_files != 1)}.")
+    noun = "file" if cleaned.freed_files == 1 else "files"
+    print(f"Freed {decimal(cleaned.freed_bytes)} in {cleaned.freed_files:,} {noun}.")
     if cleaned.kept_bytes:
         print(f"Kept {decimal(cleaned.kept_bytes)} that this output uses.")
     if cleaned.shared_bytes:

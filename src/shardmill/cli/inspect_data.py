@@ -1,15 +1,12 @@
 """`shardmill inspect`: an output's summary, or one item and where it came from."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
 
+from shardmill.api.outputs import inspect
 from shardmill.cli.commands import output_parser
 from shardmill.outputs import showing
-from shardmill.outputs.inspection import DataSets
-from shardmill.storage import files
-from shardmill.storage.retries import with_retries
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -19,20 +16,9 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--tokenizer", default="", metavar="PATH", help="Decode with this tokenizer instead.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     flags = parser.parse_args(arguments)
-    if flags.item is not None and flags.item < 0:
-        parser.error("--item must be at least 0")
-    if flags.item is None and flags.tokenizer:
-        parser.error("--tokenizer needs --item")
-    _print(_describe(flags) if files.is_local(flags.path) else with_retries(lambda: _describe(flags)))
-
-
-def _describe(flags: argparse.Namespace) -> str:
-    data = DataSets.at(flags.path)
-    if flags.item is None:
-        found = showing.overview(data, list(data.sets) if flags.set is None else [data.choose(flags.set)])
-        return showing.as_json(found) if flags.json else showing.overview_text(found)
-    item = data.item(data.choose(flags.set), flags.item, flags.tokenizer)
-    return showing.as_json(item) if flags.json else showing.item_text(item)
+    found = dict(inspect(flags.path, item=flags.item, set=flags.set, tokenizer=flags.tokenizer))
+    as_text = showing.overview_text if flags.item is None else showing.item_text
+    _print(showing.as_json(found) if flags.json else as_text(found))
 
 
 def _print(text: str) -> None:

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from typing import NoReturn
 
 from shardmill import __version__
+from shardmill.api.running import flow_named
 from shardmill.cli.commands import COMMANDS, MODULES
 from shardmill.cli.interrupts import insistent_interrupts, interrupt
 from shardmill.errors import InputError, as_failure
@@ -20,6 +21,7 @@ from shardmill.options.yaml_files import suggestion
 from shardmill.report.summary import as_text
 from shardmill.runtime.flow.settings import load_options, option_errors_as_bad_input
 from shardmill.runtime.prefect.early_server import server_started_early
+from shardmill.runtime.serving.discovery import find_serve
 
 
 def main(command: str | None = None) -> NoReturn:
@@ -70,9 +72,9 @@ def _run_flow(name: str, arguments: Sequence[str]) -> None:
     gc.disable()
     options = load_options(FLOWS[name], flags)
     with ExitStack() as stack:
-        if options.runner != "inline" and not os.environ.get("PREFECT_API_URL"):
+        if options.runner != "inline" and not os.environ.get("PREFECT_API_URL") and not find_serve():
             stack.enter_context(server_started_early())
-        flow = getattr(importlib.import_module(f"shardmill.flows.{name}"), name)
+        flow = flow_named(name)
         gc.freeze()
         gc.enable()
         summary = flow(**flags)

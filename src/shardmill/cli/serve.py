@@ -1,9 +1,9 @@
 """`shardmill serve`: the flows in Prefect's UI, and jobs on their schedules."""
 
-import importlib
 import os
 from collections.abc import Sequence
 
+from shardmill.api.running import flow_named
 from shardmill.cli.commands import COMMANDS
 from shardmill.options import FLOWS
 from shardmill.options.flags import Parser
@@ -37,5 +37,5 @@ def main(arguments: Sequence[str]) -> None:
     from shardmill.runtime.serving.deployments import deployments_of
     from shardmill.runtime.serving.service import serve
 
-    flows = {name: getattr(importlib.import_module(f"shardmill.flows.{name}"), name) for name in FLOWS}
+    flows = {name: flow_named(name) for name in FLOWS}
     serve(deployments_of(flows, listed.jobs), listed.folder, flags.limit, flags.port, flags.state_dir)

@@ -4,19 +4,13 @@ from collections.abc import Sequence
 
 from rich.filesize import decimal
 
+from shardmill.api.outputs import verify
 from shardmill.cli.commands import output_parser
-from shardmill.errors import RunError, printable
-from shardmill.outputs.locating import find_output, no_output
-from shardmill.outputs.verification import verify
-from shardmill.storage.retries import with_retries
+from shardmill.errors import printable
 
 
 def main(arguments: Sequence[str]) -> None:
     path = output_parser("verify").parse_args(arguments).path
-    output = with_retries(lambda: find_output(path))
-    if not output:
-        raise no_output(path)
-    faults, sizes = verify(output)
-    if faults:
-        raise RunError("\n  ".join([f"{output.name} is not fit to train on:", *faults]))
-    print(printable(f"{output.name} is whole: {len(sizes):,} files, {decimal(sum(sizes.values()))}."))
+    verified = verify(path)
+    size = decimal(sum(verified.sizes.values()))
+    print(printable(f"{verified.output} is whole: {len(verified.sizes):,} files, {size}."))

@@ -109,6 +109,8 @@ NAMES: dict[str, str] = {
     "shardmill.formats.mace_hdf5.objects:TEXTS_A_COLLECTION": (
         "shardmill.formats.mace_hdf5.objects:TEXTS_PER_COLLECTION"
     ),
+    "shardmill.runtime.runners:execute_batch": "shardmill.runtime.stages.prefect_tasks:execute_batch",
+    "shardmill.runtime.runners:prefect_runner": "shardmill.runtime.stages.prefect_tasks:prefect_runner",
     "shardmill.runtime.run:Outcome": "shardmill.runtime.flow.outcome:Outcome",
     "shardmill.storage.publish:SMALLEST_SPENT": "shardmill.storage.publishing.publish:SMALLEST_REMOVED_EARLY",
     "shardmill.text.engines.pipeline:Pipeline": "shardmill.text.engines.pipeline:TokenizerParts",

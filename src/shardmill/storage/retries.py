@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from shardmill.errors import ShardmillError
+from shardmill.errors import is_outage
 
 Result = TypeVar("Result")
 
-# Seconds before each further try of a step that failed for a reason other than its input.
+# Seconds before each further try of a step that failed in an outage.
 RETRY_DELAYS = (0.5, 1.0, 4.0)
 
 
@@ -16,8 +16,8 @@ def with_retries(action: Callable[[], Result]) -> Result:
     for delay in RETRY_DELAYS:
         try:
             return action()
-        except ShardmillError:
-            raise
-        except Exception:
+        except Exception as error:
+            if not is_outage(error):
+                raise
             time.sleep(delay)
     return action()

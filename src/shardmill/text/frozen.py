@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shardmill.children import end_child, last_line, start_child
 from shardmill.errors import InputError, RunError, redact
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of
@@ -194,19 +193,20 @@ def _recall(record: Path) -> dict[str, Any] | None:
 
 def _resolve(shown: str, source: str, content: bytes | None) -> dict[str, Any]:
     """Resolve in a child, which takes the memory and the log lines of transformers with it."""
-    search_path = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
-    with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder) / "answer.json"
-        kind = "pretrained" if content is None else "file"
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "shardmill.text.resolver", kind, source, str(answer)],
-            input=content or b"",
-            capture_output=True,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
-        )
-        if child.returncode:
-            cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise RunError(f"Tokenizer {shown}: freezing ended with status {child.returncode}. {cause}")
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        answer, copy = Path(folder) / "answer.json", Path(folder) / "tokenizer.json"
+        if content is None:
+            arguments = ["pretrained", source, answer]
+        else:
+            copy.write_bytes(content)
+            arguments = ["file", copy, answer]
+        child = start_child("shardmill.text.resolver", arguments, [], os.environ, stderr=log, function="run_as_child")
+        try:
+            status = child.wait()
+        finally:
+            end_child(child)
+        if status:
+            raise RunError(f"Tokenizer {shown}: freezing ended with status {status}. {last_line(log)}")
         facts: dict[str, Any] = json.loads(answer.read_bytes())
     if "error" in facts:
         raise InputError(f"Tokenizer {shown}: {facts['error']}")

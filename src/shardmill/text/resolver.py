@@ -1,15 +1,14 @@
 """The short-lived program behind `freeze`: it loads a tokenizer, saves it, and answers with its facts."""
 
+import gc
 import json
-import os
 import sys
-import threading
-import time
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
+from shardmill.children import exit_with_parent
 from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of
@@ -99,20 +98,16 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200].rstrip(" .:")
 
 
-def _exit_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
-
-
 def main(kind: str, source: str, answer: str) -> None:
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    """`source` is a local tokenizer.json if `kind` is "file". The facts, or the error, go to the file `answer`."""
     try:
-        facts = freeze_file(sys.stdin.buffer.read()) if kind == "file" else freeze_pretrained(source)
+        facts = freeze_file(Path(source).read_bytes()) if kind == "file" else freeze_pretrained(source)
     except InputError as error:
         facts = {"error": str(error)}
     Path(answer).write_text(json.dumps(facts))
 
 
-if __name__ == "__main__":
+def run_as_child() -> None:
+    exit_with_parent()
+    gc.enable()
     main(*sys.argv[1:])

@@ -2,27 +2,19 @@
 
 import inspect
 import json
-import logging
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, overload
 
-from prefect import Flow, State, get_run_logger
-from prefect.states import Failed
+from prefect import Flow, State
 from pydantic import Field
 
-from shardmill.errors import ShardmillError, as_failure
 from shardmill.options.declare import Option, declared
 from shardmill.report.summary import Summary
+from shardmill.runtime.flow.calls import Call, run_in_prefect
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.plan import Options, Workspace
-from shardmill.runtime.flow.session import FlowPlan, Recipe, Session, open_session
-from shardmill.runtime.flow.settings import load_options, public_values
-from shardmill.runtime.prefect.internals import quiet_console
+from shardmill.runtime.flow.session import FlowPlan, Recipe
 from shardmill.runtime.stages.run import Run
-
-# A direct call opens its session before Prefect starts. A deployed run has none until its body runs.
-_open_session: ContextVar[Session | None] = ContextVar("session", default=None)
 
 
 class Pipeline(Flow[..., Any]):
@@ -35,27 +27,15 @@ class Pipeline(Flow[..., Any]):
         )
         self.recipe = recipe
 
-    def __call__(self, **given: Any) -> Summary:  # type: ignore[override]
-        options = load_options(self.recipe.options, given)
-        try:
-            with quiet_console(), open_session(self.recipe, options) as session:
-                summary = session.execute() if options.runner == "inline" else self._as_flow_run(session)
-        except ShardmillError:
-            raise
-        except Exception as error:
-            raise as_failure(error) from error
-        if options.json:
-            print(json.dumps(summary), flush=True)
-        return summary
+    @overload  # type: ignore[override]
+    def __call__(self, *, wait_for: Any = None, return_state: Literal[False] = False, **given: Any) -> Summary: ...
 
-    def _as_flow_run(self, session: Session) -> Summary:
-        token = _open_session.set(session)
-        try:
-            state: Any = super().__call__(**public_values(session.space.options), return_state=True)
-        finally:
-            _open_session.reset(token)
-        summary: Summary = state.result()
-        return summary
+    @overload
+    def __call__(self, *, wait_for: Any = None, return_state: Literal[True], **given: Any) -> State[Summary]: ...
+
+    def __call__(self, *, wait_for: Any = None, return_state: bool = False, **given: Any) -> Summary | State[Summary]:
+        call = Call(self.recipe, given, start_flow_run=super().__call__)
+        return call.run(wait_for=wait_for, return_state=return_state)
 
 
 def pipeline(
@@ -63,28 +43,6 @@ def pipeline(
 ) -> Callable[[Callable[[Run, Options, FlowPlan], Outcome]], Pipeline]:
     """Make a flow of a body. `plan` runs first: it checks the input and cuts it into shards."""
     return lambda body: Pipeline(Recipe(options, plan, body))
-
-
-def _run_in_prefect(recipe: Recipe[Any, Any], given: dict[str, Any]) -> Summary | State[Any]:
-    try:
-        if session := _open_session.get():
-            return session.execute()
-        # Prefect fills in every default, which would hide the values of `config` files.
-        known = declared(recipe.options)
-        chosen = {name: value for name, value in given.items() if name not in known or value != known[name].default}
-        with open_session(recipe, load_options(recipe.options, chosen)) as session:
-            return session.execute()
-    except Exception as error:
-        failure = as_failure(error)
-        get_run_logger().error("%s", failure, exc_info=failure is not error and not isinstance(error, OSError))
-        for logger in "prefect.flow_runs", "prefect.engine":
-            logging.getLogger(logger).addFilter(_is_not_our_failure)
-        return Failed(message=str(failure), data=failure)
-
-
-def _is_not_our_failure(record: logging.LogRecord) -> bool:
-    """Prefect raises a deployed run's failure again, and would log it twice more with a traceback."""
-    return not (record.exc_info and isinstance(record.exc_info[1], ShardmillError))
 
 
 def _help(option: Option) -> str:
@@ -99,7 +57,7 @@ def _help(option: Option) -> str:
 
 def _flow_function(recipe: Recipe[Any, Any]) -> Callable[..., Any]:
     def function(**given: Any) -> Summary | State[Any]:
-        return _run_in_prefect(recipe, given)
+        return run_in_prefect(recipe, given)
 
     parameters = []
     for option in declared(recipe.options).values():

@@ -19,19 +19,25 @@ _SECONDS_BETWEEN_UPDATES = 2
 
 @contextmanager
 def show_progress_in_prefect(stage: str, total: int) -> Iterator[Advance]:
-    # The list of artifacts shows only the description, so that has the count too.
-    artifact: Any = create_progress_artifact(0, description=f"{stage}: 0 of {total:,}")
+    # An artifact that is missing or lags is no reason to fail a run.
+    artifact: Any = None
+    with suppress(httpx.HTTPError):
+        # The list of artifacts shows only the description, so that has the count too.
+        artifact = create_progress_artifact(0, description=f"{stage}: 0 of {total:,}")
     updated = time.monotonic()
 
     with show_progress(stage, total) as on_terminal:
 
         def advance(done: int) -> None:
-            nonlocal updated
+            nonlocal artifact, updated
             on_terminal(done)
-            if done == total or time.monotonic() - updated > _SECONDS_BETWEEN_UPDATES:
-                # A bar that lags is no reason to fail a run.
-                with suppress(httpx.HTTPError):
+            if artifact and (done == total or time.monotonic() - updated > _SECONDS_BETWEEN_UPDATES):
+                try:
                     update_progress_artifact(artifact, 100 * done / total, f"{stage}: {done:,} of {total:,}")
+                except httpx.ConnectError:
+                    artifact = None
+                except httpx.HTTPError:
+                    pass
                 updated = time.monotonic()
 
         yield advance
@@ -39,4 +45,5 @@ def show_progress_in_prefect(stage: str, total: int) -> Iterator[Advance]:
 
 def show_summary_in_prefect(summary: Summary, plots: Sequence[Plot]) -> None:
     get_run_logger().info("%s", as_text(summary))
-    create_markdown_artifact(as_markdown(summary, plots), description="summary")
+    with suppress(httpx.HTTPError):
+        create_markdown_artifact(as_markdown(summary, plots), description="summary")

@@ -13,7 +13,8 @@ from prefect.task_engine import run_task_sync
 
 
 def current_context() -> dict[str, Any]:
-    return serialize_context()
+    """What a worker needs of the flow run. A user's task that called the flow stays behind: it may not pickle."""
+    return serialize_context() | {"task_run_context": {}}
 
 
 class TaskHost:

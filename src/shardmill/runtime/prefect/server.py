@@ -26,12 +26,12 @@ class ServerProcess:
 
     def __init__(self, module: str, listener: socket.socket, home: str, settings: Mapping[str, str]) -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        own = {"PREFECT_HOME": home, "PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1", **settings}
+        overrides = {"PREFECT_HOME": home, "PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1", **settings}
         # A prefect.toml or .env in the working folder must not point this server at a real database.
-        own["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"sqlite+aiosqlite:///{home}/prefect.db"
+        overrides["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"sqlite+aiosqlite:///{home}/prefect.db"
         with listener:
             self.port: int = listener.getsockname()[1]
-            self.child = start_child(module, [listener.fileno()], [listener.fileno()], inherited | own)
+            self.child = start_child(module, [listener.fileno()], [listener.fileno()], inherited | overrides)
 
     @property
     def url(self) -> str:
@@ -56,7 +56,7 @@ class EmbeddedServer(ServerProcess):
         self.auth = f"shardmill:{secrets.token_urlsafe()}"
         self._home = tempfile.mkdtemp(prefix="shardmill-prefect-")
         settings = {"PREFECT_SERVER_API_AUTH_STRING": self.auth, **_QUIET_SERVER}
-        settings[_RECORDS] = "yes" * records
+        settings[_RECORDS] = "yes" if records else ""
         super().__init__(__name__, socket.create_server(("127.0.0.1", 0)), self._home, settings)
 
     def stop(self) -> None:

@@ -68,8 +68,9 @@ def _for_own_pages_only(app: ASGIApp) -> ASGIApp:
         if scope["type"] != "lifespan":
             headers = Headers(scope=scope)
             host = headers.get("host", "localhost")
-            own = f"http://{host}"
-            if not re.fullmatch(r"(localhost|127\.0\.0\.1|\[::1])(:\d+)?", host) or headers.get("origin", own) != own:
+            our_origin = f"http://{host}"
+            is_loopback = re.fullmatch(r"(localhost|127\.0\.0\.1|\[::1])(:\d+)?", host)
+            if not is_loopback or headers.get("origin", our_origin) != our_origin:
                 return await PlainTextResponse("Open this server as 127.0.0.1 or localhost.", 403)(scope, receive, send)
         return await app(scope, receive, send)
 

@@ -8,17 +8,14 @@ import asyncio
 import gc
 import os
 import signal
-import socket
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from uuid import UUID
 
 import cloudpickle
 from prefect.runner import Runner
 
-from shardmill.children import end_child, exit_with_parent, start_child
+from shardmill.children import connect_to_parent, end_child_and_descendants, exit_with_parent, start_connected_child
 from shardmill.errors import RunError, as_failure
 from shardmill.runtime.prefect.runner_internals import runs_in_flight
 from shardmill.runtime.serving.deployments import Deployment
@@ -28,11 +25,7 @@ _SECONDS_BETWEEN_POLLS = 2
 
 class Launcher:
     def __init__(self, folder: str, limit: int, environment: Mapping[str, str]) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            descriptor = theirs.fileno()
-            self.child = start_child(__name__, [descriptor, folder, limit], [descriptor], environment)
-        self._connection = Connection(ours.detach())
+        self.child, self._connection = start_connected_child(__name__, [folder, limit], environment)
         self._serving = False
 
     def serve(self, deployments: Sequence[Deployment]) -> list[UUID]:
@@ -57,17 +50,15 @@ class Launcher:
                 if self._serving and self._connection.poll(2):
                     cut_short = self._connection.recv()
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.child.pid, signal.SIGKILL)
-            end_child(self.child)
+            end_child_and_descendants(self.child)
             self._connection.close()
         return cut_short
 
 
 def main() -> None:
-    parent, folder, limit = Connection(int(sys.argv[1])), sys.argv[2], int(sys.argv[3])
+    parent, (folder, limit) = connect_to_parent()
     # A run that was fetched early would hold its job's only slot while it waited.
-    runner = Runner("shardmill", _SECONDS_BETWEEN_POLLS, prefetch_seconds=0, limit=limit, pause_on_shutdown=False)
+    runner = Runner("shardmill", _SECONDS_BETWEEN_POLLS, prefetch_seconds=0, limit=int(limit), pause_on_shutdown=False)
 
     def end_group() -> None:
         try:

@@ -18,6 +18,7 @@ from prefect.states import Cancelled, Crashed
 from shardmill.errors import InputError, RunError, redact
 from shardmill.runtime.prefect.server import ServerProcess, bypass_proxies
 from shardmill.runtime.serving.deployments import Deployment
+from shardmill.runtime.serving.discovery import TERMINAL_TAG, ServeAddress, advertised
 from shardmill.runtime.serving.launcher import Launcher
 from shardmill.runtime.serving.ui_server import ui_server
 
@@ -41,6 +42,7 @@ def serve(
             if not server.wait_until_ready():
                 raise RunError("The Prefect server did not start. If its database is damaged, give a new --state_dir.")
             _recover()
+            stack.enter_context(advertised(ServeAddress(server.url, _password())))
         served += launcher.serve(deployments)
         _announce(deployments)
         while launcher.child.poll() is None:
@@ -64,10 +66,14 @@ def _check_configured_server(has_server_flags: bool) -> None:
         ) from None
 
 
-def _start_server(stack: ExitStack, port: int | None, state_dir: str | None) -> ServerProcess:
+def _password() -> str:
     current = get_current_settings()
     secret = current.server.api.auth_string or current.api.auth_string
-    auth = secret.get_secret_value() if secret else ""
+    return secret.get_secret_value() if secret else ""
+
+
+def _start_server(stack: ExitStack, port: int | None, state_dir: str | None) -> ServerProcess:
+    auth = _password()
     server = stack.enter_context(ui_server(port, state_dir, auth))
     print("Starting the Prefect server.", file=sys.stderr)
     bypass_proxies()
@@ -87,6 +93,8 @@ def _recover() -> None:
         earlier = [deployment.id for deployment in client.read_deployments() if not deployment.work_pool_name]
     if earlier:
         _close({"deployment_id": {"any_": earlier}}, Crashed(message="`shardmill serve` was killed."), earlier)
+    unheard = Crashed(message="`shardmill serve` stopped during this run, which may have finished since.")
+    _close({"tags": {"all_": [TERMINAL_TAG]}}, unheard, deployments=[])
 
 
 def _wind_down(launcher: Launcher, served: list[UUID]) -> None:

@@ -12,7 +12,7 @@ from prefect.context import SettingsContext
 from prefect.settings import Profile, Settings, get_current_settings
 
 from shardmill import __version__
-from shardmill.errors import InputError, RunError, as_failure
+from shardmill.errors import InputError, RunError, describe
 from shardmill.runtime.prefect.internals import flush_to_server
 from shardmill.runtime.stages.local_cluster import local_cluster
 from shardmill.runtime.stages.worker import FLUSH_SECONDS
@@ -73,7 +73,7 @@ class Cluster:
             try:
                 future.result()
             except Exception as error:
-                cause = error.strerror if isinstance(error, OSError) and error.strerror else as_failure(error)
+                cause = error.strerror if isinstance(error, OSError) and error.strerror else describe(error)
                 raise RunError(f"The Dask worker {worker} {fault} ({cause}). {remedy}.") from None
 
 

@@ -2,17 +2,22 @@
 
 import gc
 import os
-import pickle
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-from shardmill.children import ONE_THREAD, end_child, exit_with_parent, start_child
+from shardmill.children import (
+    ONE_THREAD,
+    connect_to_parent,
+    end_child_and_descendants,
+    exit_with_parent,
+    last_line,
+    start_connected_child,
+)
 from shardmill.errors import RunError
 
 _LOOPBACK = "127.0.0.1"
@@ -21,28 +26,21 @@ _LOOPBACK = "127.0.0.1"
 @contextmanager
 def local_cluster(workers: int) -> Iterator[tuple[str, Any]]:
     """Yields the scheduler's address and the `Security` that a client needs."""
-    ours, theirs = os.pipe()
     with tempfile.TemporaryDirectory(prefix="shardmill-dask-") as folder, tempfile.TemporaryFile() as log:
-        child = start_child(__name__, [theirs, workers, folder], [theirs], ONE_THREAD | os.environ, log)
-        os.close(theirs)
+        child, connection = start_connected_child(__name__, [workers, folder], ONE_THREAD | os.environ, stderr=log)
         try:
-            with open(ours, "rb") as pipe:
-                answer = pipe.read()
-            if not answer:
-                log.seek(0)
-                cause = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise RunError(f"The local Dask cluster did not start: {cause}")
-            yield pickle.loads(answer)
+            try:
+                address, security = connection.recv()
+            except EOFError:
+                raise RunError(f"The local Dask cluster did not start: {last_line(log)}") from None
+            yield address, security
         finally:
-            # The workers are in the child's process group.
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            end_child(child)
+            end_child_and_descendants(child)
+            connection.close()
 
 
 def main() -> None:
-    descriptor, workers, folder = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
-    os.set_inheritable(descriptor, False)
+    parent, (workers, folder) = connect_to_parent()
 
     def end_cluster() -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -53,7 +51,7 @@ def main() -> None:
 
     gc.enable()
     cluster = LocalCluster(
-        n_workers=workers,
+        n_workers=int(workers),
         threads_per_worker=1,
         host=_LOOPBACK,
         security=True,
@@ -64,6 +62,5 @@ def main() -> None:
         memory_limit=0,
         local_directory=folder,
     )
-    with open(descriptor, "wb") as pipe:
-        pickle.dump((cluster.scheduler_address, cluster.security), pipe)
+    parent.send((cluster.scheduler_address, cluster.security))
     threading.Event().wait()

@@ -7,7 +7,6 @@ again in each worker. Here each worker has its own socket and feeding thread, an
 import os
 import pickle
 import queue
-import socket
 import subprocess
 import threading
 import time
@@ -15,14 +14,13 @@ import uuid
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any, Self
 
 import cloudpickle
 from prefect.futures import PrefectConcurrentFuture
 from prefect.task_runners import TaskRunner
 
-from shardmill.children import ONE_THREAD, end_child, start_child
+from shardmill.children import ONE_THREAD, end_child, start_connected_child
 from shardmill.errors import RunError
 from shardmill.runtime.prefect.internals import current_context
 from shardmill.runtime.stages import worker
@@ -33,11 +31,7 @@ _Job = tuple[Future[Any], tuple[dict[str, Any], dict[str, Any]]]
 
 class _Worker:
     def __init__(self, preload: Sequence[str]) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            descriptor = theirs.fileno()
-            self.child = start_child(worker.__name__, [descriptor, *preload], [descriptor], ONE_THREAD | os.environ)
-        self.connection = Connection(ours.detach())
+        self.child, self.connection = start_connected_child(worker.__name__, preload, ONE_THREAD | os.environ)
 
 
 class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):

@@ -4,10 +4,8 @@ import gc
 import importlib
 import os
 import pickle
-import sys
-from multiprocessing.connection import Connection
 
-from shardmill.children import exit_with_parent
+from shardmill.children import connect_to_parent, exit_with_parent
 from shardmill.errors import as_failure
 
 FLUSH_SECONDS = 10
@@ -15,16 +13,17 @@ FLUSH_SECONDS = 10
 
 def main() -> None:
     exit_with_parent()
+    parent, preload = connect_to_parent()
     import cloudpickle
 
     from shardmill.runtime.prefect.internals import TaskHost, flush_to_server
 
     # While the server starts, there is time to load what the tasks will need.
-    for module in ("shardmill.runtime.stages.runners", *sys.argv[2:]):
+    for module in ("shardmill.runtime.stages.prefect_tasks", *preload):
         importlib.import_module(module)
     gc.freeze()
     gc.enable()
-    parent, host = Connection(int(sys.argv[1])), TaskHost()
+    host = TaskHost()
     try:
         while message := parent.recv_bytes():
             try:

@@ -1,0 +1,1 @@
+"""The functions that `shardmill` offers, which the commands call too."""

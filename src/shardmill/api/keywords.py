@@ -1,0 +1,185 @@
+"""Each flow's options as keywords, for editors and type checkers. `make docs` generates this file.
+
+No key is required, because a `config` file may supply it. None counts as not given.
+"""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+Location = str | PathLike[str]
+
+
+class CommonKeywords(TypedDict, total=False):
+    encoding: str | None
+    """Encoding of the input files that are not UTF-8 and have no byte-order mark."""
+    config: Location | Sequence[Location] | None
+    """YAML files of options. A key may stand in one of them; a flag overrides it."""
+    runner: Literal["process", "inline", "dask"] | None
+    """Where tasks run: on a process pool, in this process with no Prefect server, or on Dask."""
+    dask_address: str | None
+    """The scheduler for `--runner dask`. By default a local cluster is started."""
+    workers: int | None
+    """Worker processes. 0 means the cores that this process may use."""
+    engine: Literal["auto", "reference"] | None
+    """`reference` turns the tuned code off. The result is the same."""
+    shard_size: str | int | None
+    """Input bytes per shard, such as 64MB. A worker's memory grows with it."""
+    cache_dir: Location | None
+    """Folder for the stage cache, in place of `.shardmill/` at the output."""
+    strict: bool | None
+    """Fail on a finding of the data checks, before anything is published."""
+    overwrite: bool | None
+    """Replace files that have our names but that shardmill did not write."""
+    json: bool | None
+    """Print the summary on standard output as one JSON object."""
+
+
+class TlmKeywords(CommonKeywords, total=False):
+    input_src: Location | Sequence[Location] | None
+    """Source sentences, one per line: files, globs or folders."""
+    input_trg: Location | Sequence[Location] | None
+    """Target sentences, aligned with the source line by line."""
+    input_tsv: Location | Sequence[Location] | None
+    """In place of the two sides: lines of a source, a tab and a target."""
+    output: Location | None
+    """Folder for train.0.bin and train.0.idx."""
+    model_name: Location | None
+    """The tokenizer: a Hugging Face name, a folder or a tokenizer.json."""
+    max_pos: int | None
+    """Each side is cut to max_pos - 2 tokens."""
+    max_length: int | None
+    """Cap on a whole item, met by trimming the longer side first. 0 means none."""
+    directions: Literal["both", "forward"] | None
+    """`both` adds each pair again with its sides swapped."""
+    legacy: bool | None
+    """Write what InfoXLM's script writes, byte for byte, defects included."""
+    bos_token: str | None
+    """The token that starts an item, in place of the tokenizer's CLS."""
+    eos_token: str | None
+    """The token that ends each side, in place of the tokenizer's SEP."""
+    dedup: bool | None
+    """Drop each pair whose two sides have both occurred in one earlier pair."""
+    max_ratio: float | None
+    """Drop a pair if one side has more than this many times the other's tokens. 0 means no limit."""
+    exclude: Location | Sequence[Location] | None
+    """Evaluation sets, as lines or TSV. Drop a pair if either side is in one."""
+
+
+class AtomsKeywords(CommonKeywords, total=False):
+    train_file: Location | Sequence[Location] | None
+    """Training structures: xyz, or anything that ASE reads."""
+    valid_file: Location | Sequence[Location] | None
+    """Validation structures, in place of a share of the training ones."""
+    test_file: Location | Sequence[Location] | None
+    """Test structures. Each config_type becomes a set."""
+    h5_prefix: Location | None
+    """Joined to each name as text: out/ gives out/train/, and out_ gives out_train/."""
+    work_dir: Location | None
+    """Folder for valid_indices_SEED.txt."""
+    valid_fraction: float | None
+    """Share of the training frames held out for validation."""
+    seed: int | None
+    """Seed of the split and the shuffle."""
+    shuffle: bool | None
+    """Shuffle the training and validation frames."""
+    num_process: int | None
+    """Shards a split, and the default for --workers. With 0, shards follow --shard_size."""
+    compute_statistics: bool | None
+    """Write statistics.json."""
+    r_max: float | None
+    """Cutoff for counting neighbours, in ångströms."""
+    E0s: Location | dict[Any, Any] | list[Any] | None
+    """Energies of isolated atoms: average, a dict such as {1: -13.6}, or a .json file."""
+    atomic_numbers: Location | dict[Any, Any] | list[Any] | None
+    """The elements, such as [1, 8]. By default, those of train and valid."""
+    config_type_weights: Location | dict[Any, Any] | list[Any] | None
+    """Weight of each config_type, as a dict."""
+    energy_key: str | None
+    """Header key of the energy."""
+    forces_key: str | None
+    """Column of the forces."""
+    stress_key: str | None
+    """Header key of the stress."""
+    virials_key: str | None
+    """Header key of the virials."""
+    charges_key: str | None
+    """Column of the charges."""
+    dipole_key: str | None
+    """Header key of the dipole."""
+    polarizability_key: str | None
+    """Header key of the polarizability."""
+    head_key: str | None
+    """Header key of the head."""
+    on_error: Literal["fail", "skip"] | None
+    """`skip` drops and counts a broken frame."""
+    max_force: float | None
+    """Drop each frame with a larger force on any atom, in eV/Å. 0 means none."""
+    split_by: str | None
+    """Header key. Training frames with the same value stay on one side of the split."""
+    batch_size: int | None
+    """Accepted for mace_prepare_data's sake. As there, it has no effect."""
+    scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] | None
+    """Accepted for mace_prepare_data's sake. As there, it has no effect."""
+    heads: Location | dict[Any, Any] | list[Any] | None
+    """Accepted for mace_prepare_data's sake. As there, it has no effect."""
+
+
+class CorpusKeywords(CommonKeywords, total=False):
+    input: Location | Sequence[Location] | None
+    """JSONL, Parquet, or text with one document per line: files, globs or folders."""
+    output: Location | None
+    """Folder for the tokens."""
+    tokenizer: Location | None
+    """A Hugging Face name, a folder, a tokenizer.json, or `bytes`."""
+    format: Literal["megatron", "fairseq", "jsonl"] | None
+    """What to write. GPT-NeoX reads `megatron`."""
+    input_format: Literal["auto", "jsonl", "text"] | None
+    """How to read files other than Parquet. `auto` goes by the name, and then by the first line."""
+    text_key: str | None
+    """The field or column that holds the text."""
+    add_special_tokens: bool | None
+    """Add the tokenizer's own special tokens round each document."""
+    append_eod: bool | None
+    """End each document with the end-of-document token."""
+    eod_token: str | None
+    """The end-of-document token, in place of the tokenizer's EOS."""
+    valid_fraction: float | None
+    """Share of the documents for valid.*, chosen by a hash of their text."""
+    dedup: bool | None
+    """Drop each document whose text has occurred before, byte for byte."""
+    on_error: Literal["fail", "skip"] | None
+    """`skip` drops and counts a broken record."""
+
+
+class AsmKeywords(CommonKeywords, total=False):
+    input: Location | None
+    """Folder of train.asm, valid.asm and test.asm, and of their .eqn files."""
+    output: Location | None
+    """Folder for the tokenizer, the dictionaries and the data."""
+    tokenizer: Location | None
+    """An asm_tokens.json to reuse, or `none` for tokenized text. By default one is trained."""
+    vocab_size: int | None
+    """Most tokens in the trained tokenizer."""
+    source_lang: str | None
+    """Suffix of the source files."""
+    target_lang: str | None
+    """Suffix of the target files."""
+    thresholdsrc: int | None
+    """Source words that occur fewer times become <unk>."""
+    thresholdtgt: int | None
+    """Target words that occur fewer times become <unk>."""
+    nwordssrc: int | None
+    """Size of the source dictionary, with its four special symbols, before padding. -1 keeps all."""
+    nwordstgt: int | None
+    """The same for the target dictionary."""
+    srcdict: Location | None
+    """A source dictionary to use as it is."""
+    tgtdict: Location | None
+    """A target dictionary to use as it is."""
+    joined_dictionary: bool | None
+    """One dictionary for both sides, under the source's options."""
+    only_source: bool | None
+    """Write the source side only."""
+    padding_factor: int | None
+    """Pad each dictionary's size to a multiple of this."""

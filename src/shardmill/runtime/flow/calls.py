@@ -1,0 +1,169 @@
+"""The ways into a flow: a call on its own, a call within the user's Prefect run, and a run of a deployment."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+import httpx
+from prefect import State, get_run_logger, tags
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.futures import resolve_futures_to_results
+from prefect.settings import get_current_settings, temporary_settings
+from prefect.states import Completed, Failed
+
+from shardmill.errors import ShardmillError, as_failure, is_outage
+from shardmill.options.common import CommonOptions
+from shardmill.options.declare import declared
+from shardmill.report.summary import Summary
+from shardmill.runtime.flow.session import Recipe, open_session
+from shardmill.runtime.flow.settings import load_options, public_values, run_name, without_credentials
+from shardmill.runtime.serving.discovery import TERMINAL_TAG, ServeAddress, find_serve
+
+# What the flow run that a call has started is to do. Prefect stores parameters, so they cannot carry credentials.
+_work_of_call: ContextVar[Callable[[], Summary] | None] = ContextVar("work_of_call", default=None)
+
+
+class Call:
+    """One call of a flow from Python. `start_flow_run` is Prefect's own way to call it."""
+
+    def __init__(self, recipe: Recipe[Any, Any], given: Mapping[str, Any], start_flow_run: Callable[..., Any]) -> None:
+        self._recipe = recipe
+        self._given = given
+        self._start_flow_run = start_flow_run
+        # Kept here as well, because the server may fail after the output has been published.
+        self._summary: Summary | None = None
+
+    def run(self, wait_for: Any, return_state: bool) -> Summary | State[Summary]:
+        if parent := FlowRunContext.get() or TaskRunContext.get():
+            return self._as_subflow(str(parent.client.api_url).rstrip("/"), wait_for, return_state)
+        resolve_futures_to_results(wait_for)
+        try:
+            summary = self._on_its_own()
+        except Exception as error:
+            failure = as_failure(error)
+            if return_state:
+                return Failed(message=str(failure), data=failure)
+            if failure is error:
+                raise
+            raise failure from error
+        return Completed(data=summary) if return_state else summary
+
+    def _as_subflow(self, parent_url: str, wait_for: Any, return_state: bool) -> Summary | State[Summary]:
+        """Nothing is read until the subflow runs, since the tasks that it waits for may write its input."""
+
+        def work() -> Summary:
+            options = load_options(self._recipe.options, resolve_futures_to_results(dict(self._given)))
+            return _printed_if_asked(options, _run_whole(self._recipe, options))
+
+        names = declared(self._recipe.options)
+        parameters = {name: without_credentials(value) for name, value in self._given.items() if name in names}
+        # The parent may be on a temporary server that no setting names. The workers must report to that one too.
+        server: dict[Any, Any] = {"PREFECT_API_URL": get_current_settings().api.url or parent_url}
+        with temporary_settings(server):
+            result: Summary | State[Summary] = self._flow_run(
+                work, **parameters, wait_for=wait_for, return_state=return_state
+            )
+        return result
+
+    def _on_its_own(self) -> Summary:
+        options = load_options(self._recipe.options, self._given)
+        if options.runner == "inline":
+            with open_session(self._recipe, options) as session:
+                summary = session.execute()
+        elif not get_current_settings().api.url and (serve := find_serve()):
+            summary = self._reporting_to_serve(options, serve)
+        else:
+            summary = self._as_flow_run(options)
+        return _printed_if_asked(options, summary)
+
+    def _reporting_to_serve(self, options: CommonOptions, serve: ServeAddress) -> Summary:
+        """The user did not ask for this server, so its failure must not cost them the run."""
+        from shardmill.runtime.flow.backend import reporting_to_serve
+
+        try:
+            with reporting_to_serve(serve), tags(TERMINAL_TAG):
+                return self._as_flow_run(options, serve)
+        except Exception as error:
+            if not (isinstance(error, httpx.HTTPError) or (is_outage(error) and find_serve() != serve)):
+                raise
+        print("Warning: `shardmill serve` stopped answering, so its page for this run is incomplete.", file=sys.stderr)
+        return self._summary or self._as_flow_run(options)
+
+    def _as_flow_run(self, options: CommonOptions, serve: ServeAddress | None = None) -> Summary:
+        """The session opens first, so that bad input is refused without waiting for Prefect."""
+        from shardmill.runtime.prefect.internals import quiet_console
+
+        with quiet_console(), open_session(self._recipe, options) as session:
+
+            def work() -> Summary:
+                _name_flow_run(options)
+                if serve:
+                    print(f"Follow this run at {serve.page_of(_context().flow_run.id)}", file=sys.stderr, flush=True)
+                self._summary = session.execute()
+                return self._summary
+
+            summary: Summary = self._flow_run(work, **public_values(options))
+            return summary
+
+    def _flow_run(self, work: Callable[[], Summary], /, **keywords: Any) -> Any:
+        token = _work_of_call.set(work)
+        try:
+            return self._start_flow_run(**keywords)
+        finally:
+            _work_of_call.reset(token)
+
+
+def run_in_prefect(recipe: Recipe[Any, Any], parameters: dict[str, Any]) -> Summary | State[Any]:
+    """The body of every flow run."""
+    try:
+        if work := _work_of_call.get():
+            return work()
+        # Prefect fills in every default, which would hide the values of `config` files.
+        defaults = {name: option.default for name, option in declared(recipe.options).items()}
+        chosen = {name: value for name, value in parameters.items() if name not in defaults or value != defaults[name]}
+        return _run_whole(recipe, load_options(recipe.options, chosen))
+    except Exception as error:
+        failure = as_failure(error)
+        get_run_logger().error("%s", failure, exc_info=failure is not error and not isinstance(error, OSError))
+        for logger in "prefect.flow_runs", "prefect.engine":
+            logging.getLogger(logger).addFilter(_is_not_our_failure)
+        return Failed(message=str(failure), data=failure)
+
+
+def _run_whole(recipe: Recipe[Any, Any], options: CommonOptions) -> Summary:
+    _name_flow_run(options)
+    with open_session(recipe, options) as session:
+        return session.execute()
+
+
+def _printed_if_asked(options: CommonOptions, summary: Summary) -> Summary:
+    if options.json:
+        print(json.dumps(summary), flush=True)
+    return summary
+
+
+def _context() -> Any:
+    return FlowRunContext.get()
+
+
+def _name_flow_run(options: CommonOptions) -> None:
+    """Done here and not by Prefect's `flow_run_name`, because the output may stand in a `config` file."""
+    context, name = _context(), run_name(options)
+    flow_run = context.flow_run
+    if context.flow.flow_run_name or flow_run.name.startswith(name):
+        return
+    # Whoever starts a deployment by hand can name the run, and that name is kept.
+    if flow_run.deployment_id and not flow_run.auto_scheduled:
+        name = f"{name} ({flow_run.name})"
+    with suppress(httpx.HTTPError):
+        context.client.set_flow_run_name(flow_run.id, name)
+        flow_run.name = name
+
+
+def _is_not_our_failure(record: logging.LogRecord) -> bool:
+    """Prefect raises a deployed run's failure again, and would log it twice more with a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ShardmillError))

@@ -1,0 +1,81 @@
+"""How a run finds the same user's running `shardmill serve`.
+
+`serve` writes its address and password to a record that only the user can read, and holds a lock on that file. The
+lock ends with the process, so a record without one is stale, and whatever now listens on its port is never contacted.
+"""
+
+import fcntl
+import json
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+# Marks the runs that report to `serve` but that it did not start.
+TERMINAL_TAG = "terminal"
+_ANSWER_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class ServeAddress:
+    url: str
+    auth: str = field(repr=False)
+
+    def page_of(self, flow_run_id: object) -> str:
+        return f"{self.url.removesuffix('/api')}/runs/flow-run/{flow_run_id}"
+
+
+@contextmanager
+def advertised(address: ServeAddress) -> Iterator[None]:
+    """Let this user's runs find the server."""
+    folder = _records_folder()
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            record = stack.enter_context(tempfile.NamedTemporaryFile("w", dir=folder, suffix=".json"))
+            fcntl.flock(record, fcntl.LOCK_EX)
+            print(json.dumps(asdict(address)), file=record, flush=True)
+        except OSError as error:
+            print(f"Warning: {folder}: {error.strerror}. Runs from a terminal will not report here.", file=sys.stderr)
+        yield
+
+
+def find_serve() -> ServeAddress | None:
+    """The server of the newest `serve` that is running and answers."""
+    running: list[tuple[float, ServeAddress]] = []
+    for path in _records_folder().glob("*.json"):
+        # A record may be being written, or removed.
+        with suppress(OSError, ValueError), path.open() as record:
+            status = os.fstat(record.fileno())
+            if status.st_uid != os.getuid():
+                continue
+            content = json.load(record)
+            try:
+                fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                running.append((status.st_mtime, ServeAddress(content["url"], content["auth"])))
+            else:
+                path.unlink()
+    running.sort(key=lambda found: found[0], reverse=True)
+    return next((address for _, address in running if _answers(address)), None)
+
+
+def _records_folder() -> Path:
+    # Machines may share a home folder, but not a loopback address.
+    default = user_state_path("shardmill") / "serving" / socket.gethostname()
+    return Path(os.environ.get("SHARDMILL_SERVE_RECORDS") or default)
+
+
+def _answers(address: ServeAddress) -> bool:
+    import httpx
+
+    try:
+        return httpx.get(f"{address.url}/health", timeout=_ANSWER_SECONDS, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False

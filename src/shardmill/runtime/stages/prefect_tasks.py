@@ -1,0 +1,78 @@
+"""The runner that carries out each batch of work as a Prefect task."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from typing import Any
+from uuid import UUID
+
+from prefect import State, Task, get_run_logger
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import RunInput, TaskRunResult
+from prefect.states import Completed, Failed
+from prefect.task_runners import TaskRunner
+
+from shardmill.errors import as_failure, is_outage
+from shardmill.runtime.stages.runners import Runner
+from shardmill.runtime.stages.stage import Batch
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.retries import RETRY_DELAYS
+
+# Edges only draw the graph, and Prefect refuses an event of over 1.5 MB.
+_MOST_EDGES = 1000
+
+
+def prefect_runner(task_runner: TaskRunner[Any]) -> Runner:
+    def run(batches: Sequence[Batch]) -> Iterator[list[Receipt]]:
+        futures = [
+            task_runner.submit(_task(batch.units[0].stage.name), {"batch": batch}, dependencies=_edges(batch))
+            for batch in batches
+        ]
+        for future in futures:
+            yield [replace(receipt, task_run_id=str(future.task_run_id)) for receipt in future.result().receipts]
+
+    return run
+
+
+class _Done:
+    """Keeps Prefect from searching the receipts for futures."""
+
+    def __init__(self, receipts: list[Receipt]) -> None:
+        self.receipts = receipts
+
+
+def _edges(batch: Batch) -> dict[str, set[RunInput]]:
+    return {"batch": {TaskRunResult(id=UUID(task_run)) for task_run in islice(batch.upstream(), _MOST_EDGES)}}
+
+
+def execute_batch(batch: Batch) -> State[Any]:
+    logger = get_run_logger()
+    try:
+        receipts = batch.execute()
+    except Exception as error:
+        failure = as_failure(error)
+        logger.error("%s", failure, exc_info=failure is not error and not isinstance(error, OSError))
+        return Failed(message=str(failure), data=failure)
+    computed = sum(not receipt.cached for receipt in receipts)
+    logger.info("%s: %d computed, %d cached", batch.label, computed, len(receipts) - computed)
+    return Completed(name="Completed" if computed else "Cached", data=_Done(receipts))
+
+
+def _may_pass_next_time(task: object, task_run: object, state: State[Any]) -> bool:
+    return isinstance(state.data, Exception) and is_outage(state.data)
+
+
+@cache
+def _task(name: str) -> Task[..., Any]:
+    return Task(
+        execute_batch,
+        name=name,
+        task_run_name="{batch.label}",
+        retries=len(RETRY_DELAYS),
+        retry_delay_seconds=list(RETRY_DELAYS),
+        retry_condition_fn=_may_pass_next_time,
+        # Prefect's own cache does not look at files. Receipts do.
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )
