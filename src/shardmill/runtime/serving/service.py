@@ -93,7 +93,7 @@ def _recover() -> None:
         earlier = [deployment.id for deployment in client.read_deployments() if not deployment.work_pool_name]
     if earlier:
         _close({"deployment_id": {"any_": earlier}}, Crashed(message="`shardmill serve` was killed."), earlier)
-    unheard = Crashed(message="`shardmill serve` stopped during this run, which may have finished since.")
+    unheard: State[Any] = Crashed(message="`shardmill serve` stopped during this run, which may have finished since.")
     _close({"tags": {"all_": [TERMINAL_TAG]}}, unheard, deployments=[])
 
 
