@@ -34,7 +34,7 @@ def as_folder(path: str) -> str:
 
 
 def no_output(path: str) -> InputError:
-    return InputError(f"There is no output of shardmill at {path}. Give a flow's --output or --h5_prefix.")
+    return InputError(f"There is no output of shardmill at {path}. Give the folder or prefix that a flow wrote to.")
 
 
 def interruption(output: Output) -> str | None:
