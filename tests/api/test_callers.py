@@ -35,7 +35,13 @@ def test_a_project_with_its_own_flows_and_tasks(python, tmp_path):
 def test_the_subflow_example_needs_no_server_of_the_users(python, tmp_path):
     example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)[1]
     (tmp_path / "nightly.py").write_text(example)
-    printed = python("nightly.py", PREFECT_HOME=str(tmp_path / "home"), PREFECT_SERVER_ANALYTICS_ENABLED="false")
+    settings = {
+        "PREFECT_HOME": str(tmp_path / "home"),
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        # On a busy machine, Prefect's temporary server needs more than its usual 20 seconds.
+        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "240",
+    }
+    printed = python("nightly.py", **settings)
     assert printed == "{'read': 2, 'kept': 2, 'dropped': {}}"
 
 
