@@ -85,7 +85,7 @@ def test_the_first_example_runs(tmp_path, monkeypatch, capsys):
 
 
 def test_an_unknown_flow_or_option_is_bad_input():
-    with pytest.raises(shardmill.InputError, match="Did you mean `corpus`"):
+    with pytest.raises(shardmill.InputError, match="Did you mean corpus"):
         shardmill.run("corpsu")
     with pytest.raises(shardmill.InputError, match="max_poss"):
         shardmill.run("tlm", max_poss=3)
