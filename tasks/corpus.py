@@ -7,7 +7,7 @@ import numpy as np
 
 from shardmill.corpus.documents import Kind, read_documents
 from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, TokenFacts, Tokens
-from shardmill.corpus.items import Wrapping, documents_of_set, store_documents, write_items
+from shardmill.corpus.items import Wrapping, count_separators, documents_of_set, store_documents, write_items
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.datasets.density import density
 from shardmill.datasets.findings import tallied
@@ -58,7 +58,7 @@ def binarize_sets(
     )
 
 
-@stage(version=3, batch=8, publishes=True)
+@stage(version=4, batch=8, publishes=True)
 def binarize(
     sink: Sink, shard: Tokens, repeats: Receipt | None, wrapping: Wrapping, valid_fraction: float, valid: bool
 ) -> CorpusPartFacts:
@@ -69,6 +69,7 @@ def binarize(
     unknown = occurrences(documents.values, documents.offsets[:-1], documents.lengths, wrapping.unknown)
     return {
         **write_items(sink, items, wrapping.dtype),
+        **count_separators(rows, documents, wrapping),
         "unknown": tallied(rows, unknown),
         "lengths": Bins.of(np.log2(items.lengths)).stored(),
     }

@@ -21,7 +21,7 @@ from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules, ShardPairs, as_uint16, count_oddities, store_without
 from shardmill.tlm.sentences import evaluation_sentences, read_sentences
 from shardmill.tlm.slip_search import joined_slips, sections_of
-from shardmill.tlm.slips import Slip, find_slips
+from shardmill.tlm.slips import Slip, find_slips, find_unrelated
 
 
 @stage(version=2)
@@ -59,12 +59,13 @@ def slips_in(run: Run, sides: Sequence[Sides]) -> list[Slip]:
     return joined_slips(sections, run.each(align(section.sides, section.start, section.stop) for section in sections))
 
 
-@stage(version=1, batch=8)
+@stage(version=2, batch=8)
 def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFacts:
     """In: the sentence lengths of consecutive shards. Out: the slips between rows `start` and `stop`."""
-    source_lengths = np.concatenate([source["bytes"] for source, _ in sides])
-    target_lengths = np.concatenate([target["bytes"] for _, target in sides])
-    return {"slips": find_slips(source_lengths[start:stop], target_lengths[start:stop])}
+    source_lengths = np.concatenate([source["bytes"] for source, _ in sides])[start:stop]
+    target_lengths = np.concatenate([target["bytes"] for _, target in sides])[start:stop]
+    slips = find_slips(source_lengths, target_lengths)
+    return {"slips": slips + find_unrelated(source_lengths, target_lengths, slips)}
 
 
 @stage(version=2, batch=16)

@@ -54,10 +54,14 @@ def main(folder):
         sys.exit(f"This example needs {' and '.join(missing)} on the PATH. On Debian: apt-get install build-essential")
     rng = random.Random(0)
     folder.mkdir(parents=True, exist_ok=True)
+    # No function may be in two splits, and different equations can compile to the same instructions.
+    candidates = [equation(rng) for _ in range(2 * sum(SIZES.values()))]
+    examples = list(dict(zip(compiled(candidates), candidates, strict=True)).items())
+    rng.shuffle(examples)
     for split, size in SIZES.items():
-        equations = [equation(rng) for _ in range(size)]
-        for suffix, lines in (("asm", compiled(equations)), ("eqn", equations)):
-            (folder / f"{split}.{suffix}").write_text("".join(f"{line}\n" for line in lines))
+        chosen, examples = examples[:size], examples[size:]
+        (folder / f"{split}.asm").write_text("".join(f"{function}\n" for function, _ in chosen))
+        (folder / f"{split}.eqn").write_text("".join(f"{text}\n" for _, text in chosen))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@ import lzma
 import numpy as np
 import pytest
 
-from shardmill.tlm.slips import find_slips
+from shardmill.tlm.slips import find_slips, find_unrelated
 
 LINES = 1997
 
@@ -37,6 +37,20 @@ def test_a_planted_slip_is_found_in_every_language(ntrex, shift, size):
         assert slip.shift == shift
         assert abs(slip.start - 700) <= 5
         assert abs(slip.stop - 700 - size) <= 5
+
+
+def test_translations_are_related_and_a_shuffled_stretch_is_not(ntrex):
+    english, translations = ntrex
+    rng = np.random.default_rng(0)
+    assert find_unrelated(*translations.reshape(2, -1), []) == []
+    for other in translations:
+        assert find_unrelated(english, other, []) == []
+        by_length = np.argsort(english)
+        assert find_unrelated(english[by_length], other[by_length], []) == []
+        shuffled = other.copy()
+        rng.shuffle(shuffled[700:1300])
+        [stretch] = find_unrelated(english, shuffled, [])
+        assert np.allclose([stretch.start, stretch.stop], [700, 1300], atol=200)
 
 
 def test_slips_at_both_ends_and_side_by_side(ntrex):

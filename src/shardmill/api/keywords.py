@@ -29,6 +29,8 @@ class CommonKeywords(TypedDict, total=False):
     """Folder for the stage cache, in place of `.shardmill/` at the output."""
     strict: bool | None
     """Fail on a finding of the data checks, before anything is published."""
+    max_dropped: float | None
+    """Dropping more than this share of the records as empty or broken is a finding."""
     overwrite: bool | None
     """Replace files that have our names but that shardmill did not write."""
     json: bool | None

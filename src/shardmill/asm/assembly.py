@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.asm.word_table import is_plain
 from shardmill.errors import InputError
+from shardmill.text.dropout import turn_off_dropout
 from shardmill.text.engines import SMALLEST_TUNED_BYTES
 
 if TYPE_CHECKING:
@@ -93,6 +94,15 @@ def restored(name: str, content: bytes) -> str:
     return str(tokenizer.to_str(pretty=True))
 
 
+def without_dropout(saved: str) -> tuple[str, list[str]]:
+    """The tokenizer's text, and a warning if it had to change."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_str(saved)
+    warnings = turn_off_dropout(tokenizer)
+    return tokenizer.to_str(pretty=True) if warnings else saved, warnings
+
+
 @lru_cache(maxsize=1)
 def _load(saved: str) -> "Tokenizer":
     from tokenizers import Tokenizer
@@ -109,7 +119,7 @@ def works_piece_by_piece(saved: str) -> bool:
         spec["pre_tokenizer"] == json.loads(_pre_tokenizer().__getstate__())
         and all(token["content"] == UNKNOWN and not token["single_word"] for token in spec["added_tokens"])
         and not any(token["lstrip"] or token["rstrip"] for token in spec["added_tokens"])
-        and not (spec["normalizer"] or spec["post_processor"] or spec["model"].get("dropout"))
+        and not (spec["normalizer"] or spec["post_processor"])
     )
 
 

@@ -95,7 +95,9 @@ def _saved_tokenizer(space: Workspace[AsmOptions], name: str) -> str:
         url == space.output.prefix + TOKENIZER_FILE and TOKENIZER_FILE in space.output.recorded() and files.exists(url)
     ):
         url = _one_file(space, name).url
-    return assembly.restored(name, files.read_bytes(url))
+    saved, warnings = assembly.without_dropout(assembly.restored(name, files.read_bytes(url)))
+    space.warnings += warnings
+    return saved
 
 
 def _one_file(space: Workspace[AsmOptions], name: str) -> InputFile:

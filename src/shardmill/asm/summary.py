@@ -19,6 +19,11 @@ from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import LineMap, Span
 from shardmill.storage.publishing.origins import Trace
 
+# A few rare constants are always missing from a dictionary.
+_MOST_UNKNOWN = 0.1
+# A rate among fewer tokens says little.
+_FEWEST_TOKENS = 100
+
 
 @dataclass(frozen=True)
 class AsmResults:
@@ -62,7 +67,7 @@ def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmR
         files=files,
         counts=Counts(read=source_totals["items"], kept=source_totals["items"], dropped={}),
         details=details,
-        findings=_leak_findings(source, plan, results),
+        findings=[*_leak_findings(source, plan, results), *_unknown_findings(results)],
         plots=_plots(source, results),
         traces={stem_of(options, side): Trace([results.lines.spans(*plan.shards[side])]) for side in results.parts},
     )
@@ -84,6 +89,16 @@ def _leak_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]
         leaked = Found.among(repeats, spans(split), spans("train"))
         findings += leaked.finding(lines, f"Lines of {split} that are also in train", least_share=0)
     return findings
+
+
+def _unknown_findings(results: AsmResults) -> list[str]:
+    details = {side: _side_details(parts) for side, parts in results.parts.items()}
+    rates = {side: each["unknown_rate"] for side, each in details.items() if each["tokens"] >= _FEWEST_TOKENS}
+    return [
+        f"{rate:.0%} of the tokens in {split}.{suffix} are not in the dictionary, and were written as <unk>."
+        for (split, suffix), rate in rates.items()
+        if rate > _MOST_UNKNOWN
+    ]
 
 
 def _plots(source: str, results: AsmResults) -> list[Plot]:

@@ -1,5 +1,7 @@
 """What each stage of the corpus flow returns."""
 
+from typing import TypedDict
+
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.findings import Tally
 from shardmill.datasets.parts import PartFacts
@@ -14,7 +16,14 @@ class TokenFacts(CountFacts, DensityFacts):
     warnings: list[str]
 
 
-class CorpusPartFacts(PartFacts):
+class SeparatorFacts(TypedDict):
+    # Documents whose text spells a token that marks where documents start or end.
+    stray_separators: Tally
+    # How many documents end in such a token, in place of an appended one.
+    own_separators: int
+
+
+class CorpusPartFacts(PartFacts, SeparatorFacts):
     unknown: Tally
     # Of log2 of the items' lengths.
     lengths: StoredBins

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.corpus.documents import Documents
-from shardmill.corpus.facts import Tokens
+from shardmill.corpus.facts import SeparatorFacts, Tokens
+from shardmill.datasets.findings import tallied
 from shardmill.datasets.parts import PartFacts, item_facts, write_part
 from shardmill.datasets.repeats import is_among, write_keys
 from shardmill.formats.indexed import dtype_for
@@ -14,7 +15,7 @@ from shardmill.formats.token_lines import write_token_lines
 from shardmill.ragged import Array, Ragged
 from shardmill.report.summary import CountFacts
 from shardmill.storage.cache.receipts import Receipt, Sink
-from shardmill.text.splice import spans
+from shardmill.text.splice import occurrences, spans
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Wrapping:
     dtype: str
     # The id to count as unknown.
     unknown: int | None
+    # The ids that a trainer takes for the start or end of a document.
+    separators: tuple[int, ...] = ()
 
 
 def store_documents(sink: Sink, documents: Documents, tokens: Ragged, vocab_size: int) -> CountFacts:
@@ -50,6 +53,19 @@ def documents_of_set(
     if repeats:
         chosen &= ~is_among(rows, repeats["dropped_duplicate"])
     return rows[chosen], spans(tokens.values, tokens.offsets[:-1][chosen], tokens.lengths[chosen])
+
+
+def count_separators(rows: Array, documents: Ragged, wrapping: Wrapping) -> SeparatorFacts:
+    """Where nothing is appended, a text may end in a separator of its own."""
+    starts, lengths = documents.offsets[:-1], documents.lengths
+    held = np.zeros(len(documents), np.int64)
+    for separator in wrapping.separators:
+        held += occurrences(documents.values, starts, lengths, separator)
+    separate_themselves = np.isin(documents.values[starts + lengths - 1], wrapping.separators) & (not wrapping.after)
+    return {
+        "stray_separators": tallied(rows, held > separate_themselves),
+        "own_separators": int(separate_themselves.sum()),
+    }
 
 
 def write_items(sink: Sink, items: Ragged, dtype: str) -> PartFacts:

@@ -27,6 +27,8 @@ class CorpusPlan(Plan):
     # The stem of each set's files, training first.
     sets: list[str]
     has_dictionary: bool
+    # Whether the trainer joins documents end to end, and nothing that we add would show where one ends.
+    lacks_separator: bool = False
 
     def spans(self, lines: LineMap) -> list[list[Span]]:
         """The lines of each shard."""
@@ -36,6 +38,7 @@ class CorpusPlan(Plan):
 def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     options = space.options
     tokenizer = freeze(options.tokenizer)
+    space.warnings += tokenizer.warnings
     wrapping = _wrapping(space, tokenizer)
     is_fairseq = options.format == "fairseq"
     has_dictionary = is_fairseq and fits_fairseq(tokenizer)
@@ -53,6 +56,7 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         wrapping=wrapping,
         sets=sets,
         has_dictionary=has_dictionary,
+        lacks_separator=options.format == "megatron" and not (wrapping.before or wrapping.after),
     )
 
 
@@ -68,7 +72,9 @@ def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wr
         else:
             space.warnings.append("--eod_token is not written, since --append_eod is off.")
     dtype = "" if options.format == "jsonl" else dtype_for(tokenizer.vocab_size)
-    return Wrapping(before=before, after=after, dtype=dtype, unknown=unknown_id(tokenizer))
+    marks = [*before, *after, tokenizer.eos_id]
+    separators = tuple(sorted({mark for mark in marks if mark is not None}))
+    return Wrapping(before=before, after=after, dtype=dtype, unknown=unknown_id(tokenizer), separators=separators)
 
 
 def _claim(options: CorpusOptions, sets: list[str], has_dictionary: bool) -> Claim:

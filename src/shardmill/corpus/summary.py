@@ -58,6 +58,11 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
     every_part = list(chain(*sets.values()))
     duplicates = Found() if results.deduplicated else Found.among(results.repeats, spans, spans)
     unknown = Found.in_shards((part.facts["unknown"] for part in every_part), spans * len(sets))
+    stray = Found.in_shards((part.facts["stray_separators"] for part in every_part), spans * len(sets))
+    if plan.lacks_separator and sum(part.facts["own_separators"] for part in every_part) < counts.kept:
+        warnings.append(
+            "No token separates the documents, so Megatron will run them together. Pass --append_eod to end each one."
+        )
     lengths = Bins.total(part.facts["lengths"] for part in every_part)
     return Outcome(
         files=files,
@@ -72,6 +77,12 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
         findings=[
             *duplicates.finding(counts.kept, "Documents that are duplicates", "--dedup drops them."),
             *unknown.unknown_finding(part_totals(every_part)["tokens"]),
+            *stray.finding(
+                counts.kept,
+                "Documents whose text holds a token that separates documents, such as <|endoftext|>",
+                "A trainer will take it for a boundary.",
+                least_share=0,
+            ),
         ],
         plots=[
             Histogram("Lengths", "tokens", "documents", lengths, is_log2=True),

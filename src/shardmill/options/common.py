@@ -26,6 +26,9 @@ class CommonOptions:
     shard_size: str = option("32MB", "Input bytes per shard, such as 64MB. A worker's memory grows with it.")
     cache_dir: Location = option("", "Folder for the stage cache, in place of `.shardmill/` at the output.")
     strict: bool = option(False, "Fail on a finding of the data checks, before anything is published.")
+    max_dropped: float = option(
+        0.1, "Dropping more than this share of the records as empty or broken is a finding.", ge=0, le=1
+    )
     overwrite: bool = option(False, "Replace files that have our names but that shardmill did not write.")
     json: bool = option(False, "Print the summary on standard output as one JSON object.")
 

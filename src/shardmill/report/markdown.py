@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from shardmill.errors import printable
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
-from shardmill.report.summary import Summary, other_warnings, rows
+from shardmill.report.summary import Summary, headline_of, other_warnings, rows
 
 
 def as_markdown(summary: Summary, plots: Sequence[Plot] = ()) -> str:
     heading = [f"| output | {_plain(summary['output'] or '.')} |", "| --- | --- |"]
     sections = {
-        "Findings": [f"- {_plain(finding)}" for finding in summary["findings"]] or ["None."],
+        "Findings": [f"- {_plain(finding)}" for finding in summary["findings"]],
         "Warnings": [f"- {_plain(warning)}" for warning in other_warnings(summary)],
         "Summary": heading + [f"| {_plain(name)} | {_plain(value)} |" for name, value in rows(summary)],
         "Plots": list(map(_image, plots)),
     }
-    return "\n\n".join("\n".join([f"### {name}", *lines]) for name, lines in sections.items() if lines)
+    filled = ["\n".join([f"### {name}", *lines]) for name, lines in sections.items() if lines]
+    return "\n\n".join([f"**{headline_of(summary).text}**", *filled])
 
 
 def _image(plot: Plot) -> str:

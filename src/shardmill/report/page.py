@@ -11,7 +11,7 @@ from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
-from shardmill.report.summary import Summary, other_warnings, shown
+from shardmill.report.summary import Summary, headline_of, other_warnings, shown
 from shardmill.storage.publishing.schema import RunDescription
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ def as_html(summary: Summary, plots: Sequence[Plot], record: RunDescription, kin
     options = record["options"]
     page = _template().render(
         summary,
+        headline=headline_of(summary),
         warnings=other_warnings(summary),
         figures=list(map(figure_of, plots)),
         flow=record["flow"],

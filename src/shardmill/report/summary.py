@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
 from shardmill.errors import InputError, printable
+from shardmill.report.headline import Headline, headline
 
 
 class Summary(TypedDict):
@@ -72,6 +73,10 @@ def other_warnings(summary: Summary) -> list[str]:
     return [warning for warning in summary["warnings"] if warning not in findings]
 
 
+def headline_of(summary: Summary) -> Headline:
+    return headline(len(summary["findings"]), len(other_warnings(summary)), summary["counts"])
+
+
 def rows(summary: Summary) -> list[tuple[str, str]]:
     computed, cached = (sum(stage[kind] for stage in summary["stages"].values()) for kind in ("computed", "cached"))
     return [
@@ -82,7 +87,9 @@ def rows(summary: Summary) -> list[tuple[str, str]]:
 
 
 def as_text(summary: Summary) -> str:
-    table = rows(summary)
+    table = [("checks", headline_of(summary).text), *rows(summary)]
     width = max(len(name) for name, _ in table)
     lines = [f"Output: {summary['output'] or '.'}", *(f"  {name:<{width}}  {value}" for name, value in table)]
-    return printable("\n".join(lines + [f"Warning: {warning}" for warning in summary["warnings"]]))
+    lines += [f"Finding: {finding}" for finding in summary["findings"]]
+    lines += [f"Warning: {warning}" for warning in other_warnings(summary)]
+    return printable("\n".join(lines))

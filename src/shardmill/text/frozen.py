@@ -29,7 +29,7 @@ BYTE_ROLES = {"eos": 0, "unk": 0, "pad": 1, "bos": 2, "mask": 3}
 # Visible ASCII names itself. No name holds whitespace, so each fits on a line of a fairseq dictionary.
 BYTE_TOKENS = [chr(byte) if 0x20 < byte < 0x7F else f"<0x{byte:02X}>" for byte in range(256)]
 
-_VERSION = 1
+_VERSION = 2
 _WEIGHT_SUFFIXES = {".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".pt", ".pth", ".safetensors"}
 _LARGEST_TOKENIZER_FILE = 128 << 20
 
@@ -53,6 +53,8 @@ class FrozenTokenizer:
     suffix_ids: tuple[int, ...]
     # The one setting of transformers that changes ids and has no place in a tokenizer.json.
     split_special_tokens: bool = False
+    # What freezing changed that the user should know of.
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_bytes(self) -> bool:

@@ -12,6 +12,7 @@ from shardmill.children import exit_with_parent
 from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of
+from shardmill.text.dropout import turn_off_dropout
 from shardmill.text.frozen import frozen_path, token_table
 from shardmill.text.tables import cached_tables
 
@@ -58,13 +59,20 @@ def freeze_file(content: bytes) -> dict[str, Any]:
 def _save(tokenizer: Tokenizer) -> dict[str, Any]:
     tokenizer.no_padding()
     tokenizer.no_truncation()
+    warnings = turn_off_dropout(tokenizer)
     content = tokenizer.to_str().encode()
     digest = digest_of(content)
     files.write_bytes(str(frozen_path(digest)), content)
     cached_tables(f"{digest}.tokens", lambda: token_table(tokenizer))
     prefix, suffix = _wrapping(tokenizer)
     vocab_size = max([*tokenizer.get_vocab().values(), *prefix, *suffix]) + 1
-    return {"digest": digest, "vocab_size": vocab_size, "prefix_ids": prefix, "suffix_ids": suffix}
+    return {
+        "digest": digest,
+        "vocab_size": vocab_size,
+        "prefix_ids": prefix,
+        "suffix_ids": suffix,
+        "warnings": warnings,
+    }
 
 
 def _wrapping(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:

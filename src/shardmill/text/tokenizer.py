@@ -28,6 +28,8 @@ class Tokenizer:
         eod_token: str | None = None,
     ) -> None:
         self._frozen = freeze(os.fspath(name))
+        for message in self._frozen.warnings:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         self._bos_id = self._frozen.bos_id if bos_token is None else self.token_id(bos_token)
         self._eos_id = self._frozen.eos_id if eos_token is None else self.token_id(eos_token)
         self._eod_id = self._eos_id if eod_token is None else self.token_id(eod_token)

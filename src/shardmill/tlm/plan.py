@@ -51,6 +51,7 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     options = space.options
     sides = _sides(space)
     tokenizer = freeze(options.model_name)
+    space.warnings += tokenizer.warnings
     layout = ItemLayout(
         bos=special_id(tokenizer, flag="bos_token", token=options.bos_token, own_id=tokenizer.cls_id, role="CLS"),
         eos=special_id(tokenizer, flag="eos_token", token=options.eos_token, own_id=tokenizer.sep_id, role="SEP"),

@@ -47,17 +47,25 @@ def joined_slips(sections: Sequence[Section], searched: Sequence[Receipt[SlipFac
 
 
 def slip_findings(slips: list[Slip], source: list[Span]) -> list[str]:
-    findings = []
-    for start, stop, shift in slips[:_MOST_NAMED]:
-        spans, (first, last) = locate(source, np.array([start, stop - 1]))
-        file, last_file = (source[number].file for number in spans)
-        end = last if last_file == file else f"{last_file}, line {last}"
-        distance = "1 line" if abs(shift) == 1 else f"{abs(shift)} lines"
-        direction = "later" if shift > 0 else "earlier"
-        findings.append(
-            f"The sides have slipped out of line at about {file}, lines {first} to {end}: "
-            f"each translation stands {distance} {direction} than its source (shift {shift:+d})."
-        )
+    findings = [_finding(slip, source) for slip in slips[:_MOST_NAMED]]
     if rest := len(slips[_MOST_NAMED:]):
         findings.append(f"The sides have slipped in further stretches: {rest:,}.")
     return findings
+
+
+def _finding(slip: Slip, source: list[Span]) -> str:
+    spans, (first, last) = locate(source, np.array([slip.start, slip.stop - 1]))
+    file, last_file = (source[number].file for number in spans)
+    end = last if last_file == file else f"{last_file}, line {last}"
+    place = f"at about {file}, lines {first} to {end}"
+    if slip.is_unrelated:
+        return (
+            f"The sides do not look like translations of each other {place}: their lengths do not correlate. "
+            "Check that they are the right files, and that neither was shuffled, sorted or filtered alone."
+        )
+    distance = "1 line" if abs(slip.shift) == 1 else f"{abs(slip.shift)} lines"
+    direction = "later" if slip.shift > 0 else "earlier"
+    return (
+        f"The sides have slipped out of line {place}: "
+        f"each translation stands {distance} {direction} than its source (shift {slip.shift:+d})."
+    )

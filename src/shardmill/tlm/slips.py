@@ -20,6 +20,11 @@ _LEAST_CORRELATION = 0.6
 _LEAST_GAIN = 0.3
 # Stretches with one shift and less than this between them are one.
 _GAP = 2 * WINDOW
+# Unrelated lines correlate below this many standard errors 99.5% of the time. Translations reach about 0.8.
+_STANDARD_ERRORS = 2.6
+_WINDOWS_JUDGED_TOGETHER = 3
+# Lines that differ by less than about 15% in length, as in a file that is sorted by length, show nothing.
+_LEAST_SPREAD = 0.15
 
 
 class Slip(NamedTuple):
@@ -28,6 +33,11 @@ class Slip(NamedTuple):
     start: int
     stop: int
     shift: int
+
+    @property
+    def is_unrelated(self) -> bool:
+        """Lines that are in step are never listed, so a shift of 0 stands for lines that match at no shift."""
+        return self.shift == 0
 
 
 def find_slips(source_lengths: Array, target_lengths: Array) -> list[Slip]:
@@ -40,6 +50,27 @@ def find_slips(source_lengths: Array, target_lengths: Array) -> list[Slip]:
         slip for first in range(0, len(starts), 512) for slip in _windows(source, target, starts[first : first + 512])
     )
     return [_with_edges(source, target, slip) for slip in merged(rough)]
+
+
+def find_unrelated(source_lengths: Array, target_lengths: Array, slips: list[Slip]) -> list[Slip]:
+    """The stretches, apart from these slips, in which long lines do not stand beside long lines."""
+    count = len(source_lengths) // WINDOW
+    if not count:
+        return []
+    source, target = (
+        np.log1p(lengths[: count * WINDOW], dtype=np.float32).reshape(count, WINDOW)
+        for lengths in (source_lengths, target_lengths)
+    )
+    correlations = (_standardized(source) * _standardized(target)).mean(axis=1)
+    # Blank lines are counted elsewhere, and would drown the lengths of the others.
+    is_mostly_filled = ((source > 0) & (target > 0)).mean(axis=1) >= 0.95
+    is_telling = is_mostly_filled & (np.minimum(_clipped(source).std(1), _clipped(target).std(1)) > _LEAST_SPREAD)
+    for slip in slips:
+        is_telling[slip.start // WINDOW : -(-slip.stop // WINDOW)] = False
+    together = min(count, _WINDOWS_JUDGED_TOGETHER)
+    is_low = sliding_window_view(correlations, together).mean(axis=1) < _STANDARD_ERRORS / np.sqrt(together * WINDOW)
+    firsts = np.flatnonzero(is_low & sliding_window_view(is_telling, together).all(axis=1)).tolist()
+    return merged(Slip(first * WINDOW, (first + together) * WINDOW, shift=0) for first in firsts)
 
 
 def merged(slips: Iterable[Slip]) -> list[Slip]:
@@ -71,10 +102,15 @@ def _windows(source: Array, target: Array, starts: Array) -> list[Slip]:
     ]
 
 
-def _standardized(windows: Array) -> Array:
+def _clipped(windows: Array) -> Array:
     """The outer twentieths are pulled in, or one blank line on each side would pass for a match."""
     ordered, tail = np.sort(windows), windows.shape[-1] // 20
-    clipped = np.clip(windows, ordered[..., tail, None], ordered[..., -1 - tail, None])
+    clipped: Array = np.clip(windows, ordered[..., tail, None], ordered[..., -1 - tail, None])
+    return clipped
+
+
+def _standardized(windows: Array) -> Array:
+    clipped = _clipped(windows)
     scores: Array = (clipped - clipped.mean(-1, keepdims=True)) / np.maximum(clipped.std(-1, keepdims=True), 1e-3)
     return scores
 

@@ -55,7 +55,8 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
     tokens = sum(shard.facts["tokens"] for shard in results.cuts)
     details = {
         **part_totals(results.parts),
-        "slipped_stretches": len(results.slips),
+        "slipped_stretches": sum(not slip.is_unrelated for slip in results.slips),
+        "unrelated_stretches": sum(slip.is_unrelated for slip in results.slips),
         "duplicate_pairs": found.duplicates.count,
         "identical_sides": found.identical.count,
         "extreme_ratios": found.ratio.count,
@@ -69,7 +70,10 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
         files=files,
         counts=counts,
         details=details,
-        findings=[*slip_findings(results.slips, whole_sides[0]), *_findings(found, counts.kept, tokens)],
+        findings=[
+            *slip_findings(results.slips, whole_sides[0]),
+            *_findings(found, pairs=counts.kept, tokens=tokens, is_aligned=not results.slips),
+        ],
         plots=_plots(options, results),
         traces={_STEM: Trace(whole_sides, trace_parts(source_spans, results.pairs) * directions)},
     )
@@ -96,11 +100,13 @@ def _oddities(options: TlmOptions, results: TlmResults, spans: list[list[Span]])
     )
 
 
-def _findings(found: _Oddities, pairs: int, tokens: int) -> list[str]:
+def _findings(found: _Oddities, pairs: int, tokens: int, is_aligned: bool) -> list[str]:
+    # Dropping the worst of misaligned pairs would only hide the rest.
+    ratio_remedy = "--max_ratio drops them." if is_aligned else "Mend the alignment first."
     findings = [
         *found.duplicates.finding(pairs, "Pairs that are duplicates", "--dedup drops them."),
         *found.identical.finding(pairs, "Pairs with identical sides"),
-        *found.ratio.finding(pairs, f"Pairs with a length ratio over {EXTREME_RATIO}", "--max_ratio drops them."),
+        *found.ratio.finding(pairs, f"Pairs with a length ratio over {EXTREME_RATIO}", ratio_remedy),
         *found.truncated.finding(pairs, "Pairs that are truncated", "See --max_pos and --max_length."),
         *found.unknown.unknown_finding(tokens),
     ]

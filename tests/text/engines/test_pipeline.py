@@ -56,9 +56,3 @@ def test_the_choice_is_exact(case, awkward_texts, freeze_built):
     texts = Texts.from_strings(strings)
     ids = engine.encode(texts) if engine else encode(frozen, texts, "auto")[0]
     assert ids.tolist() == [encoding.ids for encoding in encodings]
-
-
-def test_dropout_is_never_cached(awkward_texts, freeze_built):
-    tokenizer = train(awkward_texts, "bpe", pre_tokenizer=pre.Whitespace())
-    tokenizer.model.dropout = 0.5
-    assert tuned_engine(freeze_built(tokenizer)) is None

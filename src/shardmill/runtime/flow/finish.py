@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from shardmill import __version__
 from shardmill.errors import InputError, redact
+from shardmill.report.losses import loss_findings
 from shardmill.report.page import as_html
 from shardmill.report.summary import Summary
 from shardmill.runtime.flow.outcome import Outcome
@@ -34,7 +35,8 @@ def replaceable_files(space: Workspace[Any], plan: Plan) -> set[str]:
 def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confirm_lock: Confirm) -> Summary:
     outcome.counts.check()
     assert all(map(plan.claim.is_own, outcome.files)), "a flow claims each name that it writes"
-    findings = list(map(redact, outcome.findings))
+    losses = loss_findings(outcome.counts, space.options.max_dropped)
+    findings = list(map(redact, [*losses, *space.findings, *outcome.findings]))
     if findings and space.options.strict:
         raise InputError("\n  ".join(["The checks have findings, so with --strict nothing was published:", *findings]))
     stage_warnings = [warning for receipt in run.receipts for warning in receipt.facts.get("warnings", [])]

@@ -47,6 +47,7 @@ class Workspace(Generic[Options]):
     options: Options
     warnings: list[str] = field(default_factory=list)
     spread: Spread = in_threads
+    findings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.output = Output.at(self.options.output_prefix)

@@ -47,12 +47,7 @@ class TokenizerParts:
 
     def is_wordwise(self) -> bool:
         """Whether a text's ids are its words' ids, concatenated, for the cuts that `words` makes."""
-        return (
-            not self.model.get("dropout")
-            and self._normalizes_locally()
-            and self._breaks_at_cuts()
-            and self._added_tokens_stay_in_words()
-        )
+        return self._normalizes_locally() and self._breaks_at_cuts() and self._added_tokens_stay_in_words()
 
     def cuts_lines(self) -> bool:
         """Whether a line break is as good a cut as a space. Uncut, the word round it is nearly always new."""

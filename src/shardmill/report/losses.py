@@ -1,0 +1,33 @@
+"""The finding for a run that drops a large part of its input."""
+
+from collections.abc import Mapping
+
+from shardmill.report.summary import Counts
+
+# The reasons of the filters that a user turns on. Any other reason means that the record was unusable.
+FILTERS = {"excluded", "ratio", "max_force"}
+# These are no loss: a duplicate's first copy is kept, and an isolated atom becomes an E0.
+NOT_LOST = {"duplicate", "isolated_atom"}
+# A filter is meant to drop records. But one that takes most of them was probably set wrong.
+MOST_FILTERED = 0.5
+# A smaller input counts as this large, so that a stray blank line in a tiny file is no finding.
+SMALLEST_INPUT = 40
+
+
+def loss_findings(counts: Counts, max_dropped: float) -> list[str]:
+    lost = {reason: count for reason, count in counts.dropped.items() if count and reason not in NOT_LOST}
+    unusable = {reason: count for reason, count in lost.items() if reason not in FILTERS}
+    if sum(lost.values()) > max(MOST_FILTERED, max_dropped) * counts.read:
+        return [_finding("Records that were dropped", lost, counts.read)]
+    if sum(unusable.values()) > max_dropped * max(counts.read, SMALLEST_INPUT):
+        return [_finding("Records that were dropped as unusable", unusable, counts.read)]
+    return []
+
+
+def _finding(what: str, dropped: Mapping[str, int], read: int) -> str:
+    total = sum(dropped.values())
+    reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())
+    return (
+        f"{what}: {total:,} of {read:,} ({100 * total / read:.3g}%), counted as {reasons}. "
+        "If you expect that, raise --max_dropped."
+    )
