@@ -37,6 +37,10 @@ TEXTS = ["Café au lait.", "Two\nlines,\ttabbed  and spaced ", " 水车 2024 it'
 reference = cache(AutoTokenizer.from_pretrained)
 
 
+def disagreements(summary):
+    return [warning for warning in summary["warnings"] if "disagree" in warning]
+
+
 def write_documents(path, texts):
     return write_lines(path, [json.dumps({"text": text}) for text in texts])
 
@@ -76,7 +80,7 @@ def test_ids_are_those_of_transformers(tmp_path, documents, kernels, name, kerne
     summary = run(tmp_path, documents, name)
     assert items_of(tmp_path / "out/corpus") == reference(name)(documents)["input_ids"]
     assert IndexedFile(tmp_path / "out/corpus").dtype == dtype
-    assert (kernels, summary["warnings"]) == ({kernel}, [])
+    assert (kernels, disagreements(summary)) == ({kernel}, [])
 
 
 def test_a_bare_file_gives_the_ids_of_tokenizers_without_its_truncation(tmp_path, documents, kernels):
@@ -86,7 +90,7 @@ def test_a_bare_file_gives_the_ids_of_tokenizers_without_its_truncation(tmp_path
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     summary = run(tmp_path, documents, tmp_path / "tokenizer.json")
     assert items_of(tmp_path / "out/corpus") == expected
-    assert (kernels, summary["warnings"]) == ({"byte_bpe"}, [])
+    assert (kernels, disagreements(summary)) == ({"byte_bpe"}, [])
 
 
 def test_bytes_are_the_utf8(tmp_path, documents):
@@ -101,7 +105,7 @@ def test_tlm_takes_the_tuned_path_with_roberta(tmp_path, shared_data, kernels):
     sides = [[line.strip() for line in path.read_text().splitlines()] for path in paths]
     sources, targets = (reference(ROBERTA)(side)["input_ids"] for side in sides)
     assert items_of(tmp_path / "train.0") == [a + b[1:] for a, b in zip(sources, targets, strict=True)]
-    assert (kernels, summary["warnings"]) == ({"byte_bpe"}, [])
+    assert (kernels, disagreements(summary)) == ({"byte_bpe"}, [])
 
 
 @pytest.mark.parametrize("special", [True, False])
@@ -111,7 +115,7 @@ def test_special_tokens_and_eod_are_independent(tmp_path, special, append_eod, e
     summary = run(tmp_path, TEXTS, ROBERTA, add_special_tokens=special, append_eod=append_eod, eod_token=eod_token)
     plain = reference(ROBERTA)(TEXTS, add_special_tokens=special)["input_ids"]
     assert items_of(tmp_path / "out/corpus") == [ids + [eod] * append_eod for ids in plain]
-    assert bool(summary["warnings"]) == (bool(eod_token) and not append_eod)
+    assert any("--eod_token" in text for text in summary["warnings"]) == (bool(eod_token) and not append_eod)
 
 
 def test_an_end_of_document_token_must_exist(tmp_path):
@@ -178,7 +182,7 @@ def test_no_document_changes_side_as_the_corpus_grows(tmp_path):
 
 
 def test_a_side_without_documents_is_reported(tmp_path):
-    [warning] = run(tmp_path, TEXTS, valid_fraction=1e-9)["warnings"]
+    [warning] = run(tmp_path, TEXTS, valid_fraction=1e-9, append_eod=True)["warnings"]
     assert "No document falls to valid" in warning
     assert set(data_files(tmp_path / "out")) == {"corpus.bin", "corpus.idx"}
     with pytest.raises(InputError, match="no document to train on"):

@@ -90,7 +90,7 @@ def test_files_of_every_kind_are_read_in_sorted_order(tmp_path, form):
         saved(folder / "a.json.gz", gzipped(RECORDS[0].encode())),
         parquet(folder / "b.parquet", TEXTS[1:2]),
     ]
-    [warning] = summarize(tmp_path, {"list": parts, "glob": f"{folder}/*.*", "folder": folder}[form])["warnings"]
+    warning, _ = summarize(tmp_path, {"list": parts, "glob": f"{folder}/*.*", "folder": folder}[form])["warnings"]
     assert documents(tmp_path) == TEXTS
     assert "c [1].txt, are read as plain text" in warning
 

@@ -45,9 +45,15 @@ def test_each_flow_publishes_its_findings_plots_options_and_versions(flow, tmp_p
 def test_findings_come_first_and_are_not_repeated_as_warnings(marked_up):
     summary, plots, record = marked_up
     page = as_html(summary, plots, record, CorpusOptions).decode()
-    assert headings(page)[:4] == ["1 finding, 1 other warning", "Other warnings", "Counts", "Plots"]
+    assert headings(page)[:4] == [
+        "1 finding, 1 other warning, 1 of 3 records dropped",
+        "Other warnings",
+        "Counts",
+        "Plots",
+    ]
     assert page.count("<li>") == 2
-    clean = as_html(summary | {"findings": [], "warnings": [], "details": {}}, [], record, CorpusOptions).decode()
+    nothing = {"findings": [], "warnings": [], "details": {}, "counts": {"read": 2, "kept": 2, "dropped": {}}}
+    clean = as_html(summary | nothing, [], record, CorpusOptions).decode()
     assert headings(clean) == ["No findings", "Counts", "Options", "Steps", "Versions"]
     many = [f"finding {number}" for number in range(40)]
     assert (

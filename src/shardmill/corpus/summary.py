@@ -73,7 +73,7 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
             "unknown_tokens": unknown.count,
             "tokenizer": tokenizer_details(plan.tokenizer),
         },
-        warnings=[*warnings, *_skip_warnings(results)],
+        warnings=[*_skip_warnings(results), *warnings],
         findings=[
             *duplicates.finding(counts.kept, "Documents that are duplicates", "--dedup drops them."),
             *unknown.unknown_finding(part_totals(every_part)["tokens"]),

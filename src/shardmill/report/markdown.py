@@ -19,7 +19,7 @@ def as_markdown(summary: Summary, plots: Sequence[Plot] = ()) -> str:
         "Plots": list(map(_image, plots)),
     }
     filled = ["\n".join([f"### {name}", *lines]) for name, lines in sections.items() if lines]
-    return "\n\n".join([f"**{headline_of(summary).text}**", *filled])
+    return "\n\n".join([f"## {headline_of(summary).text}", *filled])
 
 
 def _image(plot: Plot) -> str:
