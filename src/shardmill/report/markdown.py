@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from shardmill.errors import printable
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
-from shardmill.report.summary import Summary, headline_of, other_warnings, rows
+from shardmill.report.summary import Summary, headline_of, location, other_warnings, rows
 
 
 def as_markdown(summary: Summary, plots: Sequence[Plot] = ()) -> str:
-    heading = [f"| output | {_plain(summary['output'] or '.')} |", "| --- | --- |"]
+    heading = [f"| output | {_plain(location(summary))} |", "| --- | --- |"]
     sections = {
         "Findings": [f"- {_plain(finding)}" for finding in summary["findings"]],
         "Warnings": [f"- {_plain(warning)}" for warning in other_warnings(summary)],

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 from shardmill.errors import InputError, printable
 from shardmill.report.headline import Headline, headline
@@ -17,6 +17,12 @@ class Summary(TypedDict):
     findings: list[str]
     stages: dict[str, dict[str, int]]
     details: dict[str, Any]
+    # Once the output is published: its absolute path or URL, and its report's.
+    location: NotRequired[str]
+    report: NotRequired[str]
+    # The names of the earlier data files that were changed or removed, and of the trainer's indexes of them.
+    replaced: NotRequired[list[str]]
+    removed_indexes: NotRequired[list[str]]
 
 
 class CountFacts(TypedDict):
@@ -83,13 +89,31 @@ def rows(summary: Summary) -> list[tuple[str, str]]:
         ("records", counts_line(summary["counts"])),
         *((name.replace("_", " "), shown(value)) for name, value in summary["details"].items()),
         ("steps", f"{computed:,} computed, {cached:,} cached"),
+        *_publishing_rows(summary),
     ]
+
+
+def location(summary: Summary) -> str:
+    return summary.get("location") or summary["output"] or "."
+
+
+def _publishing_rows(summary: Summary) -> list[tuple[str, str]]:
+    values = {
+        "replaced": _some_files(summary.get("replaced", [])),
+        "removed indexes": _some_files(summary.get("removed_indexes", []), most=1),
+        "report": summary.get("report", ""),
+    }
+    return [(name, value) for name, value in values.items() if value]
+
+
+def _some_files(names: list[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def as_text(summary: Summary) -> str:
     table = [("checks", headline_of(summary).text), *rows(summary)]
     width = max(len(name) for name, _ in table)
-    lines = [f"Output: {summary['output'] or '.'}", *(f"  {name:<{width}}  {value}" for name, value in table)]
+    lines = [f"Output: {location(summary)}", *(f"  {name:<{width}}  {value}" for name, value in table)]
     lines += [f"Finding: {finding}" for finding in summary["findings"]]
     lines += [f"Warning: {warning}" for warning in other_warnings(summary)]
     return printable("\n".join(lines))
