@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 from shardmill.errors import InputError, RunError
@@ -24,3 +26,25 @@ def test_an_expired_lease_is_taken_over_and_its_holder_cannot_publish(lease, mon
             confirm_second()
             with pytest.raises(RunError, match="another run took it"):
                 confirm_first()
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_disk_without_locks_gets_a_lease_that_a_machine_with_locks_respects(tmp_path, monkeypatch, code):
+    def no_locks(*_):
+        raise OSError(code, "No locks")
+
+    def lock():
+        return locks.exclusive(str(tmp_path), "out")
+
+    monkeypatch.setattr(locks.fcntl, "flock", no_locks)
+    with lock():
+        pass
+    with lock() as confirm:
+        with pytest.raises(InputError, match="its lease ends"), lock():
+            pass
+        monkeypatch.undo()
+        with pytest.raises(InputError, match="its lease ends"), lock():
+            pass
+        confirm()
+    with lock():
+        pass

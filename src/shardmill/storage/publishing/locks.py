@@ -1,5 +1,7 @@
-"""One run at a time on an output: an OS lock locally, and an expiring lease on an object store."""
+"""One run at a time on an output: an OS lock where there is one, and otherwise an expiring lease."""
 
+import errno
+import fcntl
 import json
 import os
 import socket
@@ -9,13 +11,14 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-import filelock
-
 from shardmill.errors import InputError, RunError
 from shardmill.storage import files
+from shardmill.storage.publishing.ownership import remove_ours
 from shardmill.storage.retries import with_retries
 
 LEASE_SECONDS = 60.0
+# What flock gives on a file system without locks, such as some mounts of NFS and Lustre.
+_NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP}
 
 # Raises unless the lock is still held.
 Confirm = Callable[[], None]
@@ -28,15 +31,32 @@ def exclusive(folder: str, output: str) -> AbstractContextManager[Confirm]:
 @contextmanager
 def _os_lock(folder: str, output: str) -> Iterator[Confirm]:
     os.makedirs(folder, exist_ok=True)
-    lock = filelock.FileLock(f"{folder}/lock", blocking=False)
+    lease = _Lease(folder, output)
+    with open(f"{folder}/lock", "ab") as lock:
+        if not _take(lock.fileno(), output):
+            with lease.held() as confirm:
+                yield confirm
+            return
+        try:
+            # Another machine may have mounted this folder without locks.
+            lease.refuse_if_held()
+            yield lambda: None
+        finally:
+            # A forked child would otherwise keep the lock.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def _take(descriptor: int, output: str) -> bool:
+    """False where the file system has no locks."""
     try:
-        lock.acquire()
-    except filelock.Timeout:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
         raise InputError(f"Another run is writing to {output}. Wait for it, or choose another output.") from None
-    try:
-        yield lambda: None
-    finally:
-        lock.release()
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            return False
+        raise
+    return True
 
 
 class _Lease:
@@ -68,23 +88,29 @@ class _Lease:
         return sorted(int(name) for name in with_retries(lambda: files.list_files(self._folder)) if name.isdigit())
 
     def _read(self, number: int) -> dict[str, str | float]:
-        return dict(json.loads(with_retries(lambda: files.read_bytes(f"{self._folder}/{number}"))))
+        url = f"{self._folder}/{number}"
+        try:
+            return dict(json.loads(with_retries(lambda: files.read_bytes(url))))
+        except ValueError:
+            # On a disk, a lease is empty for a moment after it is created, or for good if its holder died just then.
+            filesystem, path = files.locate(url)
+            return {"holder": "unknown", "token": "", "expires": filesystem.modified(path).timestamp() + LEASE_SECONDS}
 
     def _write(self, expires: float, mode: str = "overwrite") -> None:
-        filesystem, path = files.locate(f"{self._folder}/{self._number}")
         lease = {"holder": self._holder, "token": self._token, "expires": expires}
 
         def write() -> None:
             # A retried request can collide with its own first try, so the token decides who holds it.
             with suppress(FileExistsError):
-                filesystem.pipe_file(path, json.dumps(lease).encode(), mode=mode)
+                _store(f"{self._folder}/{self._number}", json.dumps(lease).encode(), mode)
 
         if expires:
             with_retries(write)
         else:
             write()
 
-    def _acquire(self) -> None:
+    def refuse_if_held(self) -> list[int]:
+        """Returns the numbers of the leases, all of which have ended."""
         numbers = self._numbers()
         if numbers:
             lease = self._read(numbers[-1])
@@ -93,13 +119,16 @@ class _Lease:
                     f"Another run ({lease['holder']}) is writing to {self._output}. Wait for it. "
                     f"If it has died, its lease ends in {left:.0f} s."
                 )
+        return numbers
+
+    def _acquire(self) -> None:
+        numbers = self.refuse_if_held()
         self._number = max(numbers, default=0) + 1
         self._write(time.time() + LEASE_SECONDS, mode="create")
         if self._read(self._number)["token"] != self._token:
             raise InputError(f"Another run is writing to {self._output}. Wait for it.")
-        for number in numbers[:-1]:
-            with suppress(Exception):
-                files.remove(f"{self._folder}/{number}")
+        with suppress(Exception):
+            remove_ours(self._folder.removesuffix("leases"), [f"leases/{number}" for number in numbers[:-1]])
 
     def _renew_until(self, released: threading.Event) -> None:
         while not released.wait(LEASE_SECONDS / 4):
@@ -110,3 +139,16 @@ class _Lease:
         self._write(time.time() + LEASE_SECONDS)
         if self._numbers()[-1] != self._number:
             raise RunError(f"The lease on {self._output} expired and another run took it. Nothing was published.")
+
+
+def _store(url: str, data: bytes, mode: str) -> None:
+    filesystem, path = files.locate(url)
+    if not files.is_local(url):
+        filesystem.pipe_file(path, data, mode=mode)
+    elif mode == "create":
+        # fsspec would look for a local file and then write it, which two rivals can both do.
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "xb") as stream:
+            stream.write(data)
+    else:
+        files.write_bytes(url, data)
