@@ -1,15 +1,21 @@
 """Join parts into a file that stays out of sight until it is committed."""
 
 import os
+import time
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 
+from shardmill.errors import OutageError
 from shardmill.ragged import offsets_of
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob
 from shardmill.storage.publishing import multipart
+from shardmill.storage.retries import with_retries
 
 Commit = Callable[[], None]
+
+# A copy inside a store gets this many seconds, and one more for each megabyte.
+_COPY_SECONDS, _POLL_SECONDS = 120.0, 0.2
 
 
 def assemble(parts: Sequence[Blob], staging: str, target: str, removable: Container[str] = ()) -> Commit:
@@ -24,13 +30,30 @@ def assemble(parts: Sequence[Blob], staging: str, target: str, removable: Contai
         for part in parts:
             for block in part.stream():
                 stream.write(block)
-    return lambda: filesystem.mv(path, files.locate(target)[1])
+    return lambda: _move_within_store(staging, target, size=sum(part.size for part in parts))
 
 
 def abandon(target: str) -> None:
     """Free what `assemble` holds for a target outside its staging folder."""
     if files.is_s3(target):
         multipart.abort_uploads(target)
+
+
+def _move_within_store(staging: str, target: str, size: int) -> None:
+    """Azure's copy returns before it ends, so `mv` would remove its source too early. The staged file is left."""
+    filesystem, source = files.locate(staging)
+    path = files.locate(target)[1]
+    # Or an older file of the same size would pass for the finished copy.
+    with_retries(lambda: files.remove(target))
+    try:
+        with_retries(lambda: filesystem.cp_file(source, path))
+    except NotImplementedError:
+        filesystem.mv(source, path)
+    deadline = time.monotonic() + _COPY_SECONDS + size / 1e6
+    while not with_retries(lambda: files.exists(target) and files.stat(target)[0] == size):
+        if time.monotonic() > deadline:
+            raise OutageError(f"The store did not finish copying {target}. Run again; finished shards are kept.")
+        time.sleep(_POLL_SECONDS)
 
 
 def _assemble_locally(parts: Sequence[Blob], staging: str, target: str, removable: Container[str]) -> Commit:

@@ -10,11 +10,15 @@ from shardmill.storage.retries import with_retries
 
 # S3's limits. Only the last part may be smaller.
 SMALLEST_PART, MOST_PARTS = 5 << 20, 10_000
-_LARGEST_COPIED, _LARGEST_SENT = 1 << 30, 16 << 20
+_LARGEST_COPIED = 1 << 30
 
 
 def assemble_on_s3(parts: Sequence[Blob], staging: str, target: str) -> Callable[[], None]:
-    uploads = _as_upload_parts(parts)
+    return _assemble(parts, staging, target, SMALLEST_PART)
+
+
+def _assemble(parts: Sequence[Blob], staging: str, target: str, part_size: int) -> Callable[[], None]:
+    uploads = _as_upload_parts(parts, part_size)
     if len(uploads) <= MOST_PARTS:
         return _upload(uploads, target)
     # A part can copy from one object only, so too many are joined in two rounds.
@@ -23,7 +27,10 @@ def assemble_on_s3(parts: Sequence[Blob], staging: str, target: str) -> Callable
         group, url = uploads[first : first + MOST_PARTS], f"{staging}.{first}"
         _upload(group, url)()
         joined.append(Blob(url, 0, sum(span.size for spans in group for span in spans), ()))
-    return assemble_on_s3(joined, f"{staging}.joined", target)
+    # The next round's parts divide these objects evenly, so that none passes through this machine.
+    sizes = [part_size * factor for factor in range(2, MOST_PARTS + 1) if MOST_PARTS % factor == 0]
+    next_size = max((size for size in sizes if size <= _LARGEST_COPIED), default=sizes[0])
+    return _assemble(joined, f"{staging}.joined", target, next_size)
 
 
 def abort_uploads(url: str) -> None:
@@ -37,18 +44,17 @@ def abort_uploads(url: str) -> None:
                 filesystem.call_s3("abort_multipart_upload", **where, UploadId=upload["UploadId"])
 
 
-def _as_upload_parts(parts: Sequence[Blob]) -> list[list[Blob]]:
+def _as_upload_parts(parts: Sequence[Blob], part_size: int) -> list[list[Blob]]:
+    """The spans of each part. All parts but the last have one size, as Cloudflare R2 demands."""
     uploads: list[list[Blob]] = [[]]
     held = 0
     for part in parts:
         start, stop = part.start, part.start + part.size
         while start < stop:
-            if held >= SMALLEST_PART:
+            if held == part_size:
                 uploads.append([])
                 held = 0
-            # A part of several spans passes through this machine, so it is filled no further than it must be.
-            room = SMALLEST_PART - held if held else _LARGEST_COPIED if files.is_s3(part.url) else _LARGEST_SENT
-            uploads[-1].append(span := Blob(part.url, start, min(room, stop - start), ()))
+            uploads[-1].append(span := Blob(part.url, start, min(part_size - held, stop - start), ()))
             held, start = held + span.size, start + span.size
     return uploads
 
