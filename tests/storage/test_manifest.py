@@ -5,6 +5,10 @@ import pytest
 
 from helpers.jobs import run_inline
 from helpers.support import ROOT, write_lines
+from shardmill.errors import InputError
+from shardmill.outputs.cleaning import clean
+from shardmill.outputs.inspection import DataSets
+from shardmill.outputs.showing import overview
 from shardmill.outputs.verification import verify
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Output
@@ -77,3 +81,19 @@ def test_a_damaged_copy_of_the_manifest_proves_no_file_ours(tmp_path):
     (output / ".shardmill").mkdir(exist_ok=True)
     (output / ".shardmill/manifest.json").write_text(json.dumps(stored() | {"files": {"corpus.bin": {}}}))
     assert Output.at(f"{output}/").recorded() == {}
+
+
+@pytest.mark.parametrize("change", [lambda record: record.pop("flow"), lambda record: record.update(counts={})])
+def test_no_command_trips_over_a_damaged_manifest(tmp_path, change):
+    job = {"input": write_lines(tmp_path / "in.txt", ["a", "b"]), "tokenizer": "bytes"}
+    run_inline("corpus", job, tmp_path / "out")
+    path, output = tmp_path / "out/manifest.json", Output.at(f"{tmp_path}/out/")
+    change(record := json.loads(path.read_text()))
+    path.write_text(json.dumps(record))
+    assert verify(output)[0] == [f"{path} is damaged, or is not shardmill's."]
+    assert overview(DataSets.at(output.prefix), ["corpus"])["warnings"] == verify(output)[0]
+    with pytest.raises(InputError, match="no record of what"):
+        clean(output, only_unused=True)
+    assert clean(output, only_unused=False).freed_files
+    run_inline("corpus", job, tmp_path / "out")
+    assert verify(output)[0] == []

@@ -47,6 +47,7 @@ def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnin
         details=details,
         warnings=warnings,
         outside_files={plan.valid_indices_url: valid_indices} if valid_indices else {},
+        unwritten_outside_files=[] if valid_indices else [plan.valid_indices_url],
         findings=list(findings(places, order, surveys, statistics.total)),
         plots=plots(order, surveys, statistics.tallies, plan.statistics.r_max),
         traces=places.traces(order),

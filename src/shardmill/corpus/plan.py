@@ -84,6 +84,8 @@ def _claim(options: CorpusOptions, sets: list[str], has_dictionary: bool) -> Cla
         writes += r"|dict\.txt"
     if options.dedup:
         writes += listing_pattern(["duplicate"])
+    if options.format == "megatron":
+        return Claim(writes, trainer="megatron")
     # fairseq goes on to train1, train2 and so on.
     return Claim(writes, loads=r"train\d+\.(bin|idx)") if options.format == "fairseq" else Claim(writes)
 

@@ -1,10 +1,9 @@
 """Freeing an output's caches. Only names that the cache itself gives out are ever removed."""
 
-import os
 import re
 import shlex
 from collections.abc import Collection
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,11 +15,13 @@ from shardmill.storage.publishing import manifest, usage
 from shardmill.storage.publishing.assemble import abandon
 from shardmill.storage.publishing.locks import exclusive
 from shardmill.storage.publishing.output import Output
+from shardmill.storage.publishing.ownership import remove_emptied_folders, remove_ours
+from shardmill.storage.publishing.staging import clear_staging
 from shardmill.storage.retries import with_retries
 
 _TEMPORARY = rf"\.[0-9a-f]{{32}}{re.escape(files.TEMPORARY_SUFFIX)}"
 _IN_CACHE = re.compile(rf"(?P<entry>\w+/[0-9a-f]{{32}})\.\w+|\w+/{_TEMPORARY}")
-_LEFT_IN_STATE = re.compile(rf"staging/.+|origins/rows\.tmp|(origins/|cache/(\.outputs/)?)?{_TEMPORARY}")
+_LEFT_IN_STATE = re.compile(rf"origins/rows\.tmp|(origins/|cache/(\.outputs/)?)?{_TEMPORARY}")
 
 
 @dataclass
@@ -62,6 +63,7 @@ def _current_run(output: Output, folders: list[str]) -> str:
 
 def _clear_leftovers(output: Output, cleaned: Cleaned) -> None:
     """What a killed run left. With the lock held, no run is at work on it."""
+    _count(clear_staging(output), cleaned)
     found = files.list_files(output.state)
     _remove(output.state, {name: size for name, size in found.items() if _LEFT_IN_STATE.fullmatch(name)}, cleaned)
     records = [manifest.read(output.prefix + name) for name in (manifest.NAME, manifest.JOURNAL)]
@@ -103,10 +105,11 @@ def _refuse_unfinished(others: Collection[usage.Usage], cache_dir: str) -> None:
 
 
 def _remove(folder: str, sizes: dict[str, int], cleaned: Cleaned) -> None:
-    files.in_threads(lambda name: with_retries(lambda: files.remove(f"{folder}/{name}")), sizes, files.SMALL_REQUESTS)
+    removed = remove_ours(f"{folder}/", sizes)
+    remove_emptied_folders(f"{folder}/", removed)
+    _count([sizes[name] for name in removed], cleaned)
+
+
+def _count(sizes: list[int], cleaned: Cleaned) -> None:
     cleaned.freed_files += len(sizes)
-    cleaned.freed_bytes += sum(sizes.values())
-    if files.is_local(folder):
-        for emptied in sorted({os.path.dirname(name) for name in sizes} - {""}, reverse=True):
-            with suppress(OSError):
-                os.rmdir(f"{folder}/{emptied}")
+    cleaned.freed_bytes += sum(sizes)

@@ -72,7 +72,7 @@ class DataSets:
         source = origin_of(self.output, self.manifest, name, number) if self.manifest else []
         item = {"set": name, "item": number, "source": source, **content, "warnings": []}
         if self.manifest and not source:
-            item["warnings"].append("The record of this item's source is gone. Running the flow again restores it.")
+            item["warnings"].append("The record of this item's source is gone or damaged. A rerun restores it.")
         if "ids" in item and tokenizer:
             item["text"] = decoding.by_tokenizer(tokenizer, item["ids"])
         elif "ids" in item:

@@ -136,6 +136,10 @@ def read_blocks(url: str, start: int, stop: int) -> Iterator[bytes]:
         yield read_range(url, offset, min(offset + size, stop))
 
 
+def temporary_name() -> str:
+    return f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}"
+
+
 @contextmanager
 def writing(url: str) -> Iterator[Path]:
     """A local path to write, which appears whole at `url` on success and not at all on failure."""
@@ -147,7 +151,7 @@ def writing(url: str) -> Iterator[Path]:
         return
     target = Path(absolute(url))
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
+    temporary = target.with_name(temporary_name())
     try:
         with naming(str(target)):
             yield temporary

@@ -3,7 +3,6 @@
 import platform
 from dataclasses import asdict
 from datetime import UTC, datetime
-from functools import partial
 from importlib import metadata
 from typing import Any, cast
 
@@ -18,9 +17,12 @@ from shardmill.runtime.flow.settings import public_values
 from shardmill.runtime.stages.run import Run
 from shardmill.storage.digests import ALGORITHM
 from shardmill.storage.publishing import origins, usage
+from shardmill.storage.publishing.changes import Changes, OutsideFiles, changes_to
 from shardmill.storage.publishing.locks import Confirm
+from shardmill.storage.publishing.manifest import NAME, REPORT
 from shardmill.storage.publishing.publish import hand_over, publish
 from shardmill.storage.publishing.schema import InputBlock, InputEntry, RunDescription
+from shardmill.storage.publishing.staging import check_targets
 from shardmill.storage.retries import with_retries
 
 _LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "ase", "h5py", "fsspec")
@@ -29,7 +31,10 @@ _LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "ase", 
 def replaceable_files(space: Workspace[Any], plan: Plan) -> set[str]:
     inputs = [file.url for input_files in space.inputs.values() for file in input_files]
     options = space.options
-    return space.output.replaceable(options.flow, plan.claim, [*inputs, *options.config], options.overwrite)
+    names = space.output.replaceable(options.flow, plan.claim, [*inputs, *options.config], options.overwrite)
+    # Publishing checks each file's place. What can be known sooner saves the user a whole run.
+    check_targets(space.output, [NAME, *(f"{folder}/{NAME}" for folder in plan.claim.folders)])
+    return names
 
 
 def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confirm_lock: Confirm) -> Summary:
@@ -41,6 +46,10 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         raise InputError("\n  ".join(["The checks have findings, so with --strict nothing was published:", *findings]))
     stage_warnings = [warning for receipt in run.receipts for warning in receipt.facts.get("warnings", [])]
     warnings = list(dict.fromkeys(map(redact, [*findings, *space.warnings, *stage_warnings, *outcome.warnings])))
+    old_names = with_retries(lambda: replaceable_files(space, plan))
+    changes = with_retries(lambda: _changes(space, plan, outcome, old_names))
+    outdated_indexes = with_retries(lambda: changes.outdated_indexes(space.output))
+    warnings += map(redact, with_retries(lambda: changes.warnings(outdated_indexes)))
     summary: Summary = {
         "output": redact(space.options.output_prefix.removesuffix("/")),
         "counts": outcome.counts.as_json(),
@@ -55,16 +64,25 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         contents=outcome.files,
         report=as_html(summary, plots=outcome.plots, record=description, kind=type(space.options)),
         record=description,
-        old_names=with_retries(lambda: replaceable_files(space, plan)),
+        old_names=old_names,
         confirm_lock=confirm_lock,
         cache=space.cache,
+        changes=changes,
     )
     with_retries(lambda: origins.record(space.output, outcome.traces, manifest))
     with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
     with_retries(lambda: usage.record_run(space.cache, manifest, _used_entries(space, plan, run)))
-    for url, blob in outcome.outside_files.items():
-        with_retries(partial(blob.copy_to, url))
+    # These describe the place and not the data, so the manifest, which may be moved, leaves them out.
+    summary["location"] = space.output.name
+    summary["report"] = redact(space.output.prefix + REPORT)
+    summary["replaced"] = list(changes.replaced)
+    summary["removed_indexes"] = outdated_indexes
     return summary
+
+
+def _changes(space: Workspace[Any], plan: Plan, outcome: Outcome, old_names: set[str]) -> Changes:
+    outside = OutsideFiles(written=outcome.outside_files, unwritten=outcome.unwritten_outside_files)
+    return changes_to(space.output, outcome.files, old_names=old_names, trainer=plan.claim.trainer, outside=outside)
 
 
 def _describe_run(space: Workspace[Any], plan: Plan, run: Run, summary: Summary) -> RunDescription:

@@ -20,10 +20,12 @@ class Outcome:
     counts: Counts
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    # Files outside the output, by URL. They are written anew after it is published.
+    # Files outside the output, by URL. They are written anew each time it is published.
     outside_files: dict[str, Blob] = field(default_factory=dict)
     # Warnings about the data itself, each with file and line. With `--strict` they fail the run.
     findings: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
     # By data set: the stem of a .bin/.idx or .jsonl, or a folder of HDF5 shards.
     traces: dict[str, Trace] = field(default_factory=dict)
+    # Where an earlier run may have left an outside file, which would not describe this output.
+    unwritten_outside_files: list[str] = field(default_factory=list)

@@ -1,9 +1,9 @@
 """The manifest: what an output holds, and what it was made from."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
@@ -48,6 +48,13 @@ def read_whole(url: str) -> Manifest | None:
 
 def is_whole(record: object) -> TypeGuard[Manifest]:
     return _fits(Manifest, record)
+
+
+def entries_for(name: str, records: Iterable[Listing]) -> Iterator[FileEntry]:
+    """What each record that gives a file's size and digests says of it."""
+    for record in records:
+        if isinstance(record["files"], dict) and _fits(FileEntry, entry := record["files"].get(name)):
+            yield cast(FileEntry, entry)
 
 
 def _is_listing(record: object) -> TypeGuard[Listing]:

@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 from shardmill.errors import InputError, redact
 from shardmill.storage import files
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.publishing import manifest
+from shardmill.storage.publishing.ownership import holds_one_of, is_ours
 from shardmill.storage.publishing.schema import Listing
 
 STATE = ".shardmill"
@@ -23,6 +24,8 @@ class Claim:
     writes: str
     loads: str = "(?!)"
     folders: tuple[str, ...] = ()
+    # A key of `trainer_indexes.TRAINERS`, if the trainer stores indexes beside the files.
+    trainer: str = ""
 
     def is_own(self, name: str) -> bool:
         return bool(re.fullmatch(f"{_WRITTEN_BY_EVERY_FLOW}|{self.writes}", name))
@@ -66,14 +69,21 @@ class Output:
 
     def recorded(self) -> dict[str, str]:
         """The flow that wrote each of our files, by the manifest and the journal of an unfinished publish."""
+        records = {name: manifest.read(self.prefix + name) for name in (manifest.NAME, manifest.JOURNAL)}
         recorded: dict[str, str] = {}
-        for name in (manifest.NAME, manifest.JOURNAL):
-            if record := manifest.read(self.prefix + name):
+        for name, record in records.items():
+            if record:
                 recorded |= dict.fromkeys([name, *record["files"]], record["flow"])
-        if not recorded and (ledger := manifest.read_whole(self.ledger)):
-            intact = [name for name, entry in ledger["files"].items() if not manifest.damage(self.prefix + name, entry)]
-            recorded = dict.fromkeys([manifest.NAME, *intact] if intact else [], ledger["flow"])
-        return recorded
+        ledger = manifest.read_whole(self.ledger)
+        if ledger and not recorded:
+            intact = [name for name, entry in ledger["files"].items() if holds_one_of(self.prefix + name, [entry])]
+            return dict.fromkeys([manifest.NAME, *intact] if intact else [], ledger["flow"])
+        proofs = [cast(Listing, record) for record in (*records.values(), ledger) if record]
+        return {
+            name: flow
+            for name, flow in recorded.items()
+            if is_ours(self.prefix, name, entries=manifest.entries_for(name, proofs))
+        }
 
     def present(self, claim: Claim) -> list[str]:
         """The files at the output that the claim covers."""

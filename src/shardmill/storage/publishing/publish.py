@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,13 +16,16 @@ from shardmill.storage.cache.results import Cache
 from shardmill.storage.digests import digest_of
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.assemble import abandon, assemble
+from shardmill.storage.publishing.changes import Changes, entry_of, is_in_place
+from shardmill.storage.publishing.changes import Contents as Contents
 from shardmill.storage.publishing.locks import Confirm
 from shardmill.storage.publishing.output import Output
-from shardmill.storage.publishing.schema import FileEntry, RunDescription
+from shardmill.storage.publishing.ownership import is_ours, remove_emptied_folders, remove_ours
+from shardmill.storage.publishing.schema import RunDescription
+from shardmill.storage.publishing.staging import check_targets, clear_staging, staging_folder
 from shardmill.storage.retries import with_retries
 
 Result = TypeVar("Result")
-Contents = Mapping[str, Sequence[Blob]]
 
 SMALLEST_REMOVED_EARLY = 4 << 20
 
@@ -35,74 +38,92 @@ def publish(
     old_names: Collection[str],
     confirm_lock: Confirm,
     cache: Cache,
+    changes: Changes | None = None,
 ) -> manifest.Manifest:
     """Until the journal is written the old output is whole. From then on there is no manifest, or a true one."""
-    staging, prefix = f"{output.state}/staging", output.prefix
-    with_retries(lambda: files.remove_tree(staging))
-    in_place = _for_each_file(lambda name: _in_place(contents[name], prefix + name), contents)
+    prefix, changes = output.prefix, changes or Changes()
+    with_retries(lambda: clear_staging(output))
+    in_place = _for_each_file(lambda name: is_in_place(contents[name], prefix + name), contents)
     changed = {name: parts for (name, parts), done in zip(contents.items(), in_place, strict=True) if not done}
     removable = _removable_once_copied(changed, cache)
-    entries: dict[str, FileEntry] = {
-        name: {"size": sum(part.size for part in parts), "blocks": [block for part in parts for block in part.blocks()]}
-        for name, parts in contents.items()
+    published = _manifest(record, contents, report, changes)
+    stale = sorted(set(old_names) - set(published["files"]) - {manifest.NAME, manifest.JOURNAL})
+    records = {
+        manifest.REPORT: report,
+        manifest.JOURNAL: manifest.encode({"flow": record["flow"], "files": dict.fromkeys(stale) | published["files"]}),
+        manifest.NAME: manifest.encode(published),
     }
-    entries[manifest.REPORT] = {"size": len(report), "blocks": [(len(report), digest_of(report))]}
-    published: manifest.Manifest = {**record, "files": entries}
-    text = manifest.encode(published)
-    stale = sorted(set(old_names) - set(entries) - {manifest.NAME, manifest.JOURNAL})
-    journal = manifest.encode({"flow": record["flow"], "files": [*stale, *entries]})
-    try:
-        # The records are staged like the data, so that a full disk shows before anything is withdrawn.
-        for name, data in (manifest.REPORT, report), (manifest.JOURNAL, journal), (manifest.NAME, text):
-            with_retries(partial(files.write_bytes, f"{staging}/.{name}", data))
-            changed[name] = [Blob(f"{staging}/.{name}", 0, len(data), ())]
-        *commits, commit_journal, commit_manifest = files.in_threads(
-            lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name, removable),
-            changed,
-            files.threads_for(prefix),
-        )
-        confirm_lock()
-        commit_journal()
-        with_retries(lambda: files.remove(prefix + manifest.NAME))
-        _for_each_file(lambda name: _withdraw(output, name), stale)
-        files.in_threads(lambda commit: commit(), commits)
-        commit_manifest()
-        with_retries(lambda: files.remove(prefix + manifest.JOURNAL))
-        with_retries(lambda: files.write_bytes(output.ledger, text))
-    except Exception:
-        with suppress(Exception):
-            files.in_threads(abandon, [prefix + name for name in changed])
-        raise
-    finally:
-        # The next run would clear it too.
-        with suppress(Exception):
-            files.remove_tree(staging)
+    removed = [prefix + name for name in (*stale, *with_retries(lambda: changes.outdated_indexes(output)))]
+    check_targets(output, [*changed, *records], others=[*removed, *changes.outdated_outside, *changes.outside.written])
+    with staging_folder(output) as staging:
+        try:
+            # The records are staged like the data, so that a full disk shows before anything is withdrawn.
+            for name, data in records.items():
+                with_retries(partial(files.write_bytes, f"{staging}/.{name}", data))
+                changed[name] = [Blob(f"{staging}/.{name}", 0, len(data), ())]
+            *commits, commit_journal, commit_manifest = files.in_threads(
+                lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name, removable),
+                changed,
+                files.threads_for(prefix),
+            )
+            confirm_lock()
+            commit_journal()
+            _withdraw(output, stale, changes)
+            files.in_threads(lambda commit: commit(), commits)
+            for url, blob in changes.outside.written.items():
+                with_retries(partial(blob.copy_to, url))
+            # A trainer that started meanwhile may have indexed the old data again.
+            _remove_indexes(output, changes)
+            commit_manifest()
+        except Exception:
+            with suppress(Exception):
+                files.in_threads(abandon, [prefix + name for name in changed])
+            raise
+    with_retries(lambda: _keep_copy(output, records[manifest.NAME]))
+    remove_ours(prefix, [manifest.JOURNAL])
     return published
+
+
+def _manifest(record: RunDescription, contents: Contents, report: bytes, changes: Changes) -> manifest.Manifest:
+    entries = {name: entry_of(parts) for name, parts in contents.items()}
+    entries[manifest.REPORT] = {"size": len(report), "blocks": [(len(report), digest_of(report))]}
+    outside = {os.path.basename(url): entry_of([blob]) for url, blob in changes.outside.written.items()}
+    return {**record, "files": entries, "outside_files": outside}
+
+
+def _withdraw(output: Output, stale: list[str], changes: Changes) -> None:
+    """All that describes the old data goes before any new data arrives."""
+    remove_ours(output.prefix, [manifest.NAME])
+    _remove_indexes(output, changes)
+    # These have been shown to be ours already.
+    _for_each_file(files.remove, [*changes.outdated_outside, *(output.prefix + name for name in stale)])
+    # A trainer may take an empty folder for a data set.
+    remove_emptied_folders(output.prefix, stale)
+
+
+def _keep_copy(output: Output, text: bytes) -> None:
+    name = output.ledger.removeprefix(output.prefix)
+    if is_ours(output.prefix, name) or not files.exists(output.ledger) or manifest.read(output.ledger):
+        files.write_bytes(output.ledger, text)
+
+
+def _remove_indexes(output: Output, changes: Changes) -> None:
+    remove_ours(output.prefix, with_retries(lambda: changes.outdated_indexes(output)), unmistakable=True)
 
 
 def _removable_once_copied(contents: Contents, cache: Cache) -> set[str]:
     """The large parts that are needed once. Freeing each as it is copied means that the disk never holds them twice."""
     uses = Counter(part.url for parts in contents.values() for part in parts if part.size >= SMALLEST_REMOVED_EARLY)
-    return {url for url, count in uses.items() if count == 1 and cache.holds(url)}
+    return _ours_in(cache, [url for url, count in uses.items() if count == 1])
+
+
+def _ours_in(cache: Cache, urls: Iterable[str]) -> set[str]:
+    root = f"{cache.url}/"
+    return {url for url in urls if cache.holds(url) and is_ours(root, url.removeprefix(root))}
 
 
 def _for_each_file(step: Callable[[str], Result], names: Iterable[str]) -> list[Result]:
     return files.in_threads(lambda name: with_retries(lambda: step(name)), names)
-
-
-def _in_place(parts: Sequence[Blob], url: str) -> bool:
-    """Whether these parts, which their stages have just checked, already are the published file."""
-    starts = offsets_of([part.size for part in parts]).tolist()
-    lined_up = all(part.url == url and part.start == start for part, start in zip(parts, starts, strict=False))
-    return bool(parts) and lined_up and files.stat(url)[0] == starts[-1]
-
-
-def _withdraw(output: Output, name: str) -> None:
-    files.remove(output.prefix + name)
-    # A trainer may take an empty folder for a data set.
-    while files.is_local(output.prefix) and (name := os.path.dirname(name)):
-        with suppress(OSError):
-            os.rmdir(output.prefix + name)
 
 
 def hand_over(output: Output, contents: Contents, receipts: Iterable[Receipt], cache: Cache) -> None:
@@ -119,4 +140,4 @@ def hand_over(output: Output, contents: Contents, receipts: Iterable[Receipt], c
 
     repointed = [receipt for receipt in receipts if any(blob in moved for blob in receipt.blobs.values())]
     files.in_threads(repoint, repointed, files.SMALL_REQUESTS)
-    files.in_threads(files.remove, {part.url for part in moved if cache.holds(part.url)}, files.SMALL_REQUESTS)
+    files.in_threads(files.remove, _ours_in(cache, [part.url for part in moved]), files.SMALL_REQUESTS)

@@ -103,6 +103,8 @@ class RunDescription(TypedDict):
 
 class Manifest(RunDescription):
     files: dict[RelativePath, Annotated[FileEntry, AfterValidator(_blocks_add_up)]]
+    # What the run wrote outside the output, by the files' names alone.
+    outside_files: NotRequired[dict[RelativePath, FileEntry]]
 
 
 class Listing(TypedDict):

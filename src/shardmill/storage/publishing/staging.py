@@ -1,0 +1,92 @@
+"""Where files wait on their way to the output, and whether they could get there."""
+
+import errno
+import os
+import re
+import stat
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from shardmill.errors import InputError
+from shardmill.storage import files
+from shardmill.storage.publishing.output import STATE, Output
+from shardmill.storage.publishing.ownership import is_ours, remove_emptied_folders, remove_ours
+
+_STAGING = f"{STATE}/staging"
+_OF_ONE_PUBLISH = re.compile(rf"{re.escape(_STAGING)}/publish-[0-9a-f]{{32}}/.+")
+# These last until someone mends them, so they are refusals, and not outages to retry.
+_REASONS = {
+    errno.EXDEV: "it is on another disk than {state}. Keep the two on one disk; --cache_dir can move the cache",
+    errno.EACCES: "there is no permission to write there",
+    errno.EPERM: "there is no permission to write there",
+    errno.EROFS: "its disk is read-only",
+    errno.ENOTDIR: "it is not a folder",
+    errno.ENOENT: "it is a link that leads nowhere",
+    errno.ELOOP: "it is a link that leads nowhere",
+}
+
+
+@contextmanager
+def staging_folder(output: Output) -> Iterator[str]:
+    """A new folder, so all that is in it is ours."""
+    name = f"{_STAGING}/publish-{uuid.uuid4().hex}"
+    try:
+        yield output.prefix + name
+    finally:
+        # The next run would clear it too.
+        with suppress(Exception):
+            files.remove_tree(output.prefix + name)
+            remove_emptied_folders(f"{output.state}/", [name.removeprefix(f"{STATE}/")])
+
+
+def clear_staging(output: Output) -> list[int]:
+    """Remove what a killed run left, and return the size of each file."""
+    found = {f"{_STAGING}/{name}": size for name, size in files.list_files(output.prefix + _STAGING).items()}
+    ours = [name for name in found if is_ours(output.prefix, name, unmistakable=bool(_OF_ONE_PUBLISH.fullmatch(name)))]
+    remove_ours(output.prefix, ours, unmistakable=True)
+    remove_emptied_folders(f"{output.state}/", [name.removeprefix(f"{STATE}/") for name in ours])
+    return [found[name] for name in ours]
+
+
+def check_targets(output: Output, moved: Iterable[str], others: Iterable[str] = ()) -> None:
+    """Refuse unless a staged file can be moved to each name in `moved`, and each URL in `others` can be changed."""
+    targets = [output.prefix + name for name in moved if files.is_local(output.prefix)]
+    in_place = [url for url in others if files.is_local(url)]
+    for path in (*targets, *in_place):
+        _check_file(path)
+    for folder in sorted(set(map(_nearest_folder, in_place))):
+        _try_move(folder, folder, output)
+    if targets:
+        with staging_folder(output) as staging:
+            os.makedirs(staging)
+            for folder in sorted(set(map(_nearest_folder, targets))):
+                _try_move(staging, folder, output)
+
+
+def _check_file(path: str) -> None:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder, where a file must go. Move it away. Nothing was published.")
+    if os.path.lexists(path):
+        folder = os.stat(os.path.dirname(path))
+        if folder.st_mode & stat.S_ISVTX and os.geteuid() not in (0, folder.st_uid, os.lstat(path).st_uid):
+            raise InputError(f"{path} belongs to another user, and only they may replace it. Nothing was published.")
+
+
+def _nearest_folder(path: str) -> str:
+    folder = os.path.dirname(path)
+    return folder if os.path.lexists(folder) else _nearest_folder(folder)
+
+
+def _try_move(source: str, folder: str, output: Output) -> None:
+    """Only a real move knows of every mount and access list."""
+    name = files.temporary_name()
+    try:
+        open(f"{source}/{name}", "x").close()
+        os.rename(f"{source}/{name}", f"{folder}/{name}")
+        os.remove(f"{folder}/{name}")
+    except OSError as error:
+        if error.errno not in _REASONS:
+            raise
+        reason = _REASONS[error.errno].format(state=output.prefix + _STAGING)
+        raise InputError(f"Cannot publish to {folder}: {reason}. Nothing was published.") from None
