@@ -241,8 +241,7 @@ def test_bad_input_is_named_and_leaves_the_earlier_output_whole(tmp_path, fault)
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    for module in ("sources", "aligned"):
-        monkeypatch.setattr(f"shardmill.storage.inputs.{module}.MAX_LINE_BYTES", 1 << 20)
+    monkeypatch.setattr("shardmill.storage.inputs.sources.MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(InputError, match=r"train.asm, line 2: longer than the limit of 1 MB"):
         run_saved(tmp_path, b"a\n" + b"x" * (20 << 20) + b"\nc\n")
 

@@ -9,7 +9,7 @@ import pytest
 from flows.tlm import tlm
 from helpers.support import BERT, data_files, gzipped, items_of, snapshot, write_lines
 from shardmill.errors import InputError
-from shardmill.storage.inputs import aligned, sources
+from shardmill.storage.inputs import sources
 from shardmill.storage.inputs.compression import zstd
 
 SOURCE = ["Café au lait.", "Second line", "Third, and last"]
@@ -137,8 +137,7 @@ def test_bad_input_is_named_and_leaves_the_earlier_output_whole(tmp_path, fault)
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    for module in (sources, aligned):
-        monkeypatch.setattr(module, "MAX_LINE_BYTES", 1 << 20)
+    monkeypatch.setattr(sources, "MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(InputError, match="source, line 2: longer than the limit of 1 MB"):
         run(tmp_path, b"a\n" + b"x" * (20 << 20) + b"\nc\n")
 

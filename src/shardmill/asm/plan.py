@@ -110,7 +110,7 @@ def _one_file(space: Workspace[AsmOptions], name: str) -> InputFile:
 def _find(space: Workspace[AsmOptions], split: str, suffix: str) -> Source | None:
     stem = f"{space.options.input.rstrip('/')}/{split}.{suffix}"
     name = next((stem + archive for archive in ("", *SUFFIXES) if files.exists(stem + archive)), None)
-    return space.texts([_one_file(space, name)])[0] if name else None
+    return space.plain_texts([_one_file(space, name)], "Save it as an example a line.")[0] if name else None
 
 
 def _dictionaries(

@@ -118,20 +118,22 @@ def _text_of(line: bytes, key: str) -> bytes | None:
         raise _Broken("lone_surrogate", f"the text has a lone surrogate, {text[error.start]!a}. {_SKIP}") from None
 
 
-def _decoded(data: bytes) -> str:
+def _decoded(data: bytes, explain: Callable[[int], str] = not_utf8) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
-        raise _Broken("not_utf8", not_utf8(data[error.start])) from None
+        raise _Broken("not_utf8", explain(data[error.start])) from None
 
 
-def _valid_rows(texts: Texts, faults: _Faults, nulls: Array | None = None) -> Array:
+def _valid_rows(
+    texts: Texts, faults: _Faults, nulls: Array | None = None, explain: Callable[[int], str] = not_utf8
+) -> Array:
     keep = np.ones(len(texts), bool)
     for row, (start, stop) in enumerate(zip(texts.starts.tolist(), texts.stops.tolist(), strict=True)):
         try:
             if nulls is not None and nulls[row]:
                 raise _Broken("no_text", f"the text is null. {_SKIP}")
-            _decoded(texts.data[start:stop])
+            _decoded(texts.data[start:stop], explain)
         except _Broken as fault:
             faults.add(row, fault)
             keep[row] = False
@@ -156,9 +158,11 @@ def _from_parquet(shard: Shard, column: str, skip: bool) -> Documents:
         firsts = offsets_of([piece.rows for piece in shard.pieces])
         number = int(np.searchsorted(firsts, row, side="right")) - 1
         piece = shard.pieces[number]
-        return f"{piece.source.name}, row {row - firsts[number] + 1} of row group {piece.row_group + 1}"
+        group, rows_before = piece.copied_from or (piece.row_group, 0)
+        return f"{piece.source.name}, row {rows_before + row - firsts[number] + 1} of row group {group + 1}"
 
     texts, nulls = read_column(shard, column)
     faults = _Faults(where, skip)
-    rows = _valid_rows(texts, faults, nulls)
+    # --encoding does not apply to Parquet.
+    rows = _valid_rows(texts, faults, nulls, explain=lambda byte: f"byte 0x{byte:02x} is not UTF-8. {_SKIP}")
     return Documents(texts.take(rows), rows, faults.broken)

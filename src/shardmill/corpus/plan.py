@@ -12,7 +12,7 @@ from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
 from shardmill.storage.inputs.line_map import LineMap, Span
-from shardmill.storage.inputs.parquet import cut_parquet, is_parquet
+from shardmill.storage.inputs.parquet import is_parquet
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.publishing.output import Claim
@@ -110,7 +110,7 @@ def _shards(space: Workspace[CorpusOptions]) -> list[tuple[Shard, Kind]]:
     for kind, of_one_kind in groupby(filled, lambda pair: pair[1]):
         sources = [source for source, _ in of_one_kind]
         if kind == "parquet":
-            shards += [(shard, kind) for shard in cut_parquet(sources, options.text_key, options.shard_bytes)]
+            shards += [(shard, kind) for shard in space.parquet(sources, options.text_key)]
         else:
             shards += [(shard, kind) for shard in cut(sources, options.shard_bytes)]
     return shards

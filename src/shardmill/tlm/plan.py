@@ -82,16 +82,17 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
 def _sides(space: Workspace[TlmOptions]) -> list[tuple[Shard, int | None]]:
     options = space.options
     if options.input_tsv:
-        shards = cut(_tables(space, options.input_tsv), options.shard_bytes)
+        remedy = "Save each pair as a line: the source, a tab, and the target."
+        shards = cut(_tables(space, options.input_tsv, remedy), options.shard_bytes)
         return [(shard, column) for shard in shards for column in (0, 1)]
     sources, targets = _paired_files(space)
-    texts = space.texts(sources + targets)
+    texts = space.plain_texts(sources + targets, "Save each side as a sentence a line.")
     aligned = space.aligned(texts[: len(sources)], texts[len(sources) :], keep_blank=options.legacy)
     return [(shard, None) for both in aligned for shard in both]
 
 
-def _tables(space: Workspace[TlmOptions], patterns: list[str]) -> list[Source]:
-    tables = space.texts(space.files(patterns))
+def _tables(space: Workspace[TlmOptions], patterns: list[str], remedy: str) -> list[Source]:
+    tables = space.plain_texts(space.files(patterns), remedy)
     for number, table in enumerate(tables):
         if b"\t" in table.head() and tsv.is_quoted(table):
             space.warnings.append(f"{table.name} is quoted as a spreadsheet saves it, so the quoting was removed.")
@@ -106,7 +107,8 @@ def _evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
                 f"--exclude {file.name}: no line of such a file is a sentence, so it would exclude nothing. "
                 "Save it as a sentence a line, or as TSV."
             )
-    return cut(_tables(space, space.options.exclude), space.options.shard_bytes)
+    remedy = "As --exclude it would match nothing. Save it as a sentence a line, or as TSV."
+    return cut(_tables(space, space.options.exclude, remedy), space.options.shard_bytes)
 
 
 def _paired_files(space: Workspace[TlmOptions]) -> tuple[list[InputFile], list[InputFile]]:

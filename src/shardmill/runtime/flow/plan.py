@@ -9,9 +9,12 @@ from shardmill.options.common import CommonOptions
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.files import Item, Result, Spread, in_threads
 from shardmill.storage.inputs.aligned import cut_aligned, index_lines
+from shardmill.storage.inputs.parquet import shards_of_groups
 from shardmill.storage.inputs.patterns import InputFile, expand
+from shardmill.storage.inputs.row_groups import sized_groups
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, check_not_empty, open_source
+from shardmill.storage.inputs.structured import could_be_text, plain_texts
 from shardmill.storage.publishing import usage
 from shardmill.storage.publishing.output import Claim, Output
 
@@ -68,6 +71,10 @@ class Workspace(Generic[Options]):
     def texts(self, inputs: list[InputFile]) -> list[Source]:
         return [source for _, source in self.sources(inputs, is_text=bool)]
 
+    def plain_texts(self, inputs: list[InputFile], remedy: str) -> list[Source]:
+        """As `texts`, but JSON, Parquet, XML and the like are refused, with this advice."""
+        return plain_texts(self.sources(inputs, could_be_text), remedy)
+
     def sources(self, inputs: list[InputFile], is_text: Callable[[Source], bool]) -> list[tuple[bool, Source]]:
         """Whether each file is text, and its content: unpacked and, if it is, in UTF-8."""
         opened = self._with_cache(partial(open_source, is_text, self.options.encoding), inputs)
@@ -77,6 +84,10 @@ class Workspace(Generic[Options]):
     def aligned(self, left: list[Source], right: list[Source], keep_blank: bool) -> list[tuple[Shard, Shard]]:
         indexes = self._with_cache(index_lines, left + right)
         return cut_aligned(indexes[: len(left)], indexes[len(left) :], self.options.shard_bytes, keep_blank)
+
+    def parquet(self, sources: list[Source], column: str) -> list[Shard]:
+        size = self.options.shard_bytes
+        return shards_of_groups(self._with_cache(partial(sized_groups, column, size), sources), size)
 
     def _with_cache(self, step: Callable[[Cache, Item], Result], items: Sequence[Item]) -> list[Result]:
         """Opening its input is a run's first use of the cache."""

@@ -12,7 +12,7 @@ from shardmill.storage import files
 from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import Cache, key_of
 from shardmill.storage.inputs.shards import Piece, Shard, count_line_ends
-from shardmill.storage.inputs.sources import MAX_LINE_BYTES, Source
+from shardmill.storage.inputs.sources import Source
 
 _BLOCK = 1 << 20
 
@@ -41,9 +41,6 @@ class LineIndex:
 
     def __init__(self, source: Source, counts: Array) -> None:
         self.source = source
-        breaks = np.concatenate([[-1], np.flatnonzero(counts), [len(counts)]])
-        for before in breaks[:-1][(np.diff(breaks) - 1) * _BLOCK > MAX_LINE_BYTES].tolist():
-            source.line_end(source.start + (before + 1) * _BLOCK)
         self._ends_before = offsets_of(counts)
         self.total = self.lines_before(source.size)
         self.content = self.lines_before(source.stop)

@@ -6,12 +6,14 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from shardmill.errors import InputError
 from shardmill.storage import files
+from shardmill.storage.inputs.line_limit import without_endless_line
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -19,6 +21,16 @@ else:
     from backports import zstd
 
 SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+MAX_LAYERS = 4
+_PACKED_BLOCK = 1 << 16
+
+_Unpacker = Callable[[IO[bytes]], Iterator[bytes]]
+
+
+def _read_through(opener: Callable[[IO[bytes]], Any], raw: IO[bytes]) -> Iterator[bytes]:
+    with opener(raw) as stream:
+        while block := stream.read(files.STREAM_BLOCK):
+            yield block
 
 
 def _open_zstd(stream: IO[bytes]) -> Any:
@@ -26,34 +38,63 @@ def _open_zstd(stream: IO[bytes]) -> Any:
     return zstd.open(stream, options={zstd.DecompressionParameter.window_log_max: 31})
 
 
-_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _open_zstd,
+def _every_stream(new_decompressor: Callable[[], Any], padding_unit: int, raw: IO[bytes]) -> Iterator[bytes]:
+    """`bz2.open` and `lzma.open` stop without an error at padding, or at a later stream whose start is damaged."""
+    packed = raw.read(_PACKED_BLOCK)
+    while packed:
+        decompressor = new_decompressor()
+        while not decompressor.eof:
+            if decompressor.needs_input and not (packed := packed or raw.read(_PACKED_BLOCK)):
+                raise EOFError("it ends inside a stream")
+            if block := decompressor.decompress(packed, files.STREAM_BLOCK):
+                yield block
+            packed = b""
+        packed, padding = _past_padding(decompressor.unused_data, raw)
+        if padding % padding_unit:
+            raise EOFError("the padding after a stream is incomplete")
+
+
+def _past_padding(packed: bytes, raw: IO[bytes]) -> tuple[bytes, int]:
+    """The first bytes of the next stream, if there is one, and the number of zeros before it."""
+    padding = 0
+    while packed := packed or raw.read(_PACKED_BLOCK):
+        rest = packed.lstrip(b"\0")
+        padding, packed = padding + len(packed) - len(rest), rest
+        if rest:
+            break
+    return packed, padding
+
+
+_UNPACKERS: dict[bytes, _Unpacker] = {
+    rb"\x1f\x8b": partial(_read_through, gzip.open),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": partial(_every_stream, bz2.BZ2Decompressor, 1),
+    rb"\xfd7zXZ\x00": partial(_every_stream, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ), 4),
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": partial(_read_through, _open_zstd),
 }
 
 
-def _opener(head: bytes) -> Callable[[IO[bytes]], Any] | None:
-    return next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
+def _unpacker(head: bytes) -> _Unpacker | None:
+    return next((unpacker for magic, unpacker in _UNPACKERS.items() if re.match(magic, head)), None)
 
 
 def is_compressed(head: bytes) -> bool:
-    return _opener(head) is not None
+    return _unpacker(head) is not None
 
 
 def plain_name(name: str) -> str:
-    """The name without a compression suffix."""
-    return next((name[: -len(suffix)] for suffix in SUFFIXES if name.lower().endswith(suffix)), name)
+    """The name without its compression suffixes."""
+    while name.lower().endswith(SUFFIXES):
+        name = name.rpartition(".")[0]
+    return name
 
 
-def decompress(url: str, name: str, head: bytes, target: Path) -> None:
-    opener = _opener(head)
-    assert opener is not None
-    with files.open_stream(url) as raw, opener(raw) as stream, target.open("wb") as plain:
+def decompress(url: str, name: str, head: bytes, target: Path, line_limit: int | None = None) -> None:
+    unpacker = _unpacker(head)
+    assert unpacker is not None
+    with files.open_stream(url) as raw, target.open("wb") as plain:
         try:
-            while block := stream.read(files.STREAM_BLOCK):
-                plain.write(block)
+            blocks = unpacker(raw)
+            plain.writelines(without_endless_line(blocks, name, line_limit) if line_limit else blocks)
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             # gzip and bz2 report bad data as an OSError, but without the number that real I/O errors have.
             if getattr(error, "errno", None):

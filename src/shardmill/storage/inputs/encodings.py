@@ -51,11 +51,11 @@ def ends_lines_with_cr(url: str, size: int, head: bytes, search_limit: int) -> b
     """True for CR throughout. One LF makes every lone CR text."""
     if b"\n" in head:
         return False
-    has_cr = False
-    for block in files.read_blocks(url, 0, min(size, search_limit)):
-        if b"\n" in block:
+    has_cr, searched = False, 0
+    for block in files.read_blocks(url, 0, size):
+        has_cr, searched = has_cr or b"\r" in block, searched + len(block)
+        if b"\n" in block or (searched > search_limit and not has_cr):
             return False
-        has_cr = has_cr or b"\r" in block
     return has_cr
 
 

@@ -22,7 +22,7 @@ def is_parquet(source: Source) -> bool:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[Any]:
+def opened(source: Source, **settings: Any) -> Iterator[Any]:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -30,10 +30,13 @@ def _opened(source: Source) -> Iterator[Any]:
         raise InputError(f"{source.name} is Parquet. Install shardmill with its `parquet` extra.") from None
     try:
         with files.open_stream(source.url) as stream:
-            yield pyarrow.parquet.ParquetFile(stream, page_checksum_verification=True)
-    except (pyarrow.ArrowInvalid, OSError) as error:
+            # With a buffer, Arrow holds a page of a column at a time, and not all of a group's.
+            yield pyarrow.parquet.ParquetFile(
+                stream, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False, **settings
+            )
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
-        if getattr(error, "errno", None):
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         raise InputError(
             f"{source.name}: the Parquet file is cut short or damaged ({error}). Fetch it again."
@@ -42,11 +45,22 @@ def _opened(source: Source) -> Iterator[Any]:
         source.file.check_unchanged()
 
 
+def check_rows(found: int, stated: int) -> None:
+    """For use within `opened`. Arrow skips a page whose type it does not know, and returns fewer rows."""
+    if found != stated:
+        raise OSError(f"it has {found:,} rows where it states {stated:,}")
+
+
 def cut_parquet(sources: Sequence[Source], column: str, shard_size: int) -> list[Shard]:
+    """Shards of whole row groups, by their stored size."""
+    return shards_of_groups(files.in_threads(lambda source: stored_groups(source, column), sources), shard_size)
+
+
+def shards_of_groups(groups_by_file: Sequence[list[tuple[Piece, int]]], shard_size: int) -> list[Shard]:
     """A piece is the column's stored bytes in one row group, which are what its cache key digests."""
     shards: list[Shard] = []
     room = 0
-    for groups in files.in_threads(lambda source: _row_groups(source, column), sources):
+    for groups in groups_by_file:
         if sum(size for _, size in groups) > room:
             room = 0
         for piece, size in groups:
@@ -58,8 +72,8 @@ def cut_parquet(sources: Sequence[Source], column: str, shard_size: int) -> list
     return shards
 
 
-def _row_groups(source: Source, column: str) -> list[tuple[Piece, int]]:
-    with _opened(source) as file:
+def stored_groups(source: Source, column: str) -> list[tuple[Piece, int]]:
+    with opened(source) as file:
         schema = file.schema_arrow
         if column not in schema.names:
             raise InputError(
@@ -71,27 +85,36 @@ def _row_groups(source: Source, column: str) -> list[tuple[Piece, int]]:
             raise InputError(
                 f"{source.name}: column `{column}` holds {kind}, not text. Choose another with --text_key."
             )
-        leaf = [each.path for each in file.schema].index(column)
         groups = []
-        for number in range(file.num_row_groups):
-            group = file.metadata.row_group(number)
-            chunk = group.column(leaf)
+        for number, chunk in column_chunks(file, column):
             start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-            if group.num_rows:
-                piece = Piece(
-                    source, start=start, stop=start + chunk.total_compressed_size, row_group=number, rows=group.num_rows
-                )
-                groups.append((piece, chunk.total_uncompressed_size))
+            stop = start + chunk.total_compressed_size
+            if not 0 <= start < stop <= source.size:
+                raise OSError("a row group lies outside it")
+            piece = Piece(source, start=start, stop=stop, row_group=number, rows=chunk.num_values)
+            groups.append((piece, chunk.total_uncompressed_size))
+        check_rows(sum(piece.rows for piece, _ in groups), stated=file.metadata.num_rows)
         return groups
+
+
+def column_chunks(file: Any, column: str) -> Iterator[tuple[int, Any]]:
+    """The number of each group that has rows, and what the footer says of the column there."""
+    leaf = [each.path for each in file.schema].index(column)
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        if group.num_rows:
+            check_rows(group.column(leaf).num_values, stated=group.num_rows)
+            yield number, group.column(leaf)
 
 
 def read_column(shard: Shard, column: str) -> tuple[Texts, Array]:
     """The column's bytes, unchecked, and a mask of its nulls."""
     chunks = []
     for source in dict.fromkeys(piece.source for piece in shard.pieces):
-        with _opened(source) as file:
-            groups = [piece.row_group for piece in shard.pieces if piece.source == source]
-            table = file.read_row_groups(groups, columns=[column], use_threads=False)
+        with opened(source) as file:
+            pieces = [piece for piece in shard.pieces if piece.source == source]
+            table = file.read_row_groups([piece.row_group for piece in pieces], columns=[column], use_threads=False)
+            check_rows(len(table), stated=sum(piece.rows for piece in pieces))
             chunks += [chunk.cast("large_binary") for chunk in table[column].chunks]
     import pyarrow
 

@@ -38,6 +38,8 @@ class Piece:
     # For Parquet, whose records cannot be counted as lines.
     row_group: int = 0
     rows: int = 0
+    # Where `source` is a copy in smaller groups: the file's own group, and its rows before this piece.
+    copied_from: tuple[int, int] | None = None
 
 
 @dataclass

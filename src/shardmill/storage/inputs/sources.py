@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from shardmill.errors import InputError
@@ -10,12 +11,12 @@ from shardmill.storage import files
 from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import Cache, key_of
 from shardmill.storage.digests import digest_of_range
-from shardmill.storage.inputs import compression, encodings
+from shardmill.storage.inputs import compression, encodings, line_limit
 from shardmill.storage.inputs.patterns import InputFile
 
 MAX_LINE_BYTES = 256 << 20
 _PEEK = 4096
-_UNPACK_VERSION = 1
+_UNPACK_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -53,27 +54,19 @@ class Source:
 
     def line_end(self, offset: int) -> int:
         """The offset just past the line that holds `offset`."""
-        position, step = offset, _PEEK
-        while position < self.size:
-            block = self.read(position, min(position + step, self.size))
-            if (found := block.find(b"\n")) >= 0:
-                return position + found + 1
-            position, step = position + len(block), min(step * 4, files.STREAM_BLOCK)
-            if position - offset > MAX_LINE_BYTES:
-                raise InputError(
-                    f"{self.name}, line {self.line_number(offset)}: longer than the limit of "
-                    f"{MAX_LINE_BYTES >> 20} MB. Give each record a line of its own."
-                )
-        return self.size
+        return line_limit.line_end(self.read, offset, self.size)
 
 
 def open_binary(file: InputFile, cache: Cache) -> Source:
     source = Source(file, file.url, size=file.size, start=0, stop=file.size)
-    head = source.head()
-    if compression.is_compressed(head):
-        return converted(source, cache, "decompress", lambda to: compression.decompress(file.url, file.name, head, to))
     if file.size < 10 and compression.plain_name(file.url) != file.url:
         raise InputError(f"{file.name}: the archive is empty or cut short. Fetch it again.")
+    layers = 0
+    while compression.is_compressed(head := source.head()):
+        if (layers := layers + 1) > compression.MAX_LAYERS:
+            raise InputError(f"{file.name} is compressed more than {compression.MAX_LAYERS} times over. Unpack it.")
+        unpack = partial(compression.decompress, source.url, file.name, head, line_limit=MAX_LINE_BYTES)
+        source = converted(source, cache, "decompress", unpack)
     return source
 
 
@@ -92,10 +85,12 @@ def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
             ),
         )
     text = utf8
-    if encodings.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES):
+    if encodings.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES + line_limit.UNCOUNTED_BYTES):
         text = converted(utf8, cache, "cr", lambda to: encodings.cr_to_lf(utf8.url, utf8.size, to))
     if text.head().startswith(codecs.BOM_UTF8):
         text = replace(text, start=len(codecs.BOM_UTF8))
+    if (offset := line_limit.find_long_line(text.read, text.start, text.size, MAX_LINE_BYTES)) is not None:
+        raise line_limit.too_long(text.name, text.line_number(offset), MAX_LINE_BYTES)
     return replace(text, stop=_content_end(text))
 
 

@@ -12,7 +12,7 @@ from shardmill.ragged import Texts
 from shardmill.storage import files
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.inputs.lines import Lines, stripped
-from shardmill.storage.inputs.sources import Source, as_text, converted
+from shardmill.storage.inputs.sources import MAX_LINE_BYTES, Source, as_text, converted
 
 _EVIDENCE_BYTES = 1 << 20
 _QUOTED = rb'"(?:[^"]++|"")*+"'
@@ -55,6 +55,8 @@ def _rows(data: bytes) -> list[list[bytes]]:
 
 def unquoted(source: Source, cache: Cache) -> Source:
     def unquote(target: Path) -> None:
+        # The module's own limit on a cell is 128 kB.
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         # Latin-1 carries any byte through, so that bad UTF-8 is reported later like any other.
         with files.open_stream(source.url) as raw, target.open("w", encoding="latin-1", newline="") as plain:
             raw.seek(source.start)

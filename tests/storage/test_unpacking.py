@@ -1,0 +1,106 @@
+"""Archives give all their lines or an error, and the limit on a line is exact."""
+
+import bz2
+import gzip
+import lzma
+import random
+from functools import partial
+
+import pytest
+
+from shardmill.errors import InputError
+from shardmill.storage.cache.results import Cache
+from shardmill.storage.inputs import compression, line_limit, sources
+from shardmill.storage.inputs.compression import zstd
+from shardmill.storage.inputs.patterns import expand
+
+CHECKSUM = {zstd.CompressionParameter.checksum_flag: 1}
+PACKERS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": partial(zstd.compress, options=CHECKSUM),
+}
+PARTS = [b"".join(b"line %d of %d\n" % (line, part) for line in range(30)) for part in range(4)]
+LIMIT = 1 << 20
+
+
+def text_of(folder, data):
+    (folder / "in").write_bytes(data)
+    found = expand(str(folder / "in"), lambda _: False)
+    [text] = sources.open_texts(found, "utf-8", Cache(str(folder / "cache"), f"{folder}/"))
+    return text.read(text.start, text.stop)
+
+
+@pytest.mark.parametrize(("kind", "zeros"), [("xz", 4), ("xz", 200_000), ("bz2", 3), ("gz", 3), ("zst", 0)])
+def test_every_stream_is_read_past_padding(tmp_path, kind, zeros):
+    data = b"".join(PACKERS[kind](part) + bytes(zeros) for part in [PARTS[0], b"", *PARTS[1:]])
+    assert text_of(tmp_path, data) == b"".join(PARTS)
+
+
+@pytest.mark.parametrize("kind", PACKERS)
+def test_a_damaged_or_cut_later_stream_is_an_error(tmp_path, kind):
+    first, second, *rest = map(PACKERS[kind], PARTS)
+    flipped = [second[:at] + bytes([second[at] ^ 0x55]) + second[at + 1 :] + b"".join(rest) for at in (0, 1, 2, 12)]
+    cut = [second[:size] for size in (1, 2, 3, 5, 11, len(second) // 2, len(second) - 1)]
+    for tail in [*flipped, *cut, b"a line that was appended\n"]:
+        with pytest.raises(InputError, match="in: the archive is cut short or damaged"):
+            text_of(tmp_path, first + tail)
+
+
+def test_xz_padding_comes_in_fours(tmp_path):
+    with pytest.raises(InputError, match="padding"):
+        text_of(tmp_path, lzma.compress(PARTS[0]) + bytes(3))
+
+
+def test_an_archive_in_an_archive_is_unpacked_up_to_the_limit(tmp_path):
+    data = PARTS[0]
+    for pack in PACKERS.values():
+        data = pack(data)
+        assert text_of(tmp_path, data) == PARTS[0]
+    with pytest.raises(InputError, match="compressed more than 4 times"):
+        text_of(tmp_path, gzip.compress(data))
+
+
+SAVED = {
+    "plain": str.encode,
+    "marked": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "gzip": lambda text: gzip.compress(text.encode("utf-8-sig"), 1),
+    "gzip of utf-32": lambda text: gzip.compress(text.replace("\n", "\r\n").encode("utf-32"), 1),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize(("layout", "line"), [("{}", 1), ("{}\nb\n", 1), ("a\n{}\nb\n", 2), ("a\nb\n{}", 3)])
+def test_the_line_limit_is_exact(tmp_path, monkeypatch, form, layout, line):
+    monkeypatch.setattr(sources, "MAX_LINE_BYTES", LIMIT)
+    assert text_of(tmp_path, SAVED[form](layout.format("x" * LIMIT))).count(b"x") == LIMIT
+    with pytest.raises(InputError, match=f"in, line {line}: longer than the limit of 1 MB"):
+        text_of(tmp_path, SAVED[form](layout.format("x" * (LIMIT + 1))))
+
+
+def test_a_lone_cr_does_not_hide_a_long_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_LINE_BYTES", LIMIT)
+    with pytest.raises(InputError, match="line 1: longer"):
+        text_of(tmp_path, b"x\r" * 2 * LIMIT + b"\n")
+
+
+def test_probes_find_what_measuring_every_line_finds():
+    rng = random.Random(0)
+    for _ in range(400):
+        data = bytes(rng.choices(b"xxxx\r\n", k=rng.randrange(40)))
+        long = [number for number, line in enumerate(data.split(b"\n")) if len(line.removesuffix(b"\r")) > 7]
+        offset = line_limit.find_long_line(lambda start, stop, data=data: data[start:stop], 0, len(data), 7)
+        assert ([] if offset is None else [data.count(b"\n", 0, offset)]) == long[:1]
+
+
+@pytest.mark.parametrize("kind", PACKERS)
+def test_an_endless_line_is_refused_before_it_is_unpacked(tmp_path, kind):
+    data = PACKERS[kind](b"a\n") + PACKERS[kind](b"x" * LIMIT) * 1000
+    (tmp_path / "in").write_bytes(data)
+    with pytest.raises(InputError, match="in, line 2: longer"):
+        compression.decompress(str(tmp_path / "in"), "in", data, tmp_path / "plain", line_limit=LIMIT)
+    assert (tmp_path / "plain").stat().st_size <= 5 * LIMIT
