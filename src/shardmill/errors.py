@@ -4,7 +4,13 @@ import re
 import tempfile
 import traceback
 
-_URL = re.compile(r"(?P<scheme>\b[a-zA-Z][\w+.-]*://)(?:[^\s/]*@)?(?P<rest>[^\s?]*)(?P<query>\?\S*)?")
+# In a chain such as zip://a::https://b, each link is a URL of its own.
+_URL = re.compile(
+    r"(?P<scheme>\b[a-zA-Z][\w+.-]*://)(?P<user>[^\s/]*@)?"
+    r"(?P<rest>(?:(?!::\w+://)[^\s?])*)(?P<query>\?(?:(?!::\w+://)\S)*)?"
+)
+# What stands before an @ without being a credential: an Azure container, or part of a file's name.
+_NOT_A_USER = re.compile(r"(abfss?|wasbs?|az)://[a-z0-9$-]{3,63}@|(zip|tar|file|memory)://.*")
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # Clients of stores and servers, whose errors do not all derive from OSError.
 _NETWORK_LIBRARIES = {
@@ -18,7 +24,10 @@ def redact(text: str) -> str:
 
     def bare(url: re.Match[str]) -> str:
         query = url["query"] or ""
-        return url["scheme"] + url["rest"] + ("" if "=" in query else query)
+        start = url["scheme"] + (url["user"] or "")
+        return (
+            (start if _NOT_A_USER.fullmatch(start) else url["scheme"]) + url["rest"] + ("" if "=" in query else query)
+        )
 
     return _URL.sub(bare, text)
 

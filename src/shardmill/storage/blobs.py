@@ -9,6 +9,7 @@ import numpy as np
 from shardmill.ragged import Array
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of_range
+from shardmill.storage.stores.stamps import has_version
 
 DIGEST_BLOCK = 64 << 20
 
@@ -40,14 +41,14 @@ class Blob:
         ]
 
     def is_intact(self) -> bool:
-        """Local bytes are read again. An object store is trusted while its stamp stands."""
+        """Local bytes are read again. A store that gives versions is trusted while the version stands."""
         try:
             size, stamp = files.stat(self.url)
         except (FileNotFoundError, NotADirectoryError):
             return False
         if size < self.start + self.size:
             return False
-        if not files.is_local(self.url) and stamp == self.stamp:
+        if has_version(stamp) and stamp == self.stamp:
             return True
         return block_digests(self.url, self.start, self.size) == self.digests
 

@@ -1,5 +1,7 @@
 """Content digests. XXH3-128 detects accidents at memory speed; it is no defence against forgery."""
 
+from collections.abc import Iterable
+
 import xxhash
 
 from shardmill.storage import files
@@ -12,7 +14,11 @@ def digest_of(data: bytes | memoryview) -> str:
 
 
 def digest_of_range(url: str, start: int, stop: int) -> str:
+    return digest_of_blocks(files.read_blocks(url, start, stop))
+
+
+def digest_of_blocks(blocks: Iterable[bytes]) -> str:
     digest = xxhash.xxh3_128()
-    for block in files.read_blocks(url, start, stop):
+    for block in blocks:
         digest.update(block)
     return digest.hexdigest()

@@ -1,5 +1,6 @@
 """Small operations on a path or fsspec URL. A URL is always text; a local one is an absolute path."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -8,12 +9,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 from typing import IO, Any, Protocol, TypeVar, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from shardmill.errors import InputError
+from shardmill.storage.stores.archives import damage_as_bad_input, open_archive
+from shardmill.storage.stores.stamps import local_stamp
+from shardmill.storage.stores.stamps import stamp_from as stamp_from
+from shardmill.storage.stores.urls import absolute as absolute
+from shardmill.storage.stores.urls import is_local as is_local
+from shardmill.storage.stores.urls import is_s3 as is_s3
+from shardmill.storage.stores.urls import is_web, split_archive
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,25 +43,19 @@ class Spread(Protocol):
     def __call__(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]: ...
 
 
-def is_local(url: str) -> bool:
-    return "://" not in url or url.startswith("file://")
-
-
-def is_s3(url: str) -> bool:
-    return url.startswith(("s3://", "s3a://"))
-
-
-def absolute(url: str) -> str:
-    """The spelling that means the same in a worker with another working folder."""
-    if not is_local(url):
-        return url
-    return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
-
-
 def locate(url: str) -> tuple[Any, str]:
     """The file system and the path within it."""
     if is_local(url):
         return LocalFileSystem(), absolute(url)
+    if is_web(url):
+        # httpx is slow to import, which a run on local files need not wait for.
+        from shardmill.storage.stores.web import WebFileSystem
+
+        return WebFileSystem(), url
+    member, archive = split_archive(absolute(url))
+    if archive:
+        protocol, _, path = member.partition("://")
+        return open_archive(protocol, archive, open_stream), path.strip("/")
     settings = {}
     if is_s3(url):
         chosen = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
@@ -60,40 +64,43 @@ def locate(url: str) -> tuple[Any, str]:
         # Another machine may have written since the last listing.
         filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False, **settings)
     except (ImportError, ValueError) as error:
-        raise InputError(f"{url}: {error}. For s3://, install shardmill with its `s3` extra.") from None
+        # For any other store, fsspec's message names the package.
+        cause = "install shardmill with its `s3` extra" if is_s3(url) and isinstance(error, ImportError) else error
+        raise InputError(f"{url}: {cause}.") from None
     return filesystem, path
 
 
 def kind_of(url: str) -> str:
-    """`file`, `directory`, `other`, or empty for nothing. fsspec's `isfile` takes a failing store for nothing."""
-    if is_local(url):
-        path = absolute(url)
-        if os.path.isfile(path):
-            return "file"
-        if os.path.isdir(path):
-            return "directory"
-        return "other" if os.path.exists(path) else ""
-    filesystem, path = locate(url)
+    """`file`, `directory`, `other`, or empty for nothing. Any library's `isfile` takes a failing store for nothing."""
     try:
+        if is_local(url):
+            mode = os.stat(absolute(url)).st_mode
+            return "file" if S_ISREG(mode) else "directory" if S_ISDIR(mode) else "other"
+        filesystem, path = locate(url)
         return str(filesystem.info(path)["type"])
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return ""
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            return ""
+        raise
+
+
+def refuse_pipe(url: str) -> None:
+    """Opening a pipe waits for a writer, and a device may never end."""
+    if is_local(url) and kind_of(url) == "other":
+        raise InputError(f"{url} is a pipe or a device, which cannot be read twice. Save it as a file.")
 
 
 def exists(url: str) -> bool:
     return bool(kind_of(url))
 
 
-def stamp_from(info: dict[str, Any]) -> str:
-    fields = ("size", "ino", "mtime", "created", "ETag", "etag", "generation")
-    return ":".join(str(info[field]) for field in fields if field in info)
-
-
 def stat(url: str) -> tuple[int, str]:
-    """The size, and a stamp that changes whenever the file is written."""
+    """The size, and a stamp. `has_version` says whether that is sure to change at every write."""
     if is_local(url):
         status = os.stat(absolute(url))
-        return status.st_size, f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}"
+        return status.st_size, local_stamp(status)
     filesystem, path = locate(url)
     info = filesystem.info(path)
     if info.get("size") is None:
@@ -101,16 +108,47 @@ def stat(url: str) -> tuple[int, str]:
     return info["size"], stamp_from(info)
 
 
+class _RangedFile(AbstractBufferedFile):  # type: ignore[misc]
+    """fsspec's own files take a short answer from the store for the end of the file."""
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return read_range(self.path, start, min(end, self.size))
+
+
 def open_stream(url: str) -> IO[bytes]:
     if is_local(url):
+        refuse_pipe(url)
         return open(absolute(url), "rb")
-    filesystem, path = locate(url)
-    return cast(IO[bytes], filesystem.open(path, "rb", block_size=4 * STREAM_BLOCK))
+    return cast(IO[bytes], _RangedFile(locate(url)[0], url, block_size=4 * STREAM_BLOCK, size=stat(url)[0]))
 
 
 def read_bytes(url: str) -> bytes:
+    refuse_pipe(url)
+    if split_archive(url)[1]:
+        return b"".join(read_through(url))
     filesystem, path = locate(url)
     return cast(bytes, filesystem.cat_file(path))
+
+
+def serves_ranges(url: str) -> bool:
+    """Whether a range can be read without reading all that comes before it."""
+    if is_web(url):
+        return bool(locate(url)[0].info(url)["ranges"])
+    return not split_archive(url)[1]
+
+
+def read_through(url: str) -> Iterator[bytes]:
+    """A whole file in one pass, which needs no ranges."""
+    if is_web(url):
+        yield from locate(url)[0].blocks(url)
+    elif split_archive(url)[1]:
+        # A tar file closes as soon as nothing refers to its file system.
+        filesystem, path = locate(url)
+        with damage_as_bad_input(url), filesystem.open(path, "rb") as stream:
+            while block := stream.read(STREAM_BLOCK):
+                yield block
+    else:
+        yield from read_blocks(url, 0, stat(url)[0])
 
 
 def read_range(url: str, start: int, stop: int) -> bytes:
@@ -125,7 +163,7 @@ def read_range(url: str, start: int, stop: int) -> bytes:
         filesystem, path = locate(url)
         data = filesystem.cat_file(path, start=start, end=stop)
     if len(data) != stop - start:
-        raise OSError(f"{url}: expected {stop - start} bytes at offset {start}, got {len(data)}")
+        raise OSError(errno.EIO, f"expected {stop - start} bytes at offset {start}, got {len(data)}", url)
     return data
 
 
@@ -190,15 +228,25 @@ def remove_tree(url: str) -> None:
 
 def list_files(url: str, recursive: bool = True) -> dict[str, int]:
     """The size of each file below a folder, by its relative name. A missing folder has none."""
-    filesystem, path = locate(url)
-    root = path.rstrip("/") + "/"
     try:
-        # With a depth, `find` and `glob` pass over a listing that fails.
-        found = filesystem.find(path, detail=True).values() if recursive else filesystem.ls(path, detail=True)
+        filesystem, path = locate(url)
+        # Other stores' `find` passes over a folder whose listing fails.
+        found = filesystem.find(path, detail=True) if recursive and is_s3(url) else _walk(filesystem, path, recursive)
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    sizes = {info["name"]: info["size"] for info in found if info["type"] != "directory"}
+    root = path.rstrip("/") + "/" if path else ""
+    sizes = {name: info["size"] for name, info in found.items() if info["type"] != "directory"}
     return {name.removeprefix(root): size for name, size in sizes.items() if name.startswith(root) and name[-1] != "/"}
+
+
+def _walk(filesystem: Any, path: str, recursive: bool) -> dict[str, dict[str, Any]]:
+    found = {info["name"]: info for info in filesystem.ls(path, detail=True)}
+    for name, info in list(found.items()):
+        if recursive and info["type"] == "directory" and name.rstrip("/") != path.rstrip("/"):
+            # Another run may have removed the folder since it was listed.
+            with suppress(FileNotFoundError):
+                found |= _walk(filesystem, name, recursive)
+    return found
 
 
 def threads_for(url: str) -> int:

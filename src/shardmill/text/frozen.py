@@ -176,6 +176,8 @@ def _identify(name: str) -> tuple[str, str, bytes | None]:
 
 def _folder_digest(folder: Path) -> str:
     """Covers every file that could belong to the tokenizer, without reading a model's weights."""
+    for path in folder.iterdir():
+        files.refuse_pipe(str(path))
     digests = {
         path.name: digest_of(path.read_bytes())
         for path in sorted(folder.iterdir())

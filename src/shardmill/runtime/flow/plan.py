@@ -9,8 +9,9 @@ from shardmill.options.common import CommonOptions
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.files import Item, Result, Spread, in_threads
 from shardmill.storage.inputs.aligned import cut_aligned, index_lines
+from shardmill.storage.inputs.names import mixed_splits
 from shardmill.storage.inputs.parquet import shards_of_groups
-from shardmill.storage.inputs.patterns import InputFile, expand
+from shardmill.storage.inputs.patterns import Expansion, InputFile, each_once, expansion_of, listed
 from shardmill.storage.inputs.row_groups import sized_groups
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, check_not_empty, open_source
@@ -58,15 +59,37 @@ class Workspace(Generic[Options]):
         self.inputs: dict[str, list[InputFile]] = {}
         self._ours = {self.output.prefix + name for name in self.output.recorded()}
         self._announced = False
-        self.files(self.options.input_patterns)
+        self._expansions: dict[str, Expansion] = {}
+        for pattern in self.options.input_patterns:
+            self._expand(pattern)
 
     def files(self, patterns: list[str]) -> list[InputFile]:
         """Each file once, sorted by code point, so that a glob gives one order whether or not a shell expands it."""
-        for pattern in patterns:
-            if pattern not in self.inputs:
-                self.inputs[pattern] = expand(pattern, lambda url: url in self._ours or self.cache.holds(url))
-        found = {file.url: file for pattern in patterns for file in self.inputs[pattern]}
-        return [found[url] for url in sorted(found)]
+        expansions = [self._expand(pattern) for pattern in patterns]
+        found, repeats = each_once(file for expansion in expansions for file in expansion.files)
+        repeats += [url for expansion in expansions for url in expansion.repeats]
+        side_files = {url for expansion in expansions for url in expansion.side_files} - {file.url for file in found}
+        if side_files:
+            self._warn(f"Left out as hidden or side files: {listed(side_files)}. To read one, name it as an input.")
+        if repeats:
+            self._warn(f"Listed twice, or reached again through a link, and read only once: {listed(repeats)}.")
+        return found
+
+    def _expand(self, pattern: str) -> Expansion:
+        if pattern not in self._expansions:
+            expansion = expansion_of(pattern, lambda url: url in self._ours or self.cache.holds(url))
+            self._expansions[pattern], self.inputs[pattern] = expansion, expansion.files
+            # Text that is only to be excluded may come from any split.
+            if (mixed := mixed_splits(expansion.names)) and pattern not in getattr(self.options, "exclude", ()):
+                self.findings.append(
+                    f"{pattern} holds both training files, such as {mixed[0]}, and held-out files, such as "
+                    f"{mixed[1]}. All were read as one set. Choose one split with a glob, or name its files."
+                )
+        return self._expansions[pattern]
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def texts(self, inputs: list[InputFile]) -> list[Source]:
         return [source for _, source in self.sources(inputs, is_text=bool)]

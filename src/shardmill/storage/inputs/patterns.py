@@ -2,15 +2,13 @@
 
 import glob
 import os
-import re
 import socket
-from collections.abc import Callable
-from dataclasses import dataclass
-
-from fsspec.utils import glob_translate
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from shardmill.errors import InputError, redact
 from shardmill.storage import files
+from shardmill.storage.inputs.search import Search
 
 
 @dataclass(frozen=True)
@@ -37,52 +35,83 @@ class InputFile:
             raise InputError(f"{self.name} changed during the run. Run again once it is complete.")
 
 
+@dataclass(frozen=True)
+class Expansion:
+    """What one path, glob or folder stands for."""
+
+    files: list[InputFile]
+    # Each file's name below the folder where the search began.
+    names: list[str] = field(default_factory=list)
+    # The URLs of side files, and of further ways to a file or folder that is read anyway.
+    side_files: list[str] = field(default_factory=list)
+    repeats: list[str] = field(default_factory=list)
+
+
 def expand(pattern: str, is_ours: Callable[[str], bool] = lambda url: False) -> list[InputFile]:
-    """A file, or the visible files of a glob or folder in sorted order, less those that `is_ours`."""
+    """A file, or the data files of a glob or folder in sorted order, less those that `is_ours`."""
+    return expansion_of(pattern, is_ours).files
+
+
+def expansion_of(pattern: str, is_ours: Callable[[str], bool]) -> Expansion:
     url = files.absolute(pattern)
-    kind = files.kind_of(url)
-    if kind == "file":
-        return [_describe(url, named=True)]
-    if kind == "other":
-        raise InputError(f"{pattern} is a pipe or a device, which cannot be read twice. Save it as a file.")
-    is_folder = kind == "directory"
-    if not is_folder and not glob.has_magic(pattern):
+    try:
+        kind = files.kind_of(url)
+    except PermissionError:
+        raise InputError(f"{pattern} cannot be read: permission denied.") from None
+    if kind not in ("", "directory"):
+        return Expansion([_describe(url, named=True)])
+    # The ? that starts a signed URL's query is no wildcard.
+    if not kind and not glob.has_magic(redact(pattern)):
         raise InputError(f"{pattern}: no such file or folder.")
-    urls = _files_below(url) if is_folder else _glob(pattern)
-    urls = sorted(found for found in set(urls) if not is_ours(found))
-    if not urls:
-        raise InputError(f"{pattern}: {'the folder has' if is_folder else 'the glob matches'} no files.")
-    return files.in_threads(lambda found: _describe(found, named=False), urls, files.SMALL_REQUESTS)
+    search = Search(url, is_folder=bool(kind), is_ours=is_ours)
+    if not search.names:
+        but = f" but side files, which are read only if named: {listed(search.side_files)}" if search.side_files else ""
+        raise InputError(f"{pattern}: {'the folder has' if kind else 'the glob matches'} no files{but}.")
+    described = files.in_threads(lambda found: _describe(found, named=False), search.names, files.SMALL_REQUESTS)
+    kept, repeats = each_once(described)
+    return Expansion(
+        files=kept,
+        names=[search.names[file.url] for file in kept],
+        side_files=search.side_files,
+        repeats=search.repeats + repeats,
+    )
+
+
+def each_once(found: Iterable[InputFile]) -> tuple[list[InputFile], list[str]]:
+    """The distinct files in sorted order, and the URLs of the repeats. A file's own name wins over a link to it."""
+    kept: dict[object, InputFile] = {}
+    repeats = []
+    for file in sorted(found, key=lambda file: (not file.named, _real_path(file.url) != file.url, file.url)):
+        identity = _identity(file.url)
+        if identity in kept:
+            repeats.append(file.url)
+        else:
+            kept[identity] = file
+    return sorted(kept.values(), key=lambda file: file.url), repeats
+
+
+def listed(urls: Iterable[str], most: int = 20) -> str:
+    names = sorted(set(map(redact, urls)))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _real_path(url: str) -> str:
+    return os.path.realpath(url) if files.is_local(url) else url
+
+
+def _identity(url: str) -> object:
+    # Only hard links are told by their inode, since some FUSE mounts give all files the same one.
+    if files.is_local(url) and (status := os.stat(url)).st_nlink > 1 and status.st_ino:
+        return status.st_dev, status.st_ino
+    return _real_path(url)
 
 
 def _describe(url: str, named: bool) -> InputFile:
     if files.is_local(url) and not os.access(url, os.R_OK):
-        cause = "permission denied" if os.path.exists(url) else "a link to a missing file"
+        cause = "a link to a missing file" if os.path.islink(url) and not os.path.exists(url) else "permission denied"
         raise InputError(f"{url} cannot be read: {cause}.")
-    return InputFile(url, *files.stat(url), named)
-
-
-def _files_below(folder: str) -> list[str]:
-    if files.is_local(folder):
-        return [path for path in glob.glob(f"{glob.escape(folder)}/**", recursive=True) if not os.path.isdir(path)]
-    names = files.list_files(folder)
-    return [f"{folder.rstrip('/')}/{name}" for name in names if "/." not in f"/{name}"]
-
-
-def _glob(pattern: str) -> list[str]:
-    if not files.is_local(pattern):
-        return _remote_glob(pattern)
-    # A leading part that exists is taken as it is spelt, brackets and all.
-    folder = files.absolute(pattern)
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    matches = glob.glob(glob.escape(folder) + files.absolute(pattern).removeprefix(folder), recursive=True)
-    return [url for match in matches for url in (_files_below(match) if os.path.isdir(match) else [match])]
-
-
-def _remote_glob(pattern: str) -> list[str]:
-    folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-    below = pattern[len(folder) + 1 :]
-    matches = re.compile(glob_translate(below)).match
-    names = files.list_files(folder, recursive="/" in below or "**" in below)
-    return [f"{folder}/{name}" for name in names if matches(name) and "/." not in f"/{name}"]
+    files.refuse_pipe(url)
+    try:
+        return InputFile(url, *files.stat(url), named)
+    except FileNotFoundError:
+        raise InputError(f"{url} is listed in its folder, but is not there.") from None

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from shardmill.errors import InputError
+from shardmill.errors import InputError, OutageError
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import Cache, key_of
-from shardmill.storage.digests import digest_of_range
+from shardmill.storage.digests import digest_of_blocks, digest_of_range
 from shardmill.storage.inputs import compression, encodings, line_limit
 from shardmill.storage.inputs.patterns import InputFile
+from shardmill.storage.stores.stamps import has_version
 
 MAX_LINE_BYTES = 256 << 20
 _PEEK = 4096
@@ -59,6 +60,9 @@ class Source:
 
 def open_binary(file: InputFile, cache: Cache) -> Source:
     source = Source(file, file.url, size=file.size, start=0, stop=file.size)
+    if not files.is_local(file.url) and not (has_version(file.stamp) and files.serves_ranges(file.url)):
+        # Later steps read by range, and remember what they learn of a remote file under its URL and stamp.
+        source = _copied(file, cache)
     if file.size < 10 and compression.plain_name(file.url) != file.url:
         raise InputError(f"{file.name}: the archive is empty or cut short. Fetch it again.")
     layers = 0
@@ -114,6 +118,30 @@ def check_not_empty(sources: Sequence[Source]) -> list[str]:
     return [f"{len(empty)} of the input files are empty, such as {empty[0].name}."] if empty else []
 
 
+def _copied(file: InputFile, cache: Cache) -> Source:
+    content = _content_key(file.url)
+
+    def copy(sink: Sink) -> NoFacts:
+        with sink.part_path("plain") as path:
+            with path.open("wb") as target:
+                target.writelines(files.read_through(file.url))
+            file.check_unchanged()
+            is_whole = path.stat().st_size == file.size
+            if not is_whole or not (has_version(file.stamp) or digest_of_range(str(path), 0, file.size) == content):
+                raise OutageError(f"{file.name} was cut short, or changed, while it was being copied.")
+        return {}
+
+    file.check_unchanged()
+    blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, "copy", content), copy).blobs["plain"]
+    return Source(file, blob.url, size=blob.size, start=0, stop=blob.size)
+
+
+def _content_key(url: str) -> str:
+    """The store's own version of the file, or else the digest of its bytes."""
+    stamp = files.stat(url)[1]
+    return key_of(url, stamp) if has_version(stamp) else digest_of_blocks(files.read_through(url))
+
+
 def _content_end(text: Source) -> int:
     stop, step = text.size, _PEEK
     while stop > text.start:
@@ -133,10 +161,7 @@ def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[
             source.file.check_unchanged()
         return {}
 
-    if files.is_local(source.url):
-        content = digest_of_range(source.url, 0, source.size)
-    else:
-        content = key_of(source.url, files.stat(source.url)[1])
+    content = _content_key(source.url)
     source.file.check_unchanged()
     blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, conversion, content), unpack).blobs["plain"]
     return Source(source.file, blob.url, size=blob.size, start=0, stop=blob.size)

@@ -1,0 +1,54 @@
+"""What the names in a dataset's folder tell: which files are not data, and which split a file belongs to."""
+
+import re
+from collections.abc import Iterable
+
+from shardmill.storage.inputs.compression import plain_name
+
+_SIDE_NAME = re.compile(
+    r"""
+    \..* | .*~                                                      # hidden files and backups
+    | _[^.=]* | .*_\$folder\$                                       # _SUCCESS, _metadata, _temporary/ and the like
+    | (LICEN[CS]E|COPYING)-[A-Z][\w.-]* | (NOTICE|AUTHORS|CHANGES|VERSION|MANIFEST)(\.(md|txt|rst))?
+    | (?i:
+        (readme|licen[cs]e|copying|changelog|citation|datasheet)(\.(md|txt|rst|cff|bib|html|pdf))?
+        | readme[._-].*\.(md|txt|rst)
+        | _?(dataset_infos?|dataset_dict|dataset-metadata|datapackage|croissant|metadata|manifest|state)\.json
+        | ((md5|sha\d+)(sums?)?|checksums?)(\.(txt|json))? | .*\.(md5|sha\d+)(sums?)?(\.txt)? | .*\.(crc|sig|lock)
+        | thumbs\.db | desktop\.ini | lost\+found
+    )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+# A folder called "license" or "citation" may well hold data.
+_SIDE_FOLDER = re.compile(r"\..*|_[^.=]*|lost\+found", re.DOTALL)
+_RECORDS = (".parquet", ".jsonl", ".ndjson", ".xyz", ".extxyz")
+# Plain text is input too, so these are side files only beside files of records.
+_PAPERS = (".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".ipynb", ".sh", ".yaml", ".yml", ".toml")
+_TRAINING = {"train", "training"}
+_HELD_OUT = {"test", "testing", "valid", "validation", "val", "dev", "eval"}
+
+
+def is_side_name(name: str, is_folder: bool) -> bool:
+    return bool((_SIDE_FOLDER if is_folder else _SIDE_NAME).fullmatch(name))
+
+
+def papers_beside_records(names: Iterable[str]) -> set[str]:
+    """The notes, pictures and scripts among these names, if the rest include files of records."""
+    plain = {name: plain_name(name).lower() for name in names}
+    if not any(name.endswith(_RECORDS) for name in plain.values()):
+        return set()
+    return {name for name in plain if plain[name].endswith(_PAPERS)}
+
+
+def mixed_splits(names: Iterable[str]) -> tuple[str, str] | None:
+    """A training file and a held-out file, if the names show both."""
+    examples: dict[bool, str] = {}
+    for name in names:
+        for part in name.split("/"):
+            words = set(re.findall("[a-z]+", part.lower()))
+            is_training, is_held_out = bool(words & _TRAINING), bool(words & _HELD_OUT)
+            if is_training != is_held_out:
+                examples.setdefault(is_training, name)
+                break
+    return (examples[True], examples[False]) if len(examples) == 2 else None

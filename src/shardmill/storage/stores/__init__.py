@@ -1,0 +1,1 @@
+"""What differs from store to store: how a URL is spelt, opened and stamped."""
