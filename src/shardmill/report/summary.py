@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NotRequired, Self, TypedDict
 
 from shardmill.errors import InputError, printable
+from shardmill.report.elements import with_symbols
 from shardmill.report.headline import Headline, headline
 
 
@@ -87,7 +88,7 @@ def rows(summary: Summary) -> list[tuple[str, str]]:
     computed, cached = (sum(stage[kind] for stage in summary["stages"].values()) for kind in ("computed", "cached"))
     return [
         ("records", counts_line(summary["counts"])),
-        *((name.replace("_", " "), shown(value)) for name, value in summary["details"].items()),
+        *((name.replace("_", " "), shown(value)) for name, value in with_symbols(summary["details"]).items()),
         ("steps", f"{computed:,} computed, {cached:,} cached"),
         *_publishing_rows(summary),
     ]
