@@ -21,7 +21,10 @@ from shardmill.tasks.dropped import list_drops
 @pipeline(AtomsOptions, plan_atoms)
 def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
     engine, skip = options.engine, options.on_error == "skip"
-    parsed = run.each(parse(each.shard, each.ase_name, plan.keys, engine=engine, skip=skip) for each in plan.inputs)
+    parsed = run.each(
+        parse(each.shard, each.ase_name, plan.keys, engine, skip=skip, isolated_types=options.isolated_atom_types)
+        for each in plan.inputs
+    )
     warnings = check_parsed(plan, parsed, run.lines())
     places = Places(plan, parsed, run.lines())
 

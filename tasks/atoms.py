@@ -42,8 +42,16 @@ from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
 
 
-@stage(version=2)
-def parse(sink: Sink, shard: Shard, ase_name: str, keys: reading.Keys, engine: Engine, skip: bool) -> ParseFacts:
+@stage(version=3)
+def parse(
+    sink: Sink,
+    shard: Shard,
+    ase_name: str,
+    keys: reading.Keys,
+    engine: Engine,
+    skip: bool,
+    isolated_types: Sequence[str] = (),
+) -> ParseFacts:
     """In: a shard of xyz, or the file `ase_name` in another format. Out: its frames as arrays."""
     if ase_name:
         parsed = reading.parse_with_ase(shard, ase_name, keys, skip)
@@ -51,7 +59,7 @@ def parse(sink: Sink, shard: Shard, ase_name: str, keys: reading.Keys, engine: E
         parsed = reading.parse_xyz(shard, keys, engine, skip)
     store_frames(sink, parsed)
     store_measures(sink, parsed.frames, shard, engine)
-    return parse_facts(parsed)
+    return parse_facts(parsed, isolated_types)
 
 
 def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[ParsedShard]) -> Sequence[Receipt]:
@@ -65,7 +73,7 @@ def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     return grouped
 
 
-@stage(version=1)
+@stage(version=2)
 def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str, engine: Engine) -> GroupFacts:
     """In: a shard. Out: a hash of each frame's value for `key`. Apart from `parse`, so a new key leaves that cached."""
     rows = rows_without_isolated_atoms(parsed)
@@ -159,7 +167,7 @@ def compute_statistics(
     return Statistics(tallies, run.one(statistics(tallies, isolated_energies(plan, parsed), plan.statistics)))
 
 
-@stage(version=1)
+@stage(version=2)
 def neighbours(sink: Sink, parsed: ParsedShard, r_max: float, engine: Engine) -> NeighbourFacts:
     """In: a parsed shard. Out: each frame's pairs within `r_max`, or the first frame that is too costly to search."""
     frames = frames_of(parsed)

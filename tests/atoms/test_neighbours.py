@@ -5,6 +5,7 @@ import pytest
 from ase.build import bulk
 
 from helpers.random_frames import frames_of
+from shardmill.atoms.checks.measures import overlaps
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
 
 
@@ -53,3 +54,18 @@ def test_a_cell_too_thin_to_search_is_refused_with_its_frame():
     with pytest.raises(TooManyImages, match="periodic images") as refusal:
         count_neighbours(frames_of([fine, thin]), 5.0, "auto")
     assert refusal.value.frame == 1
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+@pytest.mark.parametrize(
+    ("atoms", "edge", "pbc", "r_max"), [(50_000, 0, False, 1000), (50_000, 1e6, True, 1000), (200, 15, True, 100)]
+)
+def test_too_many_pairs_are_refused_before_counting(engine, atoms, edge, pbc, r_max):
+    positions = np.random.default_rng(0).random((atoms, 3)) * 80
+    positions[0] = 1e5
+    with pytest.raises(TooManyImages, match="20,000 per atom"):
+        count_neighbours(frames_of([(positions, edge * np.eye(3), [pbc] * 3)]), r_max, engine)
+
+
+def test_atoms_heaped_on_one_point_overlap_without_a_search():
+    assert overlaps(frames_of([(np.zeros((50_000, 3)), np.zeros((3, 3)), [False] * 3)]), "reference").tolist() == [0]

@@ -125,6 +125,8 @@ class AtomsKeywords(CommonKeywords, total=False):
     """Accepted for mace_prepare_data's sake. As there, it has no effect."""
     heads: Location | dict[Any, Any] | list[Any] | None
     """Accepted for mace_prepare_data's sake. As there, it has no effect."""
+    isolated_atom_types: Sequence[str] | None
+    """More config_types whose one-atom frames give E0s, like IsolatedAtom."""
 
 
 class CorpusKeywords(CommonKeywords, total=False):

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 from shardmill.atoms.checks.outliers import StoredFit
 from shardmill.atoms.dataset_statistics import DeficientFit, StatisticsFile
-from shardmill.atoms.labels import KeyFacts
+from shardmill.atoms.labels import FileFacts, KeyFacts
 from shardmill.atoms.tally import Sums
 from shardmill.report.bins import StoredBins
 from shardmill.storage.cache.receipts import Receipt
@@ -15,6 +15,16 @@ class IsolatedAtom(TypedDict):
     element: int
     energy: float
     labels: list[str]
+    head: str
+
+
+class LoneAtoms(TypedDict):
+    """The frames of one config_type that are a single atom in empty space, and are not taken as isolated atoms."""
+
+    config_type: str
+    count: int
+    # The first of them.
+    row: int
 
 
 class ParseFacts(KeyFacts):
@@ -25,6 +35,10 @@ class ParseFacts(KeyFacts):
     # The line of the first frame that was skipped, or nothing.
     first_dropped: list[int]
     isolated: list[IsolatedAtom]
+    lone: list[LoneAtoms]
+    # Small files tend to be alike, so each piece of the shard has only an index into the distinct `file_facts`.
+    file_facts: list[FileFacts]
+    piece_facts: list[int]
 
 
 class MissingKey(TypedDict):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.atoms.checks.measures import measure
-from shardmill.atoms.facts import IsolatedAtom, ParsedShard, ParseFacts
+from shardmill.atoms.facts import IsolatedAtom, LoneAtoms, ParsedShard, ParseFacts
+from shardmill.atoms.file_facts import facts_by_piece
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.reading import Parsed, xyz
 from shardmill.formats.frames import Frames
@@ -15,6 +16,9 @@ from shardmill.ragged import Array
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
+
+# In ångströms. No crystal has its atoms this far apart.
+_EMPTY_SPACE = 7.0
 
 
 def store_frames(sink: Sink, parsed: Parsed) -> None:
@@ -33,8 +37,13 @@ def store_measures(sink: Sink, frames: Frames, shard: Shard, engine: Engine) -> 
         sink.array(name, column)
 
 
-def parse_facts(parsed: Parsed) -> ParseFacts:
+def parse_facts(parsed: Parsed, isolated_types: Sequence[str] = ()) -> ParseFacts:
     frames = parsed.frames
+    is_single = frames.headers["atoms"] == 1
+    is_isolated = is_single & np.isin(
+        frames.config_types, [name.encode() for name in ("IsolatedAtom", *isolated_types)]
+    )
+    file_facts, piece_facts = facts_by_piece(parsed, is_isolated)
     return {
         "frames": len(frames),
         "piece_frames": parsed.piece_frames,
@@ -43,20 +52,35 @@ def parse_facts(parsed: Parsed) -> ParseFacts:
         "header_keys": parsed.header_keys,
         "column_keys": parsed.column_keys,
         "labelled": {label: int(frames.has(label).sum()) for label in LABELS},
-        "isolated": _isolated_atoms(frames),
+        "isolated": _isolated_atoms(frames, np.flatnonzero(is_isolated)),
+        "lone": _lone_atoms(frames, np.flatnonzero(is_single & ~is_isolated)),
+        "file_facts": file_facts,
+        "piece_facts": piece_facts,
     }
 
 
-def _isolated_atoms(frames: Frames) -> list[IsolatedAtom]:
-    rows = np.flatnonzero((frames.headers["atoms"] == 1) & (frames.config_types == b"IsolatedAtom"))
+def _isolated_atoms(frames: Frames, rows: Array) -> list[IsolatedAtom]:
     return [
         {
             "row": row,
             "element": int(frames.numbers[frames.offsets[row]]),
             "energy": float(frames.energies[row]),
             "labels": [label for label in LABELS if frames.take(np.array([row])).has(label)[0]],
+            "head": frames.heads[row].decode(),
         }
         for row in rows.tolist()
+    ]
+
+
+def _lone_atoms(frames: Frames, single_atoms: Array) -> list[LoneAtoms]:
+    headers = frames.headers[single_atoms]
+    is_apart = (np.hypot.reduce(headers["cell"], axis=2) >= _EMPTY_SPACE) | ~headers["pbc"]
+    is_named = np.array([b"isolated" in name.lower() for name in frames.config_types[single_atoms]], bool)
+    rows = single_atoms[is_apart.all(axis=1) | is_named]
+    names, firsts, counts = np.unique(frames.config_types[rows], return_index=True, return_counts=True)
+    return [
+        {"config_type": names[at].decode(), "count": int(counts[at]), "row": int(rows[firsts[at]])}
+        for at in np.argsort(firsts)
     ]
 
 

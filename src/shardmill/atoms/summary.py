@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardmill.atoms.checks.files import file_findings
 from shardmill.atoms.checks.findings import findings
 from shardmill.atoms.checks.inputs import isolated_atoms
+from shardmill.atoms.checks.isolated import isolated_findings
 from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts, TallyFacts
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
@@ -48,7 +50,11 @@ def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnin
         warnings=warnings,
         outside_files={plan.valid_indices_url: valid_indices} if valid_indices else {},
         unwritten_outside_files=[] if valid_indices else [plan.valid_indices_url],
-        findings=list(findings(places, order, surveys, statistics.total)),
+        findings=[
+            *file_findings(plan, results.parsed),
+            *isolated_findings(plan, results.parsed, places),
+            *findings(places, order, surveys, statistics.total),
+        ],
         plots=plots(order, surveys, statistics.tallies, plan.statistics.r_max),
         traces=places.traces(order),
     )

@@ -48,6 +48,7 @@ class AtomsOptions(CommonOptions):
     batch_size: int = option(16, _IGNORED)
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] = option("rms_forces_scaling", _IGNORED)
     heads: PythonLiteral = option("", _IGNORED)
+    isolated_atom_types: list[str] = option([], "More config_types whose one-atom frames give E0s, like IsolatedAtom.")
 
     @model_validator(mode="after")
     def _has_a_split(self) -> Self:

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import ase.db
 import ase.io
 import numpy as np
@@ -82,3 +85,84 @@ def test_an_unreadable_file(tmp_path, parse, name):
 def test_xyz_by_name_or_content(tmp_path, cache, name, content):
     (tmp_path / name).write_bytes(content)
     assert is_xyz(sources.open_binary(patterns.expand(str(tmp_path / name))[0], cache))
+
+
+def vasprun(steps):
+    structure = (
+        '<crystal><varray name="basis"><v>4 0 0</v><v>0 4 0</v><v>0 0 4</v></varray></crystal>'
+        '<varray name="positions"><v>0 0 0</v></varray></structure>'
+    )
+    energy = '<energy><i name="e_fr_energy">-1</i><i name="e_0_energy">-1</i></energy>'
+    forces = '<varray name="forces"><v>1 2 3</v></varray>'
+    return (
+        '<modeling><kpoints><varray name="kpointlist"><v>0 0 0</v></varray><varray name="weights"><v>1</v></varray>'
+        '</kpoints><atominfo><array name="atoms"><set><rc><c>H</c></rc></set></array></atominfo>'
+        f'<structure name="initialpos">{structure}\n'
+        + f"<calculation><scstep>{energy}</scstep><structure>{structure}{forces}{energy}</calculation>\n" * steps
+        + "</modeling>\n"
+    )
+
+
+def outcar(steps):
+    # ASE ships this file for its own tests.
+    text = (Path(ase.__file__).parent / "test/testdata/vasp/OUTCAR_example_1").read_text()
+    start, stop = text.rindex("\n", 0, text.index("- Iteration")), text.index("General timing")
+    return text[:start] + text[start:stop] * steps + text[stop:]
+
+
+def espresso(steps):
+    start = (
+        "Program PWSCF\ncelldm(1)= 8.0\nnumber of atoms/cell = 1\nnumber of atomic types = 1\ncrystal axes:\n"
+        "a(1) = ( 1 0 0 )\na(2) = ( 0 1 0 )\na(3) = ( 0 0 1 )\nsite n. atom positions (alat units)\n"
+        "1 H tau( 1) = ( 0.0 0.0 0.0 )\n"
+    )
+    step = "Self-consistent Calculation\n!    total energy = -1.0 Ry\nForces acting on atoms\n\natom 1 force = 1 2 3\n"
+    return start + "ATOMIC_POSITIONS (angstrom)\nH 0 0 1\n\n".join([step] * steps) + "JOB DONE.\n"
+
+
+def xdatcar(steps):
+    return "H\n1\n4 0 0\n0 4 0\n0 0 4\nH\n1\n" + "Direct configuration= 1\n0 0 0\n" * steps
+
+
+def third(text, marker):
+    return [found.start() for found in re.finditer(marker, text)][2]
+
+
+def garbled(text, marker):
+    return text[: third(text, marker)] + "\0" + text[third(text, marker) + 1 :]
+
+
+def cut(text, marker):
+    return text[: third(text, marker)]
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "damage", "marker", "kept", "begun"),
+    [
+        ("vasprun.xml", vasprun, garbled, "<calculation>", 2, 4),
+        ("vasprun.xml", vasprun, garbled, "1 2 3", 2, 4),
+        ("vasprun.xml", vasprun, cut, "<v>1 2 3", 2, 3),
+        ("OUTCAR", outcar, garbled, "FREE ENERGIE", 3, 4),
+        ("OUTCAR", outcar, cut, "FREE ENERGIE", 2, 3),
+        ("a.pwo", espresso, garbled, "ATOMIC_POSITIONS", 3, 4),
+        ("a.pwo", espresso, cut, "!    total", 2, 3),
+        ("XDATCAR", xdatcar, garbled, "Direct", 2, 4),
+    ],
+)
+def test_frames_that_ase_passes_over_are_an_error_or_counted(tmp_path, parse, name, make, damage, marker, kept, begun):
+    (tmp_path / name).write_text(make(4))
+    assert len(parse(tmp_path / name).frames) == 4
+    (tmp_path / name).write_text(damage(make(4), marker))
+    with pytest.raises(InputError, match=f"{name}: .* only {kept} of its {begun} frames"):
+        parse(tmp_path / name)
+    parsed = parse(tmp_path / name, skip=True)
+    assert (len(parsed.frames), [reason for _, reason in parsed.dropped]) == (kept, ["cut_short"] * (begun - kept))
+
+
+@pytest.mark.parametrize("suffix", ["traj", "db", "json"])
+def test_half_a_trajectory_or_database_is_an_error(tmp_path, parse, suffix):
+    path = tmp_path / f"a.{suffix}"
+    ase.io.write(path, [structure(-1.0)] * 20)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match="ASE cannot read it"):
+        parse(path)

@@ -1,19 +1,17 @@
 """Faults of the input that a stage can only note, because it does not know which file its shard came from."""
 
-from dataclasses import asdict
-
+from shardmill.atoms.checks.files import key_warnings
 from shardmill.atoms.facts import GroupFacts, IsolatedAtom, NeighbourFacts, ParsedShard
-from shardmill.atoms.labels import check_keys
 from shardmill.atoms.literals import symbols
 from shardmill.atoms.places import Places
-from shardmill.atoms.plan import AtomsPlan, default_keys
+from shardmill.atoms.plan import AtomsPlan
 from shardmill.errors import InputError
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import LineMap
 
 
 def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> list[str]:
-    """Raises where a role has nothing to learn from. Returns the warnings."""
+    """Raises where a role or a file has nothing to learn from. Returns the warnings."""
     warnings = []
     for role in dict.fromkeys(plan.roles):
         shards = [each.shard for each in plan.inputs if each.role == role]
@@ -26,7 +24,7 @@ def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> 
         if skipped := [lines.where(shard, row) for shard, found in located for row in found["first_dropped"]]:
             count = sum(sum(found["dropped"].values()) for found in facts)
             warnings.append(f"{count:,} broken frames were skipped. The first is at {skipped[0]}.")
-        warnings += check_keys(name, facts, asdict(plan.keys), default_keys())
+    warnings += key_warnings(plan, parsed)
     if unlabelled := [atom["element"] for atom in isolated_atoms(plan, parsed) if "energy" not in atom["labels"]]:
         warnings.append(f"The isolated atoms of {symbols(unlabelled)} have no energy. As in MACE, it is taken as 0.")
     return warnings

@@ -6,7 +6,8 @@ import numpy as np
 
 from shardmill.atoms.checks.identity import structure_hashes
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
-from shardmill.atoms.neighbours.lattices import searchable
+from shardmill.atoms.neighbours.crowding import crowded_frames
+from shardmill.atoms.neighbours.lattices import lattices_of, searchable
 from shardmill.atoms.tally import compositions
 from shardmill.formats.frames import Frames
 from shardmill.ragged import Array
@@ -51,5 +52,15 @@ def overlaps(frames: Frames, engine: Literal["auto", "reference"]) -> Array:
         least[wanted] = search()["closest"]
     except TooManyImages:
         wanted &= searchable(frames, OVERLAP)
+        rows = np.flatnonzero(wanted)
+        candidates = frames.take(rows)
+        for row in rows[list(crowded_frames(candidates, lattices_of(candidates, OVERLAP)))]:
+            wanted[row], least[row] = False, _overlap_in_a_heap(frames.take(np.array([row])).positions)
         least[wanted] = search()["closest"]
     return least
+
+
+def _overlap_in_a_heap(positions: Array) -> float:
+    """Atoms too crowded to search overlap even among those that are next to each other in sorted order."""
+    least = float(np.linalg.norm(np.diff(positions[np.lexsort(positions.T)], axis=0), axis=1).min(initial=np.inf))
+    return least if least < OVERLAP else np.inf

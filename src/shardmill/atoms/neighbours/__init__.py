@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from shardmill.atoms.neighbours.crowding import check_pairs
 from shardmill.atoms.neighbours.lattices import MAX_IMAGES, TooManyImages, lattices_of
 from shardmill.formats.frames import Frames
 from shardmill.ragged import Array
@@ -23,6 +24,7 @@ def count_neighbours(frames: Frames, r_max: float, engine: Literal["auto", "refe
     Periodic images count, an atom's own too. `closest` is infinite where there is no pair.
     """
     lattices = lattices_of(frames, r_max)
+    check_pairs(frames, lattices, r_max)
     cutoff = r_max * (1 - TIE_MARGIN)
     counts = np.zeros(len(frames), COUNTS)
     if engine == "reference":

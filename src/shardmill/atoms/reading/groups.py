@@ -1,6 +1,7 @@
 """The value that each frame has under `--split_by`, as a 64-bit hash of its text. No atom of an xyz file is read."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -44,7 +45,9 @@ def xyz_groups(shard: Shard, first_lines: Array, key: str, engine: Literal["auto
 
 def ase_groups(shard: Shard, file_name: str, indices: Array, key: str) -> Array:
     wanted = set(indices.tolist())
-    values = (found for index, found in enumerate(frame_values(shard, file_name)) if index in wanted)
+    # What follows the last of them may be damaged.
+    frames = islice(frame_values(shard, file_name), max(wanted, default=-1) + 1)
+    values = (found for index, found in enumerate(frames) if index in wanted)
     return np.array([_group(frame, list(found.items()), key) for frame, found in enumerate(values)], np.uint64)
 
 

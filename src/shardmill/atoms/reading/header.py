@@ -1,9 +1,12 @@
 """The comment line of a frame as keys and unconverted values, split by ASE's rules.
 
 ASE's own splitter also converts every value, so one odd value under an unused key would fail the frame.
+It also lets an empty value, a stray quote or a final backslash swallow the pairs that follow, and this one does not.
 """
 
 import re
+from collections.abc import Iterator
+from functools import lru_cache
 
 from shardmill.atoms.reading.faults import Fault, excerpt
 from shardmill.atoms.reading.keys import Keys, Spellings
@@ -11,31 +14,73 @@ from shardmill.atoms.reading.keys import Keys, Spellings
 Pairs = list[tuple[str, str]]
 
 _TOKEN = re.compile(
-    r"""(?P<space>\s+) | (?P<equals>=) | \\(?P<escaped>.?) | (?P<plain>[^\s=\\"'{\[]+)
+    r"""(?P<space>\s+) | (?P<equals>=) | (?P<plain>[^\s=\\"'{\[]+ | \\(?=\s[^\s=\\]++=)) | \\(?P<escaped>.?)
     | (?P<rows>\[\s*+(?:\[[-+.,\w\s]*+\][\s,]*+)++\])
     | "(?P<double>(?:[^"\\]|\\.?)*+)"? | '(?P<single>(?:[^'\\]|\\.?)*+)'?
     | \{(?P<braces>(?:[^}\\]|\\.?)*+)\}? | \[(?P<brackets>(?:[^\]\\]|\\.?)*+)\]?""",
     re.VERBOSE | re.DOTALL,
 )
 _ESCAPE = re.compile(r"\\(.?)", re.DOTALL)
+_NEXT_KEY = re.compile(r"""(?:[^\s="'{\[]++|"[^"=]*+")\s*+=""")
+_HOLDS_A_PAIR = re.compile(r"\S*+\s[^=]*+=")
+_QUOTED = ("double", "single", "braces", "brackets")
+# Each costs a search to the end of the line.
+MAX_STRAY_QUOTES = 100
 _TRUTHS = {"t": True, "true": True, "1": True, "1.0": True, "f": False, "false": False, "0": False, "0.0": False}
 
 
 def split_header(line: str) -> Pairs:
     """A word without `=` is left out: it is free text, or a value that was None when ASE wrote it."""
+    line = line.strip()
     entries: list[list[str]] = [[""]]
-    for token in _TOKEN.finditer(line.strip()):
-        kind = token.lastgroup or ""
+    awaits_value = False
+    for kind, text, end in _tokens(line):
         if kind == "space":
-            if entries[-1][-1]:
+            # In `a= 1` the value follows, and in `a= b=1` it is empty.
+            if entries[-1] != [""] and (not awaits_value or _NEXT_KEY.match(line, end)):
                 entries.append([""])
         elif kind == "equals":
             if entries[-1] == [""] and len(entries) > 1:
                 entries.pop()
             entries[-1].append("")
         else:
-            entries[-1][-1] += token[kind] if kind == "escaped" else _ESCAPE.sub(r"\1", token[kind])
+            entries[-1][-1] += text
+        awaits_value = kind == "equals"
     return [(key, "=".join(value)) for key, *value in entries if key and value]
+
+
+def _tokens(line: str) -> Iterator[tuple[str, str, int]]:
+    """The kind, text and end of each token."""
+    at = strays = 0
+    while token := _TOKEN.match(line, at):
+        kind = token.lastgroup or ""
+        if kind in _QUOTED and _is_stray(token, kind):
+            if (strays := strays + 1) > MAX_STRAY_QUOTES:
+                raise Fault("over_limit", f"the header has more than the limit of {MAX_STRAY_QUOTES} unmatched quotes")
+            kind, text, at = "plain", line[at], at + 1
+        else:
+            text, at = _ESCAPE.sub(r"\1", token[kind]) if kind in _QUOTED else token[kind], token.end()
+        yield kind, text, at
+
+
+def _is_stray(token: re.Match[str], kind: str) -> bool:
+    """Quotes or brackets may hold something like a pair only if they are closed, and go round a whole key or value."""
+    line, (start, end) = token.string, token.span()
+    neighbours = line[start - 1 : start] + line[end : end + 1]
+    is_whole = token.end(kind) < end and not neighbours.replace("=", "").strip()
+    return not is_whole and _HOLDS_A_PAIR.match(token[kind]) is not None
+
+
+def buried_keys(line: str, pairs: Pairs, keys: Keys) -> list[str]:
+    """The wanted keys that stand in the line only as part of something else, such as `pbc` in `a=1,pbc=F`."""
+    spellings = Spellings([name for name, _ in pairs])
+    return [key for key in _wanted_key(keys).findall(line) if spellings.find(key) is None]
+
+
+@lru_cache(maxsize=8)
+def _wanted_key(keys: Keys) -> re.Pattern[str]:
+    names = "|".join(re.escape(key) for key in header_roles(keys).values() if key)
+    return re.compile(rf"""[\s"',;\[\]{{}}]({names})=""")
 
 
 def header_roles(keys: Keys) -> dict[str, str]:

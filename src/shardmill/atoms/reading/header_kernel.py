@@ -10,7 +10,7 @@ from shardmill.ragged import Array
 _REMEMBERED = 2 * MAX_LISTED_KEYS
 _SLOTS = 2 * _REMEMBERED
 _PLAIN, _SPACE, _EQUALS, _OPENER, _ESCAPE, _MAYBE_SPACE, _CONTROL, _LINE_END = range(8)
-_BRACKET = ord("[")
+_BRACKET, _EQUALS_SIGN = b"[="
 
 
 def _byte_tables() -> tuple[Array, Array, Array]:
@@ -65,9 +65,28 @@ def _scan_value(data: Array, at: int) -> tuple[int, int]:
                     return -1, 0
                 at, filled = at + 1, True
         else:
-            # After an empty value ASE reads on into the next word.
+            # Whether an empty value takes the next word is for `split_header` to say.
             return (at if filled and kind in (_SPACE, _LINE_END) else -1), margin
         at += 1
+
+
+@kernel
+def _inner_pairs(data: Array, start: int, stop: int, wanted: Array, ends: Array) -> tuple[bool, bool]:
+    """Whether a value has an `=` somewhere after a space, and whether it has one right after a wanted key."""
+    after_space = after_key = False
+    for at in range(start, stop):
+        if data[at] != _EQUALS_SIGN:
+            continue
+        before = at - 1
+        while before >= start and data[before] != _EQUALS_SIGN:
+            after_space |= _CLASSES[data[before]] in (_SPACE, _MAYBE_SPACE)
+            before -= 1
+        for role in range(len(ends) - 1):
+            length, matched = ends[role + 1] - ends[role], 0
+            while matched < length <= at - start and data[at - length + matched] == wanted[ends[role] + matched]:
+                matched += 1
+            after_key |= matched == length
+    return after_space, after_key
 
 
 @kernel
@@ -108,7 +127,9 @@ def find_values(
             if at < 0 or not 0 < length <= MAX_LISTED_LENGTH:
                 sure[frame] = False
                 break
-            has_new_keys[frame] |= _is_new(memory, hashed)
+            holds_a_pair, holds_a_wanted_key = _inner_pairs(data, value, at, wanted, ends)
+            sure[frame] &= margin == 1 or not holds_a_pair
+            has_new_keys[frame] |= _is_new(memory, hashed) | holds_a_wanted_key
             for role in range(roles):
                 if ends[role + 1] - ends[role] != length:
                     continue

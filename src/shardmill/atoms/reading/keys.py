@@ -56,6 +56,15 @@ class SeenKeys:
 
     header: dict[str, None] = field(default_factory=dict)
     columns: dict[str, None] = field(default_factory=dict)
+    # Wanted keys that a header has only inside another key or value.
+    buried: set[str] = field(default_factory=set)
+
+    @classmethod
+    def merged(cls, parts: Iterable["SeenKeys"]) -> "SeenKeys":
+        whole = cls()
+        for part in parts:
+            whole.note(part.header, part.columns)
+        return whole
 
     def note(self, header: Iterable[str], columns: Iterable[str]) -> None:
         for seen, keys in ((self.header, header), (self.columns, columns)):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.atoms.reading.damage import extent_of
 from shardmill.atoms.reading.faults import Fault, excerpt
 from shardmill.atoms.reading.keys import Keys, SeenKeys, Spellings
 from shardmill.atoms.reading.labels import Structure, check_count, store
@@ -47,7 +48,9 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
     parts: list[Frames] = []
     dropped: list[tuple[int, str]] = []
     with _local_copy(shard, file_name) as path:
-        images = enumerate(_images(path, name))
+        with _as_input_error(path, name):
+            extent = extent_of(_format_of(path), path.read_bytes())
+        images = enumerate(islice(_images(path, name), extent.readable))
         while batch := [(index, _structure(atoms, keys, seen)) for index, atoms in islice(images, _BATCH)]:
             table = Table(np.array([len(each.numbers) for _, each in batch]), np.array([index for index, _ in batch]))
             kept = np.zeros(len(batch), bool)
@@ -64,12 +67,18 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
     if not parts:
         raise InputError(f"{name}: ASE finds no structure in it. Check that the file is whole and rightly named.")
     frames = Frames.concatenate(parts)
+    if (read := len(frames) + len(dropped)) < extent.begun:
+        if not skip_errors:
+            cause = f"{extent.cause}, so only {read:,} of its {extent.begun:,} frames can be read"
+            raise Fault("cut_short", cause).at(name)
+        dropped += [(index, "cut_short") for index in range(read, extent.begun)]
     return Parsed(
         frames=frames,
         dropped=dropped,
         header_keys=list(seen.header),
         column_keys=list(seen.columns),
         piece_frames=[len(frames) + len(dropped)],
+        piece_keys=[seen],
     )
 
 
@@ -90,10 +99,10 @@ def _local_copy(shard: Shard, file_name: str) -> Iterator[Path]:
 
 def _images(path: Path, name: str) -> Iterator[Any]:
     import ase.db
-    from ase.io.formats import filetype, iread
+    from ase.io.formats import iread
 
-    try:
-        kind = filetype(str(path))
+    with _as_input_error(path, name):
+        kind = _format_of(path)
         if kind in ("db", "json"):
             # `iread` would leave out each row's own keys and data.
             for row in ase.db.connect(str(path), serial=True).select():
@@ -102,6 +111,18 @@ def _images(path: Path, name: str) -> Iterator[Any]:
                 yield atoms
         else:
             yield from iread(str(path), ":", kind, parallel=False, do_not_split_by_at_sign=True)
+
+
+def _format_of(path: Path) -> str:
+    from ase.io.formats import filetype
+
+    return str(filetype(str(path)))
+
+
+@contextmanager
+def _as_input_error(path: Path, name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         # ASE's readers report bad content by any exception at all, but only real I/O errors have a number.
         if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL, errno.ENOENT):
@@ -130,7 +151,8 @@ def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
     for key in keys.per_atom().values():
         if key not in per_atom and np.ndim(np.asarray(per_frame.get(key), object)):
             per_atom[key] = per_frame.pop(key)
-    seen.note(per_frame, per_atom)
+    like_forces = [key for key, value in per_frame.items() if getattr(value, "shape", ()) == (len(atoms), 3)]
+    seen.note(per_frame, [*per_atom, *like_forces])
     values: dict[str, object] = {}
     for roles, found in ((keys.per_frame(), per_frame), (keys.per_atom(), per_atom)):
         names = list(found)

@@ -1,6 +1,6 @@
 """The frames of one shard while they are being filled in, in any order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Parsed:
     header_keys: list[str]
     column_keys: list[str]
     piece_frames: list[int]  # how many frames each piece of the shard has, skipped ones too
+    piece_keys: list[SeenKeys] = field(default_factory=list)
+    # How many words each frame's first atom line has beyond its declared columns.
+    undeclared: Array | int = 0
 
     @property
     def ordinals(self) -> Array:
@@ -33,6 +36,7 @@ class Table:
         self.headers = np.zeros(len(atoms), HEADER)
         self.headers["atoms"], self.headers["line"] = atoms, lines
         self.names: dict[str, Array] = {role: np.zeros(len(atoms), "S1") for role in ("config_type", "head")}
+        self.widths = np.zeros(len(atoms), np.int64)  # how many columns each frame of xyz declares
         self.numbers = np.zeros(self.offsets[-1], np.uint8)
         self.positions = np.zeros((self.offsets[-1], 3))
         self.forces = np.zeros((self.offsets[-1], 3))

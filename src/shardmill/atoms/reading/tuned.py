@@ -4,6 +4,7 @@ It reports no fault. Any doubt clears a frame's `sure` mark, and the twin then o
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,19 +33,22 @@ _MAX_DISTINCT = 128
 _TRANSPOSED = [0, 3, 6, 1, 4, 7, 2, 5, 8]
 
 
-def read_frames(texts: Texts, table: Table, keys: Keys, sure: Array) -> Array:
+def read_frames(texts: Texts, table: Table, keys: Keys, sure: Array, pieces: Array | None = None) -> Array:
     """Fill the slots that `sure` marks, clearing the mark of any in doubt. Returns which show a new key.
 
-    A marked frame is valid UTF-8 and has exactly its count of atom lines.
+    A marked frame is valid UTF-8 and has exactly its count of atom lines. `pieces` numbers each slot's piece of
+    the shard, and a key is new once in each piece.
     """
     has_new_keys, memory = np.zeros(len(sure), bool), new_key_memory()
+    pieces = np.zeros(len(sure), np.int64) if pieces is None else pieces
+    begins_piece = np.diff(pieces, prepend=-1) != 0
     for first in range(0, len(sure), _BATCH):
         slots = slice(first, min(first + _BATCH, len(sure)))
         batch = _Batch(texts, table, keys, slots, sure[slots], has_new_keys[slots])
-        batch.find_values(memory)
+        batch.find_values(memory, begins_piece[slots])
         batch.read_cells()
         batch.read_names()
-        batch.read_atoms()
+        batch.read_atoms(pieces[slots])
         batch.read_labels()
     return has_new_keys
 
@@ -59,11 +63,17 @@ class _Batch:
         self.roles = header_roles(keys)
         self.spans: dict[str, Array] = {}  # of the roles that some frame has; empty in a frame without
 
-    def find_values(self, memory: Array) -> None:
+    def find_values(self, memory: Array, begins_piece: Array) -> None:
         names = [key.encode(errors="surrogatepass") for key in self.roles.values()]
         wanted, ends = np.frombuffer(b"".join(names), np.uint8), offsets_of([len(name) for name in names])
-        spans, starts = np.zeros((len(names), len(self.rows), 2), np.int64), self.texts.starts[self.rows + 1]
-        find_values(self.data, starts, wanted, ends, memory, self.sure, self.has_new_keys, spans)
+        starts, parts = self.texts.starts[self.rows + 1], []
+        for first, stop in pairwise(sorted({0, *np.flatnonzero(begins_piece).tolist(), len(starts)})):
+            if begins_piece[first]:
+                memory[:] = 0
+            parts.append(np.zeros((len(names), stop - first, 2), np.int64))
+            marks = self.sure[first:stop], self.has_new_keys[first:stop]
+            find_values(self.data, starts[first:stop], wanted, ends, memory, *marks, parts[-1])
+        spans = np.concatenate(parts, axis=1)
         self.spans = {role: found for role, found in zip(self.roles, spans, strict=True) if found.any()}
 
     def read_cells(self) -> None:
@@ -85,10 +95,10 @@ class _Batch:
             copy_texts(self.data, self.spans[role], self.sure, names)
             self.table.names_of_width(role, width)[self.slots] = names.view(f"S{width}")[:, 0]
 
-    def read_atoms(self) -> None:
+    def read_atoms(self, pieces: Array) -> None:
         steps, first_steps = np.zeros(0, np.int64), np.zeros(len(self.rows), np.int64)
         for text, frames in self._groups("Properties"):
-            self.has_new_keys[frames[0]] = True
+            self.has_new_keys[frames[np.diff(pieces[frames], prepend=-1) != 0]] = True
             try:
                 layout = layout_of(text or PLAIN_PROPERTIES, self.keys)
             except Fault:
@@ -97,6 +107,7 @@ class _Batch:
                 self.sure[frames] = False
                 continue
             first_steps[frames], steps = len(steps), np.append(steps, more)
+            self.table.widths[self.slots][frames] = layout.width
             for role in layout.columns.keys() & self.keys.per_atom().keys():
                 self.headers["properties"][role]["form"][frames] = PER_ATOM + INTEGER * layout.columns[role].integer
         table, offsets = self.table, self.table.offsets[self.slots.start : self.slots.stop + 1]

@@ -1,18 +1,19 @@
 """A shard of xyz text into frames: the kernels take the frames that they are sure of, and ASE the rest."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from shardmill.atoms.reading.boundaries import Spans, find_frames, frame_number
-from shardmill.atoms.reading.columns import PLAIN_PROPERTIES, column_names
+from shardmill.atoms.reading.columns import PLAIN_PROPERTIES, column_names, layout_of
 from shardmill.atoms.reading.faults import MAX_ATOMS, MAX_FRAME_BYTES, MAX_HEADER_BYTES, Fault, excerpt
-from shardmill.atoms.reading.header import Pairs, choose, split_header
+from shardmill.atoms.reading.header import Pairs, buried_keys, choose, split_header
 from shardmill.atoms.reading.keys import Keys, SeenKeys
 from shardmill.atoms.reading.labels import check_count, store
 from shardmill.atoms.reading.table import Parsed, Table
 from shardmill.errors import InputError
-from shardmill.ragged import Array
+from shardmill.ragged import Array, Texts, offsets_of, positions_of
 from shardmill.storage.inputs.lines import Lines, not_utf8, split_lines
 from shardmill.storage.inputs.shards import Shard
 
@@ -29,19 +30,20 @@ def parse_xyz(shard: Shard, keys: Keys, engine: Literal["auto", "reference"], sk
     has_slot = (spans.counts > 0) & (spans.counts <= MAX_ATOMS) & (extra >= 0) & (extra <= _MAX_VECTOR_LINES)
     slots = np.cumsum(has_slot) - 1
     table = Table(spans.counts[has_slot], spans.rows[has_slot])
+    pieces = np.searchsorted(lines.piece_offsets, lines.texts.starts[spans.rows], side="right") - 1
     done, has_new_keys = np.zeros((2, len(spans)), bool)
     if engine == "auto" and len(lines.texts.data) >= TUNED_FROM_BYTES:
         from shardmill.atoms.reading.tuned import read_frames
 
         sure = _is_regular(lines, spans)[has_slot]
-        has_new_keys[has_slot] = read_frames(lines.texts, table, keys, sure)
+        has_new_keys[has_slot] = read_frames(lines.texts, table, keys, sure, pieces[has_slot])
         done[has_slot] = sure
 
-    seen, dropped = SeenKeys(), []
+    piece_keys, dropped = [SeenKeys() for _ in shard.pieces], []
     for index in np.flatnonzero(~done | has_new_keys).tolist():
-        row = int(spans.rows[index])
+        row, seen = int(spans.rows[index]), piece_keys[pieces[index]]
         if done[index]:
-            _pairs(_decoded(lines, row + 1, row + 2), seen)
+            _pairs(_decoded(lines, row + 1, row + 2), keys, seen)
             continue
         try:
             _read_plainly(lines, spans, index, keys, seen, table, slots[index])
@@ -50,8 +52,17 @@ def parse_xyz(shard: Shard, keys: Keys, engine: Literal["auto", "reference"], sk
             if not skip_errors:
                 raise fault.at(f"{lines.where(row + fault.line)}, frame {frame_number(lines, spans, index)}") from None
             dropped.append((row, fault.reason))
-    piece_frames = np.diff(np.searchsorted(lines.texts.starts[spans.rows], lines.piece_offsets))
-    return table.finish(done[has_slot], dropped, seen, piece_frames.tolist())
+    piece_frames = np.bincount(pieces, minlength=len(shard.pieces))
+    parsed = table.finish(done[has_slot], dropped, SeenKeys.merged(piece_keys), piece_frames.tolist())
+    undeclared = _word_counts(lines.texts.take(spans.rows[done] + 2)) - table.widths[done[has_slot]]
+    return replace(parsed, piece_keys=piece_keys, undeclared=undeclared)
+
+
+def _word_counts(lines: Texts) -> Array:
+    """Of lines that are not empty. Each is taken with its line end, which parts it from the next."""
+    is_word = np.frombuffer(lines.data, np.uint8)[positions_of(lines.starts, lines.lengths + 1)] > ord(" ")
+    word_ends = np.flatnonzero(is_word[:-1] & ~is_word[1:])
+    return np.diff(np.searchsorted(word_ends, offsets_of(lines.lengths + 1)))
 
 
 def _is_regular(lines: Lines, spans: Spans) -> Array:
@@ -87,14 +98,20 @@ def _read_plainly(lines: Lines, spans: Spans, index: int, keys: Keys, seen: Seen
         if place == _MAX_VECTOR_LINES or not line.lstrip().startswith("VEC"):
             cause = f"the count is {count}, but the frame goes on with {excerpt(line)}"
             raise Fault("wrong_count", cause, 2 + count + place)
-    store(table, slot, read_frame(_pairs(comment, seen), body[:count], body[count:], keys), keys)
+    pairs = _pairs(comment, keys, seen)
+    store(table, slot, read_frame(pairs, body[:count], body[count:], keys), keys)
+    table.widths[slot] = layout_of(_properties(pairs), keys).width
 
 
-def _pairs(comment: str, seen: SeenKeys) -> Pairs:
+def _pairs(comment: str, keys: Keys, seen: SeenKeys) -> Pairs:
     pairs = split_header(comment)
-    properties = choose(pairs, {"Properties": "Properties"}).get("Properties", PLAIN_PROPERTIES)
-    seen.note((key for key, _ in pairs), column_names(properties))
+    seen.note((key for key, _ in pairs), column_names(_properties(pairs)))
+    seen.buried.update(buried_keys(comment, pairs, keys))
     return pairs
+
+
+def _properties(pairs: Pairs) -> str:
+    return choose(pairs, {"Properties": "Properties"}).get("Properties", PLAIN_PROPERTIES)
 
 
 def _decoded(lines: Lines, row: int, stop: int) -> str:
