@@ -20,7 +20,7 @@ test: $(VENV)/development $(COMPILER)
 	$(PYTEST) -m "not outside"
 
 test-outside: $(VENV)/development $(COMPILER) program/h5dump program/chromium program/pg_ctlcluster \
-		$(foreach tool,fairseq megatron services tally,$(TOOLS)/$(tool)/ready)
+		$(foreach tool,fairseq megatron services tally lowest,$(TOOLS)/$(tool)/ready)
 	$(PYTEST) -m outside
 
 test-all: test test-outside
@@ -70,7 +70,16 @@ $(TOOLS)/megatron/ready: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(@D) megatron-core==0.16.1
 	touch $@
 
-# The Dockerfile linter and the benchmarks' peers, each in an environment of its own.
+# shardmill with each dependency at its lower bound. The bounds are pinned, because a resolver that is only asked
+# for low versions raises some of them to suit the newest release of an indirect dependency.
+$(TOOLS)/lowest/ready: pyproject.toml $(TOOLS)/uv/ready
+	$(TOOLS)/uv/bin/uv venv --quiet --clear --python $(PYTHON) $(@D)
+	grep -oE '[a-z0-9._-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(@D)/bounds.txt
+	$(TOOLS)/uv/bin/uv pip install --quiet --python $(@D) --constraint $(@D)/bounds.txt --editable '.[dask,parquet,s3]'
+	touch $@
+
+# The installer above, the Dockerfile linter and the benchmarks' peers, each in an environment of its own.
+PEERS_uv := uv==0.13.15
 PEERS_tally := tally-cli==0.45.0
 PEERS_tokenizers1 := tokenizers==1.0.0 numpy
 PEERS_bpe-peers := gigatoken==0.10.0 fastokens==0.3.5 numpy
