@@ -8,6 +8,7 @@ from typing import Any
 from ase.data import atomic_numbers, chemical_symbols
 
 from shardmill.errors import InputError
+from shardmill.options.declare import shortened
 from shardmill.storage import files
 
 
@@ -35,6 +36,8 @@ def isolated_energies(text: str) -> dict[int, float] | None:
             raise InputError(f"--E0s {text}: no such file.") from None
         except ValueError as error:
             raise InputError(f"{text}, line {getattr(error, 'lineno', 1)}: not valid JSON: {error}.") from None
+        except RecursionError:
+            raise InputError(f"{text}: a value is nested too deeply.") from None
         if not isinstance(given, dict):
             raise InputError(f'{text}: expected an object such as {{"1": -13.6}}.')
     energies: dict[int, float] = {}
@@ -53,9 +56,9 @@ def _literal(flag: str, text: str, kind: type, example: str) -> Any:
     try:
         if isinstance(value := ast.literal_eval(text.strip()), kind):
             return value
-    except (ValueError, SyntaxError, TypeError, RecursionError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         pass
-    raise InputError(f"--{flag}: expected a {kind.__name__} such as {example}; got {text!r}.")
+    raise InputError(f"--{flag}: expected a {kind.__name__} such as {example}; got {shortened(text)}.")
 
 
 def _number(where: str, value: Any) -> float:
@@ -64,12 +67,12 @@ def _number(where: str, value: Any) -> float:
             return number
     except (ValueError, TypeError, OverflowError):
         pass
-    raise InputError(f"{where}: {value!r} is not a finite number.")
+    raise InputError(f"{where}: {shortened(value)} is not a finite number.")
 
 
 def _element(where: str, value: object) -> int:
     text = str(value)
     number = int(text) if text.isdecimal() else atomic_numbers.get(text, -1)
     if not 0 <= number < len(chemical_symbols):
-        raise InputError(f"{where}: {value!r} is not an atomic number or a chemical symbol.")
+        raise InputError(f"{where}: {shortened(value)} is not an atomic number or a chemical symbol.")
     return number

@@ -16,10 +16,10 @@ from shardmill.cli.commands import COMMANDS, MODULES
 from shardmill.cli.interrupts import insistent_interrupts, interrupt
 from shardmill.errors import InputError, as_failure
 from shardmill.options import FLOWS
-from shardmill.options.flags import parse_flags
-from shardmill.options.yaml_files import suggestion
+from shardmill.options.flags import flags_and_warnings
+from shardmill.options.hints import suggestion
 from shardmill.report.summary import as_text
-from shardmill.runtime.flow.settings import load_options, option_errors_as_bad_input
+from shardmill.runtime.flow.settings import flag_warnings, load_options, option_errors_as_bad_input
 from shardmill.runtime.prefect.early_server import server_started_early
 from shardmill.runtime.serving.discovery import find_serve
 
@@ -67,7 +67,8 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 
 def _run_flow(name: str, arguments: Sequence[str]) -> None:
-    flags = parse_flags(FLOWS[name], arguments)
+    flags, warnings = flags_and_warnings(FLOWS[name], arguments)
+    flag_warnings.set(warnings)
     # Collecting garbage during imports finds none, and costs a third of their time.
     gc.disable()
     options = load_options(FLOWS[name], flags)

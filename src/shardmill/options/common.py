@@ -1,10 +1,10 @@
 """The options of every flow."""
 
-import os
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import ByteSize, TypeAdapter, ValidationError, field_validator, model_validator
 
+from shardmill.options.cores import usable_cores as usable_cores
 from shardmill.options.declare import Location, Locations, option, options_class
 
 Engine = Literal["auto", "reference"]
@@ -87,14 +87,3 @@ class WritesToFolder:
     @property
     def output_prefix(self) -> str:
         return f"{self.output}/"
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        # A container's quota does not show in its affinity.
-        with open("/sys/fs/cgroup/cpu.max") as limits:
-            quota, period = map(int, limits.read().split())
-    except (OSError, ValueError):
-        return cores
-    return max(1, min(cores, -(-quota // period)))

@@ -1,6 +1,7 @@
 """How options are declared, and how the rest of the package reads a declaration."""
 
 import os
+import reprlib
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
@@ -13,6 +14,14 @@ Declared = TypeVar("Declared")
 
 class OptionError(ValueError):
     """A wrong option. The runtime reports it as bad input."""
+
+
+def shortened(value: object) -> str:
+    """A wrong value as a message quotes it, however long or deeply nested it is."""
+    quoter = reprlib.Repr()
+    quoter.maxstring = quoter.maxother = 200
+    quoter.maxlevel = 3
+    return quoter.repr(value)
 
 
 def _path_text(value: object) -> object:
@@ -49,6 +58,7 @@ class Option:
     required: bool
     short: str
     bounds: dict[str, float]
+    is_path: bool = False
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -80,4 +90,5 @@ def _option(name: str, field: FieldInfo) -> Option:
         required=bool(extra["required"]),
         short=str(extra["short"]),
         bounds=bounds,
+        is_path=any(getattr(rule, "func", None) in (_path_text, _path_list) for rule in field.metadata),
     )

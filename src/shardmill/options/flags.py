@@ -2,12 +2,23 @@
 
 import argparse
 import inspect
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import Option, OptionError, declared
-from shardmill.options.yaml_files import suggestion
+from shardmill.options.hints import suggestion
+
+
+class _Store(argparse.Action):
+    """Keeps a flag's last value, as argparse does, and tells the parser of each."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        value = self.const if self.nargs == 0 else values
+        setattr(namespace, self.dest, value)
+        is_switch = self.const is not None
+        parser.values_given.setdefault(self.dest, []).append(str(value).lower() if is_switch else str(value))
 
 
 class Parser(argparse.ArgumentParser):
@@ -15,6 +26,23 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
+        self.values_given: dict[str, list[str]] = {}
+        self.register("action", None, _Store)
+
+    def warnings(self) -> list[str]:
+        return [
+            f"--{name} takes one value, but was given {', '.join(f'`{value}`' for value in values)}. "
+            "Only the last is used."
+            for name, values in self.values_given.items()
+            if len(set(values)) > 1
+        ]
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """For the commands that have no summary to hold the warnings."""
+        flags = super().parse_args(args, namespace)
+        for warning in self.warnings():
+            print(f"Warning: {warning}", file=sys.stderr)
+        return flags
 
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -22,6 +50,10 @@ class Parser(argparse.ArgumentParser):
 
 def parse_flags(cls: type[CommonOptions], arguments: Sequence[str]) -> dict[str, Any]:
     """The flags that were given, as text. `resolve` converts and checks them."""
+    return flags_and_warnings(cls, arguments)[0]
+
+
+def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     parser = Parser(
         prog=f"shardmill {cls.flow}",
         usage="%(prog)s [options]",
@@ -36,7 +68,7 @@ def parse_flags(cls: type[CommonOptions], arguments: Sequence[str]) -> dict[str,
         flag = unknown[0].partition("=")[0]
         hint = suggestion(flag.lstrip("-"), declared(cls), "--") if flag.startswith("-") else ""
         raise OptionError(f"Unknown argument {flag}.{hint} See `{parser.prog} --help`.")
-    return vars(flags)
+    return vars(flags), parser.warnings()
 
 
 def _add_flag(parser: Parser, option: Option) -> None:
@@ -44,7 +76,7 @@ def _add_flag(parser: Parser, option: Option) -> None:
     if option.type is bool:
         shape |= {"nargs": "?", "const": True}
         off = {f"--no{dash}{name}" for dash in "-_" for name in (option.name, option.name.replace("_", "-"))}
-        parser.add_argument(*off, dest=option.name, action="store_false", help=argparse.SUPPRESS)
+        parser.add_argument(*off, dest=option.name, nargs=0, const=False, help=argparse.SUPPRESS)
     elif option.is_list:
         shape |= {"nargs": "+", "action": "extend"}
     note = " Required." if option.required else f" Default: {option.default}." if option.default else ""

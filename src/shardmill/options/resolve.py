@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import OptionError, declared
+from shardmill.options.declare import OptionError, declared, shortened
 from shardmill.options.yaml_files import Setting, add_settings, compose, suggestion
 
 Options = TypeVar("Options", bound=CommonOptions)
@@ -44,7 +44,7 @@ def validate(cls: type[Options], settings: Mapping[str, Setting]) -> Options:
             raise OptionError(f"{cause[0].upper()}{cause[1:]}.") from None
         name = str(fault["loc"][0])
         where = f"{settings[name].origin}: {name}" if settings[name].origin else f"--{name}"
-        raise OptionError(f"{where}: {cause}; got {values[name]!r}.") from None
+        raise OptionError(f"{where}: {cause}; got {shortened(values[name])}.") from None
 
 
 def cause_of(message: str) -> str:

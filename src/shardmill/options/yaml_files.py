@@ -1,6 +1,5 @@
 """YAML files of options, read with the line of each key."""
 
-import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +8,7 @@ from typing import Any
 import yaml
 
 from shardmill.options.declare import OptionError
+from shardmill.options.hints import suggestion as suggestion
 
 # The deepest real value is an option's, inside the jobs file.
 _MAX_DEPTH = 8
@@ -20,12 +20,6 @@ _MAX_CHARACTERS_FROM_ALIASES = 2_000_000
 class Setting:
     value: Any
     origin: str
-
-
-def suggestion(key: str, known: Collection[str], dashes: str = "") -> str:
-    by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(key.lower().replace("-", "_"), by_lower_case, 1, 0.5)
-    return f" Did you mean {dashes}{by_lower_case[nearest[0]]}?" if nearest else ""
 
 
 class _Loader(yaml.SafeLoader):

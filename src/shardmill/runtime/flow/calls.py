@@ -20,7 +20,14 @@ from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared
 from shardmill.report.summary import Summary
 from shardmill.runtime.flow.session import Recipe, open_session
-from shardmill.runtime.flow.settings import load_options, public_values, run_name, without_credentials
+from shardmill.runtime.flow.settings import (
+    abridged,
+    chosen_in_form,
+    load_options,
+    public_values,
+    run_name,
+    without_credentials,
+)
 from shardmill.runtime.serving.discovery import TERMINAL_TAG, ServeAddress, find_serve
 
 # What the flow run that a call has started is to do. Prefect stores parameters, so they cannot carry credentials.
@@ -65,7 +72,7 @@ class Call:
         server: dict[Any, Any] = {"PREFECT_API_URL": get_current_settings().api.url or parent_url}
         with temporary_settings(server):
             result: Summary | State[Summary] = self._flow_run(
-                work, **parameters, wait_for=wait_for, return_state=return_state
+                work, parameters, wait_for=wait_for, return_state=return_state
             )
         return result
 
@@ -106,13 +113,14 @@ class Call:
                 self._summary = session.execute()
                 return self._summary
 
-            summary: Summary = self._flow_run(work, **public_values(options))
+            summary: Summary = self._flow_run(work, public_values(options))
             return summary
 
-    def _flow_run(self, work: Callable[[], Summary], /, **keywords: Any) -> Any:
+    def _flow_run(self, work: Callable[[], Summary], parameters: Mapping[str, Any], **keywords: Any) -> Any:
+        recorded = {name: abridged(value) for name, value in parameters.items()}
         token = _work_of_call.set(work)
         try:
-            return self._start_flow_run(**keywords)
+            return self._start_flow_run(**recorded, **keywords)
         finally:
             _work_of_call.reset(token)
 
@@ -122,10 +130,7 @@ def run_in_prefect(recipe: Recipe[Any, Any], parameters: dict[str, Any]) -> Summ
     try:
         if work := _work_of_call.get():
             return work()
-        # Prefect fills in every default, which would hide the values of `config` files.
-        defaults = {name: option.default for name, option in declared(recipe.options).items()}
-        chosen = {name: value for name, value in parameters.items() if name not in defaults or value != defaults[name]}
-        return _run_whole(recipe, load_options(recipe.options, chosen))
+        return _run_whole(recipe, load_options(recipe.options, chosen_in_form(recipe.options, parameters)))
     except Exception as error:
         failure = as_failure(error)
         get_run_logger().error("%s", failure, exc_info=failure is not error and not isinstance(error, OSError))
@@ -136,6 +141,9 @@ def run_in_prefect(recipe: Recipe[Any, Any], parameters: dict[str, Any]) -> Summ
 
 def _run_whole(recipe: Recipe[Any, Any], options: CommonOptions) -> Summary:
     _name_flow_run(options)
+    # The run's recorded parameters lack what its `config` files say.
+    in_force = [f"  {name}: {abridged(value)!r}" for name, value in public_values(options).items()]
+    get_run_logger().info("Options in force:\n%s", "\n".join(in_force))
     with open_session(recipe, options) as session:
         return session.execute()
 

@@ -11,6 +11,7 @@ from shardmill.report.summary import Summary
 from shardmill.runtime.flow.finish import finish, replaceable_files
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.plan import Options, Plan, Workspace
+from shardmill.runtime.flow.settings import flag_warnings
 from shardmill.runtime.prefect.artifacts import show_progress_in_prefect, show_summary_in_prefect
 from shardmill.runtime.stages.progress import show_progress
 from shardmill.runtime.stages.run import Run
@@ -53,6 +54,7 @@ class Session:
 def open_session(recipe: Recipe[Options, Any], options: Options) -> Iterator[Session]:
     """Check all that can be checked without Prefect, while its server and the workers start."""
     space = with_retries(lambda: Workspace(options))
+    space.warnings += flag_warnings.get()
     with ExitStack() as stack:
         confirm_lock = stack.enter_context(exclusive(space.output.state, space.output.name))
         if options.runner == "inline":

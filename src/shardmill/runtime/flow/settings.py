@@ -2,15 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from shardmill.errors import InputError, printable, redact
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import OptionError, declared
+from shardmill.options.declare import Option, OptionError, declared
 from shardmill.options.resolve import Options, resolve
 from shardmill.storage.files import read_bytes
+
+# What the command has to say about its flags, for the run's summary.
+flag_warnings: ContextVar[Sequence[str]] = ContextVar("flag_warnings", default=())
+# Prefect refuses a run whose parameters take more than 512 KiB.
+_MOST_RECORDED_ITEMS = 20
+_MOST_RECORDED_CHARACTERS = 1000
 
 
 @contextmanager
@@ -24,6 +31,37 @@ def option_errors_as_bad_input() -> Iterator[None]:
 def load_options(cls: type[Options], given: Mapping[str, Any]) -> Options:
     with option_errors_as_bad_input():
         return resolve(cls, given, read_bytes)
+
+
+def chosen_in_form(cls: type[CommonOptions], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A deployed run's parameters, without the defaults. Prefect fills those in, which would hide a `config` file."""
+    options = declared(cls)
+    chosen = dict(parameters)
+    for name in parameters.keys() & options.keys():
+        chosen[name] = _trimmed(options[name], parameters[name])
+        if chosen[name] == options[name].default:
+            del chosen[name]
+    return chosen
+
+
+def _trimmed(option: Option, value: Any) -> Any:
+    """In the form, Enter adds a line break to a box. Text that is only line breaks is meant, as a token may be."""
+    if isinstance(value, list):
+        return [trimmed for item in value if (trimmed := _trimmed(option, item)) != ""]
+    if not isinstance(value, str):
+        return value
+    return value.strip() if option.is_path else value.strip("\r\n") or value
+
+
+def abridged(value: Any) -> Any:
+    """A value as Prefect records it. The run itself and the manifest have all of it."""
+    if isinstance(value, list):
+        left_out = len(value) - _MOST_RECORDED_ITEMS
+        shown = [abridged(item) for item in value[:_MOST_RECORDED_ITEMS]]
+        return [*shown, f"and {left_out:,} more"] if left_out > 0 else shown
+    if isinstance(value, str) and len(value) > _MOST_RECORDED_CHARACTERS:
+        return f"{value[:_MOST_RECORDED_CHARACTERS]}…"
+    return value
 
 
 def public_values(options: CommonOptions) -> dict[str, Any]:

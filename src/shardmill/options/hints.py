@@ -1,0 +1,36 @@
+"""The name that the user meant, where there is little doubt. A wrong hint is worse than none."""
+
+from collections.abc import Collection
+
+# What the tools that shardmill replaces call the same option.
+_SYNONYMS = {
+    "jsonkeys": "text_key",
+    "jsonlkeys": "text_key",
+    "destdir": "output",
+    "outputdir": "output",
+    "numworkers": "workers",
+}
+
+
+def suggestion(key: str, known: Collection[str], dashes: str = "") -> str:
+    typed = _letters(key)
+    candidates = (
+        [name for name in known if _letters(name) == typed or name == _SYNONYMS.get(typed)]
+        or [name for name in known if _one_slip_apart(typed, _letters(name))]
+        or [name for name in known if len(typed) > 3 and _letters(name).startswith(typed)]
+    )
+    return f" Did you mean {dashes}{candidates[0]}?" if len(candidates) == 1 else ""
+
+
+def _letters(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
+
+
+def _one_slip_apart(typed: str, name: str) -> bool:
+    """Whether one letter is missing, extra, wrong or out of place."""
+    return abs(len(typed) - len(name)) <= 1 and not _with_a_letter_less(typed).isdisjoint(_with_a_letter_less(name))
+
+
+def _with_a_letter_less(word: str) -> set[str]:
+    """The word itself is among them."""
+    return {word[:at] + word[at + 1 :] for at in range(len(word) + 1)}
