@@ -25,10 +25,14 @@ PAIRS = {"input_src": "pairs/a.txt", "input_trg": "pairs/b.txt", "model_name": B
 WORDS = {"input": "words", "tokenizer": "bytes", "shard_size": "4kB", "workers": 1}
 # Thousands of tasks, so that a test can act while it runs.
 ENDLESS = WORDS | {"input": "endless.txt", "output": "endless", "shard_size": "100B"}
+# More than the 512 KiB that Prefect stores by default.
+MANY = [f"words/{'./' * 400}1.txt"] * 700
 JOBS = [
     {"name": "pairs", "flow": "tlm", "options": {"config": "pairs.yaml", "output": "pairs-out", "workers": 1}},
     # A sixth field gives the seconds.
     {"name": "often", "flow": "corpus", "cron": "* * * * * */4", "options": WORDS | {"output": "words-out"}},
+    {"name": "off", "flow": "corpus", "cron": "0 0 1 1 *", "options": WORDS | {"output": "off-out"}},
+    {"name": "many", "flow": "corpus", "options": WORDS | {"input": MANY, "output": "many-out", "runner": "inline"}},
     {"name": "endless", "flow": "corpus", "options": ENDLESS},
 ]
 
@@ -139,6 +143,7 @@ def test_each_form_shows_every_option_with_help_type_and_default(service, page):
         text = page.get_by_role("tabpanel", name="Form").inner_text()
         for option in declared(options).values():
             assert re.search(rf"(?m)^{option.name}\b.*\s+{re.escape(option.help)} \(\w+; (default|required)", text)
+            assert (f"\n{option.name} (Optional)\n" in f"\n{text}") != option.required
         assert "(Integer; default: 0)" in text
         assert page.get_by_role("spinbutton", name="workers").input_value() == "0"
         assert page.get_by_role("textbox", name="shard_size").input_value() == "32MB"
@@ -168,7 +173,8 @@ def test_a_run_from_the_form_overrides_one_option_and_shows_its_work(service, pa
     page.get_by_text(re.compile(r"tokenize 1 of \d: 1 computed")).wait_for()
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("index: 1 of 1").wait_for()
-    page.get_by_role("link", name=re.compile("summary")).click()
+    assert len(service.of_run(run, "artifacts")) == 2
+    page.get_by_role("heading", name="summary", exact=True).click()
     page.get_by_role("cell", name="read 400, kept 400").wait_for()
     page.get_by_role("heading", name="Findings").wait_for()
     plot = page.get_by_role("img", name="Lengths, source")
@@ -182,7 +188,7 @@ def test_bad_input_is_a_failed_run_with_the_message_of_a_local_run(service, page
         run_inline("corpus", {"input": bad, "tokenizer": "bytes"}, tmp_path / "local")
     open_form(page, service, "corpus/manual")
     page.get_by_role("button", name="Add item").first.click()
-    page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill(str(bad))
+    page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill(f" {bad}\n")
     page.get_by_label(re.compile("^output")).fill(str(tmp_path / "out"))
     page.get_by_label("tokenizer").fill("bytes")
     run = submit_form(page)
@@ -192,6 +198,22 @@ def test_bad_input_is_a_failed_run_with_the_message_of_a_local_run(service, page
     open_run(page, service, run, "Logs")
     page.get_by_text(str(local.value)).first.wait_for()
     assert "Traceback" not in page.get_by_role("log").inner_text() + service.log.read_text()
+
+
+def test_a_config_file_may_supply_the_required_options_and_the_log_has_the_options_in_force(service, page):
+    (service.folder / "whole.yaml").write_text(yaml.safe_dump(WORDS | {"output": "whole-out", "runner": "inline"}))
+    open_form(page, service, "corpus/manual")
+    page.get_by_role("button", name="Add item").last.click()
+    page.locator("xpath=//label[starts-with(., 'config')]/following::textarea[1]").fill("whole.yaml\n")
+    run = submit_form(page)
+    assert service.ending(run) == ("Completed", None)
+    assert service.manifest("whole-out")["counts"]["kept"] == 100
+    open_run(page, service, run, "Logs")
+    page.get_by_text("shard_size: '4kB'").wait_for()
+
+
+def test_a_job_may_list_more_paths_than_prefect_stores_by_default(service):
+    assert service.ending(service.submit("corpus/many")) == ("Completed", None)
 
 
 def test_a_job_never_overlaps_itself_and_cancelling_ends_its_workers(service, page):
@@ -269,7 +291,10 @@ def test_the_server_is_on_loopback_and_answers_only_its_own_pages(service):
 
 
 def test_stopping_or_killing_it_leaves_no_process_and_a_restart_goes_on(service):
-    runs = []
+    runs, off = [], service.deployment("corpus/off")
+    [schedule] = service.get(f"/deployments/{off}/schedules").json()
+    url = f"{service.url}/api/deployments/{off}/schedules/{schedule['id']}"
+    httpx.patch(url, json={"active": False}, trust_env=False, timeout=60).raise_for_status()
     for number, status in (signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 143):
         runs.append(service.endless_run())
         service.process.send_signal(number)
@@ -281,3 +306,5 @@ def test_stopping_or_killing_it_leaves_no_process_and_a_restart_goes_on(service)
         ("Crashed", "`shardmill serve` was killed."),
         ("Cancelled", "`shardmill serve` was stopped."),
     ]
+    assert re.findall(r"(\S+) .*paused", service.log.read_text()) == ["corpus/off"]
+    wait_for(lambda: all(task["state_type"] != "RUNNING" for run in runs for task in service.of_run(run, "task_runs")))

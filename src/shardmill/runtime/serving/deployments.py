@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from prefect import get_client
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.runner import Runner
 from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from shardmill.errors import InputError
+from shardmill.options.declare import declared
 from shardmill.options.jobs import MANUAL, Job
 from shardmill.runtime.flow.pipeline import Pipeline
 from shardmill.runtime.flow.settings import public_values
@@ -32,18 +35,25 @@ class Deployment:
         return f"{self.flow.name}/{self.name}"
 
     def add_to(self, runner: Runner, folder: str) -> UUID:
+        options = declared(self.flow.recipe.options).values()
+        required = {option.name: option.default for option in options if option.required}
         # Given the flow itself, Prefect does not look for it in the runs' folder, where a `tasks.py` would hide ours.
         added = runner.add_flow(
             self.flow,
             self.name,
             description=f"{self.flow.description}\n\nRelative paths start from `{folder}`.",
-            parameters=self.parameters,
+            # With a blank for each required option, the server accepts a run that takes it from a `config` file.
+            parameters=required | self.parameters,
             schedule=self.schedule,
             paused=False,
             concurrency_limit=None if self.name == MANUAL else _NO_OVERLAP,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         assert isinstance(added, UUID)
+        # The form calls an option "(Optional)" unless the schema lists it, and Prefect lists none that has a default.
+        schema = self.flow.parameters.model_copy(update={"required": list(required)})
+        with get_client(sync_client=True) as client:
+            client.update_deployment(added, DeploymentUpdate(parameter_openapi_schema=schema.model_dump_for_openapi()))
         return added
 
 

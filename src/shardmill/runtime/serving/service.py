@@ -1,5 +1,6 @@
 """Serves deployments until it is stopped, and leaves Prefect's records true when it is."""
 
+import json
 import os
 import sys
 import time
@@ -17,12 +18,15 @@ from prefect.states import Cancelled, Crashed
 
 from shardmill.errors import InputError, RunError, redact
 from shardmill.runtime.prefect.server import ServerProcess, bypass_proxies
+from shardmill.runtime.prefect.task_runs import end_tasks_of
 from shardmill.runtime.serving.deployments import Deployment
 from shardmill.runtime.serving.discovery import TERMINAL_TAG, ServeAddress, advertised
 from shardmill.runtime.serving.launcher import Launcher
 from shardmill.runtime.serving.ui_server import ui_server
 
 _UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
+_CUT_SHORT = {"state": {"type": {"any_": ["CANCELLED", "CRASHED"]}}}
+_SECONDS_BETWEEN_SWEEPS = 10
 _NO_RETRIES: dict[Any, Any] = {"PREFECT_CLIENT_MAX_RETRIES": 0, "PREFECT_API_REQUEST_TIMEOUT": 10}
 
 
@@ -33,6 +37,7 @@ def serve(
         server = None
         if get_current_settings().api.url:
             _check_configured_server(port is not None or bool(state_dir))
+            _check_sizes(deployments)
         else:
             server = _start_server(stack, port, state_dir)
         settings = get_current_settings().to_environment_variables(exclude_unset=True)
@@ -44,10 +49,15 @@ def serve(
             _recover()
             stack.enter_context(advertised(ServeAddress(server.url, _password())))
         served += launcher.serve(deployments)
-        _announce(deployments)
+        _announce(deployments, served)
+        swept = 0.0
         while launcher.child.poll() is None:
             if server and server.child.poll() is not None:
                 raise RunError("The Prefect server ended. Start `shardmill serve` again.")
+            if server and time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS:
+                # The server may record a task's start only after its run has been cut short.
+                end_tasks_of(_CUT_SHORT)
+                swept = time.monotonic()
             time.sleep(0.5)
         raise RunError("Prefect's runner ended. Check that the server is up, and start `shardmill serve` again.")
 
@@ -64,6 +74,16 @@ def _check_configured_server(has_server_flags: bool) -> None:
         raise RunError(
             f"Cannot use the Prefect server at {url} ({cause}). Check PREFECT_API_URL and PREFECT_API_AUTH_STRING."
         ) from None
+
+
+def _check_sizes(deployments: Sequence[Deployment]) -> None:
+    limit = get_current_settings().server.api.max_parameter_size
+    for deployment in deployments:
+        if 0 < limit < len(json.dumps(deployment.parameters)):
+            raise InputError(
+                f"The options of {deployment.full_name} take more than the {limit:,} bytes that Prefect stores. Name "
+                "its files by a folder or glob, or raise PREFECT_SERVER_API_MAX_PARAMETER_SIZE here and on the server."
+            )
 
 
 def _password() -> str:
@@ -110,14 +130,21 @@ def _close(runs: dict[str, Any], state: State[Any], deployments: Iterable[UUID])
     with get_client(sync_client=True) as client:
         for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(runs | {"state": _UNFINISHED})):
             client.set_flow_run_state(run.id, state, force=True)
+            end_tasks_of({"id": {"any_": [run.id]}})
         for deployment in deployments:
             client.pause_deployment(deployment)
 
 
-def _announce(deployments: Sequence[Deployment]) -> None:
+def _announce(deployments: Sequence[Deployment], served: Sequence[UUID]) -> None:
     settings = get_current_settings()
     print(redact(f"Prefect UI: {settings.ui_url}\nPrefect API: {settings.api.url}"))
-    for deployment in deployments:
-        when = deployment.schedule
-        print(f"  {deployment.full_name:<30}", f"{when.cron} ({when.timezone})" if when else "by hand")
+    with get_client(sync_client=True) as client:
+        for deployment, deployment_id in zip(deployments, served, strict=True):
+            when = "by hand"
+            if schedule := deployment.schedule:
+                when = f"{schedule.cron} ({schedule.timezone})"
+                # A schedule that was switched off in the UI stays off across a restart.
+                if not any(each.active for each in client.read_deployment_schedules(deployment_id)):
+                    when += ", paused: switch it on in the UI"
+            print(f"  {deployment.full_name:<30} {when}")
     print("Serving. Ctrl-C stops it.", flush=True)

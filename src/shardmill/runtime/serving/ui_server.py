@@ -45,6 +45,8 @@ def ui_server(port: int | None, state_dir: str | None, auth: str) -> Iterator[Se
             # By default Prefect copies the UI within its own package, which may be read-only.
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
             "PREFECT_SERVER_LOGGING_LEVEL": "ERROR",
+            # A job may list thousands of files.
+            "PREFECT_SERVER_API_MAX_PARAMETER_SIZE": "0",
             **({"PREFECT_SERVER_API_AUTH_STRING": auth} if auth else {}),
         }
         server = ServerProcess(__name__, listener, str(home), settings)

@@ -23,6 +23,7 @@ from prefect.task_runners import TaskRunner
 from shardmill.children import ONE_THREAD, end_child, start_connected_child
 from shardmill.errors import RunError
 from shardmill.runtime.prefect.internals import current_context
+from shardmill.runtime.prefect.task_runs import end_tasks_of
 from shardmill.runtime.stages import worker
 from shardmill.storage.retries import RETRY_DELAYS
 
@@ -46,6 +47,7 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
         self._feeders: list[threading.Thread] = []
         self._workers: list[_Worker] = []
         self._unfinished: set[Future[Any]] = set()
+        self._in_workers: set[uuid.UUID] = set()
         self._closing = False
         self._lock = threading.Lock()
         self._context: dict[str, Any] = {}
@@ -92,10 +94,13 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
             for each in self._workers:
                 with suppress(subprocess.TimeoutExpired):
                     each.child.wait(max(0, deadline - time.monotonic()))
+        cut_short = list(self._in_workers)
         for each in self._workers:
             each.child.kill()
         for each in self._workers:
             end_child(each.child)
+        if self._flush and cut_short:
+            end_tasks_of(flow_runs={}, tasks={"id": {"any_": cut_short}})
         super().__exit__(exc_type, exc_value, traceback)
 
     def _start_worker(self) -> _Worker:
@@ -108,8 +113,11 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
     def _feed(self, current: _Worker) -> None:
         while (job := self._jobs.get()) and not self._closing:
             future, request = job
+            task_run_id = request[1]["task_run_id"]
+            self._in_workers.add(task_run_id)
             try:
                 current, state = self._run(current, cloudpickle.dumps(request))
+                self._in_workers.discard(task_run_id)
                 if isinstance(state, Exception):
                     raise state
                 future.set_result(state)
