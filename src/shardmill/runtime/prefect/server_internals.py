@@ -17,7 +17,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-_BUTTONS = ("/create_flow_run", "/pause_deployment", "/resume_deployment")
+_BUTTONS = re.compile(r"/(create_flow_run|pause_deployment|resume_deployment|schedules/[^/]+)$")
 
 
 def serve_throwaway_api(listener: socket.socket, database: Path, records: bool) -> None:
@@ -51,7 +51,7 @@ def _with_patient_writes(app: ASGIApp) -> ASGIApp:
         return begin(self, session, with_for_update or patient.get())
 
     async def marked(scope: Scope, receive: Receive, send: Send) -> None:
-        token = patient.set(scope.get("path", "").endswith(_BUTTONS))
+        token = patient.set(bool(_BUTTONS.search(scope.get("path", ""))))
         try:
             await app(scope, receive, send)
         finally:
