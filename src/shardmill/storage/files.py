@@ -5,12 +5,11 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
-from typing import IO, Any, Protocol, TypeVar, cast
+from typing import IO, Any, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -24,23 +23,16 @@ from shardmill.storage.stores.urls import absolute as absolute
 from shardmill.storage.stores.urls import is_local as is_local
 from shardmill.storage.stores.urls import is_s3 as is_s3
 from shardmill.storage.stores.urls import is_web, split_archive
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from shardmill.storage.threads import SMALL_REQUESTS as SMALL_REQUESTS
+from shardmill.storage.threads import Spread as Spread
+from shardmill.storage.threads import in_threads as in_threads
+from shardmill.storage.threads import read_ahead as read_ahead
+from shardmill.storage.threads import threads_for as threads_for
 
 STREAM_BLOCK = 4 << 20
 TEMPORARY_SUFFIX = ".tmp"
-_THREADS = 8
-# How many requests go side by side when each carries little data.
-SMALL_REQUESTS = 32
 # botocore's own limit is 10.
 S3_CONNECTIONS = 64
-
-
-class Spread(Protocol):
-    """Maps a function over items side by side, here or on a cluster."""
-
-    def __call__(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]: ...
 
 
 def locate(url: str) -> tuple[Any, str]:
@@ -247,22 +239,3 @@ def _walk(filesystem: Any, path: str, recursive: bool) -> dict[str, dict[str, An
             with suppress(FileNotFoundError):
                 found |= _walk(filesystem, name, recursive)
     return found
-
-
-def threads_for(url: str) -> int:
-    return _THREADS if is_local(url) else SMALL_REQUESTS
-
-
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = _THREADS) -> list[Result]:
-    """Map work that waits on a store or releases the GIL. The first failure drops what has not begun."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def read_ahead(read: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Many small reads in order, without waiting for each or holding them all."""
-    for first in range(0, len(items), SMALL_REQUESTS):
-        yield from in_threads(read, items[first : first + SMALL_REQUESTS], SMALL_REQUESTS)

@@ -7,7 +7,6 @@ from typing import Generic, TypeVar
 
 from shardmill.options.common import CommonOptions
 from shardmill.storage.cache.results import Cache
-from shardmill.storage.files import Item, Result, Spread, in_threads
 from shardmill.storage.inputs.aligned import cut_aligned, index_lines
 from shardmill.storage.inputs.names import mixed_splits
 from shardmill.storage.inputs.parquet import shards_of_groups
@@ -18,6 +17,7 @@ from shardmill.storage.inputs.sources import Source, check_not_empty, open_sourc
 from shardmill.storage.inputs.structured import could_be_text, plain_texts
 from shardmill.storage.publishing import usage
 from shardmill.storage.publishing.output import Claim, Output
+from shardmill.storage.threads import Item, Result, Spread, in_threads
 
 Options = TypeVar("Options", bound=CommonOptions)
 

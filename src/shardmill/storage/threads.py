@@ -1,0 +1,39 @@
+"""Work that waits on a store, done side by side."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+from shardmill.storage.stores.urls import is_local
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_THREADS = 8
+# How many requests go side by side when each carries little data.
+SMALL_REQUESTS = 32
+
+
+class Spread(Protocol):
+    """Maps a function over items side by side, here or on a cluster."""
+
+    def __call__(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]: ...
+
+
+def threads_for(url: str) -> int:
+    return _THREADS if is_local(url) else SMALL_REQUESTS
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = _THREADS) -> list[Result]:
+    """Map work that waits on a store or releases the GIL. The first failure drops what has not begun."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def read_ahead(read: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Many small reads in order, without waiting for each or holding them all."""
+    for first in range(0, len(items), SMALL_REQUESTS):
+        yield from in_threads(read, items[first : first + SMALL_REQUESTS], SMALL_REQUESTS)
