@@ -117,6 +117,8 @@ NAMES: dict[str, str] = {
     "shardmill.text.engines.words:Batch": "shardmill.text.engines.words:WordBatch",
     "shardmill.text.pairing:Layout": "shardmill.tlm.pairing:ItemLayout",
     "tasks.dropped:listings": f"{RETIRED}:listings",
+    "shardmill.storage.files:Item": "shardmill.storage.threads:Item",
+    "shardmill.storage.files:Result": "shardmill.storage.threads:Result",
     "tasks.indexed:indexed_files": f"{RETIRED}:indexed_files",
     "tasks.repeats:RECORDS_A_TASK": "shardmill.datasets.repeats:RECORDS_PER_TASK",
     "tasks.tlm.slips:ROWS_A_UNIT": "shardmill.tlm.slip_search:ROWS_PER_TASK",
