@@ -11,7 +11,7 @@ from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage.inputs import tsv
 from shardmill.storage.inputs.compression import plain_name
 from shardmill.storage.inputs.line_map import LineMap, Span
-from shardmill.storage.inputs.patterns import InputFile
+from shardmill.storage.inputs.patterns import InputFile, as_kept
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.publishing.output import Claim
@@ -83,7 +83,7 @@ def _sides(space: Workspace[TlmOptions]) -> list[tuple[Shard, int | None]]:
     options = space.options
     if options.input_tsv:
         remedy = "Save each pair as a line: the source, a tab, and the target."
-        shards = cut(_tables(space, options.input_tsv, remedy), options.shard_bytes)
+        shards = cut(_tables(space, space.files(options.input_tsv), remedy), options.shard_bytes)
         return [(shard, column) for shard in shards for column in (0, 1)]
     sources, targets = _paired_files(space)
     texts = space.plain_texts(sources + targets, "Save each side as a sentence a line.")
@@ -91,8 +91,8 @@ def _sides(space: Workspace[TlmOptions]) -> list[tuple[Shard, int | None]]:
     return [(shard, None) for both in aligned for shard in both]
 
 
-def _tables(space: Workspace[TlmOptions], patterns: list[str], remedy: str) -> list[Source]:
-    tables = space.plain_texts(space.files(patterns), remedy)
+def _tables(space: Workspace[TlmOptions], inputs: list[InputFile], remedy: str) -> list[Source]:
+    tables = space.plain_texts(inputs, remedy)
     for number, table in enumerate(tables):
         if b"\t" in table.head() and tsv.is_quoted(table):
             space.warnings.append(f"{table.name} is quoted as a spreadsheet saves it, so the quoting was removed.")
@@ -101,24 +101,42 @@ def _tables(space: Workspace[TlmOptions], patterns: list[str], remedy: str) -> l
 
 
 def _evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
-    for file in space.files(space.options.exclude):
+    # Text that is only to be excluded may come from any split.
+    inputs = space.files(space.options.exclude, is_one_set=False)
+    for file in inputs:
         if plain_name(file.name).lower().endswith(_STRUCTURED):
             raise InputError(
                 f"--exclude {file.name}: no line of such a file is a sentence, so it would exclude nothing. "
                 "Save it as a sentence a line, or as TSV."
             )
     remedy = "As --exclude it would match nothing. Save it as a sentence a line, or as TSV."
-    return cut(_tables(space, space.options.exclude, remedy), space.options.shard_bytes)
+    return cut(_tables(space, inputs, remedy), space.options.shard_bytes)
 
 
 def _paired_files(space: Workspace[TlmOptions]) -> tuple[list[InputFile], list[InputFile]]:
     """Both sides in sorted order, unless that would part files that the user listed side by side."""
     patterns = space.options.input_src, space.options.input_trg
     sources, targets = map(space.files, patterns)
-    listed = [[file for pattern in side for file in space.inputs[pattern]] for side in patterns]
-    if len(listed[0]) == len(listed[1]) == len(sources) == len(targets):
-        partner = dict(zip(*listed, strict=True))
+    listed = [
+        as_kept([file for pattern in side for file in space.inputs[pattern]], kept)
+        for side, kept in zip(patterns, (sources, targets), strict=True)
+    ]
+    if len(listed[0]) == len(listed[1]):
+        _refuse_two_partners(listed[0], listed[1])
+        _refuse_two_partners(listed[1], listed[0])
+    if len(sources) == len(targets):
+        partner = dict(zip(dict.fromkeys(listed[0]), dict.fromkeys(listed[1]), strict=True))
         if (partners := [partner[source] for source in sources]) != targets:
             space.warnings.append("The two sides' file names sort differently, so files are paired as listed.")
             return sources, partners
     return sources, targets
+
+
+def _refuse_two_partners(side: list[InputFile], other_side: list[InputFile]) -> None:
+    partners: dict[InputFile, InputFile] = {}
+    for file, partner in zip(side, other_side, strict=True):
+        if partners.setdefault(file, partner) != partner:
+            raise InputError(
+                f"{file.name} is listed beside both {partners[file].name} and {partner.name}, but a file is read "
+                "only once. List it once, or make a copy of it for each partner."
+            )

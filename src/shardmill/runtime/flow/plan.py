@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from shardmill.options.common import CommonOptions
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.inputs.aligned import cut_aligned, index_lines
-from shardmill.storage.inputs.names import mixed_splits
+from shardmill.storage.inputs.names import missing_parts, mixed_splits
 from shardmill.storage.inputs.parquet import shards_of_groups
 from shardmill.storage.inputs.patterns import Expansion, InputFile, each_once, expansion_of, listed
 from shardmill.storage.inputs.row_groups import sized_groups
@@ -63,9 +63,14 @@ class Workspace(Generic[Options]):
         for pattern in self.options.input_patterns:
             self._expand(pattern)
 
-    def files(self, patterns: list[str]) -> list[InputFile]:
-        """Each file once, sorted by code point, so that a glob gives one order whether or not a shell expands it."""
+    def files(self, patterns: list[str], is_one_set: bool = True) -> list[InputFile]:
+        """Each file once, sorted by code point, so that a glob gives one order whether or not a shell expands it.
+
+        Unless `is_one_set` is off, globs and folders are expected to hold the whole of one split.
+        """
         expansions = [self._expand(pattern) for pattern in patterns]
+        if is_one_set:
+            self._check_names(dict(zip(patterns, expansions, strict=True)))
         found, repeats = each_once(file for expansion in expansions for file in expansion.files)
         repeats += [url for expansion in expansions for url in expansion.repeats]
         side_files = {url for expansion in expansions for url in expansion.side_files} - {file.url for file in found}
@@ -79,13 +84,24 @@ class Workspace(Generic[Options]):
         if pattern not in self._expansions:
             expansion = expansion_of(pattern, lambda url: url in self._ours or self.cache.holds(url))
             self._expansions[pattern], self.inputs[pattern] = expansion, expansion.files
-            # Text that is only to be excluded may come from any split.
-            if (mixed := mixed_splits(expansion.names)) and pattern not in getattr(self.options, "exclude", ()):
-                self.findings.append(
-                    f"{pattern} holds both training files, such as {mixed[0]}, and held-out files, such as "
-                    f"{mixed[1]}. All were read as one set. Choose one split with a glob, or name its files."
-                )
         return self._expansions[pattern]
+
+    def _check_names(self, expansions: dict[str, Expansion]) -> None:
+        findings = [
+            f"{pattern} holds both training files, such as {mixed[0]}, and held-out files, such as "
+            f"{mixed[1]}. All were read as one set. Choose one split with a glob, or name its files."
+            for pattern, expansion in expansions.items()
+            if (mixed := mixed_splits(expansion.names))
+        ]
+        found = [file for expansion in expansions.values() for file in expansion.files]
+        searched = {file.name for file in found if not file.named}
+        findings += [
+            f"{name} is one of {total:,} numbered files, but only {present:,} of them are in the input. "
+            "Is a download or a copy unfinished? To read only some on purpose, name each of them."
+            for name, present, total in missing_parts(file.name for file in found)
+            if name in searched
+        ]
+        self.findings += [finding for finding in findings if finding not in self.findings]
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:

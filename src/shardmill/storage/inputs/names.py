@@ -25,6 +25,8 @@ _SIDE_FOLDER = re.compile(r"\..*|_[^.=]*|lost\+found", re.DOTALL)
 _RECORDS = (".parquet", ".jsonl", ".ndjson", ".xyz", ".extxyz")
 # Plain text is input too, so these are side files only beside files of records.
 _PAPERS = (".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".ipynb", ".sh", ".yaml", ".yml", ".toml")
+# As in train-00002-of-00016.parquet. Short numbers, as in best-3-of-5.txt, may mean anything.
+_NUMBERED = re.compile(r"(?P<stem>.*[-_./])(?P<number>\d{3,9})[-_]of[-_](?P<total>\d{3,9})(?!\d)[^/]*")
 _TRAINING = {"train", "training"}
 _HELD_OUT = {"test", "testing", "valid", "validation", "val", "dev", "eval"}
 
@@ -52,3 +54,12 @@ def mixed_splits(names: Iterable[str]) -> tuple[str, str] | None:
                 examples.setdefault(is_training, name)
                 break
     return (examples[True], examples[False]) if len(examples) == 2 else None
+
+
+def missing_parts(names: Iterable[str]) -> list[tuple[str, int, int]]:
+    """For each numbered series that is incomplete: its first name, how many parts it has, and how many it should."""
+    series: dict[tuple[str, int], dict[int, str]] = {}
+    for name in names:
+        if found := _NUMBERED.fullmatch(name):
+            series.setdefault((found["stem"], int(found["total"])), {})[int(found["number"])] = name
+    return [(parts[min(parts)], len(parts), total) for (_, total), parts in series.items() if len(parts) < total]

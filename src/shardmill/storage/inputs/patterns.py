@@ -90,6 +90,12 @@ def each_once(found: Iterable[InputFile]) -> tuple[list[InputFile], list[str]]:
     return sorted(kept.values(), key=lambda file: file.url), repeats
 
 
+def as_kept(found: Iterable[InputFile], kept: Iterable[InputFile]) -> list[InputFile]:
+    """Each of the files in turn, under the name that `each_once` kept for it."""
+    by_identity = {_identity(file.url): file for file in kept}
+    return [by_identity[_identity(file.url)] for file in found]
+
+
 def listed(urls: Iterable[str], most: int = 20) -> str:
     names = sorted(set(map(redact, urls)))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
