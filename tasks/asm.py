@@ -11,6 +11,7 @@ from shardmill.asm.facts import AsmPart, AsmPartFacts, Dictionary, DictionaryFac
 from shardmill.asm.lines import every_line, spelt_words, store_symbols
 from shardmill.asm.plan import AsmPlan, Side
 from shardmill.asm.word_table import number_words
+from shardmill.datasets.findings import tallied
 from shardmill.datasets.parts import write_part
 from shardmill.datasets.repeats import Repeats
 from shardmill.formats import fairseq_dictionary
@@ -118,13 +119,14 @@ def binarize_sides(
     )
 
 
-@stage(version=2, batch=4, publishes=True)
+@stage(version=3, batch=4, publishes=True)
 def binarize(sink: Sink, shard: Symbols, dictionary: Dictionary) -> AsmPartFacts:
     """In: a shard's symbols and their dictionary. Out: its part of the .bin file, with </s> after each line."""
     dtype = dtype_for(dictionary.facts["size"], unsigned=True)
     lines, unknown = look_up(shard, dictionary, dtype)
     items = join([lines, EOS], dtype)
-    return {**write_part(sink, items, dtype), "unknown": unknown, "lengths": Bins.of(items.lengths).stored()}
+    empty, lengths = tallied(np.arange(len(lines)), lines.lengths == 0), Bins.of(items.lengths).stored()
+    return {**write_part(sink, items, dtype), "unknown": unknown, "empty": empty, "lengths": lengths}
 
 
 def find_leaks(run: Run, tokens: dict[Side, list[Symbols]], source: str) -> dict[str, Repeats]:

@@ -42,7 +42,7 @@ from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
 
 
-@stage(version=3)
+@stage(version=4)
 def parse(
     sink: Sink,
     shard: Shard,
@@ -73,7 +73,7 @@ def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     return grouped
 
 
-@stage(version=2)
+@stage(version=3)
 def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str, engine: Engine) -> GroupFacts:
     """In: a shard. Out: a hash of each frame's value for `key`. Apart from `parse`, so a new key leaves that cached."""
     rows = rows_without_isolated_atoms(parsed)
@@ -128,7 +128,7 @@ def split(
     }
 
 
-@stage(version=3, batch=4)
+@stage(version=4, batch=4)
 def scatter(sink: Sink, parsed: ParsedShard, order: Order, number: int) -> Survey:
     """In: shard `number` and the order. Out: one packet of its frames per bucket, and its survey for the checks."""
     frames, slots = frames_of(parsed), slots_of(order, number)

@@ -323,3 +323,25 @@ def test_the_example_compiles_its_equations_or_names_what_is_missing(tmp_path, m
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SystemExit, match="needs cc and objdump"):
         make_functions.main(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["asm", "eqn"])
+def test_many_empty_lines_are_a_finding(tmp_path, suffix):
+    def findings(empty):
+        sides = {"train_asm": ["nop"] * 100, "train_eqn": ["x"] * 100}
+        sides[f"train_{suffix}"][50 : 50 + empty] = [" "] * empty
+        return run(write_folder(tmp_path / "in", **sides), tmp_path / "out", shard_size="100")["findings"]
+
+    assert findings(10) == []
+    [finding] = findings(40)
+    assert finding.startswith(f"Empty lines in train.{suffix}: 40 of 100 (40%).")
+    assert f"train.{suffix}, line 51." in finding
+
+
+def test_files_that_are_passed_over_are_named(tmp_path):
+    folder = write_folder(tmp_path / "in", train_asm=["nop"], train_eqn=["x"], dev_asm=["ret"])
+    (folder / "train.asm.gz").write_bytes(gzipped(b"nop\nret\n"))
+    assert run(folder, tmp_path / "out")["warnings"] == [
+        f"Of {folder}/train.asm, {folder}/train.asm.gz, only {folder}/train.asm is read.",
+        f"Not read: {folder}/dev.asm. The validation split must be named valid.asm.",
+    ]

@@ -313,3 +313,33 @@ def test_every_item_is_traced_to_its_file_and_frame(run, tmp_path):
 def test_real_data_raises_no_alarm(run, shared_data, name, energy, forces):
     path = shared_data / "xyz" / f"{name}.xyz"
     assert run(train_file=path, energy_key=energy, forces_key=forces)["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("spoil", "harmless", "harmful", "message"),
+    [
+        (lambda frame: frame.info.update(REF_energy=0.0), 0, 30, "Energies of exactly 0: 30 of 60"),
+        (lambda frame: frame.arrays["REF_forces"].fill(0), 30, 60, "Every force is exactly 0, in all 60"),
+        (lambda frame: frame.info.update(config_weight=0.0), 6, 7, "A config_weight of 0 or less: 7 of 60"),
+    ],
+    ids=["energy", "forces", "weight"],
+)
+def test_placeholders_are_a_finding(run, spoil, harmless, harmful, message):
+    train = molecules(60)
+    for frame in train[60 - harmless :]:
+        spoil(frame)
+    assert run(train)["findings"] == []
+    for frame in train[60 - harmful :]:
+        spoil(frame)
+    [finding] = [each for each in run(train, shard_size="4KB")["findings"] if each.startswith(message)]
+    assert place(train, 60 - harmful) in finding
+
+
+def test_missing_energies_and_unmatched_weights_are_warnings(run):
+    train = molecules(60, config_type="bulk")
+    assert run(train, config_type_weights='{"bulk": 10}')["warnings"] == []
+    for frame in train[10:]:
+        del frame.info["REF_energy"]
+    missing, unmatched = run(train, config_type_weights='{"Bulk": 10}')["warnings"]
+    assert missing == "50 of 60 frames are written without energy."
+    assert re.search("no effect for Bulk: .* include: bulk", unmatched)

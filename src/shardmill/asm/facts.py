@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
+from shardmill.datasets.findings import Tally
 from shardmill.datasets.parts import PartFacts
 from shardmill.report.bins import StoredBins
 from shardmill.storage.cache.receipts import Receipt
@@ -19,6 +20,7 @@ class DictionaryFacts(TypedDict):
 
 class AsmPartFacts(PartFacts):
     unknown: int
+    empty: Tally
     lengths: StoredBins
 
 

@@ -13,7 +13,7 @@ from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
 from shardmill.storage.inputs.compression import SUFFIXES
 from shardmill.storage.inputs.lines import read_lines
-from shardmill.storage.inputs.patterns import InputFile
+from shardmill.storage.inputs.patterns import InputFile, listed
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.publishing.output import Claim
@@ -68,6 +68,10 @@ def _input_texts(space: Workspace[AsmOptions]) -> dict[Side, Source]:
     for split in ["train", *(side.split for side in texts)]:
         if Side(split, source) not in texts:
             raise InputError(f"{options.input} has no {split}.{source}. For other suffixes, pass -s and -t.")
+    if Side("valid", source) not in texts:
+        stems = [f"{options.input.rstrip('/')}/{split}.{source}" for split in ("val", "validation", "dev")]
+        if unread := [name for stem in stems for name in _spellings(stem)]:
+            space.warnings.append(f"Not read: {listed(unread)}. The validation split must be named valid.{source}.")
     return texts
 
 
@@ -109,8 +113,16 @@ def _one_file(space: Workspace[AsmOptions], name: str) -> InputFile:
 
 def _find(space: Workspace[AsmOptions], split: str, suffix: str) -> Source | None:
     stem = f"{space.options.input.rstrip('/')}/{split}.{suffix}"
-    name = next((stem + archive for archive in ("", *SUFFIXES) if files.exists(stem + archive)), None)
-    return space.plain_texts([_one_file(space, name)], "Save it as an example a line.")[0] if name else None
+    if not (names := _spellings(stem)):
+        return None
+    if len(names) > 1:
+        space.warnings.append(f"Of {listed(names)}, only {listed(names[:1])} is read.")
+    return space.plain_texts([_one_file(space, names[0])], "Save it as an example a line.")[0]
+
+
+def _spellings(stem: str) -> list[str]:
+    """The file, plain or compressed."""
+    return [stem + archive for archive in ("", *SUFFIXES) if files.exists(stem + archive)]
 
 
 def _dictionaries(

@@ -12,6 +12,7 @@ from shardmill.datasets.parts import bin_and_idx, part_totals
 from shardmill.datasets.repeats import Repeats
 from shardmill.options.asm import AsmOptions
 from shardmill.report.bins import Bins
+from shardmill.report.losses import SMALLEST_INPUT
 from shardmill.report.plots import Histogram, Plot
 from shardmill.report.summary import Counts
 from shardmill.runtime.flow.outcome import Files, Outcome
@@ -23,6 +24,7 @@ from shardmill.storage.publishing.origins import Trace
 _MOST_UNKNOWN = 0.1
 # A rate among fewer tokens says little.
 _FEWEST_TOKENS = 100
+_MOST_EMPTY = 0.1
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmR
         files=files,
         counts=Counts(read=source_totals["items"], kept=source_totals["items"], dropped={}),
         details=details,
-        findings=[*_leak_findings(source, plan, results), *_unknown_findings(results)],
+        findings=[*_leak_findings(source, plan, results), *_unknown_findings(results), *_empty_findings(plan, results)],
         plots=_plots(source, results),
         traces={stem_of(options, side): Trace([results.lines.spans(*plan.shards[side])]) for side in results.parts},
     )
@@ -99,6 +101,17 @@ def _unknown_findings(results: AsmResults) -> list[str]:
         for (split, suffix), rate in rates.items()
         if rate > _MOST_UNKNOWN
     ]
+
+
+def _empty_findings(plan: AsmPlan, results: AsmResults) -> list[str]:
+    """Empty lines are kept, as fairseq keeps them, so no count of dropped records shows them."""
+    findings = []
+    for side, parts in results.parts.items():
+        lines, spans = part_totals(parts)["items"], [results.lines.spans(shard) for shard in plan.shards[side]]
+        empty = Found.in_shards([part.facts["empty"] for part in parts], spans)
+        if empty.count > _MOST_EMPTY * max(lines, SMALLEST_INPUT):
+            findings += empty.finding(lines, f"Empty lines in {side.split}.{side.suffix}", "Each is written as </s>.")
+    return findings
 
 
 def _plots(source: str, results: AsmResults) -> list[Plot]:

@@ -126,6 +126,9 @@ class Flags(TypedDict):
     overlap: Flagged | None
     energy: Flagged | None
     force: Flagged | None
+    zero_energy: Flagged | None
+    zero_forces: Flagged | None
+    weightless: Flagged | None
 
 
 class SurveyBins(TypedDict):
@@ -140,6 +143,7 @@ class Survey(TypedDict):
     """One shard's share of the checks and plots. A frame is named by its number over all shards."""
 
     labelled: dict[str, int]
+    config_types: list[str]
     elements: list[ElementCount]
     flagged: Flags
     bins: SurveyBins

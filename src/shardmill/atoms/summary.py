@@ -9,6 +9,7 @@ from shardmill.atoms.checks.files import file_findings
 from shardmill.atoms.checks.findings import findings
 from shardmill.atoms.checks.inputs import isolated_atoms
 from shardmill.atoms.checks.isolated import isolated_findings
+from shardmill.atoms.checks.placeholders import coverage_warnings, placeholder_findings
 from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts, TallyFacts
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
@@ -47,13 +48,14 @@ def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnin
         files=_files(results),
         counts=counts,
         details=details,
-        warnings=warnings,
+        warnings=[*warnings, *coverage_warnings(surveys, counts.kept, plan.type_weights)],
         outside_files={plan.valid_indices_url: valid_indices} if valid_indices else {},
         unwritten_outside_files=[] if valid_indices else [plan.valid_indices_url],
         findings=[
             *file_findings(plan, results.parsed),
             *isolated_findings(plan, results.parsed, places),
             *findings(places, order, surveys, statistics.total),
+            *placeholder_findings(places, surveys, counts.kept),
         ],
         plots=plots(order, surveys, statistics.tallies, plan.statistics.r_max),
         traces=places.traces(order),

@@ -124,6 +124,17 @@ def xdatcar(steps):
     return "H\n1\n4 0 0\n0 4 0\n0 0 4\nH\n1\n" + "Direct configuration= 1\n0 0 0\n" * steps
 
 
+def lammps(steps):
+    box = "ITEM: BOX BOUNDS pp pp pp\n0 4\n0 4\n0 4\n"
+    atoms = "ITEM: ATOMS id element x y z\n1 H 0 0 0\n2 O 0 0 1\n"
+    return f"ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\n{box}{atoms}" * steps
+
+
+def pdb(steps):
+    atom = "ATOM      1    H MOL     1       0.000   0.000   0.000  1.00  0.00           H\n"
+    return f"MODEL     1\n{atom}ENDMDL\n" * steps + "END\n"
+
+
 def third(text, marker):
     return [found.start() for found in re.finditer(marker, text)][2]
 
@@ -147,6 +158,12 @@ def cut(text, marker):
         ("a.pwo", espresso, garbled, "ATOMIC_POSITIONS", 3, 4),
         ("a.pwo", espresso, cut, "!    total", 2, 3),
         ("XDATCAR", xdatcar, garbled, "Direct", 2, 4),
+        ("a.lammpstrj", lammps, garbled, "ITEM: TIMESTEP", 3, 4),
+        ("a.lammpstrj", lammps, garbled, "ITEM: ATOMS", 3, 4),
+        ("a.lammpstrj", lammps, cut, "1 H", 2, 3),
+        ("a.lammpstrj", lammps, cut, "2 O", 2, 3),
+        ("a.pdb", pdb, garbled, "ENDMDL", 2, 4),
+        ("a.pdb", pdb, cut, "ENDMDL", 2, 3),
     ],
 )
 def test_frames_that_ase_passes_over_are_an_error_or_counted(tmp_path, parse, name, make, damage, marker, kept, begun):

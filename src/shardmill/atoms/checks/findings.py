@@ -9,6 +9,8 @@ from shardmill.atoms.literals import symbols
 from shardmill.atoms.places import Places
 from shardmill.storage.cache.receipts import Receipt
 
+Check = Literal["untrained", "overlap", "energy", "force", "zero_energy", "zero_forces", "weightless"]
+
 
 def findings(
     places: Places, order: Order, surveys: list[Scattered], statistics: Receipt[StatisticsFacts] | None
@@ -21,7 +23,7 @@ def findings(
             f"Structures that are also in train: {' and '.join(_counted(*side) for side in sides if side[0])}. "
             f"The first is at {places.of(leaks['first'])}, and equals {places.of(leaks['original'])}."
         )
-    if found := _flagged(surveys, "untrained"):
+    if found := flagged_in(surveys, "untrained"):
         yield (
             f"Elements missing from train: {symbols(sorted(first_with.keys() - norms['trained']))}, in "
             f"{_counted(found['count'], 'validation or test frame')}. The first is at {places.of(found['first'])}."
@@ -34,25 +36,25 @@ def findings(
             f"compositions in train do not settle the E0s of {symbols(fit['unsettled'])}. {place}. "
             "Give --E0s or isolated atoms if the model is to meet other compositions."
         )
-    if found := _flagged(surveys, "overlap"):
+    if found := flagged_in(surveys, "overlap"):
         yield (
             f"Overlapping atoms, closer than {OVERLAP} Å: {_counted(found['count'])}. "
             f"The first is at {places.of(found['first'])}, with {round(found['value'], 9):.2f} Å."
         )
-    if found := _flagged(surveys, "energy"):
+    if found := flagged_in(surveys, "energy"):
         yield (
             f"Outlying energies: {_counted(found['count'])}. The first is at {places.of(found['first'])}, "
             f"{abs(found['value']):.4g} eV per atom {'above' if found['value'] > 0 else 'below'} what its "
             f"composition suggests, where the limit is {found['limit']:.3g}."
         )
-    if found := _flagged(surveys, "force"):
+    if found := flagged_in(surveys, "force"):
         yield (
             f"Outlying forces, above {norms['force_limit']:.4g} eV/Å: {_counted(found['count'])}. The first is at "
             f"{places.of(found['first'])}, with {found['value']:.4g} eV/Å. --max_force drops such frames."
         )
 
 
-def _flagged(surveys: list[Scattered], check: Literal["untrained", "overlap", "energy", "force"]) -> Flagged | None:
+def flagged_in(surveys: list[Scattered], check: Check) -> Flagged | None:
     """The first frame that a check flags in any shard, with the count over all shards."""
     found = [flagged for shard in surveys if (flagged := shard.facts["flagged"][check])]
     return {**found[0], "count": sum(flagged["count"] for flagged in found)} if found else None

@@ -18,6 +18,7 @@ def survey(frames: Frames, parsed: ParsedShard, order: Order, number: int) -> Su
     numbers = rows + order.facts["firsts"][number]
     elements, counts = parsed["elements"], compositions_of(parsed)[rows]
     energies, forces, overlaps = (parsed[name][rows] for name in ("energies_an_atom", "largest_forces", "overlaps"))
+    weights = frames.headers["weight"][rows]
     untrained_atoms = counts[:, ~np.isin(elements, norms["trained"])].sum(axis=1)
     residuals, energy_limits = np.full((2, len(rows)), np.nan)
     for head, stored in norms["energy_fits"].items():
@@ -34,6 +35,7 @@ def survey(frames: Frames, parsed: ParsedShard, order: Order, number: int) -> Su
 
     return {
         "labelled": {label: int(frames.has(label)[rows].sum()) for label in LABELS},
+        "config_types": [name.decode() for name in np.unique(frames.config_types[rows])],
         "elements": [
             {"element": element, "atoms": int(column.sum()), "first": int(numbers[(column > 0).argmax()])}
             for element, column in zip(elements.tolist(), counts.T, strict=True)
@@ -44,6 +46,9 @@ def survey(frames: Frames, parsed: ParsedShard, order: Order, number: int) -> Su
             "overlap": flagged(np.isfinite(overlaps), overlaps, OVERLAP),
             "energy": flagged(np.abs(residuals) > energy_limits, residuals, energy_limits),
             "force": flagged(forces > norms["force_limit"], forces, norms["force_limit"]),
+            "zero_energy": flagged(energies == 0, energies, 0),
+            "zero_forces": flagged(forces == 0, forces, 0),
+            "weightless": flagged(weights <= 0, weights, 0),
         },
         "bins": {
             "sizes": Bins.of(frames.headers["atoms"][rows]).stored(),

@@ -6,6 +6,7 @@ over a step whose marker is damaged, and over an unfinished last step. Trajector
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from xml.parsers import expat
 
 # What stands once in each frame. Damage may hit any one marker, so the most frequent counts.
@@ -38,6 +39,10 @@ def extent_of(kind: str, content: bytes) -> Extent:
     begun = max((len(re.findall(marker, content, re.MULTILINE)) for marker in _MARKERS.get(kind, ())), default=0)
     if kind == "vasp-xml":
         return _xml_extent(content, begun)
+    if kind == "lammps-dump-text" and _lacks_last_atoms(content):
+        return Extent(begun, readable=begun - 1)
+    if kind == "proteindatabank":
+        return Extent(begun, readable=_models_before_an_unclosed_one(content))
     if kind in _STEPS:
         beginning, endings = _STEPS[kind]
         last_step = content.rfind(beginning)
@@ -45,6 +50,20 @@ def extent_of(kind: str, content: bytes) -> Extent:
             # The unfinished step counts once, whether or not it got as far as a marker.
             return Extent(extent_of(kind, content[:last_step] + endings[0]).begun + 1)
     return Extent(begun)
+
+
+def _lacks_last_atoms(content: bytes) -> bool:
+    """ASE takes a LAMMPS frame that is cut among its atoms for a smaller one."""
+    frame = content[max(content.rfind(b"ITEM: NUMBER OF ATOMS"), 0) :]
+    found = re.match(rb"ITEM: NUMBER OF ATOMS\s+(\d{1,18})\s.*?ITEM: ATOMS[^\n]*(.*)", frame, re.DOTALL)
+    return found is not None and len(found[2].strip().splitlines()) < int(found[1])
+
+
+def _models_before_an_unclosed_one(content: bytes) -> int | None:
+    """ASE joins a PDB model that has lost its end to the next one."""
+    marks = re.findall(rb"^(?:MODEL |END)", content, re.MULTILINE)
+    followers = [following for mark, following in pairwise(marks) if mark == b"MODEL "]
+    return followers.index(b"MODEL ") if b"MODEL " in followers else None
 
 
 def _xml_extent(content: bytes, begun: int) -> Extent:

@@ -110,7 +110,9 @@ def _images(path: Path, name: str) -> Iterator[Any]:
                 atoms.info = {**row.data, **row.key_value_pairs}
                 yield atoms
         else:
-            yield from iread(str(path), ":", kind, parallel=False, do_not_split_by_at_sign=True)
+            images = iread(str(path), ":", kind, parallel=False, do_not_split_by_at_sign=True)
+            # ASE makes an empty frame of the END that follows a PDB file's last ENDMDL.
+            yield from filter(len, images) if kind == "proteindatabank" else images
 
 
 def _format_of(path: Path) -> str:
