@@ -86,7 +86,7 @@ def test_a_filter_that_drops_most_records_is_a_finding(tmp_path):
 def test_documents_may_bring_their_own_separators(tmp_path):
     ended = [f"{text}<|endoftext|>" for text in numbered(3)]
     assert corpus(tmp_path, ended, tokenizer=GPT2, append_eod=False)["warnings"] == []
-    [warning] = corpus(tmp_path, [*ended, "open"], tokenizer=GPT2, append_eod=False)["warnings"]
+    [warning] = corpus(tmp_path / "open", [*ended, "open"], tokenizer=GPT2, append_eod=False)["warnings"]
     assert "--append_eod" in warning
 
 
