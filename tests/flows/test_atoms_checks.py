@@ -343,3 +343,12 @@ def test_missing_energies_and_unmatched_weights_are_warnings(run):
     missing, unmatched = run(train, config_type_weights='{"Bulk": 10}')["warnings"]
     assert missing == "50 of 60 frames are written without energy."
     assert re.search("no effect for Bulk: .* include: bulk", unmatched)
+
+
+def test_a_cell_under_another_key_is_a_finding(run):
+    train = molecules(20, cell=np.array([20, 0, 0, 0, 20, 0, 0, 0, 20]))
+    [finding] = run(train)["findings"]
+    assert "train.xyz has cell= but no Lattice=" in finding
+    for frame in train:
+        frame.cell = [20, 20, 20]
+    assert run(train)["findings"] == []

@@ -8,6 +8,8 @@ from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.labels import LABELS, FileFacts, check_keys, label_findings, unused_keys
 from shardmill.atoms.plan import AtomsPlan, default_keys
 
+_CELL_KEYS = ("cell", "unit_cell", "box")
+
 
 def key_warnings(plan: AtomsPlan, parsed: list[ParsedShard]) -> list[str]:
     """Raises where a file has nothing to learn from."""
@@ -19,6 +21,7 @@ def key_warnings(plan: AtomsPlan, parsed: list[ParsedShard]) -> list[str]:
 
 
 def file_findings(plan: AtomsPlan, parsed: list[ParsedShard]) -> Iterator[str]:
+    is_all_xyz = not any(each.ase_name for each in plan.inputs)
     for name, parts in _similar_files(plan, parsed):
         yield from label_findings(name, parts, asdict(plan.keys), _stored_labels(parsed))
         if count := sum(part["with_undeclared"] for part in parts):
@@ -33,6 +36,15 @@ def file_findings(plan: AtomsPlan, parsed: list[ParsedShard]) -> Iterator[str]:
                 f"{name} has a header in which {', '.join(f'{key}=' for key in buried)} is part of another key or "
                 "value, and so is not read. Check the quotes, and put a space between pairs."
             )
+        # Other formats have a cell without any such key.
+        if is_all_xyz and (key := _unread_cell(parts)):
+            yield f"{name} has {key}= but no Lattice=, so its frames are written without a cell. Rename it to Lattice."
+
+
+def _unread_cell(parts: list[FileFacts]) -> str:
+    """The key that seems to hold the cell of an xyz file that has no Lattice."""
+    keys = {key.lower(): key for part in parts for key in part["header_keys"]}
+    return "" if "lattice" in keys else next((keys[key] for key in _CELL_KEYS if key in keys), "")
 
 
 def _stored_labels(parsed: list[ParsedShard]) -> set[str]:
@@ -68,4 +80,4 @@ def _traits(parts: list[FileFacts], keys: dict[str, str]) -> str:
     unused = {label: unused_keys(label, parts, keys) for label in lacking}
     buried = sorted({key for part in parts for key in part["buried_keys"]})
     undeclared, unlabelled = max(part["undeclared"] for part in parts), any(part["unlabelled"] for part in parts)
-    return repr((labelled, unused, buried, undeclared, unlabelled))
+    return repr((labelled, unused, buried, undeclared, unlabelled, _unread_cell(parts)))
