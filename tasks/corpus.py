@@ -10,6 +10,7 @@ from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, TokenFacts, Toke
 from shardmill.corpus.items import Wrapping, count_separators, documents_of_set, store_documents, write_items
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.datasets.density import density
+from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.findings import tallied
 from shardmill.datasets.repeats import repeated_rows, without_repeats
 from shardmill.options.common import Engine
@@ -19,23 +20,23 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
-from shardmill.text.engines import encode
+from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.splice import join, occurrences
 
 
-@stage(version=2)
+@stage(version=3)
 def tokenize(
     sink: Sink, shard: Shard, kind: Kind, text_key: str, skip: bool, tokenizer: FrozenTokenizer, engine: Engine
 ) -> TokenFacts:
     """In: a shard of documents. Out: each document's tokens, hash and row. With `skip`, a broken one is dropped."""
     documents = read_documents(shard, kind, text_key, skip)
-    tokens, warnings = encode(tokenizer, documents.texts, engine)
+    encoded = encode_texts(tokenizer, documents.texts, engine)
     return {
-        **store_documents(sink, documents, tokens, tokenizer.vocab_size),
+        **store_documents(sink, documents, encoded.ids, tokenizer.vocab_size),
+        **engine_facts(encoded),
         "first_broken": [row for row, _ in documents.broken[:1]],
-        "warnings": warnings,
-        "density": density(documents.texts, tokens),
+        "density": density(documents.texts, encoded.ids),
     }
 
 

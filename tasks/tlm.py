@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.datasets.density import density
+from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.parts import PartFacts, write_part
 from shardmill.datasets.repeats import repeated_rows, without_repeats
 from shardmill.options.common import Engine
@@ -13,7 +14,7 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
-from shardmill.text.engines import encode
+from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm import pairing
 from shardmill.tlm.facts import CutFacts, Cuts, Pairs, SideFacts, Sides, SlipFacts
@@ -24,15 +25,15 @@ from shardmill.tlm.slip_search import joined_slips, sections_of
 from shardmill.tlm.slips import Slip, find_slips, find_unrelated
 
 
-@stage(version=2)
+@stage(version=3)
 def tokenize(sink: Sink, shard: Shard, column: int | None, tokenizer: FrozenTokenizer, engine: Engine) -> SideFacts:
     """In: one side of a shard. Out: each sentence's tokens, hash and length in bytes."""
     sentences = read_sentences(shard, column)
-    tokens, warnings = encode(tokenizer, sentences, engine)
-    sink.ragged("tokens", tokens)
+    encoded = encode_texts(tokenizer, sentences, engine)
+    sink.ragged("tokens", encoded.ids)
     sink.array("hashes", sentences.hashes())
     sink.array("bytes", as_uint16(sentences.lengths))
-    return {"warnings": warnings, "density": density(sentences, tokens)}
+    return {**engine_facts(encoded), "density": density(sentences, encoded.ids)}
 
 
 @stage(version=2, batch=8)

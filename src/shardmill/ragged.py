@@ -1,6 +1,6 @@
 """Rows of unequal length in flat arrays, so that no Python object stands for a token or an atom."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, Self
@@ -10,6 +10,8 @@ import xxhash
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
+
+_BYTES_PER_TEXT = 32
 
 
 def offsets_of(lengths: ArrayLike) -> Array:
@@ -86,11 +88,18 @@ class Texts:
     def take(self, rows: Array | slice) -> "Texts":
         return Texts(self.data, self.starts[rows], self.stops[rows])
 
+    def batches(self, size: int) -> list[slice]:
+        """Runs of texts with about this many bytes. Each text counts for a little more, so empty ones add up too."""
+        batch_of_text = offsets_of(self.lengths + _BYTES_PER_TEXT)[:-1] // size
+        firsts = np.flatnonzero(np.diff(batch_of_text, prepend=-1)).tolist()
+        return [slice(first, last) for first, last in pairwise([*firsts, len(self)])]
+
+    def as_bytes(self) -> Iterator[bytes]:
+        return map(self.data.__getitem__, map(slice, self.starts.tolist(), self.stops.tolist()))
+
     def hashes(self) -> Array:
         """Stable across releases: the split of a corpus into train and valid rests on them."""
-        texts = map(self.data.__getitem__, map(slice, self.starts.tolist(), self.stops.tolist()))
-        return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(self))
+        return np.fromiter(map(xxhash.xxh3_64_intdigest, self.as_bytes()), np.uint64, len(self))
 
     def strings(self) -> list[str]:
-        spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
-        return [self.data[start:stop].decode() for start, stop in spans]
+        return [text.decode() for text in self.as_bytes()]

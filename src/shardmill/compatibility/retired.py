@@ -8,6 +8,7 @@ from shardmill.datasets.findings import Found
 from shardmill.datasets.parts import bin_and_idx
 from shardmill.datasets.repeats import Repeats
 from shardmill.formats.indexed import Flavour
+from shardmill.ragged import Ragged, Texts
 from shardmill.runtime.flow.outcome import Files
 from shardmill.runtime.stages.run import Run
 from shardmill.storage.cache.receipts import Receipt
@@ -15,6 +16,8 @@ from shardmill.storage.inputs.line_map import Span
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import index_sets
 from shardmill.tasks.repeats import find_overlap, find_repeats
+from shardmill.text.engines.checked import encode_on_fastest
+from shardmill.text.frozen import FrozenTokenizer
 
 
 def listings(run: Run, reasons: Sequence[str], shards: Sequence[Receipt], sides: Sequence[list[list[Span]]]) -> Files:
@@ -27,6 +30,11 @@ def indexed_files(run: Run, parts: dict[str, list[Receipt[Any]]], flavour: Flavo
     for stem, index in index_sets(run, parts, flavour).items():
         files |= bin_and_idx(stem, parts[stem], index)
     return files
+
+
+def encode_checked(tokenizer: FrozenTokenizer, texts: Texts) -> tuple[Ragged, list[str]]:
+    encoded = encode_on_fastest(tokenizer, texts)
+    return encoded.ids, encoded.warnings
 
 
 class FoundMethods:

@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
+from shardmill.datasets.engine_use import EngineFacts
 from shardmill.datasets.findings import Tally
 from shardmill.datasets.parts import PartFacts
 from shardmill.report.bins import StoredBins
@@ -10,10 +11,9 @@ from shardmill.report.summary import CountFacts
 from shardmill.storage.cache.receipts import Receipt
 
 
-class TokenFacts(CountFacts, DensityFacts):
+class TokenFacts(CountFacts, DensityFacts, EngineFacts):
     # The row of the first record that was skipped, or nothing.
     first_broken: list[int]
-    warnings: list[str]
 
 
 class SeparatorFacts(TypedDict):

@@ -9,6 +9,7 @@ from shardmill.corpus.plan import CorpusPlan
 from shardmill.datasets.counts import total_counts
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.dropped import Listings, listing_files
+from shardmill.datasets.engine_use import engines_used, slow_path_warnings
 from shardmill.datasets.findings import Found
 from shardmill.datasets.parts import bin_and_idx, dictionary_file, part_totals, sets_with_items, trace_parts
 from shardmill.datasets.repeats import Repeats
@@ -72,8 +73,9 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
             "duplicate_documents": duplicates.count,
             "unknown_tokens": unknown.count,
             "tokenizer": tokenizer_details(plan.tokenizer),
+            "engine": engines_used(results.tokens),
         },
-        warnings=[*_skip_warnings(results), *warnings],
+        warnings=[*_skip_warnings(results), *warnings, *slow_path_warnings(results.tokens)],
         findings=[
             *duplicates.finding(counts.kept, "Documents that are duplicates", "--dedup drops them."),
             *unknown.unknown_finding(part_totals(every_part)["tokens"]),

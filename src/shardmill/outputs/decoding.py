@@ -11,6 +11,7 @@ from shardmill.formats import fairseq_dictionary
 from shardmill.storage.digests import digest_of
 from shardmill.text.engines.utf8 import decode_utf8
 from shardmill.text.frozen import BYTES, freeze, frozen_path
+from shardmill.text.sentencepiece_model import SentencePieceModel
 
 
 def dictionary_name(data_set: str) -> str:
@@ -30,7 +31,9 @@ def by_tokenizer(name: str, ids: Sequence[int], digest: str = "") -> str:
         return decode_utf8(index if index >= 0 else 0xFF for index in ids)
     from tokenizers import Tokenizer
 
-    tokenizer: Any = Tokenizer.from_buffer(_frozen_content(name, digest))
+    content = _frozen_content(name, digest)
+    load: Any = SentencePieceModel.from_frozen if SentencePieceModel.is_frozen_form(content) else Tokenizer.from_buffer
+    tokenizer = load(content)
     # tokenizers would pass over an id that it lacks, without a word.
     runs = groupby(ids, lambda index: 0 <= index < 1 << 32 and tokenizer.id_to_token(index) is not None)
     return "".join(

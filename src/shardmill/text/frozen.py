@@ -18,6 +18,8 @@ from shardmill.storage import files
 from shardmill.storage.digests import digest_of
 from shardmill.storage.records import read_record, write_record
 from shardmill.storage.user_cache import user_cache
+from shardmill.text.naming import Named, identify
+from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.tables import Tables, cached_tables
 
 if TYPE_CHECKING:
@@ -30,13 +32,11 @@ BYTE_ROLES = {"eos": 0, "unk": 0, "pad": 1, "bos": 2, "mask": 3}
 BYTE_TOKENS = [chr(byte) if 0x20 < byte < 0x7F else f"<0x{byte:02X}>" for byte in range(256)]
 
 _VERSION = 2
-_WEIGHT_SUFFIXES = {".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".pt", ".pth", ".safetensors"}
-_LARGEST_TOKENIZER_FILE = 128 << 20
 
 
 @dataclass(frozen=True)
 class FrozenTokenizer:
-    """A reference to a frozen tokenizer.json, with the facts that planning needs."""
+    """A reference to a frozen tokenizer.json or SentencePiece model, with the facts that planning needs."""
 
     name: str
     url: str
@@ -55,6 +55,7 @@ class FrozenTokenizer:
     split_special_tokens: bool = False
     # What freezing changed that the user should know of.
     warnings: tuple[str, ...] = ()
+    is_sentencepiece: bool = False
 
     @property
     def is_bytes(self) -> bool:
@@ -79,12 +80,15 @@ class FrozenTokenizer:
         tokens: list[str | None] = json.loads(table["json"].tobytes())
         return tokens
 
+    def content(self) -> bytes:
+        return _intact_content(self)
+
     def spec(self) -> dict[str, Any]:
         """The frozen file, parsed."""
-        spec: dict[str, Any] = json.loads(_intact_content(self))
+        spec: dict[str, Any] = json.loads(self.content())
         return spec
 
-    def load(self) -> "Tokenizer":
+    def load(self) -> "Tokenizer | SentencePieceModel":
         """The reference tokenizer. The whole process shares it, so do not change it."""
         return _load(self)
 
@@ -107,7 +111,7 @@ def byte_spec(tokens: list[str]) -> dict[str, Any]:
     }
 
 
-def token_table(tokenizer: "Tokenizer") -> Tables:
+def token_table(tokenizer: "Tokenizer | SentencePieceModel") -> Tables:
     size = max(tokenizer.get_vocab(with_added_tokens=True).values()) + 1
     tokens = json.dumps([tokenizer.id_to_token(index) for index in range(size)], ensure_ascii=False)
     return {"json": np.frombuffer(tokens.encode(), np.uint8)}
@@ -118,18 +122,18 @@ def frozen_path(digest: str) -> Path:
 
 
 def freeze(name: str) -> FrozenTokenizer:
-    """Freeze a Hub name, a folder, a tokenizer.json or `bytes`, unless the user's cache already holds it."""
+    """Freeze a Hub name, a folder, a tokenizer's file or `bytes`, unless the user's cache already holds it."""
     if name == BYTES:
         return _freeze_bytes()
     shown = redact(name)
     try:
-        source, identity, content = _identify(name)
+        named = identify(name)
     except OSError as error:
         raise InputError(f"Tokenizer {shown} cannot be read: {redact(str(error))}. Check access to it.") from None
-    record = user_cache("tokenizers") / f"{digest_of(identity.encode())}.v{_VERSION}.record"
+    record = user_cache("tokenizers") / f"{digest_of(named.identity.encode())}.v{_VERSION}.record"
     facts = _recall(record)
     if facts is None:
-        facts = _resolve(shown, source, content)
+        facts = _resolve(shown, named)
         write_record(str(record), facts)
     fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in facts.items()}
     return FrozenTokenizer(name=shown, url=str(frozen_path(facts["digest"])), **fields)
@@ -155,37 +159,6 @@ def _freeze_bytes() -> FrozenTokenizer:
     )
 
 
-def _identify(name: str) -> tuple[str, str, bytes | None]:
-    """What the resolver is to load, what the result is cached under, and the content if it is one file."""
-    if not name.strip():
-        raise InputError("The tokenizer's name is empty. Give a Hub name, a folder, a tokenizer.json or bytes.")
-    url = files.absolute(name)
-    if files.is_local(url) and os.path.isdir(url):
-        return url, f"folder {_folder_digest(Path(url))}", None
-    if not (files.exists(url) or "://" in name or name.endswith(".json") or name[0] in "./~"):
-        return name, f"hub {name}", None
-    try:
-        content = files.read_bytes(url)
-    except (FileNotFoundError, IsADirectoryError):
-        raise InputError(
-            f"Tokenizer {redact(name)}: no such file or folder. "
-            "Give a Hub name, a local folder, or the path or URL of a tokenizer.json."
-        ) from None
-    return "-", f"file {digest_of(content)}", content
-
-
-def _folder_digest(folder: Path) -> str:
-    """Covers every file that could belong to the tokenizer, without reading a model's weights."""
-    for path in folder.iterdir():
-        files.refuse_pipe(str(path))
-    digests = {
-        path.name: digest_of(path.read_bytes())
-        for path in sorted(folder.iterdir())
-        if path.is_file() and path.suffix not in _WEIGHT_SUFFIXES and path.stat().st_size <= _LARGEST_TOKENIZER_FILE
-    }
-    return digest_of(json.dumps(digests).encode())
-
-
 def _recall(record: Path) -> dict[str, Any] | None:
     """What an earlier call found, provided that the record and its frozen file are both intact."""
     facts: dict[str, Any] | None = read_record(str(record))
@@ -195,15 +168,16 @@ def _recall(record: Path) -> dict[str, Any] | None:
     return None
 
 
-def _resolve(shown: str, source: str, content: bytes | None) -> dict[str, Any]:
+def _resolve(shown: str, named: Named) -> dict[str, Any]:
     """Resolve in a child, which takes the memory and the log lines of transformers with it."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-        answer, copy = Path(folder) / "answer.json", Path(folder) / "tokenizer.json"
-        if content is None:
-            arguments = ["pretrained", source, answer]
-        else:
-            copy.write_bytes(content)
-            arguments = ["file", copy, answer]
+        answer, copy = Path(folder) / "answer.json", Path(folder) / "content"
+        arguments = ["pretrained", named.pretrained, answer]
+        if not named.pretrained:
+            copy.write_bytes(named.content)
+            arguments = ["file", copy, answer, named.detail]
+        if named.merges is not None:
+            copy.with_name("merges").write_bytes(named.merges)
         child = start_child("shardmill.text.resolver", arguments, [], os.environ, stderr=log, function="run_as_child")
         try:
             status = child.wait()
@@ -218,10 +192,12 @@ def _resolve(shown: str, source: str, content: bytes | None) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=2)
-def _load(frozen: FrozenTokenizer) -> "Tokenizer":
+def _load(frozen: FrozenTokenizer) -> "Tokenizer | SentencePieceModel":
     from tokenizers import Tokenizer, models
 
-    content = _intact_content(frozen)
+    content = frozen.content()
+    if frozen.is_sentencepiece:
+        return SentencePieceModel.from_frozen(content)
     tokenizer: Tokenizer
     # tokenizers wrote the file, so this is how it is spelled. Inside a string the quotes would be escaped.
     if b'"model":{"type":"Unigram"' in content:

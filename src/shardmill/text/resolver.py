@@ -14,14 +14,14 @@ from shardmill.storage import files
 from shardmill.storage.digests import digest_of
 from shardmill.text.dropout import turn_off_dropout
 from shardmill.text.frozen import frozen_path, token_table
+from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.tables import cached_tables
+from shardmill.text.tokenizer_files import first_line, load_file
 
 _ROLES = ("cls_id", "sep_id", "bos_id", "eos_id", "unk_id", "pad_id", "mask_id")
 
 
 def freeze_pretrained(name: str) -> dict[str, Any]:
-    # transformers takes this for "not installed", which saves seconds and hundreds of megabytes.
-    sys.modules["torch"] = None  # type: ignore[assignment]
     from transformers import AutoTokenizer
 
     try:
@@ -38,12 +38,22 @@ def freeze_pretrained(name: str) -> dict[str, Any]:
     return _save(tokenizer) | roles | {"split_special_tokens": bool(auto.split_special_tokens)}
 
 
-def freeze_file(content: bytes) -> dict[str, Any]:
-    """A bare file names no roles, so only those that follow from its parts are filled in."""
-    try:
-        tokenizer = Tokenizer.from_str(content.decode(json.detect_encoding(content)))
-    except Exception as error:
-        raise InputError(f"not a tokenizer.json ({_first_line(error)}). Give one that tokenizers can load.") from None
+def freeze_file(content: bytes, detail: str = "", merges: bytes | None = None) -> dict[str, Any]:
+    loaded = load_file(content, detail, merges)
+    vocabulary = loaded.tokenizer.get_vocab()
+    roles = {f"{role}_id": vocabulary[token] for role, token in loaded.roles.items() if token in vocabulary}
+    if isinstance(loaded.tokenizer, SentencePieceModel):
+        return _save_sentencepiece(loaded.tokenizer) | roles
+    return _save_bare(loaded.tokenizer) | roles
+
+
+def _save_sentencepiece(model: SentencePieceModel) -> dict[str, Any]:
+    facts = {"vocab_size": len(model.processor), "prefix_ids": [], "suffix_ids": [], "is_sentencepiece": True}
+    return dict.fromkeys(_ROLES) | facts | {"digest": _store(model.frozen_form(), model)}
+
+
+def _save_bare(tokenizer: Tokenizer) -> dict[str, Any]:
+    """A tokenizer.json names no roles, so only those that follow from its parts are filled in."""
     if not tokenizer.get_vocab_size():
         raise InputError("it has no vocabulary. Train the tokenizer before saving it.")
     facts = dict.fromkeys(_ROLES) | _save(tokenizer)
@@ -60,10 +70,7 @@ def _save(tokenizer: Tokenizer) -> dict[str, Any]:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     warnings = turn_off_dropout(tokenizer)
-    content = tokenizer.to_str().encode()
-    digest = digest_of(content)
-    files.write_bytes(str(frozen_path(digest)), content)
-    cached_tables(f"{digest}.tokens", lambda: token_table(tokenizer))
+    digest = _store(tokenizer.to_str().encode(), tokenizer)
     prefix, suffix = _wrapping(tokenizer)
     vocab_size = max([*tokenizer.get_vocab().values(), *prefix, *suffix]) + 1
     return {
@@ -73,6 +80,13 @@ def _save(tokenizer: Tokenizer) -> dict[str, Any]:
         "suffix_ids": suffix,
         "warnings": warnings,
     }
+
+
+def _store(content: bytes, tokenizer: Tokenizer | SentencePieceModel) -> str:
+    digest = digest_of(content)
+    files.write_bytes(str(frozen_path(digest)), content)
+    cached_tables(f"{digest}.tokens", lambda: token_table(tokenizer))
+    return digest
 
 
 def _wrapping(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
@@ -91,25 +105,25 @@ def _explain(name: str, error: Exception) -> str:
     if "trust_remote_code" in message:
         return "it needs remote code, which is never run. Save it as a tokenizer.json and give that file."
     if Path(name).is_dir():
-        return f"the folder does not load ({_first_line(error)}). Give one written by save_pretrained()."
+        return f"the folder does not load ({first_line(error)}). Give one written by save_pretrained()."
     if "connect" in message.lower() or "offline" in message.lower():
         return "the Hub cannot be reached. Check the network and the name, or give a local folder."
     if "gated" in message:
         return "the model is gated. Request access on the Hub, then set HF_TOKEN."
     return (
-        f"not a local path, and it does not load from the Hub ({_first_line(error)}). "
+        f"not a local path, and it does not load from the Hub ({first_line(error)}). "
         "Check the spelling, and set HF_TOKEN if the model is private."
     )
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200].rstrip(" .:")
-
-
-def main(kind: str, source: str, answer: str) -> None:
-    """`source` is a local tokenizer.json if `kind` is "file". The facts, or the error, go to the file `answer`."""
+def main(kind: str, source: str, answer: str, detail: str = "") -> None:
+    """`source` is a local file if `kind` is "file". The facts, or the error, go to the file `answer`."""
     try:
-        facts = freeze_file(Path(source).read_bytes()) if kind == "file" else freeze_pretrained(source)
+        if kind == "file":
+            merges = Path(source).with_name("merges")
+            facts = freeze_file(Path(source).read_bytes(), detail, merges.read_bytes() if merges.exists() else None)
+        else:
+            facts = freeze_pretrained(source)
     except InputError as error:
         facts = {"error": str(error)}
     Path(answer).write_text(json.dumps(facts))
@@ -118,4 +132,6 @@ def main(kind: str, source: str, answer: str) -> None:
 def run_as_child() -> None:
     exit_with_parent()
     gc.enable()
+    # transformers takes this for "not installed", which saves seconds and hundreds of megabytes.
+    sys.modules["torch"] = None  # type: ignore[assignment]
     main(*sys.argv[1:])

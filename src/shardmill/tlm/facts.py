@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
+from shardmill.datasets.engine_use import EngineFacts
 from shardmill.datasets.findings import Tally
 from shardmill.report.bins import StoredBins
 from shardmill.report.summary import CountFacts
@@ -10,8 +11,8 @@ from shardmill.storage.cache.receipts import Receipt
 from shardmill.tlm.slips import Slip
 
 
-class SideFacts(DensityFacts):
-    warnings: list[str]
+class SideFacts(DensityFacts, EngineFacts):
+    pass
 
 
 class SlipFacts(TypedDict):

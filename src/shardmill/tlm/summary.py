@@ -9,6 +9,7 @@ import numpy as np
 from shardmill.datasets.counts import total_counts
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.dropped import Listings, listing_files
+from shardmill.datasets.engine_use import engines_used, slow_path_warnings
 from shardmill.datasets.findings import Found
 from shardmill.datasets.parts import PartFacts, bin_and_idx, dictionary_file, part_totals, trace_parts
 from shardmill.datasets.repeats import Repeats
@@ -64,12 +65,14 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
         "unknown_tokens": found.unknown.count,
         "dtype": np.dtype(plan.rules.layout.dtype).name,
         "tokenizer": tokenizer_details(plan.tokenizer),
+        "engine": engines_used(list(chain(*results.sides))),
     }
     directions = len(results.parts) // len(results.pairs)
     return Outcome(
         files=files,
         counts=counts,
         details=details,
+        warnings=slow_path_warnings(list(chain(*results.sides))),
         findings=[
             *slip_findings(results.slips, whole_sides[0]),
             *_findings(found, pairs=counts.kept, tokens=tokens, is_aligned=not results.slips),

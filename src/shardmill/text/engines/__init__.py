@@ -1,26 +1,43 @@
-"""Texts in, token ids out. Importing this loads neither numba nor tokenizers."""
+"""Texts in, token ids out. Importing this loads neither numba nor a tokenizer library."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 from shardmill.ragged import Ragged, Texts
-from shardmill.text.engines.reference import encode_reference
+from shardmill.text.engines.reference import encode_reference, reference_name
 from shardmill.text.engines.utf8 import encode_utf8
 from shardmill.text.frozen import FrozenTokenizer
 
-# Below this, the reference is done long before numba has started.
+# Below this, the reference is done long before a faster engine has started.
 SMALLEST_TUNED_BYTES = 64 << 10
 
 
-def encode(tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]) -> tuple[Ragged, list[str]]:
-    """The int32 ids of each text, without special tokens, and any warnings."""
+@dataclass(frozen=True)
+class Encoded:
+    # Of each text, as int32, without special tokens.
+    ids: Ragged
+    engine: str
+    warnings: list[str] = field(default_factory=list)
+    # The bytes of text that went to the reference against the user's wish, by the reason.
+    slow_bytes: dict[str, int] = field(default_factory=dict)
+
+
+def encode_texts(tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]) -> Encoded:
     if tokenizer.is_bytes:
-        return encode_utf8(texts), []
+        return Encoded(encode_utf8(texts), "bytes")
     if engine == "reference":
-        return encode_reference(tokenizer, texts), []
-    if texts.lengths.sum() < SMALLEST_TUNED_BYTES:
+        return Encoded(encode_reference(tokenizer, texts), reference_name(tokenizer))
+    if (size := int(texts.lengths.sum())) < SMALLEST_TUNED_BYTES:
         from shardmill.text.engines.excerpt import encode_little
 
-        return encode_little(tokenizer, texts), []
-    from shardmill.text.engines.checked import encode_checked
+        reason = "a shard of under 64 KiB does not repay starting a faster engine. Raise --shard_size"
+        return Encoded(encode_little(tokenizer, texts), reference_name(tokenizer), slow_bytes={reason: size})
+    from shardmill.text.engines.checked import encode_on_fastest
 
-    return encode_checked(tokenizer, texts)
+    return encode_on_fastest(tokenizer, texts)
+
+
+def encode(tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]) -> tuple[Ragged, list[str]]:
+    """Only the ids and the warnings of `encode_texts`."""
+    encoded = encode_texts(tokenizer, texts, engine)
+    return encoded.ids, encoded.warnings

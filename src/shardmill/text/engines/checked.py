@@ -1,46 +1,77 @@
-"""The tuned engine as a process uses it: kept between shards, and checked against the reference on each."""
+"""The fastest engine as a process uses it: kept between shards, and checked against the reference on each."""
 
 import threading
+from typing import Protocol
 
 import numpy as np
 
 from shardmill.ragged import Ragged, Texts
+from shardmill.text.engines import Encoded
 from shardmill.text.engines.excerpt import encode_little
-from shardmill.text.engines.reference import encode_reference
-from shardmill.text.engines.tuned import TunedEngine, tuned_engine
+from shardmill.text.engines.gigatoken_engine import gigatoken_engine
+from shardmill.text.engines.reference import encode_reference, reference_name
 from shardmill.text.frozen import FrozenTokenizer
 
 _SAMPLE_TEXTS = 32
-_SAMPLE_TEXT_BYTES = 1024
+_SAMPLE_TEXT_BYTES = 512
+
+
+class FastEngine(Protocol):
+    tokenizer: FrozenTokenizer
+    # How much of the last call's text went to the reference.
+    deferred_bytes: int
+
+    @property
+    def name(self) -> str: ...
+
+    def encode(self, texts: Texts) -> Ragged: ...
+
 
 _lock = threading.Lock()
 # Only the latest tokenizer's engine is kept, so that memory stays bounded.
-_engines: dict[str, TunedEngine | None] = {}
+_engines: dict[str, FastEngine | None] = {}
 
 
-def encode_checked(tokenizer: FrozenTokenizer, texts: Texts) -> tuple[Ragged, list[str]]:
-    warnings = []
+def fastest_engine(tokenizer: FrozenTokenizer) -> FastEngine | None:
+    if engine := gigatoken_engine(tokenizer):
+        return engine
+    if tokenizer.is_sentencepiece:
+        return None
+    # Imported only here, since it loads numba.
+    from shardmill.text.engines.tuned import tuned_engine
+
+    return tuned_engine(tokenizer)
+
+
+def encode_on_fastest(tokenizer: FrozenTokenizer, texts: Texts) -> Encoded:
+    warnings, slow_bytes = [], {}
     key = tokenizer.fingerprint()
     with _lock:
         if key not in _engines:
             _engines.clear()
-            _engines[key] = tuned_engine(tokenizer)
+            _engines[key] = fastest_engine(tokenizer)
         if engine := _engines[key]:
             # The same content may come by another URL, and the earlier one may be gone.
             engine.tokenizer = tokenizer
             ids = engine.encode(texts)
+            if engine.deferred_bytes:
+                reason = f"it holds special tokens or rare characters that {engine.name} may get wrong"
+                slow_bytes[reason] = engine.deferred_bytes
             difference = _sample_difference(engine, texts, ids)
             if difference is None:
-                return ids, []
+                return Encoded(ids, engine.name, slow_bytes=slow_bytes)
             del _engines[key]  # Its cache holds wrong ids.
             warnings.append(
-                f"The tuned engine and the reference disagree on {difference[:60]!r} with {tokenizer.name}, "
+                f"The {engine.name} engine and the reference disagree on {difference[:60]!r} with {tokenizer.name}, "
                 "so that shard was redone on the reference. To be sure of the others, use --engine reference."
             )
-    return encode_reference(tokenizer, texts), warnings
+        else:
+            reason = "neither gigatoken nor our kernels cover this tokenizer's model, normalizer and pre-tokenizer"
+            slow_bytes[reason] = int(texts.lengths.sum())
+    return Encoded(encode_reference(tokenizer, texts), reference_name(tokenizer), warnings, slow_bytes)
 
 
-def _sample_difference(engine: TunedEngine, texts: Texts, ids: Ragged) -> str | None:
+def _sample_difference(engine: FastEngine, texts: Texts, ids: Ragged) -> str | None:
     """The first of a few evenly spaced texts whose ids are wrong. A long text is judged by its start."""
     filled = np.flatnonzero(texts.lengths)
     rows = filled[np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_TEXTS), dtype=np.int64)]

@@ -78,8 +78,8 @@ def _excerpter(tokenizer: FrozenTokenizer) -> _Excerpter | None:
 def _build_tables(tokenizer: FrozenTokenizer) -> Tables:
     """Empty for the models that are quick to load anyway, or whose unknowns need other pieces."""
     spec = tokenizer.spec()
-    model = spec["model"]
-    if model["type"] != "Unigram" or model["unk_id"] is None or model["byte_fallback"]:
+    model = spec.get("model")
+    if not model or model["type"] != "Unigram" or model["unk_id"] is None or model["byte_fallback"]:
         return {}
     added = {token["content"]: _ADDED + token["id"] for token in spec["added_tokens"]}
     front = spec | {"model": {"type": "WordLevel", "vocab": added, "unk_token": ""}}

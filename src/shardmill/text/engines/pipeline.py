@@ -18,8 +18,8 @@ _WHITESPACE_DROPPERS = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 class TokenizerParts:
     def __init__(self, spec: dict[str, Any]) -> None:
         self.model: Step = spec["model"]
-        self.normalizers = _flatten(spec["normalizer"], "normalizers")
-        self.pre_tokenizers = _flatten(spec["pre_tokenizer"], "pretokenizers")
+        self.normalizers = flatten_steps(spec["normalizer"], "normalizers")
+        self.pre_tokenizers = flatten_steps(spec["pre_tokenizer"], "pretokenizers")
         self._added_tokens: list[Step] = spec["added_tokens"]
         without_model = {"model": {"type": "WordLevel", "vocab": {}, "unk_token": ""}, "added_tokens": []}
         front = Tokenizer.from_str(json.dumps(spec | without_model))
@@ -88,9 +88,9 @@ class TokenizerParts:
         )
 
 
-def _flatten(step: Step | None, members: str) -> list[Step]:
+def flatten_steps(step: Step | None, members: str) -> list[Step]:
     if step is None:
         return []
     if step["type"] == "Sequence":
-        return [leaf for member in step[members] for leaf in _flatten(member, members)]
+        return [leaf for member in step[members] for leaf in flatten_steps(member, members)]
     return [step]

@@ -10,7 +10,7 @@ from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines import byte_bpe, unigram, wordpiece
 from shardmill.text.engines.excerpt import encode_little
 from shardmill.text.engines.pipeline import TokenizerParts
-from shardmill.text.engines.reference import concatenate, encode_reference
+from shardmill.text.engines.reference import encode_reference, replace_rows
 from shardmill.text.engines.trie import TooLargeError
 from shardmill.text.engines.word_cache import WordCache
 from shardmill.text.engines.words import batches_of_words
@@ -43,6 +43,13 @@ class TunedEngine:
         self.tokenizer, self.kind, self.cache = tokenizer, kind, cache
         self._tables = tables
 
+    # Single words go to the reference, but no whole text does.
+    deferred_bytes = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} kernel" if self.kind in KERNELS else "word cache"
+
     def encode(self, texts: Texts) -> Ragged:
         # Pages that are never written cost nothing, so ample room is cheaper than joining batches.
         ids = np.empty(int(texts.lengths.sum()), np.int32)
@@ -64,9 +71,7 @@ class TunedEngine:
         ids, unsure = KERNELS[self.kind].encode(self._tables, words)
         if not unsure.any():
             return ids
-        rows = np.arange(len(words))
-        rows[unsure] = len(words) + np.arange(unsure.sum())
-        return concatenate([ids, encode_little(self.tokenizer, words.take(unsure))]).take(rows)
+        return replace_rows(ids, unsure, encode_little(self.tokenizer, words.take(unsure)))
 
 
 def tuned_engine(tokenizer: FrozenTokenizer, cache: WordCache | None = None) -> TunedEngine | None:

@@ -8,8 +8,7 @@ from shardmill.ragged import Ragged, Texts, offsets_of
 
 
 def encode_utf8(texts: Texts) -> Ragged:
-    spans = zip(texts.starts.tolist(), texts.stops.tolist(), strict=True)
-    joined = b"".join([texts.data[start:stop] for start, stop in spans])
+    joined = b"".join(texts.as_bytes())
     return Ragged(np.frombuffer(joined, np.uint8).astype(np.int32), offsets_of(texts.lengths))
 
 
