@@ -39,7 +39,7 @@ stage-record: $(VENV)/development
 	PYTHONPATH=tests $(BIN)/python -m helpers.stage_record
 
 # `make bench FLOWS=tlm` measures one flow.
-bench: $(VENV)/development $(COMPILER) $(foreach tool,tokenizers1 bpe-peers datatrove fairseq,$(TOOLS)/$(tool)/ready)
+bench: $(VENV)/development $(COMPILER) $(foreach tool,tokenizers1 datatrove fairseq,$(TOOLS)/$(tool)/ready)
 	$(BIN)/python -m benchmarks $(FLOWS)
 
 constraints: $(VENV)/development
@@ -82,7 +82,6 @@ $(TOOLS)/lowest/ready: pyproject.toml $(TOOLS)/uv/ready
 PEERS_uv := uv==0.13.15
 PEERS_tally := tally-cli==0.45.0
 PEERS_tokenizers1 := tokenizers==1.0.0 numpy
-PEERS_bpe-peers := gigatoken==0.10.0 fastokens==0.3.5 numpy
 PEERS_datatrove := datatrove==0.10.1 'tokenizers<1' orjson
 $(TOOLS)/%/ready:
 	$(PYTHON) -m venv $(@D)

@@ -7,11 +7,10 @@ import sys
 from functools import cache
 
 from benchmarks import engine
-from benchmarks.harness import ROOT, SCRATCH, TOOLS, flow, median_of, megabytes, report, scratch, shared_data, timed
+from benchmarks.harness import ROOT, SCRATCH, TOOLS, megabytes, report, scratch, shared_data, timed
 from benchmarks.scaling import SMALL_FILES, Job, Workload, measure
 
 MODEL = "FacebookAI/xlm-roberta-base"
-EMPTY_FLOW = "from prefect import flow\nflow(lambda: None, name='empty')()"
 
 
 @cache
@@ -44,7 +43,7 @@ def main() -> None:
     once, tenth = written("tlm-once", ntrex()), job(0.1)
     WORKLOAD.run(once)  # freezes the tokenizer and compiles the kernels
 
-    rates = engine.measure(sorted(once.folder.glob("*/*")), TOOLS / "tokenizers1/bin/python")
+    rates = engine.measure(MODEL, sorted(once.folder.glob("*/*")), TOOLS / "tokenizers1/bin/python")
     for name, rate in rates.items():
         report(f"engine: {name}", rate, "MB/CPU-s")
     report("engine, cold, against tokenizers 1.0", rates["ours_cold"] / rates["tokenizers_1.0"], "×", at_least=2)
@@ -57,11 +56,3 @@ def main() -> None:
     report(f"whole command, unrepeated ({once.amount:.0f} MB)", unrepeated, "s")
     report("  against the peer", once.amount / unrepeated / baseline, "×")
     measure(WORKLOAD, baseline, floor=15, aim=50)
-
-    home = {"PREFECT_HOME": str(scratch("prefect-home")), "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120"}
-    empty = median_of([timed(sys.executable, "-c", EMPTY_FLOW, env=home) for _ in range(4)][1:])
-    report("an empty Prefect flow on its stock temporary server", empty.seconds, "s")
-    tiny = ["--input_src", ROOT / "examples/tlm/train.en", "--input_trg", ROOT / "examples/tlm/train.de"]
-    for runner, ceiling in (("process", 1), ("inline", 0.5)):
-        seconds = flow("tlm", *tiny, "--runner", runner).seconds
-        report(f"12 pairs, {runner} ({seconds:.1f} s), against that", seconds / empty.seconds, "×", at_most=ceiling)

@@ -1,4 +1,4 @@
-"""The corpus flow beside a bare gigatoken script, and our kernels beside tokenizers 1.0, on text that does not repeat."""
+"""The corpus flow beside a bare gigatoken script, and our kernels beside tokenizers 1.0, on distinct text."""
 
 import sys
 from pathlib import Path

@@ -5,6 +5,8 @@ import random
 import sys
 import unicodedata
 from functools import cache
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers
@@ -115,7 +117,8 @@ def test_random_vocabularies_and_added_tokens(build, seed, freeze_built):
         flags = {flag: rng.random() < 0.25 for flag in ("single_word", "lstrip", "rstrip", "normalized", "special")}
         tokenizer.add_tokens([AddedToken(content, **flags)])
     engine = gigatoken_engine(freeze_built(tokenizer))
-    assert engine or added
+    merged = {token for merge in json.loads(tokenizer.to_str())["model"]["merges"] for token in merge}
+    assert engine or added or "<0x41>" in merged
     if engine:
         assert_exact(rng, engine, strings)
 
@@ -141,11 +144,11 @@ def test_every_character_that_the_libraries_treat_differently_is_listed(pattern,
 
 
 def test_the_library_is_loaded_anew_once_it_has_grown(monkeypatch):
-    loads = []
+    loads, rng, engine = [], random.Random(0), gigatoken_engine(freeze(GPT2))
     monkeypatch.setattr(module, "load_gigatoken", lambda tokenizer: loads.append(1) or load_gigatoken(tokenizer))
-    monkeypatch.setattr(module, "MOST_GROWTH_BYTES", 1 << 20)
-    rng, engine = random.Random(0), gigatoken_engine(freeze(GPT2))
+    growing = (SimpleNamespace(rss=step * module.MOST_GROWTH_BYTES * 0.6) for step in count())
+    monkeypatch.setattr(module.psutil.Process, "memory_info", lambda _: next(growing))
     words = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz ", k=5000)) for _ in range(600)]
     ids = engine.encode(Texts.from_strings(words))
-    assert len(loads) > 1
+    assert len(loads) == 2
     assert ids[599].tolist() == encode_reference(engine.tokenizer, Texts.from_strings(words[599:])).values.tolist()

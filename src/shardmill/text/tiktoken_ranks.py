@@ -1,4 +1,4 @@
-"""tiktoken's rank files. They hold neither the pattern that splits a text nor the special tokens, so a user names both."""
+"""tiktoken's rank files. They hold neither the splitting pattern nor the special tokens, so the user names those."""
 
 import base64
 from dataclasses import dataclass

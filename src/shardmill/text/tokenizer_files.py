@@ -94,9 +94,7 @@ def _byte_level_bpe(text: str, merges: bytes | None) -> Loaded:
         raise InputError("a vocab.json needs its merges.txt. Put that beside it, or give VOCAB#MERGES.")
     vocabulary = json.loads(text)
     if missing := len(set(pre_tokenizers.ByteLevel.alphabet()) - vocabulary.keys()):
-        raise InputError(
-            f"it is not byte-level BPE like GPT-2's: {missing} bytes have no token. Give a tokenizer.json."
-        )
+        raise InputError(f"{missing} bytes have no token, so it is not byte-level BPE. Give a tokenizer.json.")
     if any(token.endswith("</w>") for token in vocabulary):
         raise InputError("it marks the ends of words, as CLIP's does. Give its folder or its tokenizer.json.")
     lines = [
