@@ -1,5 +1,6 @@
 """Child processes that cannot outlive their parent, and that leave Ctrl-C to it."""
 
+import multiprocessing
 import os
 import signal
 import socket
@@ -9,6 +10,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from typing import IO
 
 # Worker processes are the parallelism; a library's own threads would only compete with them.
@@ -50,6 +52,43 @@ def start_connected_child(
         return child, Connection(parent_end.detach())
 
 
+class ForkedChild:
+    """As much of `Popen` as a pool needs."""
+
+    def __init__(self, process: BaseProcess, stdin: IO[bytes]) -> None:
+        self._process = process
+        self.stdin = stdin
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        self._process.join(timeout)
+        return self._process.exitcode
+
+
+def fork_connected_child(function: Callable[[Connection], None]) -> tuple[ForkedChild, Connection]:
+    """A copy of this process that calls the function with a connection to it. It is set up as `start_child` does."""
+    parent_end, child_end = multiprocessing.Pipe()
+    watched, held = os.pipe()
+
+    def run() -> None:
+        os.setpgid(0, 0)
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, signal.SIG_DFL)
+        os.close(held)
+        os.dup2(watched, 0)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        exit_with_parent()
+        function(child_end)
+
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    child_end.close()
+    os.close(watched)
+    return ForkedChild(process, os.fdopen(held, "wb")), parent_end
+
+
 def connect_to_parent() -> tuple[Connection, list[str]]:
     """In a child: the connection to its parent, and its arguments."""
     descriptor = int(sys.argv[1])
@@ -71,7 +110,7 @@ def end_child_and_descendants(child: "subprocess.Popen[bytes]") -> None:
     end_child(child)
 
 
-def end_child(child: "subprocess.Popen[bytes]") -> None:
+def end_child(child: "subprocess.Popen[bytes] | ForkedChild") -> None:
     child.kill()
     child.wait()
     assert child.stdin is not None

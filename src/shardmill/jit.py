@@ -3,10 +3,13 @@
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+
+from shardmill.first_use import announce, one_at_a_time
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,14 +19,35 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(cache=True, nogil=True)(function)
     installed = Path(inspect.getfile(function)).with_name("__pycache__")
     # With NUMBA_DISABLE_JIT the function comes back as it is.
-    if compiled is not function and os.access(installed, os.R_OK) and not os.access(installed, os.W_OK):
-        _also_read(installed, compiled)
+    if compiled is not function:
+        if os.access(installed, os.R_OK) and not os.access(installed, os.W_OK):
+            _also_read(installed, compiled)
+        _compile_in_one_process(compiled)
     return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     """A small helper of kernels, compiled into each caller."""
     return cast(Function, numba.njit(inline="always")(function))
+
+
+def _compile_in_one_process(compiled: Any) -> None:
+    """Left to numba, every worker would compile the same kernel at the same time."""
+    load, compile_for = compiled._cache.load_overload, compiled.compile
+    held = ExitStack()
+
+    def load_or_take_turn(*wanted: Any) -> Any:
+        if (found := load(*wanted)) is None:
+            held.enter_context(one_at_a_time("compile"))
+            if (found := load(*wanted)) is None:
+                announce("compiling kernels for this processor")
+        return found
+
+    def compile_and_let_go(signature: Any) -> Any:
+        with held:
+            return compile_for(signature)
+
+    compiled._cache.load_overload, compiled.compile = load_or_take_turn, compile_and_let_go
 
 
 def _also_read(folder: Path, compiled: Any) -> None:

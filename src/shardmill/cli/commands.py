@@ -1,6 +1,9 @@
 """The commands other than the flows. Each module has a `main` that takes its arguments."""
 
-from shardmill.options.flags import Parser
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shardmill.options.flags import Parser
 
 COMMANDS = {
     "serve": "Serve the flows in Prefect's UI, and run jobs on a schedule.",
@@ -12,7 +15,9 @@ COMMANDS = {
 MODULES = {name: name for name in COMMANDS} | {"inspect": "inspect_data"}
 
 
-def output_parser(command: str, further_paths: str = "") -> Parser:
+def output_parser(command: str, further_paths: str = "") -> "Parser":
+    from shardmill.options.flags import Parser
+
     parser = Parser(prog=f"shardmill {command}", description=COMMANDS[command])
     parser.add_argument("path", metavar="DIR", help=f"An output folder, or an atoms prefix.{further_paths}")
     return parser

@@ -1,8 +1,7 @@
-"""The `shardmill` command."""
+"""The `shardmill` command. It imports little, so that a flow's Prefect server can start in the first moments."""
 
 import gc
 import importlib
-import inspect
 import os
 import signal
 import sys
@@ -11,15 +10,10 @@ from contextlib import ExitStack
 from typing import NoReturn
 
 from shardmill import __version__
-from shardmill.api.running import flow_named
+from shardmill.children import ONE_THREAD
 from shardmill.cli.commands import COMMANDS, MODULES
 from shardmill.cli.interrupts import insistent_interrupts, interrupt
 from shardmill.errors import InputError, as_failure
-from shardmill.options import FLOWS
-from shardmill.options.flags import flags_and_warnings
-from shardmill.options.hints import suggestion
-from shardmill.report.summary import as_text
-from shardmill.runtime.flow.settings import flag_warnings, load_options, option_errors_as_bad_input
 from shardmill.runtime.prefect.early_server import server_started_early
 from shardmill.runtime.serving.discovery import find_serve
 
@@ -28,8 +22,7 @@ def main(command: str | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, interrupt)
     arguments = [command, *sys.argv[1:]] if command else sys.argv[1:]
     try:
-        with option_errors_as_bad_input():
-            _dispatch(arguments)
+        _dispatch(arguments)
         status = 0
     except SystemExit:
         raise
@@ -40,7 +33,7 @@ def main(command: str | None = None) -> NoReturn:
         print(f"Error: {failure}", file=sys.stderr)
         status = failure.exit_status
     except BaseException as stop:
-        advice = " Run again to go on from the finished shards." if arguments and arguments[0] in FLOWS else ""
+        advice = " Run again to go on from the finished shards." if _starts_a_run(arguments) else ""
         print(f"Stopped.{advice}", file=sys.stderr)
         status = 128 + (signal.SIGINT if type(stop) is KeyboardInterrupt else signal.SIGTERM)
     sys.stdout.flush()
@@ -49,13 +42,39 @@ def main(command: str | None = None) -> NoReturn:
     os._exit(status)
 
 
+def _starts_a_run(arguments: Sequence[str]) -> bool:
+    """A guess, made before the flows' names and options are loaded."""
+    return len(arguments) > 1 and arguments[0] not in COMMANDS and not {"-h", "--help"} & set(arguments)
+
+
 def _dispatch(arguments: Sequence[str]) -> None:
-    name = arguments[0] if arguments else "--help"
+    with ExitStack() as stack:
+        if _starts_a_run(arguments):
+            # Collecting garbage during imports finds none, and costs a third of their time.
+            gc.disable()
+            stack.enter_context(insistent_interrupts())
+            if "inline" not in arguments:
+                # Forked workers inherit the libraries as they were loaded.
+                os.environ.update(ONE_THREAD | os.environ)
+                if not os.environ.get("PREFECT_API_URL") and not find_serve():
+                    stack.enter_context(server_started_early())
+        from shardmill.runtime.flow.settings import option_errors_as_bad_input
+
+        with option_errors_as_bad_input():
+            _run_command(arguments[0] if arguments else "--help", arguments[1:])
+
+
+def _run_command(name: str, arguments: Sequence[str]) -> None:
+    import inspect
+
+    from shardmill.cli.flow_command import run_flow
+    from shardmill.options import FLOWS
+    from shardmill.options.hints import suggestion
+
     if name in FLOWS:
-        with insistent_interrupts():
-            _run_flow(name, arguments[1:])
+        run_flow(name, arguments)
     elif name in COMMANDS:
-        importlib.import_module(f"shardmill.cli.{MODULES[name]}").main(arguments[1:])
+        importlib.import_module(f"shardmill.cli.{MODULES[name]}").main(arguments)
     elif name == "--version":
         print(f"shardmill {__version__}")
     elif name in ("-h", "--help"):
@@ -64,22 +83,6 @@ def _dispatch(arguments: Sequence[str]) -> None:
         print("usage: shardmill COMMAND [options]", "", *lines, "", "Each command has its own --help.", sep="\n")
     else:
         raise InputError(f"Unknown command `{name}`.{suggestion(name, [*FLOWS, *COMMANDS])} See `shardmill --help`.")
-
-
-def _run_flow(name: str, arguments: Sequence[str]) -> None:
-    flags, warnings = flags_and_warnings(FLOWS[name], arguments)
-    flag_warnings.set(warnings)
-    # Collecting garbage during imports finds none, and costs a third of their time.
-    gc.disable()
-    options = load_options(FLOWS[name], flags)
-    with ExitStack() as stack:
-        if options.runner != "inline" and not os.environ.get("PREFECT_API_URL") and not find_serve():
-            stack.enter_context(server_started_early())
-        flow = flow_named(name)
-        gc.freeze()
-        gc.enable()
-        summary = flow(**flags)
-    print(as_text(summary), file=sys.stderr if options.json else sys.stdout)
 
 
 if __name__ == "__main__":

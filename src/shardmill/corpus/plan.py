@@ -6,7 +6,14 @@ from itertools import groupby
 from shardmill.corpus.documents import Kind, kind_of
 from shardmill.corpus.items import Wrapping
 from shardmill.datasets.dropped import listing_pattern
-from shardmill.datasets.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, unknown_id, within_reach
+from shardmill.datasets.tokenizer_plan import (
+    fits_fairseq,
+    no_dictionary_warning,
+    resolved_tokenizer,
+    special_id,
+    unknown_id,
+    within_reach,
+)
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
@@ -16,7 +23,7 @@ from shardmill.storage.inputs.parquet import is_parquet
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.publishing.output import Claim
-from shardmill.text.frozen import FrozenTokenizer, freeze
+from shardmill.text.frozen import FrozenTokenizer
 
 
 @dataclass(frozen=True)
@@ -37,8 +44,7 @@ class CorpusPlan(Plan):
 
 def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     options = space.options
-    tokenizer = freeze(options.tokenizer)
-    space.warnings += tokenizer.warnings
+    tokenizer = resolved_tokenizer(space, options.tokenizer)
     wrapping = _wrapping(space, tokenizer)
     is_fairseq = options.format == "fairseq"
     has_dictionary = is_fairseq and fits_fairseq(tokenizer)

@@ -3,13 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
-from shardmill.errors import InputError
+from shardmill.errors import InputError, printable, redact
+from shardmill.first_use import announce
 from shardmill.formats.fairseq_dictionary import BOS, EOS, PAD, UNK
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import key_of
-from shardmill.text.frozen import FrozenTokenizer
+from shardmill.text.frozen import FrozenTokenizer, freeze
+
+
+def resolved_tokenizer(space: Workspace[Any], name: str) -> FrozenTokenizer:
+    tokenizer = freeze(name, before_loading=lambda: announce(f"loading the tokenizer {printable(redact(name))}"))
+    space.warnings += tokenizer.warnings
+    return tokenizer
 
 
 def within_reach(space: Workspace[Any], tokenizer: FrozenTokenizer) -> FrozenTokenizer:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -121,7 +122,7 @@ def frozen_path(digest: str) -> Path:
     return user_cache("tokenizers") / f"{digest}.json"
 
 
-def freeze(name: str) -> FrozenTokenizer:
+def freeze(name: str, before_loading: Callable[[], None] = lambda: None) -> FrozenTokenizer:
     """Freeze a Hub name, a folder, a tokenizer's file or `bytes`, unless the user's cache already holds it."""
     if name == BYTES:
         return _freeze_bytes()
@@ -133,6 +134,7 @@ def freeze(name: str) -> FrozenTokenizer:
     record = user_cache("tokenizers") / f"{digest_of(named.identity.encode())}.v{_VERSION}.record"
     facts = _recall(record)
     if facts is None:
+        before_loading()
         facts = _resolve(shown, named)
         write_record(str(record), facts)
     fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in facts.items()}

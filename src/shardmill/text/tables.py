@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from shardmill.errors import RunError
+from shardmill.first_use import one_at_a_time
 from shardmill.ragged import Array
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of, digest_of_range
@@ -27,8 +28,10 @@ def cached_tables(name: str, build: Callable[[], Tables]) -> Tables:
     folder = user_cache("tokenizers") / f"{name}.tables"
     tables = _read(folder)
     if tables is None:
-        _write(folder, build())
-        tables = _read(folder)
+        with one_at_a_time(name.rpartition(".")[2]):
+            if (tables := _read(folder)) is None:
+                _write(folder, build())
+                tables = _read(folder)
     if tables is None:
         raise RunError(f"{folder} was removed or damaged just after it was written. Run the command again.")
     return tables

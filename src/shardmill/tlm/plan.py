@@ -3,7 +3,14 @@
 from dataclasses import dataclass, field
 
 from shardmill.datasets.dropped import listing_pattern
-from shardmill.datasets.tokenizer_plan import fits_fairseq, no_dictionary_warning, special_id, unknown_id, within_reach
+from shardmill.datasets.tokenizer_plan import (
+    fits_fairseq,
+    no_dictionary_warning,
+    resolved_tokenizer,
+    special_id,
+    unknown_id,
+    within_reach,
+)
 from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.tlm import TlmOptions
@@ -15,7 +22,7 @@ from shardmill.storage.inputs.patterns import InputFile, as_kept
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.publishing.output import Claim
-from shardmill.text.frozen import FrozenTokenizer, freeze
+from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules
 
@@ -50,8 +57,7 @@ class TlmPlan(Plan):
 def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     options = space.options
     sides = _sides(space)
-    tokenizer = freeze(options.model_name)
-    space.warnings += tokenizer.warnings
+    tokenizer = resolved_tokenizer(space, options.model_name)
     layout = ItemLayout(
         bos=special_id(tokenizer, flag="bos_token", token=options.bos_token, own_id=tokenizer.cls_id, role="CLS"),
         eos=special_id(tokenizer, flag="eos_token", token=options.eos_token, own_id=tokenizer.sep_id, role="SEP"),

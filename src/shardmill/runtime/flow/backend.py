@@ -1,12 +1,13 @@
 """The Prefect server and the workers of a run that is not inline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from prefect.settings import get_current_settings, temporary_settings
 
 from shardmill.errors import RunError
+from shardmill.runtime.flow.head_start import counting_as_computed, head_start
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.prefect.early_server import take_server
 from shardmill.runtime.prefect.internals import flush_to_server
@@ -15,6 +16,7 @@ from shardmill.runtime.serving.discovery import ServeAddress
 from shardmill.runtime.stages.cluster import Cluster, open_cluster
 from shardmill.runtime.stages.pool import PoolTaskRunner
 from shardmill.runtime.stages.prefect_tasks import prefect_runner
+from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.runners import Runner
 
 
@@ -24,6 +26,7 @@ class Backend:
     def __init__(self, stack: ExitStack, space: Workspace[Any]) -> None:
         self._stack = stack
         self._options = options = space.options
+        self._cache = space.cache
         self._embedded: EmbeddedServer | None = None
         self._cluster: Cluster | None = None
         if not get_current_settings().api.url:
@@ -39,7 +42,7 @@ class Backend:
     def has_ui(self) -> bool:
         return self._embedded is None
 
-    def connect(self, preload: Sequence[str], width: int) -> tuple[Runner, int]:
+    def connect(self, body: Callable[[Run], object], preload: Sequence[str], width: int) -> tuple[Runner, int]:
         """The runner, and how many tasks it runs at a time. `width` workers start now, and import `preload`."""
         if self._cluster:
             self._wait_for_server()
@@ -47,8 +50,11 @@ class Backend:
             return prefect_runner(self._cluster.task_runner), self._cluster.threads
         pool = self._stack.enter_context(PoolTaskRunner(self._options.worker_count, preload, flush=self.has_ui))
         pool.grow_to(width)
+        workers, computed = self._options.worker_count, set()
+        if self._embedded:
+            computed = head_start(body, pool, workers, self._cache, is_ready=self._embedded.has_answered)
         self._wait_for_server()
-        return prefect_runner(pool), self._options.worker_count
+        return counting_as_computed(computed, prefect_runner(pool)), workers
 
     def flush(self) -> None:
         if self._cluster and self.has_ui:

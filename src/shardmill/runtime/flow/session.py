@@ -66,7 +66,9 @@ def open_session(recipe: Recipe[Options, Any], options: Options) -> Iterator[Ses
 
         backend = Backend(stack, space)
         plan = _checked_plan(recipe, space)
-        runner, workers = backend.connect(preload=[recipe.body.__module__], width=plan.width)
+        runner, workers = backend.connect(
+            lambda run: recipe.body(run, options, plan), preload=[recipe.body.__module__], width=plan.width
+        )
         yield Session(recipe, space, plan, confirm_lock, runner=runner, workers=workers, has_ui=backend.has_ui)
         backend.flush()
 

@@ -14,8 +14,12 @@ def server_started_early() -> Iterator[None]:
     try:
         yield
     finally:
-        while _waiting:
-            _waiting.pop().stop()
+        stop_unused_server()
+
+
+def stop_unused_server() -> None:
+    while _waiting:
+        _waiting.pop().stop()
 
 
 def take_server() -> EmbeddedServer:

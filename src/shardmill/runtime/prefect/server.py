@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import select
 import shutil
 import socket
 import sys
@@ -31,22 +32,27 @@ class ServerProcess:
         overrides["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"sqlite+aiosqlite:///{home}/prefect.db"
         with listener:
             self.port: int = listener.getsockname()[1]
+            self._probe = socket.create_connection(("127.0.0.1", self.port))
+            self._probe.sendall(b"GET /api/health HTTP/1.0\r\n\r\n")
             self.child = start_child(module, [listener.fileno()], [listener.fileno()], inherited | overrides)
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}/api"
 
+    def has_answered(self) -> bool:
+        """Whether `wait_until_ready` would return at once."""
+        return bool(select.select([self._probe], [], [], 0)[0])
+
     def wait_until_ready(self) -> bool:
         try:
-            with socket.create_connection(("127.0.0.1", self.port)) as probe:
-                probe.sendall(b"GET /api/health HTTP/1.0\r\n\r\n")
-                return bool(probe.recv(1))
+            return bool(self._probe.recv(1, socket.MSG_PEEK))
         except ConnectionError:
             return False
 
     def stop(self) -> None:
         end_child(self.child)
+        self._probe.close()
 
 
 class EmbeddedServer(ServerProcess):

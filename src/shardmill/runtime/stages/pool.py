@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Self
@@ -25,14 +25,17 @@ from shardmill.errors import RunError
 from shardmill.runtime.prefect.internals import current_context
 from shardmill.runtime.prefect.task_runs import end_tasks_of
 from shardmill.runtime.stages import worker
+from shardmill.runtime.stages.forked_workers import take_forked_worker
 from shardmill.storage.retries import RETRY_DELAYS
 
-_Job = tuple[Future[Any], tuple[dict[str, Any], dict[str, Any]]]
+# A future, what to send to a worker for it, and its task run if it has one.
+_Job = tuple[Future[Any], object, uuid.UUID | None]
 
 
 class _Worker:
     def __init__(self, preload: Sequence[str]) -> None:
-        self.child, self.connection = start_connected_child(worker.__name__, preload, ONE_THREAD | os.environ)
+        started = take_forked_worker() or start_connected_child(worker.__name__, preload, ONE_THREAD | os.environ)
+        self.child, self.connection = started
 
 
 class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
@@ -47,7 +50,7 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
         self._feeders: list[threading.Thread] = []
         self._workers: list[_Worker] = []
         self._unfinished: set[Future[Any]] = set()
-        self._in_workers: set[uuid.UUID] = set()
+        self._in_workers: set[uuid.UUID | None] = set()
         self._closing = False
         self._lock = threading.Lock()
         self._context: dict[str, Any] = {}
@@ -70,18 +73,25 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
         assert not wait_for, "submit a task once it is ready, with its edges as dependencies"
         self._context = self._context or current_context()
         task_run_id = uuid.uuid4()
-        future: Future[Any] = Future()
-        self._unfinished.add(future)
-        future.add_done_callback(self._unfinished.discard)
         request = {
             "task": task,
             "task_run_id": task_run_id,
             "parameters": parameters,
             "dependencies": dependencies,
         }
-        self._jobs.put((future, (self._context, request)))
+        return PrefectConcurrentFuture(task_run_id, self._queue((self._context, request), task_run_id))
+
+    def call(self, function: Callable[[], Any]) -> Future[Any]:
+        """Call a plain function in a worker. This needs no Prefect server."""
+        return self._queue(function, task_run_id=None)
+
+    def _queue(self, request: object, task_run_id: uuid.UUID | None) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        self._jobs.put((future, request, task_run_id))
         self.grow_to(len(self._unfinished))
-        return PrefectConcurrentFuture(task_run_id, future)
+        return future
 
     def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any) -> None:
         with self._lock:
@@ -94,7 +104,7 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
             for each in self._workers:
                 with suppress(subprocess.TimeoutExpired):
                     each.child.wait(max(0, deadline - time.monotonic()))
-        cut_short = list(self._in_workers)
+        cut_short = list(self._in_workers - {None})
         for each in self._workers:
             each.child.kill()
         for each in self._workers:
@@ -112,8 +122,7 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
 
     def _feed(self, current: _Worker) -> None:
         while (job := self._jobs.get()) and not self._closing:
-            future, request = job
-            task_run_id = request[1]["task_run_id"]
+            future, request, task_run_id = job
             self._in_workers.add(task_run_id)
             try:
                 current, state = self._run(current, cloudpickle.dumps(request))
