@@ -47,7 +47,7 @@ class TlmKeywords(CommonKeywords, total=False):
     output: Location | None
     """Folder for train.0.bin and train.0.idx."""
     model_name: Location | None
-    """The tokenizer: a Hugging Face name, a folder or a tokenizer.json."""
+    """The tokenizer: a Hugging Face name, a folder or a tokenizer's file."""
     max_pos: int | None
     """Each side is cut to max_pos - 2 tokens."""
     max_length: int | None
@@ -135,7 +135,9 @@ class CorpusKeywords(CommonKeywords, total=False):
     output: Location | None
     """Folder for the tokens."""
     tokenizer: Location | None
-    """A Hugging Face name, a folder, a tokenizer.json, or `bytes`."""
+    """A Hugging Face name, a folder, `bytes`, or a file: tokenizer.json, a SentencePiece .model, vocab.json,
+    vocab.txt#cased, or tiktoken ranks with their pattern, as in tokenizer.model#llama3.
+    """
     format: Literal["megatron", "fairseq", "jsonl"] | None
     """What to write. GPT-NeoX reads `megatron`."""
     input_format: Literal["auto", "jsonl", "text"] | None

@@ -14,7 +14,12 @@ class CorpusOptions(WritesToFolder, CommonOptions):
         [], "JSONL, Parquet, or text with one document per line: files, globs or folders.", required=True
     )
     output: Location = option("", "Folder for the tokens.", required=True)
-    tokenizer: Location = option("", "A Hugging Face name, a folder, a tokenizer.json, or `bytes`.", required=True)
+    tokenizer: Location = option(
+        "",
+        "A Hugging Face name, a folder, `bytes`, or a file: tokenizer.json, a SentencePiece .model, vocab.json, "
+        "vocab.txt#cased, or tiktoken ranks with their pattern, as in tokenizer.model#llama3.",
+        required=True,
+    )
     format: Literal["megatron", "fairseq", "jsonl"] = option("megatron", "What to write. GPT-NeoX reads `megatron`.")
     input_format: Literal["auto", "jsonl", "text"] = option(
         "auto", "How to read files other than Parquet. `auto` goes by the name, and then by the first line."

@@ -17,7 +17,7 @@ class TlmOptions(WritesToFolder, CommonOptions):
     input_tsv: Locations = option([], "In place of the two sides: lines of a source, a tab and a target.")
     output: Location = option("", "Folder for train.0.bin and train.0.idx.", required=True)
     model_name: Location = option(
-        "FacebookAI/xlm-roberta-base", "The tokenizer: a Hugging Face name, a folder or a tokenizer.json."
+        "FacebookAI/xlm-roberta-base", "The tokenizer: a Hugging Face name, a folder or a tokenizer's file."
     )
     max_pos: int = option(256, "Each side is cut to max_pos - 2 tokens.", ge=3, lt=2**30)
     max_length: int = option(

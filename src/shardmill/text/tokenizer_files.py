@@ -100,7 +100,8 @@ def _byte_level_bpe(text: str, merges: bytes | None) -> Loaded:
     lines = [
         line for line in re.split(r"\r?\n", merges.decode("utf-8-sig")) if line and not line.startswith("#version")
     ]
-    tokenizer = Tokenizer(models.BPE(vocabulary, [tuple(line.split(" ")) for line in lines]))
+    pairs = [(left, right) for left, _, right in (line.partition(" ") for line in lines)]
+    tokenizer = Tokenizer(models.BPE(vocabulary, pairs))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     roles = _ROBERTA_ROLES if set(_ROBERTA_ROLES.values()) <= vocabulary.keys() else _GPT2_ROLES

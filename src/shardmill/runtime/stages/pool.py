@@ -20,7 +20,7 @@ import cloudpickle
 from prefect.futures import PrefectConcurrentFuture
 from prefect.task_runners import TaskRunner
 
-from shardmill.children import ONE_THREAD, end_child, start_connected_child
+from shardmill.children import ONE_THREAD, ForkedChild, end_child, start_connected_child
 from shardmill.errors import RunError
 from shardmill.runtime.prefect.internals import current_context
 from shardmill.runtime.prefect.task_runs import end_tasks_of
@@ -35,7 +35,8 @@ _Job = tuple[Future[Any], object, uuid.UUID | None]
 class _Worker:
     def __init__(self, preload: Sequence[str]) -> None:
         started = take_forked_worker() or start_connected_child(worker.__name__, preload, ONE_THREAD | os.environ)
-        self.child, self.connection = started
+        self.child: ForkedChild | subprocess.Popen[bytes] = started[0]
+        self.connection = started[1]
 
 
 class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
