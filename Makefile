@@ -40,7 +40,7 @@ stage-record: $(VENV)/development
 
 # `make bench FLOWS=tlm` measures one flow.
 bench: $(VENV)/development $(COMPILER) $(foreach tool,tokenizers1 datatrove fairseq,$(TOOLS)/$(tool)/ready)
-	$(BIN)/python -m benchmarks $(FLOWS)
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(FLOWS)
 
 constraints: $(VENV)/development
 	$(BIN)/python -m pip list --format freeze --exclude-editable --exclude pip | sed 's/+.*//' > constraints.txt

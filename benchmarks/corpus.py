@@ -5,8 +5,8 @@ from pathlib import Path
 from benchmarks.distinct_text import write_documents
 from benchmarks.harness import ROOT, TOOLS, megabytes, report, scratch, timed
 from benchmarks.scaling import SMALL_FILES, Job, Workload, measure
+from helpers.makers import makers_name
 from shardmill.text.frozen import freeze
-from tests.helpers.makers import makers_name
 
 
 def job(scale: float, files: int = 2) -> Job:

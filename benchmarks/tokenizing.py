@@ -6,8 +6,8 @@ from pathlib import Path
 from benchmarks import engine
 from benchmarks.distinct_text import write_documents
 from benchmarks.harness import ROOT, TOOLS, flow, megabytes, report, scratch, timed
+from helpers.makers import PYTHIA, makers_name
 from shardmill.text.frozen import freeze
-from tests.helpers.makers import PYTHIA, makers_name
 
 # Each kernel's tokenizer, and the least ratio to tokenizers 1.0.
 KERNELS = {"XLM-R": ("FacebookAI/xlm-roberta-base", 3), "BERT": ("google-bert/bert-base-cased", 1)}
