@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from shardmill.datasets.parts import PartFacts, part_totals
-from shardmill.formats import fairseq_dictionary
+from shardmill.datasets.tokenizer_plan import fairseq_dictionary_of
 from shardmill.formats.indexed import Flavour, write_index
 from shardmill.runtime.stages.run import Key, Run
 from shardmill.runtime.stages.stage import stage
@@ -30,5 +30,5 @@ def index(sink: Sink, parts: Sequence[Receipt[PartFacts]], flavour: Flavour) -> 
 @stage(version=1, publishes=True)
 def dictionary(sink: Sink, tokenizer: FrozenTokenizer) -> NoFacts:
     """In: a tokenizer. Out: the fairseq dictionary that gives its tokens the same ids."""
-    sink.part("txt", fairseq_dictionary.for_vocabulary(tokenizer.tokens()))
+    sink.part("txt", fairseq_dictionary_of(tokenizer))
     return {}

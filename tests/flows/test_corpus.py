@@ -28,7 +28,6 @@ from helpers.support import (
 from shardmill.errors import InputError
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.token_lines import read_token_lines
-from shardmill.text.engines.tuned import TunedEngine
 from shardmill.text.frozen import freeze
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -64,33 +63,25 @@ def documents(shared_data):
     return ["".join(line + rng.choice(breaks) for line in rng.sample(lines, rng.randint(1, 8))) for _ in range(300)]
 
 
-@pytest.fixture
-def kernels(monkeypatch):
-    """The kinds of tuned engine that did work."""
-    used, encode = set(), TunedEngine.encode
-    monkeypatch.setattr(TunedEngine, "encode", lambda self, texts: used.add(self.kind) or encode(self, texts))
-    return used
-
-
 @pytest.mark.parametrize(
-    ("name", "kernel", "dtype"),
-    [(GPT2, "byte_bpe", "uint16"), (SMOLLM2, "byte_bpe", "uint16"), (XLMR, "unigram", "int32")],
+    ("name", "engine", "dtype"),
+    [(GPT2, "gigatoken", "uint16"), (SMOLLM2, "byte_bpe kernel", "uint16"), (XLMR, "unigram kernel", "int32")],
 )
-def test_ids_are_those_of_transformers(tmp_path, documents, kernels, name, kernel, dtype):
+def test_ids_are_those_of_transformers(tmp_path, documents, name, engine, dtype):
     summary = run(tmp_path, documents, name)
     assert items_of(tmp_path / "out/corpus") == reference(name)(documents)["input_ids"]
     assert IndexedFile(tmp_path / "out/corpus").dtype == dtype
-    assert (kernels, disagreements(summary)) == ({kernel}, [])
+    assert (summary["details"]["engine"], disagreements(summary)) == (engine, [])
 
 
-def test_a_bare_file_gives_the_ids_of_tokenizers_without_its_truncation(tmp_path, documents, kernels):
+def test_a_bare_file_gives_the_ids_of_tokenizers_without_its_truncation(tmp_path, documents):
     tokenizer = Tokenizer.from_file(freeze(ROBERTA).url)
     expected = [encoding.ids for encoding in tokenizer.encode_batch(documents)]
     tokenizer.enable_truncation(8)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     summary = run(tmp_path, documents, tmp_path / "tokenizer.json")
     assert items_of(tmp_path / "out/corpus") == expected
-    assert (kernels, disagreements(summary)) == ({"byte_bpe"}, [])
+    assert (summary["details"]["engine"], disagreements(summary)) == ("gigatoken", [])
 
 
 def test_bytes_are_the_utf8(tmp_path, documents):
@@ -105,7 +96,7 @@ def test_tlm_takes_the_tuned_path_with_roberta(tmp_path, shared_data, kernels):
     sides = [[line.strip() for line in path.read_text().splitlines()] for path in paths]
     sources, targets = (reference(ROBERTA)(side)["input_ids"] for side in sides)
     assert items_of(tmp_path / "train.0") == [a + b[1:] for a, b in zip(sources, targets, strict=True)]
-    assert (kernels, disagreements(summary)) == ({"byte_bpe"}, [])
+    assert (summary["details"]["engine"], disagreements(summary)) == ("gigatoken", [])
 
 
 @pytest.mark.parametrize("special", [True, False])

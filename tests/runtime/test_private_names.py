@@ -4,12 +4,14 @@ import ast
 import inspect
 from importlib import metadata
 
+import httpx
 import numba
 import pytest
 from numba.core import caching, cgutils
 from packaging.requirements import Requirement
 from prefect import Task
 from prefect.context import SettingsContext, SyncClientContext, hydrated_context, serialize_context
+from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from prefect.runner import Runner
@@ -19,7 +21,9 @@ from prefect.server.database.orm_models import Base
 from prefect.task_engine import run_task_sync
 
 from helpers.support import ROOT, write_lines
+from shardmill.runtime.prefect.internals import sending_events
 from shardmill.runtime.prefect.runner_internals import ever_fires, runs_in_flight
+from shardmill.runtime.prefect.server import EmbeddedServer
 
 CALLS = [
     (run_task_sync, {"task": Task, "task_run_id": 0, "parameters": {}, "dependencies": {}, "return_type": "state"}),
@@ -50,6 +54,25 @@ def test_the_server_has_the_tables_and_the_console_its_handler():
     assert hasattr(PrefectConsoleHandler(), "addFilter")
 
 
+def test_events_can_be_turned_off_for_one_run():
+    with sending_events(False):
+        assert emit_event("anything", {"prefect.resource.id": "anything"}) is None
+    assert "should_emit_events()" in inspect.getsource(emit_event)
+
+
+def test_the_embedded_server_answers_every_call_but_only_with_the_password():
+    server = EmbeddedServer()
+    try:
+        with httpx.Client(base_url=server.url, trust_env=False, timeout=100) as api:
+            password = tuple(server.auth.split(":"))
+            assert api.post("/flows/", json={"name": "a"}, auth=password).status_code == 201
+            assert api.post("/flows/", json={"name": "b"}, auth=("shardmill", "wrong")).status_code == 401
+            assert api.post("/flows/", json={"name": "c"}).status_code == 401
+            assert api.post("/flows/count", auth=password).json() == 1
+    finally:
+        server.stop()
+
+
 def test_the_runner_knows_its_runs_in_flight():
     from prefect.runner._scheduled_run_poller import ScheduledRunPoller
 
@@ -73,6 +96,7 @@ def test_numbas_cache_has_the_parts_that_we_redirect():
     assert "_one" in cache._impl.filename_base
     assert cache._impl.locator.get_source_stamp()
     assert callable(cache.load_overload)
+    assert "self._cache.load_overload" in inspect.getsource(numba.core.dispatcher.Dispatcher.compile)
 
 
 @pytest.mark.parametrize("library", ["prefect", "numba"])
@@ -91,7 +115,7 @@ def test_only_the_internals_modules_import_prefects_private_parts():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ImportFrom) and node.module.startswith(private)
     }
-    assert users == {"internals.py", "runner_internals.py", "server_internals.py"}
+    assert users == {"internals.py", "runner_internals.py", "server_internals.py", "throwaway_internals.py"}
 
 
 def test_an_inline_run_imports_none_of_them(python, tmp_path):

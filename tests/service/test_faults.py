@@ -63,13 +63,20 @@ class Drill:
         assert data_files(self.output) == self.expected
 
 
-@pytest.mark.parametrize(("runner", "worker"), [("process", "stages.worker"), ("dask", "spawn_main")])
-def test_a_run_survives_a_killed_worker(runner, worker, tmp_path):
+def is_worker(process, run):
+    """A pool's worker is a fork of the command, and Dask's is spawned."""
+    return "spawn_main" in " ".join(process.cmdline()) or (
+        process.pid != run.pid and process.cmdline() == run.cmdline()
+    )
+
+
+@pytest.mark.parametrize("runner", ["process", "dask"])
+def test_a_run_survives_a_killed_worker(runner, tmp_path):
     drill = Drill("tlm", tmp_path)
     with start_command(*drill.arguments, "--runner", runner) as run:
         drill.wait_for_receipts(3, run)
         assert run.listening() == {"127.0.0.1"}
-        next(member for member in run.members() if worker in " ".join(member.cmdline())).kill()
+        next(member for member in run.members() if is_worker(member, run)).kill()
         _, errors = run.communicate(timeout=200)
         assert run.returncode == 0, errors
         assert "Traceback" not in errors

@@ -109,6 +109,9 @@ NAMES: dict[str, str] = {
     "shardmill.formats.mace_hdf5.objects:TEXTS_A_COLLECTION": (
         "shardmill.formats.mace_hdf5.objects:TEXTS_PER_COLLECTION"
     ),
+    "shardmill.runtime.prefect_server_internals:serve_throwaway_api": (
+        "shardmill.runtime.prefect.throwaway_internals:serve_throwaway_api"
+    ),
     "shardmill.runtime.runners:execute_batch": "shardmill.runtime.stages.prefect_tasks:execute_batch",
     "shardmill.runtime.runners:prefect_runner": "shardmill.runtime.stages.prefect_tasks:prefect_runner",
     "shardmill.runtime.run:Outcome": "shardmill.runtime.flow.outcome:Outcome",

@@ -3,14 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from shardmill.errors import InputError, printable, redact
 from shardmill.first_use import announce
+from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import BOS, EOS, PAD, UNK
+from shardmill.ragged import Array
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import key_of
 from shardmill.text.frozen import FrozenTokenizer, freeze
+from shardmill.text.tables import Tables, cached_tables
 
 
 def resolved_tokenizer(space: Workspace[Any], name: str) -> FrozenTokenizer:
@@ -63,3 +68,12 @@ def unknown_id(tokenizer: FrozenTokenizer) -> int | None:
 
 def tokenizer_details(tokenizer: FrozenTokenizer) -> dict[str, Any]:
     return {"name": tokenizer.name, "vocabulary": tokenizer.vocab_size, "digest": tokenizer.digest}
+
+
+def fairseq_dictionary_of(tokenizer: FrozenTokenizer) -> Array:
+    """Its bytes. They are kept with the tokenizer's tables, since XLM-R's take longer to make than a small job does."""
+
+    def build() -> Tables:
+        return {"bytes": np.frombuffer(fairseq_dictionary.for_vocabulary(tokenizer.tokens()), np.uint8)}
+
+    return cached_tables(f"{tokenizer.digest}.v1.dictionary", build)["bytes"]

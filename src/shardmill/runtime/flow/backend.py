@@ -10,7 +10,7 @@ from shardmill.errors import RunError
 from shardmill.runtime.flow.head_start import counting_as_computed, head_start
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.prefect.early_server import take_server
-from shardmill.runtime.prefect.internals import flush_to_server
+from shardmill.runtime.prefect.internals import flush_to_server, sending_events
 from shardmill.runtime.prefect.server import EmbeddedServer, bypass_proxies
 from shardmill.runtime.serving.discovery import ServeAddress
 from shardmill.runtime.stages.cluster import Cluster, open_cluster
@@ -77,8 +77,9 @@ def reporting_to_serve(address: ServeAddress) -> Iterator[None]:
 def _reporting_to_embedded(server: EmbeddedServer) -> Iterator[None]:
     if not server.wait_until_ready():
         raise RunError("The embedded Prefect server did not start. `--runner inline` needs none.")
-    # Nobody can read this server's logs.
-    with _reporting_to(server.url, server.auth, {"PREFECT_LOGGING_TO_API_ENABLED": False}, flush_seconds=1):
+    # Nobody can read this server's logs or events.
+    no_logs = {"PREFECT_LOGGING_TO_API_ENABLED": False}
+    with _reporting_to(server.url, server.auth, no_logs, flush_seconds=1), sending_events(False):
         yield
 
 

@@ -3,18 +3,38 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from prefect import State
-from prefect.context import SettingsContext, SyncClientContext, hydrated_context, serialize_context
-from prefect.events.worker import EventsWorker
+from prefect.context import FlowRunContext, SettingsContext, SyncClientContext, hydrated_context, serialize_context
+from prefect.events import utilities
+from prefect.events.worker import EventsWorker, should_emit_events
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.results import ResultStore
 from prefect.task_engine import run_task_sync
+
+_sends_events = ContextVar("sends_events", default=True)
 
 
 def current_context() -> dict[str, Any]:
     """What a worker needs of the flow run. A user's task that called the flow stays behind: it may not pickle."""
-    return serialize_context() | {"task_run_context": {}}
+    context = serialize_context() | {"task_run_context": {}, "sends_events": _sends_events.get()}
+    if flow_run := FlowRunContext.get():
+        # Rebuilding the store from its fields would import every Prefect plugin in each worker.
+        context["flow_run_context"]["result_store"] = ResultStore(result_storage=flow_run.result_store.result_storage)
+    return context
+
+
+@contextmanager
+def sending_events(wanted: bool) -> Iterator[None]:
+    """Prefect has no setting for this. Events are how a server learns of tasks, and nobody reads the embedded one."""
+    utilities.should_emit_events = lambda: _sends_events.get() and should_emit_events()  # type: ignore[attr-defined]
+    token = _sends_events.set(wanted)
+    try:
+        yield
+    finally:
+        _sends_events.reset(token)
 
 
 class TaskHost:
@@ -30,6 +50,7 @@ class TaskHost:
             self._client = self._held.enter_context(SyncClientContext.get_or_create()).client
             self._held.enter_context(hydrated_context(context, self._client))
             self._held.enter_context(quiet_console())
+            self._held.enter_context(sending_events(context["sends_events"]))
         state = run_task_sync(**request, return_type="state")
         assert isinstance(state, State)
         return state

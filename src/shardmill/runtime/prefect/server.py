@@ -81,6 +81,7 @@ def main() -> None:
     home = Path(os.environ["PREFECT_HOME"])
     exit_with_parent(lambda: shutil.rmtree(home, ignore_errors=True))
     os.chdir(home)
-    from shardmill.runtime.prefect.server_internals import serve_throwaway_api
+    from shardmill.runtime.prefect.throwaway_internals import serve_throwaway_api
 
-    serve_throwaway_api(socket.socket(fileno=int(sys.argv[1])), home / "prefect.db", bool(os.environ[_RECORDS]))
+    listener, auth = socket.socket(fileno=int(sys.argv[1])), os.environ["PREFECT_SERVER_API_AUTH_STRING"]
+    serve_throwaway_api(listener, home / "prefect.db", bool(os.environ[_RECORDS]), auth)

@@ -1,41 +1,23 @@
-"""What our servers need of Prefect beyond its public API."""
+"""What the server of `shardmill serve` needs of Prefect beyond its public API."""
 
-import gc
 import re
 import socket
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
-import sqlalchemy
-import uvicorn
 from prefect.server.api.server import create_app
 from prefect.server.database.configurations import AioSqliteConfiguration
-from prefect.server.database.orm_models import Base
-from sqlalchemy.schema import CreateIndex, CreateTable
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from shardmill.runtime.prefect.listening import serve_on
+
 _BUTTONS = re.compile(r"/(create_flow_run|pause_deployment|resume_deployment|schedules/[^/]+)$")
 
 
-def serve_throwaway_api(listener: socket.socket, database: Path, records: bool) -> None:
-    # A new database needs the current tables, not ten seconds of migrations that lead to them.
-    engine = sqlalchemy.create_engine(f"sqlite:///{database}")
-    with engine.begin() as connection:
-        connection.exec_driver_sql("PRAGMA synchronous = OFF")
-        # `create_all` fails, as the models declare some indexes twice.
-        for table in Base.metadata.tables.values():
-            connection.execute(CreateTable(table))
-            for index in table.indexes:
-                connection.execute(CreateIndex(index, if_not_exists=True))
-    engine.dispose()
-    _serve(create_app(ephemeral=True, webserver_only=not records), listener)
-
-
 def serve_api_and_ui(listener: socket.socket) -> None:
-    _serve(_for_own_pages_only(_with_patient_writes(create_app())), listener)
+    serve_on(listener, _for_own_pages_only(_with_patient_writes(create_app())))
 
 
 def _with_patient_writes(app: ASGIApp) -> ASGIApp:
@@ -75,9 +57,3 @@ def _for_own_pages_only(app: ASGIApp) -> ASGIApp:
         return await app(scope, receive, send)
 
     return guarded
-
-
-def _serve(app: ASGIApp, listener: socket.socket) -> None:
-    gc.freeze()
-    gc.enable()
-    uvicorn.Server(uvicorn.Config(app, log_level="critical", access_log=False)).run([listener])

@@ -76,6 +76,7 @@ def _answers(address: ServeAddress) -> bool:
     import httpx
 
     try:
-        return httpx.get(f"{address.url}/health", timeout=_ANSWER_SECONDS, trust_env=False).is_success
+        # The address is plain HTTP on loopback, and loading certificates would take longer than the request.
+        return httpx.get(f"{address.url}/health", timeout=_ANSWER_SECONDS, trust_env=False, verify=False).is_success
     except httpx.HTTPError:
         return False

@@ -37,18 +37,18 @@ class _Excerpter:
     def __init__(self, tables: Tables, split_special_tokens: bool) -> None:
         self._tokenizer = Tokenizer.from_buffer(tables["front"].tobytes())
         self._tokenizer.encode_special_tokens = split_special_tokens
-        pieces: list[str] = json.loads(tables["pieces"].tobytes())
-        self._ids = {piece: index for index, piece in enumerate(pieces)}
-        self._longest = max(map(len, pieces))
+        self._hashes, self._ids_by_hash = tables["hashes"], tables["ids_by_hash"]
+        self._longest = int(tables["longest"][0])
         self._scores = tables["scores"]
         self._unk_id = int(tables["unk_id"][0])
-        self._unknown = pieces[self._unk_id]
+        self._unknown = tables["unknown"].tobytes().decode()
         # The empty piece never matches. It only carries the score from which an unknown's is derived.
         self._floor = ("", float(self._scores.min()))
 
     def encode(self, strings: list[str]) -> Ragged:
-        others = list(self._pieces_in(strings) - {self._unknown})
-        ids = np.array([self._unk_id, *(self._ids[piece] for piece in others)], np.int32)
+        others = self._pieces_in(strings)
+        others.pop(self._unknown, None)
+        ids = np.array([self._unk_id, *others.values()], np.int32)
         scored = zip([self._unknown, *others], self._scores[ids].tolist(), strict=True)
         self._tokenizer.model = models.Unigram([*scored, self._floor], 0, False)
         encodings = self._tokenizer.encode_batch_fast(strings, add_special_tokens=False)
@@ -56,22 +56,29 @@ class _Excerpter:
         values = np.where(found.values >= _ADDED, found.values - _ADDED, ids.take(found.values, mode="clip"))
         return Ragged(values, found.offsets)
 
-    def _pieces_in(self, strings: list[str]) -> set[str]:
+    def _pieces_in(self, strings: list[str]) -> dict[str, int]:
+        """The id of each piece that occurs in them."""
         # A model that knows nothing returns each part that it is given as the text of one unknown token.
         self._tokenizer.model = models.Unigram([self._floor], 0, False)
         encodings = self._tokenizer.encode_batch(strings, add_special_tokens=False)
-        return {
-            piece
-            for part in {part for encoding in encodings for part in encoding.tokens}
-            for start in range(len(part))
-            for stop in range(start + 1, min(start + self._longest, len(part)) + 1)
-            if (piece := part[start:stop]) in self._ids
-        }
+        substrings = list(
+            {
+                part[start:stop]
+                for part in {part for encoding in encodings for part in encoding.tokens}
+                for start in range(len(part))
+                for stop in range(start + 1, min(start + self._longest, len(part)) + 1)
+            }
+        )
+        hashes = Texts.from_strings(substrings).hashes()
+        # Of two equal pieces, tokenizers takes the later one.
+        places = np.searchsorted(self._hashes, hashes, side="right") - 1
+        found = np.flatnonzero(self._hashes[places] == hashes)
+        return dict(zip((substrings[at] for at in found), self._ids_by_hash[places[found]].tolist(), strict=True))
 
 
 @lru_cache(maxsize=1)
 def _excerpter(tokenizer: FrozenTokenizer) -> _Excerpter | None:
-    tables = cached_tables(f"{tokenizer.digest}.v1.excerpt", lambda: _build_tables(tokenizer))
+    tables = cached_tables(f"{tokenizer.digest}.v2.excerpt", lambda: _build_tables(tokenizer))
     return _Excerpter(tables, tokenizer.split_special_tokens) if tables else None
 
 
@@ -83,9 +90,15 @@ def _build_tables(tokenizer: FrozenTokenizer) -> Tables:
         return {}
     added = {token["content"]: _ADDED + token["id"] for token in spec["added_tokens"]}
     front = spec | {"model": {"type": "WordLevel", "vocab": added, "unk_token": ""}}
+    pieces = [piece for piece, _ in model["vocab"]]
+    hashes = Texts.from_strings(pieces).hashes()
     return {
         "front": np.frombuffer(json.dumps(front).encode(), np.uint8),
-        "pieces": np.frombuffer(json.dumps([piece for piece, _ in model["vocab"]]).encode(), np.uint8),
+        # Sorted hashes are ready at once, where a dict of XLM-R's pieces takes half a second to build.
+        "hashes": np.sort(hashes),
+        "ids_by_hash": np.argsort(hashes, kind="stable"),
+        "longest": np.array([max(map(len, pieces))]),
+        "unknown": np.frombuffer(pieces[model["unk_id"]].encode(), np.uint8),
         "scores": np.array([score for _, score in model["vocab"]], np.float64),
         "unk_id": np.array([model["unk_id"]]),
     }
