@@ -89,7 +89,7 @@ def test_bytes_are_the_utf8(tmp_path, documents):
     assert items_of(tmp_path / "out/corpus") == utf8(documents)
 
 
-def test_tlm_takes_the_tuned_path_with_roberta(tmp_path, shared_data, kernels):
+def test_tlm_takes_the_tuned_path_with_roberta(tmp_path, shared_data):
     paths = [shared_data / f"ntrex/{language}.txt" for language in ("eng", "deu")]
     options = {"model_name": ROBERTA, "directions": "forward", "max_pos": 512, "runner": "inline"}
     summary = tlm(input_src=paths[0], input_trg=paths[1], output=tmp_path, **options)

@@ -98,6 +98,13 @@ def test_contractions_digits_and_whitespace(subject, regex_texts):
     subject.check(regex_texts[:2000], most_deferred=0.4 if subject.kind == "unigram" else 0)
 
 
+def test_blank_lines_do_not_send_words_to_the_reference(monkeypatch):
+    tokenizer = freeze("FacebookAI/xlm-roberta-base")
+    texts = Texts.from_strings(["return\n\n\ndef f():\r\n\r\n\tpass\t\n"])
+    monkeypatch.delattr(tuned, "encode_little")
+    assert tuned.tuned_engine(tokenizer).encode(texts).tolist() == encode_reference(tokenizer, texts).tolist()
+
+
 def test_the_references_on_awkward_text(subject, awkward_texts):
     strings = [*awkward_texts[:2000], "van0000000", "van.............."]
     for encode in encode_reference, encode_little:

@@ -19,7 +19,7 @@ _sends_events = ContextVar("sends_events", default=True)
 
 def current_context() -> dict[str, Any]:
     """What a worker needs of the flow run. A user's task that called the flow stays behind: it may not pickle."""
-    context = serialize_context() | {"task_run_context": {}, "sends_events": _sends_events.get()}
+    context: dict[str, Any] = serialize_context() | {"task_run_context": {}, "sends_events": _sends_events.get()}
     if flow_run := FlowRunContext.get():
         # Rebuilding the store from its fields would import every Prefect plugin in each worker.
         context["flow_run_context"]["result_store"] = ResultStore(result_storage=flow_run.result_store.result_storage)

@@ -15,7 +15,7 @@ from shardmill.text.engines.alphabet import JOINS, SHORT_GRAPHEME, SPACE, WHITES
 
 # Supersets of the characters that join the grapheme before them, and of those that join the one after.
 _JOINING_CATEGORIES = {"Mn", "Mc", "Me", "Cf", "Lm", "Cn"}
-_OTHER_JOINERS = "\n\u0e33\u0eb3"
+_OTHER_JOINERS = "\u0e33\u0eb3"
 _PREPENDED = {*range(0x600, 0x606), 0x6DD, 0x70F, 0x890, 0x891, 0x8E2, 0xD4E, *range(0x11000, 0x12000)}
 
 
@@ -53,6 +53,9 @@ def precompiled_alphabet(rules: dict[str, str]) -> Alphabet:
         replacements={key: value for key, value in rules.items() if len(key) == 1},
         unsure_strings=[key for key in rules if len(key) > 1],
     )
+    # A line feed joins only a carriage return. Where each becomes whitespace, the amount of it does not matter.
+    if not all(rules.get(char, char) in list(WHITESPACE) for char in "\r\n"):
+        alphabet.unsure_strings.append("\r\n")
     basic_plane = map(chr, range(0x10000))
     alphabet.flag((char for char in basic_plane if unicodedata.category(char) in _JOINING_CATEGORIES), JOINS)
     alphabet.flag(_OTHER_JOINERS, JOINS)

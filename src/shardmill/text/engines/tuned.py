@@ -18,7 +18,7 @@ from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.tables import Tables, cached_tables
 
 # Raise this when a kernel, a table's layout or the choice of engine changes.
-_TABLES_VERSION = 3
+_TABLES_VERSION = 4
 
 
 class ModelKernel(Protocol):
