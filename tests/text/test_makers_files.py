@@ -9,6 +9,7 @@ import pytest
 import sentencepiece
 import tiktoken
 from huggingface_hub import hf_hub_download
+from sentencepiece import sentencepiece_model_pb2
 from transformers import AutoTokenizer
 
 import shardmill
@@ -17,7 +18,8 @@ from helpers.support import GPT2, items_of, write_lines
 from shardmill.datasets import engine_use
 from shardmill.text.engines import checked
 from shardmill.text.frozen import freeze
-from shardmill.text.tiktoken_ranks import PATTERNS
+from shardmill.text.tiktoken_ranks import PATTERNS, size_warnings
+from shardmill.text.tokenizer_files import load_file
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +69,11 @@ def test_tiktoken_ranks_give_that_librarys_ids(tmp_path, documents, name, eod, s
     lines = map(bytes.split, makers_file(name).read_bytes().splitlines())
     ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
     oracle = tiktoken.Encoding(name, pat_str=PATTERNS[name].regex, mergeable_ranks=ranks, special_tokens={})
+    documents = [*documents, "a <|eot_id|> b<|end_of_text|>"]
     normalized = [unicodedata.normalize("NFC", text) if name == "qwen" else text for text in documents]
     items, summary = run(tmp_path, documents, makers_name(name), append_eod=True)
     assert items == [[*oracle.encode(text), eod] for text in normalized]
+    assert not summary["warnings"]
     assert (summary["details"]["engine"], summary["details"]["tokenizer"]["vocabulary"]) == ("gigatoken", size)
 
 
@@ -98,7 +102,12 @@ def test_a_vocab_json_finds_its_merges_and_notices_an_edit(tmp_path, documents):
     assert tokenizer.encode_batch(documents) == AutoTokenizer.from_pretrained(GPT2)(documents)["input_ids"]
     assert tokenizer.eod_id == 50256
     assert freeze(f"{vocab}#{merges}").digest == freeze(str(vocab)).digest
+    assert freeze(f"{vocab}#{merges.name}").digest == freeze(str(vocab)).digest
+    assert not freeze(str(vocab)).warnings
+    with pytest.raises(shardmill.InputError, match="after # does not exist"):
+        freeze(f"{vocab}#absent.txt")
     merges.write_text("#version: 0.2\n")
+    assert "No merge makes 50,000 of" in freeze(str(vocab)).warnings[0]
     assert len(shardmill.Tokenizer(vocab).encode("the")) == 3
 
 
@@ -119,3 +128,25 @@ def test_a_model_that_is_cut_short_is_refused(tmp_path):
     (tmp_path / "tokenizer.model").write_bytes(makers_file("mistral").read_bytes()[:100_001])
     with pytest.raises(shardmill.InputError, match="not a SentencePiece model"):
         freeze(str(tmp_path / "tokenizer.model"))
+
+
+def test_a_model_that_is_cut_between_two_pieces_is_refused():
+    with open(hf_hub_download("google-t5/t5-small", "spiece.model"), "rb") as file:
+        whole = file.read()
+    model = sentencepiece_model_pb2.ModelProto
+    cut = whole[: model(pieces=model.FromString(whole).pieces[:1000]).ByteSize()]
+    assert len(sentencepiece.SentencePieceProcessor(model_proto=cut)) == 1000
+    with pytest.raises(shardmill.InputError, match="cut short"):
+        load_file(cut)
+
+
+def test_an_empty_file_is_called_empty():
+    with pytest.raises(shardmill.InputError, match="the file is empty"):
+        load_file(b"")
+
+
+def test_ranks_of_another_size_than_the_makers_get_a_warning(tmp_path):
+    (tmp_path / "cut.model").write_bytes(b"".join(makers_file("llama3").read_bytes().splitlines(True)[:1000]))
+    _, summary = run(tmp_path, ["Hello"], f"{tmp_path}/cut.model#llama3", append_eod=True)
+    assert "has 1,000 ranks, but #llama3 has 128,000" in summary["warnings"][0]
+    assert size_warnings(128_000, "qwen")[0].endswith("Its size is that of #llama3.")

@@ -14,6 +14,8 @@ _WEIGHT_SUFFIXES = {".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".pt",
 _LARGEST_TOKENIZER_FILE = 128 << 20
 _FOR_TRANSFORMERS = ("tokenizer_config.json", "config.json", "tokenizer.json")
 _MAKERS_FILES = ("*.model", "*.tiktoken", "*vocab.json", "encoder.json", "*vocab.txt")
+# Raise it when a file is read differently. Hub names then stay as first resolved.
+_FILE_VERSION = 2
 _MERGES_BESIDE = {r"vocab\.json$": "merges.txt", r"encoder\.json$": "vocab.bpe"}
 
 
@@ -51,11 +53,15 @@ def identify(name: str) -> Named:
 def _file(url: str, detail: str) -> Named:
     content, merges = _read(url), None
     beside = [re.sub(pattern, name, url) for pattern, name in _MERGES_BESIDE.items() if re.search(pattern, url)]
-    if detail and url.endswith(".json") and files.exists(files.absolute(detail)):
-        merges, detail = _read(files.absolute(detail)), ""
+    if detail and url.endswith(".json"):
+        places = (files.absolute(detail), f"{url.rpartition('/')[0]}/{detail}")
+        if found := next(filter(files.exists, places), None):
+            merges, detail = _read(found), ""
     elif not detail and beside and files.exists(beside[0]):
         merges = _read(beside[0])
-    identity = " ".join(["file", digest_of(content), detail, digest_of(merges) if merges else ""]).rstrip()
+    identity = " ".join(
+        [f"file-v{_FILE_VERSION}", digest_of(content), detail, digest_of(merges) if merges else ""]
+    ).rstrip()
     return Named(identity, content=content, detail=detail, merges=merges)
 
 

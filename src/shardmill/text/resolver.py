@@ -44,7 +44,9 @@ def freeze_file(content: bytes, detail: str = "", merges: bytes | None = None) -
     roles = {f"{role}_id": vocabulary[token] for role, token in loaded.roles.items() if token in vocabulary}
     if isinstance(loaded.tokenizer, SentencePieceModel):
         return _save_sentencepiece(loaded.tokenizer) | roles
-    return _save_bare(loaded.tokenizer) | roles
+    facts = _save_bare(loaded.tokenizer)
+    facts["warnings"] += loaded.warnings
+    return facts | roles | {"split_special_tokens": loaded.split_special_tokens}
 
 
 def _save_sentencepiece(model: SentencePieceModel) -> dict[str, Any]:

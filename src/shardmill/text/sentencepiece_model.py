@@ -27,6 +27,13 @@ class SentencePieceModel:
     def is_frozen_form(content: bytes) -> bool:
         return content.startswith(f'{{"{_KEY}"'.encode())
 
+    def has_settings(self) -> bool:
+        """They follow the pieces. sentencepiece loads a file that ends before them, and uses its defaults."""
+        from sentencepiece import sentencepiece_model_pb2
+
+        parsed = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
+        return bool(parsed.HasField("normalizer_spec"))
+
     def frozen_form(self) -> bytes:
         return json.dumps({_KEY: base64.b64encode(self.model).decode()}).encode()
 

@@ -29,20 +29,45 @@ _QWEN_NAMES = ["endoftext", "im_start", "im_end", *(f"extra_{number}" for number
 @dataclass(frozen=True)
 class Pattern:
     regex: str
+    # How many ranks the maker's own file has.
+    ranks: int
     # The name inside each special token's <| |>, by how far its id lies past the file's last rank.
     specials: dict[int, str]
     eos: str = "<|endoftext|>"
     bos: str = ""
     normalizes_to_nfc: bool = False
+    # Whether the maker's code reads a special token that a text spells as ordinary text.
+    split_special_tokens: bool = False
 
 
 PATTERNS = {
-    "llama3": Pattern(_LLAMA3, dict(enumerate(_LLAMA3_NAMES)), eos="<|end_of_text|>", bos="<|begin_of_text|>"),
-    "qwen": Pattern(_QWEN, dict(enumerate(_QWEN_NAMES)), normalizes_to_nfc=True),
-    "gpt2": Pattern(_GPT2, {0: "endoftext"}),
-    "cl100k": Pattern(_LLAMA3, {1: "endoftext", 2: "fim_prefix", 3: "fim_middle", 4: "fim_suffix", 20: "endofprompt"}),
-    "o200k": Pattern(_O200K, {1: "endoftext", 20: "endofprompt"}),
+    "llama3": Pattern(
+        _LLAMA3,
+        128_000,
+        dict(enumerate(_LLAMA3_NAMES)),
+        eos="<|end_of_text|>",
+        bos="<|begin_of_text|>",
+        split_special_tokens=True,
+    ),
+    "qwen": Pattern(_QWEN, 151_643, dict(enumerate(_QWEN_NAMES)), normalizes_to_nfc=True),
+    "gpt2": Pattern(_GPT2, 50_256, {0: "endoftext"}),
+    "cl100k": Pattern(
+        _LLAMA3, 100_256, {1: "endoftext", 2: "fim_prefix", 3: "fim_middle", 4: "fim_suffix", 20: "endofprompt"}
+    ),
+    "o200k": Pattern(_O200K, 199_998, {1: "endoftext", 20: "endofprompt"}),
 }
+
+
+def size_warnings(ranks: int, name: str) -> list[str]:
+    """Another size is allowed, because people train ranks of their own with a known pattern."""
+    if ranks == PATTERNS[name].ranks:
+        return []
+    fitting = [other for other, pattern in PATTERNS.items() if pattern.ranks == ranks]
+    advice = f"Its size is that of #{fitting[0]}." if fitting else "Check that the file is whole and the name is right."
+    return [
+        f"The tokenizer's file has {ranks:,} ranks, but #{name} has {PATTERNS[name].ranks:,}, "
+        f"so special tokens such as the end of a document get other ids than the maker's. {advice}"
+    ]
 
 
 def from_ranks(content: bytes, pattern: Pattern) -> "Tokenizer":

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 from shardmill.errors import InputError
 from shardmill.text.sentencepiece_model import SentencePieceModel
-from shardmill.text.tiktoken_ranks import PATTERNS, from_ranks
+from shardmill.text.tiktoken_ranks import PATTERNS, from_ranks, size_warnings
 
 _BERT_ROLES = {"cls": "[CLS]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]"}
 _GPT2_ROLES = {"bos": "<|endoftext|>", "eos": "<|endoftext|>"}
@@ -21,10 +21,14 @@ class Loaded:
     tokenizer: Tokenizer | SentencePieceModel
     # The token for each role that this kind of file settles, such as "eos".
     roles: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    split_special_tokens: bool = False
 
 
 def load_file(content: bytes, detail: str = "", merges: bytes | None = None) -> Loaded:
     """`detail` is what follows `#` in the tokenizer's name. `merges` is the file that goes with a vocab.json."""
+    if not content:
+        raise InputError("the file is empty. Fetch it again, or give another file.")
     kind, load = _kind_of(content, detail, merges)
     try:
         return load()
@@ -49,7 +53,7 @@ def _kind_of(content: bytes, detail: str, merges: bytes | None) -> tuple[str, Ca
     if re.search(r"^\[UNK\]\r?$", text, re.MULTILINE):
         return "a vocab.txt of BERT", lambda: _wordpiece(text, detail)
     if re.match(r'\s*\{\s*"(\\.|[^"\\])*"\s*:\s*\d', text):
-        return "a vocab.json with its merges", lambda: _byte_level_bpe(text, merges)
+        return "a vocab.json with its merges", lambda: _byte_level_bpe(text, detail, merges)
     return "a tokenizer.json, or another kind of tokenizer file", lambda: _tokenizer_json(content, detail)
 
 
@@ -62,12 +66,16 @@ def _tiktoken(content: bytes, detail: str) -> Loaded:
     choices = ", ".join(f"#{name}" for name in PATTERNS)
     _check_detail(detail, list(PATTERNS), f"tiktoken ranks do not say how to split a text. End the path in {choices}.")
     pattern = PATTERNS[detail]
-    return Loaded(from_ranks(content, pattern), {"eos": pattern.eos, "bos": pattern.bos})
+    tokenizer = from_ranks(content, pattern)
+    warnings = size_warnings(tokenizer.get_vocab_size(with_added_tokens=False), detail)
+    return Loaded(tokenizer, {"eos": pattern.eos, "bos": pattern.bos}, warnings, pattern.split_special_tokens)
 
 
 def _sentencepiece(content: bytes, detail: str) -> Loaded:
     _check_detail(detail, [""], "A SentencePiece model takes nothing after #.")
     model = SentencePieceModel(content)
+    if not model.has_settings():
+        raise InputError("it is cut short: the settings after its pieces are missing. Fetch it again.")
     ids = {role: getattr(model.processor, f"{role}_id")() for role in ("bos", "eos", "unk", "pad")}
     return Loaded(model, {role: model.processor.id_to_piece(index) for role, index in ids.items() if index >= 0})
 
@@ -89,7 +97,9 @@ def _wordpiece(text: str, detail: str) -> Loaded:
     return Loaded(tokenizer, _BERT_ROLES)
 
 
-def _byte_level_bpe(text: str, merges: bytes | None) -> Loaded:
+def _byte_level_bpe(text: str, detail: str, merges: bytes | None) -> Loaded:
+    if merges is None and detail:
+        raise InputError("the merges file after # does not exist, in the working folder or beside the vocabulary.")
     if merges is None:
         raise InputError("a vocab.json needs its merges.txt. Put that beside it, or give VOCAB#MERGES.")
     vocabulary = json.loads(text)
@@ -106,7 +116,21 @@ def _byte_level_bpe(text: str, merges: bytes | None) -> Loaded:
     tokenizer.decoder = decoders.ByteLevel()
     roles = _ROBERTA_ROLES if set(_ROBERTA_ROLES.values()) <= vocabulary.keys() else _GPT2_ROLES
     tokenizer.add_special_tokens([token for token in dict.fromkeys(roles.values()) if token in vocabulary])
-    return Loaded(tokenizer, roles)
+    return Loaded(tokenizer, roles, _missing_merge_warnings(vocabulary, pairs))
+
+
+def _missing_merge_warnings(vocabulary: dict[str, int], pairs: list[tuple[str, str]]) -> list[str]:
+    """Special tokens come from no merge either, so only tokens that two others spell are counted."""
+    unmade = vocabulary.keys() - {left + right for left, right in pairs}
+    lost = sum(
+        any(token[:cut] in vocabulary and token[cut:] in vocabulary for cut in range(1, len(token))) for token in unmade
+    )
+    if not lost:
+        return []
+    return [
+        f"No merge makes {lost:,} of the tokenizer's {len(vocabulary):,} tokens, so they never occur. "
+        "Check that the merges file is whole and belongs to this vocabulary."
+    ]
 
 
 def _check_detail(detail: str, allowed: list[str], advice: str) -> None:
