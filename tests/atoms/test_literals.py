@@ -15,7 +15,7 @@ def test_a_file_of_energies_however_it_was_saved(tmp_path, encoding):
     [
         ('{"1": -1, "8": null}', "e.json, O: None is not a finite number"),
         ('{"1": true}', "e.json, H: True is not"),
-        (f'{{"1": {"9" * 400}}}', "e.json, H: 9+ is not"),
+        (f'{{"1": {"9" * 400}}}', "e.json, H: 9+...9+ is not"),
         ('{"1": -1, "H": -2}', "e.json: H has two energies"),
         ('{"Hx": -1}', "e.json: 'Hx' is not an atomic number"),
     ],

@@ -17,7 +17,7 @@ def flow(*_):
         raise RuntimeError
     except RuntimeError:
         time.sleep(60)
-command._run_flow = flow
+command._run_command = flow
 command.main("tlm")
 """
 

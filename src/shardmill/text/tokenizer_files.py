@@ -98,11 +98,14 @@ def _wordpiece(text: str, detail: str) -> Loaded:
 
 
 def _byte_level_bpe(text: str, detail: str, merges: bytes | None) -> Loaded:
+    try:
+        vocabulary = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"not a tokenizer.json or a vocab.json: {error}. Was its download cut off?") from None
     if merges is None and detail:
         raise InputError("the merges file after # does not exist, in the working folder or beside the vocabulary.")
     if merges is None:
         raise InputError("a vocab.json needs its merges.txt. Put that beside it, or give VOCAB#MERGES.")
-    vocabulary = json.loads(text)
     if missing := len(set(pre_tokenizers.ByteLevel.alphabet()) - vocabulary.keys()):
         raise InputError(f"{missing} bytes have no token, so it is not byte-level BPE. Give a tokenizer.json.")
     if any(token.endswith("</w>") for token in vocabulary):
