@@ -1,21 +1,26 @@
-"""Documents → tokenize → binarize, for Megatron, GPT-NeoX or fairseq."""
+"""Documents → tokenize → filter → mix → shuffle → pack → binarize, for a language model's trainer."""
 
 if __name__ == "__main__":
     from shardmill.cli.main import main
 
     main("corpus")
 
+from shardmill.corpus.layout import INDEX_FLAVOURS, corpus_files
 from shardmill.corpus.plan import CorpusPlan, plan_corpus
-from shardmill.corpus.summary import CorpusResults, corpus_files, describe_corpus
+from shardmill.corpus.summary import CorpusResults, describe_corpus
+from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.counts import check_any_kept
+from shardmill.datasets.mixing import MixingRule
 from shardmill.datasets.parts import sets_with_items
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
-from shardmill.tasks.corpus import binarize_sets, dedup, tokenize
+from shardmill.tasks.corpus import binarize_sets, dedup, select_sets, tokenize
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import dictionary, index_sets
+from shardmill.tasks.items import pack_and_binarize
+from shardmill.tasks.mixing import mix, shuffle
 from shardmill.tasks.repeats import find_repeats
 
 
@@ -33,9 +38,18 @@ def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
     deduplicated = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(tokens) if options.dedup)
     listings = list_drops(run, ["duplicate"], deduplicated, spans) if options.dedup else {}
 
-    parts = binarize_sets(run, plan, tokens, deduplicated, options.valid_fraction)
-    indexes = {} if options.format == "jsonl" else index_sets(run, sets_with_items(parts), options.format)
-    symbols = run.one(dictionary(plan.tokenizer)) if plan.has_dictionary else None
+    if plan.item_format is None:
+        parts = binarize_sets(run, plan, tokens, deduplicated, options.valid_fraction)
+        results = CorpusResults(spans, tokens, repeats, deduplicated, parts)
+    else:
+        sets = select_sets(run, plan, tokens, deduplicated, options.valid_fraction)
+        mixture = mix(run, sets.training, MixingRule.of(options))
+        training = shuffle(run, mixture.draws, mixture) if options.shuffle else mixture.draws
+        packed = pack_and_binarize(run, {plan.sets[0]: training, **sets.held_out}, plan.item_format)
+        arranged = Arranged(mixture, packed, plan.item_format.packing)
+        results = CorpusResults(spans, tokens, repeats, deduplicated, sets.selections, arranged)
 
-    results = CorpusResults(spans=spans, tokens=tokens, repeats=repeats, deduplicated=deduplicated, parts=parts)
-    return describe_corpus(plan, corpus_files(parts, indexes, symbols, listings), results)
+    flavour = INDEX_FLAVOURS.get(options.format)
+    indexes = index_sets(run, sets_with_items(results.written), flavour) if flavour else {}
+    symbols = run.one(dictionary(plan.tokenizer)) if plan.has_dictionary else None
+    return describe_corpus(plan, corpus_files(results.written, indexes, symbols, listings), results)

@@ -6,23 +6,26 @@ from itertools import zip_longest
 import numpy as np
 
 from shardmill.corpus.documents import Kind, read_documents
-from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, TokenFacts, Tokens
-from shardmill.corpus.items import Wrapping, count_separators, documents_of_set, store_documents, write_items
+from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, SelectionFacts, TokenFacts, Tokens
+from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_documents
 from shardmill.corpus.plan import CorpusPlan
+from shardmill.corpus.selection import SelectedDocuments, SelectedSets
 from shardmill.datasets.density import density
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.findings import tallied
+from shardmill.datasets.items import Stock, store_sizes
+from shardmill.datasets.parts import first_rows
 from shardmill.datasets.repeats import repeated_rows, without_repeats
+from shardmill.datasets.writing import write_items
 from shardmill.options.common import Engine
-from shardmill.report.bins import Bins
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.items import in_blocks
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.text.splice import join, occurrences
 
 
 @stage(version=3)
@@ -53,7 +56,7 @@ def binarize_sets(
     shards = list(zip_longest(tokens, deduplicated))
     return run.groups(
         {
-            name: [binarize(*shard, plan.wrapping, valid_fraction, valid=name == "valid") for shard in shards]
+            name: [binarize(*shard, plan.wrapping, valid_fraction, valid=name != plan.sets[0]) for shard in shards]
             for name in plan.sets
         }
     )
@@ -66,11 +69,55 @@ def binarize(
     """In: a shard's tokens. Out: its part of one set, with the special tokens round each document."""
     rows, documents = documents_of_set(shard, repeats, valid_fraction, valid)
     sink.array("rows", rows)
-    items = join([*wrapping.before, documents, *wrapping.after], documents.values.dtype)
-    unknown = occurrences(documents.values, documents.offsets[:-1], documents.lengths, wrapping.unknown)
+    facts = write_items(sink, wrapping.around(documents), wrapping.dtype)
+    return {**facts, **check_documents(rows, documents, wrapping)}
+
+
+def select_sets(
+    run: Run, plan: CorpusPlan, tokens: list[Tokens], filtered: Sequence[Receipt], valid_fraction: float
+) -> SelectedSets:
+    """In: every shard's tokens. Out: the training items of each source, and the validation items."""
+    shards = list(zip_longest(tokens, filtered))
+    selections = run.groups(
+        {
+            name: [
+                select(*shard, plan.wrapping, valid_fraction, valid=name != plan.sets[0], longest=plan.longest_record)
+                for shard in shards
+            ]
+            for name in plan.sets
+        }
+    )
+    rows_before = first_rows(plan.spans(run.lines()))
+    items = []
+    for of_set in selections.values():
+        by_source: dict[str, list[Stock]] = {name: [] for name in plan.source_names}
+        for source, shard, selection, first_row in zip(plan.shard_sources, tokens, of_set, rows_before, strict=True):
+            by_source[source].append(Stock(SelectedDocuments(shard, selection, plan.wrapping, first_row), selection))
+        items.append(by_source if plan.block_bos is None else in_blocks(run, by_source, plan.block_bos, plan.seq_len))
+    held_out = {
+        name: [stock.chunk for stocks in by_source.values() for stock in stocks]
+        for name, by_source in zip(plan.sets[1:], items[1:], strict=True)
+    }
+    return SelectedSets(training=items[0], held_out=held_out, selections=selections)
+
+
+@stage(version=1, batch=8)
+def select(
+    sink: Sink,
+    shard: Tokens,
+    filtered: Receipt | None,
+    wrapping: Wrapping,
+    valid_fraction: float,
+    valid: bool,
+    longest: int,
+) -> SelectionFacts:
+    """In: a shard's tokens. Out: which documents are in one set, and their sizes, cut to `longest` unless that is 0."""
+    rows, documents = documents_of_set(shard, filtered, valid_fraction, valid)
+    sink.array("rows", rows)
+    sizes = documents.lengths + wrapping.added
+    cut_sizes = np.minimum(sizes, longest) if longest else sizes
     return {
-        **write_items(sink, items, wrapping.dtype),
-        **count_separators(rows, documents, wrapping),
-        "unknown": tallied(rows, unknown),
-        "lengths": Bins.of(np.log2(items.lengths)).stored(),
+        **store_sizes(sink, cut_sizes),
+        **check_documents(rows, documents, wrapping),
+        "truncated": tallied(rows, cut_sizes < sizes),
     }

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 Array = NDArray[Any]
 
 _BYTES_PER_TEXT = 32
+# From this mean length on, copying each row as a slice is faster than indexing each value.
+_LONG_ROW = 100
 
 
 def offsets_of(lengths: ArrayLike) -> Array:
@@ -38,6 +40,11 @@ class Ragged:
         offsets = offsets_of([len(row) for row in rows])
         return cls(np.fromiter(chain.from_iterable(rows), dtype, int(offsets[-1])), offsets)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ragged"]) -> Self:
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -51,12 +58,16 @@ class Ragged:
     def take(self, rows: Array) -> "Ragged":
         lengths = self.lengths[rows]
         offsets = offsets_of(lengths)
-        values = np.empty(offsets[-1], self.values.dtype)
+        if offsets[-1] > _LONG_ROW * len(rows):
+            starts = self.offsets[rows]
+            slices = map(slice, starts.tolist(), (starts + lengths).tolist())
+            return Ragged(np.concatenate(list(map(self.values.__getitem__, slices))), offsets)
+        values = np.empty((offsets[-1], *self.values.shape[1:]), self.values.dtype)
         # A few rows at a time, since an index costs eight bytes a value.
         edges = [*np.searchsorted(offsets, range(0, len(values), 1 << 18)).tolist(), len(rows)]
         for first, last in pairwise(edges):
             positions = positions_of(self.offsets[rows[first:last]], lengths[first:last])
-            self.values.take(positions, out=values[offsets[first] : offsets[last]], mode="clip")
+            self.values.take(positions, axis=0, out=values[offsets[first] : offsets[last]], mode="clip")
         return Ragged(values, offsets)
 
     def tolist(self) -> list[list[int]]:

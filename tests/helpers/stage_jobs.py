@@ -48,6 +48,14 @@ def _corpus(output_format):
     return {"flow": "corpus", "options": options | {"output": "out", "shard_size": "1kB"}, "inputs": inputs}
 
 
+def _mixture(**options):
+    """Its shards are so small that the shuffle takes two rounds."""
+    inputs = {"a.txt": _lines(sentences(10, 3)), "b.txt": _lines(sentences(4, 4)), "tokenizer.json": _tokenizer()}
+    options |= {"sources": ["a=a.txt", "b=b.txt"], "weights": ["a=1", "b=2"], "shuffle": True, "total_tokens": "2k"}
+    options |= {"tokenizer": "tokenizer.json", "output": "out", "shard_size": "300B"}
+    return {"flow": "corpus", "options": options, "inputs": inputs}
+
+
 def _atoms():
     rng, lines = random.Random(0), []
     for frame in range(24):
@@ -81,6 +89,7 @@ JOBS = {
     "tlm": _tlm(),
     "corpus for fairseq": _corpus("fairseq"),
     "corpus as JSONL": _corpus("jsonl"),
+    "corpus mixed and packed": _mixture(pack="whole", seq_len=16),
     "atoms": _atoms(),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),

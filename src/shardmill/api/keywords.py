@@ -138,8 +138,8 @@ class CorpusKeywords(CommonKeywords, total=False):
     """A Hugging Face name, a folder, `bytes`, or a file: tokenizer.json, a SentencePiece .model, vocab.json,
     vocab.txt#cased, or tiktoken ranks with their pattern, as in tokenizer.model#llama3.
     """
-    format: Literal["megatron", "fairseq", "jsonl"] | None
-    """What to write. GPT-NeoX reads `megatron`."""
+    format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] | None
+    """What to write. GPT-NeoX reads `megatron`, and transformers reads `parquet`."""
     input_format: Literal["auto", "jsonl", "text"] | None
     """How to read files other than Parquet. `auto` goes by the name, and then by the first line."""
     text_key: str | None
@@ -156,6 +156,22 @@ class CorpusKeywords(CommonKeywords, total=False):
     """Drop each document whose text has occurred before, byte for byte."""
     on_error: Literal["fail", "skip"] | None
     """`skip` drops and counts a broken record."""
+    pack: Literal["none", "concat", "whole"] | None
+    """`concat` cuts the stream of tokens every --seq_len. `whole` fits whole documents into items of at most that."""
+    seq_len: int | None
+    """Tokens per item, for --pack. For --format infoxlm it is 512 by default."""
+    shuffle: bool | None
+    """Put all training items in one random order, across files and sources."""
+    seed: int | None
+    """Seed of the shuffle and of the sampling."""
+    sources: Sequence[str] | None
+    """Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times."""
+    weights: Sequence[str] | None
+    """Each source's share of the output's tokens, as NAME=WEIGHT. They need not add up to 1."""
+    alpha: float | None
+    """In place of --weights: each source's share is in proportion to its size to this power."""
+    total_tokens: str | None
+    """The size of the training set, such as 500M or 10B. By default it is the sum of the sources."""
 
 
 class AsmKeywords(CommonKeywords, total=False):

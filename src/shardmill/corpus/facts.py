@@ -5,6 +5,7 @@ from typing import TypedDict
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.engine_use import EngineFacts
 from shardmill.datasets.findings import Tally
+from shardmill.datasets.items import StockFacts
 from shardmill.datasets.parts import PartFacts
 from shardmill.report.bins import StoredBins
 from shardmill.report.summary import CountFacts
@@ -23,13 +24,24 @@ class SeparatorFacts(TypedDict):
     own_separators: int
 
 
-class CorpusPartFacts(PartFacts, SeparatorFacts):
+class CheckFacts(SeparatorFacts):
     unknown: Tally
     # Of log2 of the items' lengths.
     lengths: StoredBins
+
+
+class CorpusPartFacts(PartFacts, CheckFacts):
+    pass
+
+
+class SelectionFacts(StockFacts, CheckFacts):
+    # Records that were cut to fit an item.
+    truncated: Tally
 
 
 # The documents of a shard: their `tokens`, the `hashes` of their texts, and their `rows`.
 Tokens = Receipt[TokenFacts]
 # A shard's part of one set, and the `rows` of the documents in it.
 CorpusPart = Receipt[CorpusPartFacts]
+# The `rows` of a shard's documents in one set, and their `sizes` with the special tokens.
+Selection = Receipt[SelectionFacts]

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.corpus.documents import Documents
-from shardmill.corpus.facts import SeparatorFacts, Tokens
+from shardmill.corpus.facts import CheckFacts, SeparatorFacts, Tokens
 from shardmill.datasets.findings import tallied
-from shardmill.datasets.parts import PartFacts, item_facts, write_part
 from shardmill.datasets.repeats import is_among, write_keys
 from shardmill.formats.indexed import dtype_for
-from shardmill.formats.token_lines import write_token_lines
 from shardmill.ragged import Array, Ragged
+from shardmill.report.bins import Bins
 from shardmill.report.summary import CountFacts
 from shardmill.storage.cache.receipts import Receipt, Sink
-from shardmill.text.splice import occurrences, spans
+from shardmill.text.splice import join, occurrences, spans
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,13 @@ class Wrapping:
     unknown: int | None
     # The ids that a trainer takes for the start or end of a document.
     separators: tuple[int, ...] = ()
+
+    @property
+    def added(self) -> int:
+        return len(self.before) + len(self.after)
+
+    def around(self, documents: Ragged) -> Ragged:
+        return join([*self.before, documents, *self.after], documents.values.dtype) if self.added else documents
 
 
 def store_documents(sink: Sink, documents: Documents, tokens: Ragged, vocab_size: int) -> CountFacts:
@@ -46,12 +52,17 @@ def store_documents(sink: Sink, documents: Documents, tokens: Ragged, vocab_size
 def documents_of_set(
     shard: Tokens, repeats: Receipt | None, valid_fraction: float, valid: bool
 ) -> tuple[Array, Ragged]:
-    """The rows and tokens of a shard's documents that go to validation if `valid`, and else to training."""
+    """The rows and tokens of a shard's documents that go to validation if `valid`, and else to training.
+
+    `repeats` has the sorted rows that the filters drop, as `dropped_<reason>`.
+    """
     tokens, rows = shard.ragged("tokens"), shard["rows"]
     held_out = shard["hashes"] < np.uint64(min(int(valid_fraction * 2**64), 2**64 - 1))
     chosen = (tokens.lengths > 0) & (held_out == valid)
     if repeats:
-        chosen &= ~is_among(rows, repeats["dropped_duplicate"])
+        for name in repeats.blobs:
+            if name.startswith("dropped_"):
+                chosen &= ~is_among(rows, repeats[name])
     return rows[chosen], spans(tokens.values, tokens.offsets[:-1][chosen], tokens.lengths[chosen])
 
 
@@ -68,9 +79,10 @@ def count_separators(rows: Array, documents: Ragged, wrapping: Wrapping) -> Sepa
     }
 
 
-def write_items(sink: Sink, items: Ragged, dtype: str) -> PartFacts:
-    if dtype:
-        return write_part(sink, items, dtype)
-    with sink.part_path("jsonl") as path, path.open("wb") as stream:
-        write_token_lines(stream, items)
-    return {**item_facts(items), "dtype": ""}
+def check_documents(rows: Array, documents: Ragged, wrapping: Wrapping) -> CheckFacts:
+    unknown = occurrences(documents.values, documents.offsets[:-1], documents.lengths, wrapping.unknown)
+    return {
+        **count_separators(rows, documents, wrapping),
+        "unknown": tallied(rows, unknown),
+        "lengths": Bins.of(np.log2(documents.lengths + wrapping.added)).stored(),
+    }

@@ -1,11 +1,12 @@
 """What the corpus flow settles before its first task."""
 
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, field
+from itertools import chain, groupby
 
 from shardmill.corpus.documents import Kind, kind_of
 from shardmill.corpus.items import Wrapping
-from shardmill.datasets.dropped import listing_pattern
+from shardmill.corpus.layout import INDEX_FLAVOURS, corpus_claim, set_stems
+from shardmill.datasets.packing import Packing
 from shardmill.datasets.tokenizer_plan import (
     fits_fairseq,
     no_dictionary_warning,
@@ -14,16 +15,19 @@ from shardmill.datasets.tokenizer_plan import (
     unknown_id,
     within_reach,
 )
+from shardmill.datasets.writing import ItemFormat
+from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
 from shardmill.storage.inputs.line_map import LineMap, Span
-from shardmill.storage.inputs.parquet import is_parquet
+from shardmill.storage.inputs.parquet import is_parquet, require_pyarrow
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
-from shardmill.storage.publishing.output import Claim
 from shardmill.text.frozen import FrozenTokenizer
+
+_NANOGPT_VOCABULARY = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,16 @@ class CorpusPlan(Plan):
     has_dictionary: bool
     # Whether the trainer joins documents end to end, and nothing that we add would show where one ends.
     lacks_separator: bool = False
+    source_names: list[str] = field(default_factory=list)
+    # The source of each shard.
+    shard_sources: list[str] = field(default_factory=list)
+    # How items are written after mixing, shuffling or packing. None where each shard becomes a part as it stands.
+    item_format: ItemFormat | None = None
+    seq_len: int = 0
+    # A record that must lie in one item is cut to this many tokens. 0 means none is.
+    longest_record: int = 0
+    # For `infoxlm`, the token that opens each block of sentences.
+    block_bos: int | None = None
 
     def spans(self, lines: LineMap) -> list[list[Span]]:
         """The lines of each shard."""
@@ -44,31 +58,68 @@ class CorpusPlan(Plan):
 
 def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     options = space.options
+    if options.format == "parquet":
+        require_pyarrow("--format parquet needs pyarrow.")
     tokenizer = resolved_tokenizer(space, options.tokenizer)
     wrapping = _wrapping(space, tokenizer)
-    is_fairseq = options.format == "fairseq"
+    is_fairseq, makes_blocks = INDEX_FLAVOURS.get(options.format) == "fairseq", options.format == "infoxlm"
     has_dictionary = is_fairseq and fits_fairseq(tokenizer)
     if is_fairseq and not has_dictionary:
         space.warnings.append(no_dictionary_warning(tokenizer))
-    sets = ["train" if is_fairseq else "corpus"]
-    if options.valid_fraction:
-        sets.append("valid")
-    shards = _shards(space)
+    shards_by_source = {name: _shards(space, patterns) for name, patterns in options.inputs_by_source.items()}
+    shards = list(chain(*shards_by_source.values()))
+    is_one_stream = options.format in ("megatron", "nanogpt") or options.pack == "concat"
     return CorpusPlan(
-        claim=_claim(options, sets, has_dictionary),
+        claim=corpus_claim(options, has_dictionary, listed_reasons=["duplicate"] if options.dedup else []),
         width=len(shards),
         shards=shards,
         tokenizer=within_reach(space, tokenizer),
         wrapping=wrapping,
-        sets=sets,
+        sets=set_stems(options),
         has_dictionary=has_dictionary,
-        lacks_separator=options.format == "megatron" and not (wrapping.before or wrapping.after),
+        lacks_separator=is_one_stream and options.format != "parquet" and not wrapping.added,
+        source_names=list(shards_by_source),
+        shard_sources=[name for name, of_source in shards_by_source.items() for _ in of_source],
+        item_format=_item_format(options, wrapping.dtype),
+        seq_len=options.item_length,
+        longest_record=options.item_length - 1 if makes_blocks else 0,
+        block_bos=_block_token(tokenizer, tokenizer.cls_id, "CLS") if makes_blocks else None,
     )
+
+
+def _item_format(options: CorpusOptions, dtype: str) -> ItemFormat | None:
+    packing = None if options.pack == "none" else Packing(options.pack, options.seq_len)
+    if options.format == "parquet":
+        return ItemFormat("parquet", packing=packing)
+    if packing or options.mixes_or_shuffles or options.format == "infoxlm":
+        return ItemFormat("bin" if dtype else "jsonl", dtype, packing)
+    return None
+
+
+def _block_token(tokenizer: FrozenTokenizer, token_id: int | None, role: str) -> int:
+    if token_id is None:
+        raise InputError(
+            f"--format infoxlm needs a {role} token, and {tokenizer.name} has none. Use a tokenizer such as XLM-R's."
+        )
+    return token_id
+
+
+def _dtype(options: CorpusOptions, tokenizer: FrozenTokenizer) -> str:
+    if options.format != "nanogpt":
+        return "" if options.format in ("jsonl", "parquet") else dtype_for(tokenizer.vocab_size)
+    if tokenizer.vocab_size > _NANOGPT_VOCABULARY:
+        raise InputError(
+            f"nanoGPT reads ids as uint16, but {tokenizer.name} has {tokenizer.vocab_size:,} tokens. "
+            f"Use a tokenizer with at most {_NANOGPT_VOCABULARY:,}, or --format megatron."
+        )
+    return "<u2"
 
 
 def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wrapping:
     options = space.options
     before, after = (tokenizer.prefix_ids, tokenizer.suffix_ids) if options.add_special_tokens else ((), ())
+    if options.format == "infoxlm":
+        before, after = (), (_block_token(tokenizer, tokenizer.sep_id, "SEP"),)
     if options.append_eod or options.eod_token:
         eod = special_id(
             tokenizer, flag="eod_token", token=options.eod_token, own_id=tokenizer.eos_id, role="end-of-document"
@@ -77,33 +128,20 @@ def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wr
             after += (eod,)
         else:
             space.warnings.append("--eod_token is not written, since --append_eod is off.")
-    dtype = "" if options.format == "jsonl" else dtype_for(tokenizer.vocab_size)
+    dtype = _dtype(options, tokenizer)
     marks = [*before, *after, tokenizer.eos_id]
     separators = tuple(sorted({mark for mark in marks if mark is not None}))
     return Wrapping(before=before, after=after, dtype=dtype, unknown=unknown_id(tokenizer), separators=separators)
 
 
-def _claim(options: CorpusOptions, sets: list[str], has_dictionary: bool) -> Claim:
-    suffixes = "jsonl" if options.format == "jsonl" else "bin|idx"
-    writes = rf"({'|'.join(sets)})\.({suffixes})"
-    if has_dictionary:
-        writes += r"|dict\.txt"
-    if options.dedup:
-        writes += listing_pattern(["duplicate"])
-    if options.format == "megatron":
-        return Claim(writes, trainer="megatron")
-    # fairseq goes on to train1, train2 and so on.
-    return Claim(writes, loads=r"train\d+\.(bin|idx)") if options.format == "fairseq" else Claim(writes)
-
-
-def _shards(space: Workspace[CorpusOptions]) -> list[tuple[Shard, Kind]]:
+def _shards(space: Workspace[CorpusOptions], patterns: list[str]) -> list[tuple[Shard, Kind]]:
     options = space.options
 
     def with_kind(opened: tuple[bool, Source]) -> tuple[Source, Kind]:
         is_text, source = opened
         return source, kind_of(source, options.input_format) if is_text else "parquet"
 
-    opened = space.sources(space.files(options.input), is_text=lambda source: not is_parquet(source))
+    opened = space.sources(space.files(patterns), is_text=lambda source: not is_parquet(source))
     filled = files.in_threads(
         with_kind, [(is_text, source) for is_text, source in opened if source.stop > source.start]
     )

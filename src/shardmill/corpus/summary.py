@@ -1,17 +1,18 @@
-"""The corpus flow's outcome: the names of its files, its findings, figures and plots."""
+"""The corpus flow's outcome: its findings, figures and plots."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import cast
 
-from shardmill.corpus.facts import CorpusPart, Tokens
+from shardmill.corpus.facts import CorpusPart, Selection, Tokens
 from shardmill.corpus.plan import CorpusPlan
+from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.counts import total_counts
 from shardmill.datasets.density import density_plot
-from shardmill.datasets.dropped import Listings, listing_files
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
 from shardmill.datasets.findings import Found
-from shardmill.datasets.parts import bin_and_idx, dictionary_file, part_totals, sets_with_items, trace_parts
+from shardmill.datasets.parts import PartFacts, part_totals, trace_parts
 from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.errors import InputError
@@ -32,27 +33,22 @@ class CorpusResults:
     tokens: list[Tokens]
     repeats: Repeats
     deduplicated: list[Receipt[CountFacts]]
-    parts: dict[str, list[CorpusPart]]
+    # By set. Where the items were arranged, these are the selections that they were taken from.
+    parts: Mapping[str, Sequence[CorpusPart | Selection]]
+    arranged: Arranged | None = None
 
-
-def corpus_files(
-    sets: dict[str, list[CorpusPart]], indexes: Mapping[str, Receipt], dictionary: Receipt | None, listings: Listings
-) -> Files:
-    """A set without an index is JSONL."""
-    files = listing_files(listings)
-    for name, parts in sets_with_items(sets).items():
-        if name in indexes:
-            files |= bin_and_idx(name, parts, indexes[name])
-        else:
-            files[f"{name}.jsonl"] = [part.blobs["jsonl"] for part in parts]
-    return files | dictionary_file(dictionary)
+    @property
+    def written(self) -> Mapping[str, Sequence[Receipt[PartFacts]]]:
+        return self.arranged.parts if self.arranged else cast(Mapping[str, Sequence[CorpusPart]], self.parts)
 
 
 def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> Outcome:
-    spans, sets = results.spans, results.parts
+    spans, sets, arranged = results.spans, results.parts, results.arranged
     counts = total_counts(results.deduplicated or results.tokens)
-    totals = {name: part_totals(parts) for name, parts in sets.items()}
+    totals = {name: part_totals(parts) for name, parts in results.written.items()}
     if not totals[plan.sets[0]]["items"]:
+        if arranged:
+            raise InputError(f"There are too few tokens to train on for one item of --seq_len {plan.seq_len:,}.")
         raise InputError("--valid_fraction leaves no document to train on. Lower it.")
     warnings = [f"No document falls to {name}, so it is not written." for name in totals if not totals[name]["items"]]
 
@@ -62,14 +58,17 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
     stray = Found.in_shards((part.facts["stray_separators"] for part in every_part), spans * len(sets))
     if plan.lacks_separator and sum(part.facts["own_separators"] for part in every_part) < counts.kept:
         warnings.append(
-            "No token separates the documents, so Megatron will run them together. Pass --append_eod to end each one."
+            "No token separates the documents, so a trainer will run them together. Pass --append_eod to end each one."
         )
+    if arranged:
+        warnings += arranged.mixture.warnings()
     lengths = Bins.total(part.facts["lengths"] for part in every_part)
     return Outcome(
         files=files,
-        counts=counts,
+        counts=arranged.counted(counts) if arranged else counts,
         details={
             **totals,
+            **(arranged.details() if arranged else {}),
             "duplicate_documents": duplicates.count,
             "unknown_tokens": unknown.count,
             "tokenizer": tokenizer_details(plan.tokenizer),
@@ -78,7 +77,10 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
         warnings=[*_skip_warnings(results), *warnings, *slow_path_warnings(results.tokens)],
         findings=[
             *duplicates.finding(counts.kept, "Documents that are duplicates", "--dedup drops them."),
-            *unknown.unknown_finding(part_totals(every_part)["tokens"]),
+            *unknown.unknown_finding(sum(part.facts["tokens"] for part in every_part)),
+            *_truncated(results).finding(
+                counts.kept, f"Records that were truncated to fit --seq_len {plan.seq_len:,}", least_share=0
+            ),
             *stray.finding(
                 counts.kept,
                 "Documents whose text holds a token that separates documents, such as <|endoftext|>",
@@ -89,9 +91,24 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
         plots=[
             Histogram("Lengths", "tokens", "documents", lengths, is_log2=True),
             density_plot("Tokens per byte", "documents", results.tokens),
+            *(arranged.mixture.plots() if arranged else []),
         ],
-        traces={name: Trace([list(chain(*spans))], trace_parts(spans, parts)) for name, parts in sets.items()},
+        traces=_traces(results),
     )
+
+
+def _traces(results: CorpusResults) -> dict[str, Trace]:
+    lines = [list(chain(*results.spans))]
+    if results.arranged:
+        return results.arranged.traces(lines)
+    return {name: Trace(lines, trace_parts(results.spans, parts)) for name, parts in results.parts.items()}
+
+
+def _truncated(results: CorpusResults) -> Found:
+    if not results.arranged:
+        return Found()
+    selections = cast(list[Selection], list(chain(*results.parts.values())))
+    return Found.in_shards((each.facts["truncated"] for each in selections), results.spans * len(results.parts))
 
 
 def _skip_warnings(results: CorpusResults) -> list[str]:

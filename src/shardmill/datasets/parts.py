@@ -57,5 +57,10 @@ def dictionary_file(dictionary: Receipt | None) -> Files:
 
 def trace_parts(spans: Sequence[Sequence[Span]], shards: Sequence[Receipt]) -> list[tuple[int, Blob]]:
     """For a `Trace`: each shard's first row in the whole input, and its stored `rows` that became items."""
-    first_rows = offsets_of([sum(span.rows for span in lines) for lines in spans]).tolist()
-    return [(first, shard.blobs["rows"]) for first, shard in zip(first_rows, shards, strict=False)]
+    return [(first, shard.blobs["rows"]) for first, shard in zip(first_rows(spans), shards, strict=False)]
+
+
+def first_rows(spans: Sequence[Sequence[Span]]) -> list[int]:
+    """Each shard's first row in the whole input."""
+    firsts: list[int] = offsets_of([sum(span.rows for span in lines) for lines in spans])[:-1].tolist()
+    return firsts

@@ -1,18 +1,22 @@
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
-from shardmill.options.common import CommonOptions, WritesToFolder
+from pydantic import model_validator
+
+from shardmill.options.common import WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
+
+_PACKING = "Packing"
+_INFOXLM_LENGTH = 512
 
 
 @options_class
-class CorpusOptions(WritesToFolder, CommonOptions):
+class CorpusOptions(WritesToFolder, MixtureOptions):
     """Turn documents into tokens for Megatron, GPT-NeoX or fairseq."""
 
     flow: ClassVar[str] = "corpus"
 
-    input: Locations = option(
-        [], "JSONL, Parquet, or text with one document per line: files, globs or folders.", required=True
-    )
+    input: Locations = option([], "JSONL, Parquet, or text with one document per line: files, globs or folders.")
     output: Location = option("", "Folder for the tokens.", required=True)
     tokenizer: Location = option(
         "",
@@ -20,7 +24,9 @@ class CorpusOptions(WritesToFolder, CommonOptions):
         "vocab.txt#cased, or tiktoken ranks with their pattern, as in tokenizer.model#llama3.",
         required=True,
     )
-    format: Literal["megatron", "fairseq", "jsonl"] = option("megatron", "What to write. GPT-NeoX reads `megatron`.")
+    format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] = option(
+        "megatron", "What to write. GPT-NeoX reads `megatron`, and transformers reads `parquet`."
+    )
     input_format: Literal["auto", "jsonl", "text"] = option(
         "auto", "How to read files other than Parquet. `auto` goes by the name, and then by the first line."
     )
@@ -34,6 +40,49 @@ class CorpusOptions(WritesToFolder, CommonOptions):
     dedup: bool = option(False, "Drop each document whose text has occurred before, byte for byte.")
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken record.")
 
+    pack: Literal["none", "concat", "whole"] = option(
+        "none",
+        "`concat` cuts the stream of tokens every --seq_len. `whole` fits whole documents into items of at most that.",
+        group=_PACKING,
+    )
+    seq_len: int = option(
+        0,
+        f"Tokens per item, for --pack. For --format infoxlm it is {_INFOXLM_LENGTH} by default.",
+        ge=0,
+        le=2**20,
+        group=_PACKING,
+    )
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_input(self) -> Self:
+        if not self.input and not self.sources:
+            raise ValueError("--input is required, or --sources for several named inputs")
+        if self.input and self.sources:
+            raise ValueError("give --input or --sources, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _packing_is_consistent(self) -> Self:
+        if self.format == "infoxlm":
+            if self.pack != "none" or self.append_eod or self.eod_token or not self.add_special_tokens:
+                raise ValueError(
+                    "--format infoxlm makes its own blocks and adds its own special tokens, so it cannot go with "
+                    "--pack, --append_eod, --eod_token or --no-add_special_tokens"
+                )
+            if self.item_length < 3:
+                raise ValueError("--seq_len must be at least 3: two special tokens, and one of text")
+        elif (self.pack != "none") != bool(self.seq_len):
+            raise ValueError("--pack and --seq_len go together, as in --pack whole --seq_len 2048")
+        return self
+
+    @property
+    def item_length(self) -> int:
+        return self.seq_len or (_INFOXLM_LENGTH if self.format == "infoxlm" else 0)
+
+    @property
+    def inputs_by_source(self) -> dict[str, list[str]]:
+        return self.paths_by_source or {UNNAMED_SOURCE: self.input}
+
     @property
     def input_patterns(self) -> list[str]:
-        return self.input
+        return [pattern for patterns in self.inputs_by_source.values() for pattern in patterns]

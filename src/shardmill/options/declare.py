@@ -2,6 +2,7 @@
 
 import os
 import reprlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
@@ -33,13 +34,26 @@ def _path_list(value: object) -> object:
     return [_path_text(item) for item in values if item != ""]
 
 
+def _named_values(value: object) -> object:
+    if not isinstance(value, dict):
+        return _path_list(value)
+    listed = {name: each if isinstance(each, list | tuple) else [each] for name, each in value.items()}
+    return [f"{name}={'' if each is None else _path_text(each)}" for name, values in listed.items() for each in values]
+
+
 Location = Annotated[str, BeforeValidator(_path_text)]
 Locations = Annotated[list[str], BeforeValidator(_path_list)]
+# NAME=VALUE words, or a mapping from each name to a value or a list of them.
+NamedValues = Annotated[list[str], BeforeValidator(_named_values)]
 
 
-def option(default: Any, help: str, *, required: bool = False, short: str = "", **bounds: Any) -> Any:
-    """Even a required option has a default, because a YAML file may be what supplies it."""
-    return Field(default, description=help, json_schema_extra={"required": required, "short": short}, **bounds)
+def option(default: Any, help: str, *, required: bool = False, short: str = "", group: str = "", **bounds: Any) -> Any:
+    """Even a required option has a default, because a YAML file may be what supplies it.
+
+    `group` is the heading that it stands under in --help and on the options page. A simple job's options have none.
+    """
+    extra: dict[str, Any] = {"required": required, "short": short, "group": group}
+    return Field(default, description=help, json_schema_extra=extra, **bounds)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -59,6 +73,9 @@ class Option:
     short: str
     bounds: dict[str, float]
     is_path: bool = False
+    group: str = ""
+    # Whether its values have the form NAME=VALUE.
+    is_named: bool = False
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -76,6 +93,14 @@ def declared(cls: type) -> dict[str, Option]:
     return {name: _option(name, fields[name]) for name in names if name in fields}
 
 
+def by_group(options: Iterable[Option]) -> dict[str, list[Option]]:
+    """The options without a heading come first."""
+    groups: dict[str, list[Option]] = {"": []}
+    for each in options:
+        groups.setdefault(each.group, []).append(each)
+    return groups
+
+
 def _option(name: str, field: FieldInfo) -> Option:
     extra = field.json_schema_extra
     assert isinstance(extra, dict)
@@ -91,4 +116,6 @@ def _option(name: str, field: FieldInfo) -> Option:
         short=str(extra["short"]),
         bounds=bounds,
         is_path=any(getattr(rule, "func", None) in (_path_text, _path_list) for rule in field.metadata),
+        group=str(extra["group"]),
+        is_named=any(getattr(rule, "func", None) is _named_values for rule in field.metadata),
     )

@@ -4,10 +4,11 @@ import argparse
 import inspect
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import Option, OptionError, declared
+from shardmill.options.declare import Option, OptionError, by_group, declared
 from shardmill.options.hints import suggestion
 
 
@@ -61,8 +62,14 @@ def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tu
         epilog="A flag may be spelt with _ or -. A switch is turned off by --no-NAME or --NAME false.",
         argument_default=argparse.SUPPRESS,
     )
-    for option in declared(cls).values():
-        _add_flag(parser, option)
+    common = declared(CommonOptions)
+    options = [
+        replace(each, group="Every flow") if each == common.get(each.name) else each for each in declared(cls).values()
+    ]
+    for title, members in by_group(options).items():
+        group = parser.add_argument_group(title) if title else parser
+        for option in members:
+            _add_flag(group, option)
     flags, unknown = parser.parse_known_args(arguments)
     if unknown:
         flag = unknown[0].partition("=")[0]
@@ -71,7 +78,7 @@ def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tu
     return vars(flags), parser.warnings()
 
 
-def _add_flag(parser: Parser, option: Option) -> None:
+def _add_flag(parser: "Parser | argparse._ArgumentGroup", option: Option) -> None:
     shape: dict[str, Any] = {"dest": option.name, "metavar": value_name(option)}
     if option.type is bool:
         shape |= {"nargs": "?", "const": True}
@@ -88,4 +95,6 @@ def _add_flag(parser: Parser, option: Option) -> None:
 
 def value_name(option: Option) -> str:
     names = {bool: "true|false", int: "N", float: "X", str: "TEXT"}
-    return "|".join(option.choices) or names.get(option.type, "PATH")
+    return "|".join(option.choices) or names.get(
+        option.type, "NAME=VALUE" if option.is_named else "PATH" if option.is_path else "TEXT"
+    )

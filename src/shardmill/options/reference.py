@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from shardmill.options import FLOWS
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import Option, declared
+from shardmill.options.declare import Option, by_group, declared
 from shardmill.options.flags import value_name
 
 _INTRODUCTION = """# Options
@@ -24,7 +24,9 @@ def page() -> str:
     sections = [_INTRODUCTION, f"## Every flow\n\n{_table(common.values())}"]
     for name, cls in FLOWS.items():
         flow_options = [option for option in declared(cls).values() if option != common.get(option.name)]
-        sections.append(f"## {name}\n\n{inspect.getdoc(cls)}\n\n{_table(flow_options)}")
+        for title, members in by_group(flow_options).items():
+            heading = f"### {name}: {title.lower()}" if title else f"## {name}\n\n{inspect.getdoc(cls)}"
+            sections.append(f"{heading}\n\n{_table(members)}")
     return "\n".join(sections)
 
 

@@ -39,6 +39,8 @@ class Counts:
     read: int
     kept: int
     dropped: dict[str, int]
+    # The further copies of records that a mixture takes more than once. They are among the kept.
+    repeated: int = 0
 
     @classmethod
     def total(cls, shards: Iterable[CountFacts]) -> Self:
@@ -50,18 +52,24 @@ class Counts:
         return cls(read, kept, dict(dropped))
 
     def check(self) -> None:
-        if self.read != self.kept + sum(self.dropped.values()):
+        if self.read + self.repeated != self.kept + sum(self.dropped.values()):
             raise AssertionError(f"records are unaccounted for: {self}")
         if not self.kept:
             raise InputError(f"Nothing is left to write: {counts_line(self.as_json())}.")
 
     def as_json(self) -> dict[str, Any]:
-        return {"read": self.read, "kept": self.kept, "dropped": self.dropped}
+        repeated = {"repeated": self.repeated} if self.repeated else {}
+        return {"read": self.read, **repeated, "kept": self.kept, "dropped": self.dropped}
+
+    def dropping(self, **reasons: int) -> "Counts":
+        dropped = Counter(self.dropped) + Counter(reasons)
+        return Counts(self.read, self.kept - sum(reasons.values()), dict(dropped), self.repeated)
 
 
 def counts_line(counts: Mapping[str, Any]) -> str:
     reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts["dropped"].items())
-    return f"read {counts['read']:,}, kept {counts['kept']:,}" + (f", dropped {reasons}" if reasons else "")
+    repeated = f", repeated {counts['repeated']:,}" if "repeated" in counts else ""
+    return f"read {counts['read']:,}{repeated}, kept {counts['kept']:,}" + (f", dropped {reasons}" if reasons else "")
 
 
 def shown(value: Any) -> str:

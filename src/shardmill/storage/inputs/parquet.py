@@ -21,13 +21,19 @@ def is_parquet(source: Source) -> bool:
     return head.startswith(b"PAR1") and (head[4:5] < b" " or source.name.endswith(".parquet"))
 
 
+def require_pyarrow(reason: str) -> None:
+    """`reason` is a sentence that says what needs it."""
+    try:
+        import pyarrow.parquet  # noqa: F401
+    except ImportError:
+        raise InputError(f"{reason} Install shardmill with its `parquet` extra.") from None
+
+
 @contextmanager
 def opened(source: Source, **settings: Any) -> Iterator[Any]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise InputError(f"{source.name} is Parquet. Install shardmill with its `parquet` extra.") from None
+    require_pyarrow(f"{source.name} is Parquet.")
+    import pyarrow.parquet
+
     try:
         with files.open_stream(source.url) as stream:
             # With a buffer, Arrow holds a page of a column at a time, and not all of a group's.

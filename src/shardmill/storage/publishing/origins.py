@@ -31,10 +31,13 @@ class Trace:
     sides: Sequence[Sequence[Span]]
     # A first row of the input, and each item's row counted from it. Without parts, item N is row N.
     parts: Sequence[tuple[int, Blob]] = ()
+    # Where an item holds several rows: for each part, where each item's rows start, and where the last one's end.
+    offsets: Sequence[Blob] = ()
 
 
 def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest) -> None:
-    blobs = list(dict.fromkeys(blob for trace in traces.values() for _, blob in trace.parts))
+    row_blobs = [blob for trace in traces.values() for _, blob in trace.parts]
+    blobs = list(dict.fromkeys([*row_blobs, *(blob for trace in traces.values() for blob in trace.offsets)]))
     *starts, size = offsets_of([blob.size for blob in blobs]).tolist()
     start_of = dict(zip(blobs, starts, strict=True))
     rows, folder = f"{key_of(blobs)}.rows", _folder(output)
@@ -45,6 +48,7 @@ def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest) -> N
             "sides": trace.sides,
             "parts": [[row, start_of[blob], blob.rows, blob.dtype] for row, blob in trace.parts],
             "digests": [blob.digests for _, blob in trace.parts],
+            "offsets": [[start_of[blob], blob.rows, blob.dtype, blob.digests] for blob in trace.offsets],
         }
         for name, trace in traces.items()
     }
@@ -56,30 +60,37 @@ def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest) -> N
 
 
 def origin_of(output: Output, manifest: Manifest, name: str, item: int) -> list[str]:
-    """The file and line of each side. Nothing, where the record of this very output is gone or damaged."""
+    """The file and line of each record and side. Nothing, where the record of this output is gone or damaged."""
     try:
         index = json.loads(files.read_bytes(f"{_folder(output)}/{_key(manifest)}.json"))
         # The first release stored no digests.
         if "digest" in index and index.pop("digest") != key_of(index):
             return []
         trace = index["sets"][name]
-        row = _row(f"{_folder(output)}/{index['rows']}", trace, item) if trace["parts"] else item
+        rows = _rows(f"{_folder(output)}/{index['rows']}", trace, item) if trace["parts"] else [item]
     except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
         return []
-    return list(dict.fromkeys(where([Span(*span) for span in side], row) for side in trace["sides"]))
+    sides = [[Span(*span) for span in side] for side in trace["sides"]]
+    return list(dict.fromkeys(where(side, row) for row in rows for side in sides))
 
 
-def _row(url: str, trace: dict[str, Any], item: int) -> int:
-    parts = trace["parts"]
-    first_items = offsets_of([items for _, _, items, _ in parts])
+def _rows(url: str, trace: dict[str, Any], item: int) -> list[int]:
+    parts, offsets = trace["parts"], trace.get("offsets")
+    item_counts = [count - 1 for _, count, _, _ in offsets] if offsets else [count for _, _, count, _ in parts]
+    first_items = offsets_of(item_counts)
     number = int(np.searchsorted(first_items, item, side="right")) - 1
-    first_row, start, items, dtype = parts[number]
-    size = items * np.dtype(dtype).itemsize
-    is_cut_short = files.stat(url)[0] < start + size
-    if is_cut_short or ("digests" in trace and list(block_digests(url, start, size)) != trace["digests"][number]):
-        raise ValueError(f"{url} is damaged")
     within = item - int(first_items[number])
-    return int(first_row + int(Blob(url, start=start, size=0, digests=(), dtype=dtype).array(within, within + 1)[0]))
+    first, stop = _intact(url, *offsets[number]).array(within, within + 2).tolist() if offsets else (within, within + 1)
+    first_row, start, count, dtype = parts[number]
+    rows = _intact(url, start, count, dtype, trace["digests"][number] if "digests" in trace else None)
+    return [first_row + row for row in rows.array(first, stop).tolist()]
+
+
+def _intact(url: str, start: int, count: int, dtype: str, digests: list[str] | None) -> Blob:
+    size = count * np.dtype(dtype).itemsize
+    if files.stat(url)[0] < start + size or (digests is not None and list(block_digests(url, start, size)) != digests):
+        raise ValueError(f"{url} is damaged")
+    return Blob(url, start=start, size=size, digests=(), dtype=dtype)
 
 
 def _folder(output: Output) -> str:

@@ -57,6 +57,7 @@ class InputEntry(TypedDict):
 
 class RecordCounts(TypedDict):
     read: Count
+    repeated: NotRequired[Count]
     kept: Count
     dropped: dict[str, Count]
 

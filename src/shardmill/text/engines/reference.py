@@ -1,7 +1,5 @@
 """The plain twin of every fast engine: the tokenizers library itself, or sentencepiece for its own models."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from shardmill.errors import InputError
@@ -33,9 +31,7 @@ def replace_rows(ids: Ragged, chosen: Array, replacements: Ragged) -> Ragged:
     return Ragged(np.concatenate(parts), offsets_of(lengths))
 
 
-def concatenate(parts: Sequence[Ragged]) -> Ragged:
-    lengths = np.concatenate([part.lengths for part in parts])
-    return Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+concatenate = Ragged.concatenate
 
 
 def _encode_batch(tokenizer: FrozenTokenizer, strings: list[str]) -> Ragged:

@@ -1,0 +1,66 @@
+"""The files that each format has."""
+
+from collections.abc import Mapping, Sequence
+
+from shardmill.datasets.dropped import Listings, listing_files, listing_pattern
+from shardmill.datasets.parts import PartFacts, dictionary_file, sets_with_items
+from shardmill.formats.indexed import Flavour
+from shardmill.options.corpus import CorpusOptions
+from shardmill.runtime.flow.outcome import Files
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.publishing.output import Claim
+
+# The stems of the training set and of the validation set.
+_STEMS = {
+    "megatron": ("corpus", "valid"),
+    "jsonl": ("corpus", "valid"),
+    "fairseq": ("train", "valid"),
+    "parquet": ("train", "valid"),
+    "nanogpt": ("train", "val"),
+    "infoxlm": ("train.0", "valid.0"),
+}
+# The formats that have an .idx file.
+INDEX_FLAVOURS: dict[str, Flavour] = {"megatron": "megatron", "fairseq": "fairseq", "infoxlm": "fairseq"}
+# By the name of a part, the suffix of the file that such parts are joined into.
+_SUFFIXES = {"bin": "bin", "jsonl": "jsonl", "pieces": "doclens"}
+
+
+def set_stems(options: CorpusOptions) -> list[str]:
+    return list(_STEMS[options.format][: 2 if options.valid_fraction else 1])
+
+
+def corpus_claim(options: CorpusOptions, has_dictionary: bool, listed_reasons: Sequence[str]) -> Claim:
+    stems = set_stems(options)
+    stem = "|".join(each.replace(".", r"\.") for each in stems)
+    further = (r"|dict\.txt" if has_dictionary else "") + listing_pattern(listed_reasons)
+    if options.format == "parquet":
+        return Claim(rf"({stem})/\d+\.parquet{further}", loads=r"(train|valid)/.*\.parquet", folders=_STEMS["parquet"])
+    suffixes = "jsonl" if options.format == "jsonl" else "bin|idx" if options.format in INDEX_FLAVOURS else "bin"
+    if options.pack != "none":
+        suffixes += "|doclens"
+    writes = rf"({stem})\.({suffixes}){further}"
+    if options.format == "megatron":
+        return Claim(writes, trainer="megatron")
+    # fairseq goes on to train1, train2 and so on.
+    return Claim(writes, loads=r"train\d+\.(bin|idx)") if options.format == "fairseq" else Claim(writes)
+
+
+def corpus_files(
+    sets: Mapping[str, Sequence[Receipt[PartFacts]]],
+    indexes: Mapping[str, Receipt],
+    dictionary: Receipt | None,
+    listings: Listings,
+) -> Files:
+    files = listing_files(listings)
+    for stem, parts in sets_with_items(sets).items():
+        if "parquet" in parts[0].blobs:
+            filled = [part for part in parts if part.facts["items"]]
+            # As wide as the last number, so that the names sort in the order of the items.
+            width = max(5, len(str(len(filled) - 1)))
+            files |= {f"{stem}/{n:0{width}}.parquet": [part.blobs["parquet"]] for n, part in enumerate(filled)}
+        for name, suffix in _SUFFIXES.items():
+            if name in parts[0].blobs:
+                files[f"{stem}.{suffix}"] = [part.blobs[name] for part in parts]
+        if stem in indexes:
+            files[f"{stem}.idx"] = [indexes[stem].blobs["idx"]]
+    return files | dictionary_file(dictionary)

@@ -1,0 +1,120 @@
+"""Sorting records by key across all shards, with no task holding more than a bucket of them.
+
+A bucket is a range of keys. If each shard wrote a packet for every bucket, the requests would grow with the square of
+the data. So a task deals its records into a pile of at most `FAN` packets, each for a range of buckets. Packets for
+a range are then dealt again, until each range is one bucket. 16 buckets take one round, 256 two, and 4,096 three.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple, Self, TypedDict
+
+import numpy as np
+
+from shardmill.datasets.records import Records
+from shardmill.storage import files
+from shardmill.storage.cache.receipts import Receipt, Sink
+
+FAN = 16
+# The column of uint64 that records are sorted by.
+KEY = "key"
+
+# The first bucket of a range, and the one after its last.
+BucketRange = tuple[int, int]
+
+
+class PileFacts(TypedDict):
+    # Where each packet starts in the pile's file, and where the last one ends.
+    packet_offsets: list[int]
+
+
+@dataclass(frozen=True)
+class Partition:
+    # The lowest key of each bucket. The first is 0.
+    lowest_keys: list[int]
+
+    @classmethod
+    def of_hashes(cls, total_bytes: int, bucket_bytes: int) -> Self:
+        """For keys that are spread evenly over all 64 bits."""
+        count = max(1, -(-total_bytes // bucket_bytes))
+        return cls([(number << 64) // count for number in range(count)])
+
+    @property
+    def whole(self) -> BucketRange:
+        return 0, len(self.lowest_keys)
+
+    def parts(self, buckets: BucketRange) -> list[BucketRange]:
+        first, stop = buckets
+        count = min(FAN, stop - first)
+        return list(pairwise(first + (stop - first) * part // count for part in range(count + 1)))
+
+    def cuts(self, buckets: BucketRange | None = None) -> list[int]:
+        """The keys at which a pile is cut into packets. By default, those of the first round."""
+        return [self.lowest_keys[first] for first, _ in self.parts(buckets or self.whole)[1:]]
+
+
+class Packet(NamedTuple):
+    pile: Receipt
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def read(self) -> Records:
+        return Records.read(files.read_range(self.pile.blobs["packets"].url, self.start, self.stop))
+
+
+class Bucket(NamedTuple):
+    """Packets in the order of the shards that they came from. A bucket that no record fell in has none."""
+
+    packets: list[Packet]
+
+    def unsorted(self) -> Records:
+        threads = files.threads_for(self.packets[0].pile.blobs["packets"].url)
+        return Records.concatenate(files.in_threads(Packet.read, self.packets, threads))
+
+    def load(self) -> Records:
+        """Records with equal keys keep their order."""
+        records = self.unsorted()
+        return records.take(np.argsort(records.arrays[KEY], kind="stable"))
+
+
+def write_pile(sink: Sink, records: Records, cuts: Sequence[int]) -> PileFacts:
+    packet_of_record = np.searchsorted(np.array(cuts, np.uint64), records.arrays[KEY], side="right")
+    offsets = [0]
+    with sink.part_path("packets") as path, path.open("wb") as stream:
+        for packet in range(len(cuts) + 1):
+            if len(rows := np.flatnonzero(packet_of_record == packet)):
+                records.take(rows).write(stream)
+            offsets.append(stream.tell())
+    return {"packet_offsets": offsets}
+
+
+def packets_by_range(
+    piles: Iterable[Receipt[PileFacts]], ranges: Sequence[BucketRange]
+) -> dict[BucketRange, list[Packet]]:
+    found: dict[BucketRange, list[Packet]] = {buckets: [] for buckets in ranges}
+    for pile in piles:
+        # A packet goes into a task's arguments and cache key, so it carries only what reading it needs.
+        blobs = {"packets": pile.blobs["packets"]}
+        bare: Receipt = Receipt(pile.stage, pile.key, blobs, facts={}, task_run_id=pile.task_run_id)
+        for buckets, (start, stop) in zip(ranges, pairwise(pile.facts["packet_offsets"]), strict=True):
+            if stop > start:
+                found[buckets].append(Packet(bare, start, stop))
+    return found
+
+
+def in_loads(packets: Sequence[Packet], most_bytes: int) -> list[Bucket]:
+    """Runs of packets that one task can hold."""
+    loads: list[Bucket] = []
+    room = 0
+    for packet in packets:
+        if packet.size > room:
+            loads.append(Bucket([]))
+            room = most_bytes
+        loads[-1].packets.append(packet)
+        room -= packet.size
+    return loads

@@ -1,0 +1,117 @@
+"""The options for order and mixture, which `corpus` and `tlm` share."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Self
+
+from pydantic import field_validator, model_validator
+
+from shardmill.options.common import CommonOptions
+from shardmill.options.declare import NamedValues, option, options_class
+from shardmill.options.hints import suggestion
+
+# What the summary calls the input where --sources is not used.
+UNNAMED_SOURCE = "input"
+
+_GROUP = "Order and mixture"
+_NAMED = re.compile(r"([\w.+-]+)=(.+)", re.DOTALL)
+_COUNT = re.compile(r"(\d+(?:\.\d+)?(?:e\+?\d\d?)?) ?([kmbgt]?)")
+_EXPONENTS = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
+_MOST_TOKENS = 10**15
+
+
+@options_class
+class MixtureOptions(CommonOptions):
+    shuffle: bool = option(False, "Put all training items in one random order, across files and sources.", group=_GROUP)
+    seed: int = option(123, "Seed of the shuffle and of the sampling.", ge=0, group=_GROUP)
+    sources: NamedValues = option(
+        [], "Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times.", group=_GROUP
+    )
+    weights: NamedValues = option(
+        [], "Each source's share of the output's tokens, as NAME=WEIGHT. They need not add up to 1.", group=_GROUP
+    )
+    alpha: float = option(
+        1.0,
+        "In place of --weights: each source's share is in proportion to its size to this power.",
+        ge=0,
+        le=10,
+        group=_GROUP,
+    )
+    total_tokens: str = option(
+        "", "The size of the training set, such as 500M or 10B. By default it is the sum of the sources.", group=_GROUP
+    )
+
+    @field_validator("sources")
+    @classmethod
+    def _are_named_paths(cls, words: list[str]) -> list[str]:
+        if not all(map(_NAMED.fullmatch, words)):
+            raise ValueError("expected NAME=PATH, with a name of letters, digits, _, ., + or -")
+        return words
+
+    @field_validator("weights")
+    @classmethod
+    def _are_named_weights(cls, words: list[str]) -> list[str]:
+        weights = _weights(words)
+        if len(weights) < len(words):
+            raise ValueError("expected one weight per source")
+        if weights and not 0 < sum(weights.values()) < math.inf:
+            raise ValueError("expected weights whose sum is a number above 0")
+        return words
+
+    @field_validator("total_tokens")
+    @classmethod
+    def _is_a_count(cls, text: str) -> str:
+        if text and not 0 < _count(text) <= _MOST_TOKENS:
+            raise ValueError("expected a number of tokens from 1 to 1000T, such as 500M or 10B")
+        return text
+
+    @model_validator(mode="after")
+    def _weights_fit_the_sources(self) -> Self:
+        names, weights = self.paths_by_source, self.weight_by_source
+        if self.alpha != 1 and weights:
+            raise ValueError("give --weights or --alpha, not both")
+        if (self.alpha != 1 or weights) and not names:
+            raise ValueError(f"--{'weights' if weights else 'alpha'} needs --sources")
+        for name in weights:
+            if name not in names:
+                hint = suggestion(name, names) or f" The sources are: {', '.join(names)}."
+                raise ValueError(f"--weights names `{name}`, which is not a source.{hint[:-1]}")
+        if weights and (missing := [name for name in names if name not in weights]):
+            raise ValueError(f"--weights has no weight for the source `{missing[0]}`. To leave it out, give it 0")
+        return self
+
+    @property
+    def paths_by_source(self) -> dict[str, list[str]]:
+        paths: dict[str, list[str]] = {}
+        for name, _, path in (word.partition("=") for word in self.sources):
+            paths.setdefault(name, []).append(path)
+        return paths
+
+    @property
+    def weight_by_source(self) -> dict[str, float]:
+        return _weights(self.weights)
+
+    @property
+    def token_budget(self) -> int:
+        return _count(self.total_tokens)
+
+    @property
+    def mixes_or_shuffles(self) -> bool:
+        return bool(self.shuffle or self.sources or self.total_tokens)
+
+
+def _weights(words: list[str]) -> dict[str, float]:
+    try:
+        weights = {name: float(weight) for name, _, weight in (word.partition("=") for word in words)}
+    except ValueError:
+        raise ValueError("expected NAME=WEIGHT, such as web=0.7") from None
+    if not all(weight >= 0 for weight in weights.values()):
+        raise ValueError("expected weights of 0 or more")
+    return weights
+
+
+def _count(text: str) -> int:
+    """0 for anything but a count."""
+    match = _COUNT.fullmatch(text.lower().replace("_", ""))
+    return int(Decimal(match[1]).scaleb(_EXPONENTS[match[2]])) if match else 0

@@ -1,0 +1,27 @@
+"""The rounds of an exchange that follow the first, in which each flow deals its own shards."""
+
+from collections.abc import Sequence
+
+from shardmill.datasets.exchange import Bucket, Partition, PileFacts, in_loads, packets_by_range, write_pile
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Receipt, Sink
+
+
+def into_buckets(
+    run: Run, piles: Sequence[Receipt[PileFacts]], partition: Partition, bucket_bytes: int
+) -> list[Bucket]:
+    """In: piles that were cut at `partition.cuts()`. Out: every bucket, in the order of the keys."""
+    packets = packets_by_range(piles, partition.parts(partition.whole))
+    while wide := [(first, stop) for first, stop in packets if stop - first > 1]:
+        loads = {buckets: in_loads(packets.pop(buckets), bucket_bytes) for buckets in wide}
+        dealt = run.groups({each: [deal(load, partition.cuts(each)) for load in loads[each]] for each in wide})
+        for buckets, new_piles in dealt.items():
+            packets |= packets_by_range(new_piles, partition.parts(buckets))
+    return [Bucket(packets[buckets]) for buckets in sorted(packets)]
+
+
+@stage(version=1, batch=4)
+def deal(sink: Sink, load: Bucket, cuts: list[int]) -> PileFacts:
+    """In: packets for a range of buckets. Out: a pile of packets for narrower ranges."""
+    return write_pile(sink, load.unsorted(), cuts)

@@ -1,0 +1,58 @@
+"""The stages that take items in their final order, pack them, and write them."""
+
+from collections.abc import Mapping, Sequence
+
+from shardmill.datasets.items import IDS, ORIGIN, RECORDS, Chunk, Stock, StockFacts, Stored, store_sizes
+from shardmill.datasets.packing import blocks_of, pack
+from shardmill.datasets.parts import ItemFacts, item_facts
+from shardmill.datasets.records import Records
+from shardmill.datasets.windows import Window, windows_of
+from shardmill.datasets.writing import ItemFormat, WrittenFacts, write_packed
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Receipt, Sink
+
+
+def pack_and_binarize(
+    run: Run, sets: Mapping[str, Sequence[Chunk]], form: ItemFormat
+) -> dict[str, list[Receipt[WrittenFacts]]]:
+    """In: each set's items, in order. Out: the parts of its files."""
+    # Each part of Parquet is a file, so there too the cuts must not depend on the shards.
+    if form.packing or form.container == "parquet":
+        seq_len, cuts_items = (form.packing.seq_len, form.packing.method == "concat") if form.packing else (1, False)
+        sets = {name: windows_of(stretches, seq_len, cuts_items) for name, stretches in _lined_up(run, sets).items()}
+    return run.groups({name: [binarize(chunk, form) for chunk in chunks] for name, chunks in sets.items()})
+
+
+def in_blocks(run: Run, sentences: Mapping[str, list[Stock]], bos: int, seq_len: int) -> dict[str, list[Stock]]:
+    """In: the sentences of several sources. Out: blocks of consecutive sentences, each from one source."""
+    lined_up = _lined_up(run, {name: [stock.chunk for stock in stocks] for name, stocks in sentences.items()})
+    windows = {name: windows_of(stretches, seq_len, cuts_items=False) for name, stretches in lined_up.items()}
+    made = run.groups({name: [blocks(window, bos, seq_len) for window in windows[name]] for name in windows})
+    return {name: [Stock(Stored(each), each) for each in receipts] for name, receipts in made.items()}
+
+
+def _lined_up(run: Run, sets: Mapping[str, Sequence[Chunk]]) -> dict[str, list[Receipt[ItemFacts]]]:
+    return run.groups({name: [line_up(chunk) for chunk in chunks] for name, chunks in sets.items()})
+
+
+@stage(version=1, batch=4)
+def line_up(sink: Sink, chunk: Chunk) -> ItemFacts:
+    """In: some items. Out: the same items, stored in order so that any range of their tokens can be read."""
+    items = chunk.load()
+    Records({ORIGIN: items.arrays[ORIGIN]}, items.ragged).store(sink)
+    return item_facts(items.ragged[IDS])
+
+
+@stage(version=1, batch=4)
+def blocks(sink: Sink, sentences: Window, bos: int, seq_len: int) -> StockFacts:
+    """In: a window of sentences. Out: blocks of them, as a masked language model reads them."""
+    made = blocks_of(sentences.load(), bos, seq_len)
+    made.store(sink)
+    return {**store_sizes(sink, made.ragged[IDS].lengths), "records": int(made.arrays[RECORDS].sum())}
+
+
+@stage(version=1, batch=4, publishes=True)
+def binarize(sink: Sink, chunk: Chunk, form: ItemFormat) -> WrittenFacts:
+    """In: some items, or a window of them to pack. Out: their part of a set."""
+    return write_packed(sink, pack(chunk.load(), form.packing), form)

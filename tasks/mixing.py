@@ -1,0 +1,62 @@
+"""The stages that mix sources and shuffle their items, for `corpus` and `tlm`."""
+
+from collections.abc import Mapping, Sequence
+
+from shardmill.datasets.exchange import KEY, Bucket, Partition, PileFacts, write_pile
+from shardmill.datasets.items import Stock, StockFacts
+from shardmill.datasets.mixing import (
+    NO_SAMPLE,
+    Draw,
+    MixingRule,
+    Portion,
+    SampleFacts,
+    choose_sample,
+    salt_of,
+    totals_of,
+)
+from shardmill.datasets.mixture import Mixture
+from shardmill.errors import InputError
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.tasks.exchange import into_buckets
+
+
+def mix(run: Run, sources: Mapping[str, list[Stock]], rule: MixingRule) -> Mixture:
+    """In: the training items of each source. Out: which of them the output takes, and how often."""
+    sizes = {name: totals_of(stocks)["tokens"] for name, stocks in sources.items()}
+    targets = rule.targets(sizes)
+    rests = {name: target % sizes[name] for name, target in targets.items() if target and target % sizes[name]}
+    samples = run.each(
+        sample([stock.measured for stock in sources[name]], salt_of(rule.seed, name), rest)
+        for name, rest in rests.items()
+    )
+    sample_of = {name: each.facts for name, each in zip(rests, samples, strict=True)}
+    portions = [
+        Portion(name, stocks, targets[name], sample_of.get(name, NO_SAMPLE)) for name, stocks in sources.items()
+    ]
+    if not any(portion.taken["items"] for portion in portions):
+        raise InputError(f"--total_tokens {rule.total_tokens:,} is too few for a single record. Raise it.")
+    return Mixture(rule, portions)
+
+
+@stage(version=1, batch=8)
+def sample(sink: Sink, measured: Sequence[Receipt[StockFacts]], salt: int, tokens: int) -> SampleFacts:
+    """In: the sizes of a source's items. Out: the threshold that samples this many tokens of it."""
+    return choose_sample(measured, salt, tokens)
+
+
+def shuffle(run: Run, draws: Sequence[Draw], mixture: Mixture) -> list[Bucket]:
+    """In: all items of a mixture. Out: the same items in one uniformly random order."""
+    # Twice a shard, since sorting a bucket takes less memory than tokenizing a shard does.
+    bucket_bytes = 2 * mixture.rule.chunk_bytes
+    partition = Partition.of_hashes(mixture.size_in_bytes, bucket_bytes)
+    piles = run.each(scatter(draw, partition.cuts()) for draw in draws)
+    return [bucket for bucket in into_buckets(run, piles, partition, bucket_bytes) if bucket.packets]
+
+
+@stage(version=1, batch=4)
+def scatter(sink: Sink, draw: Draw, cuts: list[int]) -> PileFacts:
+    """In: some items. Out: a pile of them, cut by their places in the shuffled output."""
+    items, places = draw.with_places()
+    return write_pile(sink, items.with_arrays(**{KEY: places}), cuts)

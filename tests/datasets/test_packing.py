@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from shardmill.datasets.packing import best_fit
+
+
+def plain_best_fit(lengths, capacity):
+    rooms = []
+    for length in sorted(lengths, reverse=True):
+        fitting = [room for room in rooms if room >= length]
+        if fitting:
+            rooms[rooms.index(min(fitting))] -= length
+        else:
+            rooms.append(capacity - length)
+    return sorted(capacity - room for room in rooms)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_best_fit_fills_items_as_the_plain_algorithm_does(seed):
+    lengths = np.random.default_rng(seed).integers(1, 31, 80)
+    filled = np.bincount(best_fit(lengths, 30), lengths)
+    assert sorted(filled[filled > 0]) == plain_best_fit(lengths.tolist(), 30)
+
+
+def test_web_like_lengths_fill_99_per_cent():
+    lengths = np.minimum(np.random.default_rng(0).lognormal(6, 1.1, 5000).astype(int) + 1, 2048)
+    assert lengths.sum() / (2048 * len(np.unique(best_fit(lengths, 2048)))) > 0.99
