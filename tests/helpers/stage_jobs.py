@@ -51,7 +51,8 @@ def _corpus(output_format):
 def _mixture(**options):
     """Its shards are so small that the shuffle takes two rounds."""
     inputs = {"a.txt": _lines(sentences(10, 3)), "b.txt": _lines(sentences(4, 4)), "tokenizer.json": _tokenizer()}
-    options |= {"sources": ["a=a.txt", "b=b.txt"], "weights": ["a=1", "b=2"], "shuffle": True, "total_tokens": "2k"}
+    inputs["tokenizer_config.json"] = json.dumps({"cls_token": "<s>", "sep_token": "</s>"})
+    options |= {"sources": ["a=a.txt", "b=b.txt"], "weights": ["a=1", "b=2"], "shuffle": True}
     options |= {"tokenizer": "tokenizer.json", "output": "out", "shard_size": "300B"}
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
@@ -89,7 +90,8 @@ JOBS = {
     "tlm": _tlm(),
     "corpus for fairseq": _corpus("fairseq"),
     "corpus as JSONL": _corpus("jsonl"),
-    "corpus mixed and packed": _mixture(pack="whole", seq_len=16),
+    "corpus mixed and packed": _mixture(pack="whole", seq_len=16, total_tokens="2k"),
+    "corpus in blocks": _mixture(format="infoxlm", seq_len=16, total_tokens="200"),
     "atoms": _atoms(),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),

@@ -9,6 +9,7 @@ import pytest
 from helpers.support import ROOT
 from shardmill.options import FLOWS, reference
 from shardmill.options.declare import declared
+from shardmill.options.mixture import MixtureOptions
 
 
 def option_reads(tree, class_names):
@@ -26,6 +27,8 @@ def option_reads(tree, class_names):
 def reads_of(flow):
     """What the flow's own modules and the shared ones read."""
     others = FLOWS.keys() - {flow}
+    if not issubclass(FLOWS[flow], MixtureOptions):
+        others.add("mixing")
     class_names = {base.__name__ for base in FLOWS[flow].__mro__}
     for folder in ("flows", "tasks", "src"):
         for path in (ROOT / folder).rglob("*.py"):
