@@ -50,10 +50,10 @@ def _corpus(output_format):
 
 def _mixture(**options):
     """Its shards are so small that the shuffle takes two rounds."""
-    inputs = {"a.txt": _lines(sentences(10, 3)), "b.txt": _lines(sentences(4, 4)), "tokenizer.json": _tokenizer()}
-    inputs["tokenizer_config.json"] = json.dumps({"cls_token": "<s>", "sep_token": "</s>"})
+    inputs = {"a.txt": _lines(sentences(10, 3)), "b.txt": _lines(sentences(4, 4))}
+    inputs["vocab.txt"] = _lines(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])
     options |= {"sources": ["a=a.txt", "b=b.txt"], "weights": ["a=1", "b=2"], "shuffle": True}
-    options |= {"tokenizer": "tokenizer.json", "output": "out", "shard_size": "300B"}
+    options |= {"tokenizer": "vocab.txt#cased", "output": "out", "shard_size": "300B"}
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
 
