@@ -1,21 +1,40 @@
-"""Parallel text → tokenize → pair → truncate → binarize → fairseq .bin/.idx."""
+"""Parallel text → tokenize → pair → truncate → mix → shuffle → binarize → fairseq .bin/.idx."""
 
 if __name__ == "__main__":
     from shardmill.cli.main import main
 
     main("tlm")
 
+from collections.abc import Sequence
+
+from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.counts import check_any_kept
+from shardmill.datasets.infoxlm import TRAINING_STEM
+from shardmill.datasets.mixing import MixingRule
+from shardmill.datasets.parts import PartFacts
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
+from shardmill.storage.cache.receipts import Receipt
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import dictionary, index
+from shardmill.tasks.mixing import mix, shuffle
 from shardmill.tasks.repeats import find_repeats
-from shardmill.tasks.tlm import binarize, dedup, exclude, pair, slips_in, tokenize, truncate
+from shardmill.tasks.tlm import (
+    binarize_in_order,
+    binarize_shards,
+    dedup,
+    exclude,
+    pair,
+    select_pairs,
+    slips_in,
+    tokenize,
+    truncate,
+)
 from shardmill.tlm.pairs import source_and_target
 from shardmill.tlm.plan import TlmPlan, plan_tlm
+from shardmill.tlm.selection import in_directions
 from shardmill.tlm.summary import TlmResults, describe_tlm, tlm_files
 
 
@@ -27,21 +46,27 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     excluded = run.each(exclude(shard) for shard in plan.excluded)
     pairs = run.each(pair(both, plan.rules, excluded) for both in sides)
     check_any_kept(pairs)
-    slips = slips_in(run, sides)
+    slips = slips_in(run, sides, plan.source_shards.values())
     repeats = find_repeats(run, pairs, "pair")
     if options.dedup:
         pairs = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(pairs))
     listings = list_drops(run, plan.listed_reasons, pairs, *plan.lines_by_side(run.lines()))
 
     cuts = run.each(truncate(shard, options.max_pos, options.max_length) for shard in pairs)
+    shards = list(zip(sides, pairs, cuts, strict=True))
 
-    parts = run.each(
-        binarize(*shard, layout=plan.rules.layout, reverse=reverse)
-        for reverse in plan.reversals
-        for shard in zip(sides, pairs, cuts, strict=True)
-    )
+    parts: Sequence[Receipt[PartFacts]]
+    if plan.pair_form is None:
+        parts, arranged = binarize_shards(run, plan, shards), None
+    else:
+        mixture = mix(run, select_pairs(run, plan, shards, plan.pair_form), MixingRule.of(options))
+        draws = in_directions(mixture.draws, plan.pair_form)
+        ordered = shuffle(run, draws, mixture) if options.shuffle else draws
+        parts = written = binarize_in_order(run, ordered, plan.pair_form)
+        arranged = Arranged(mixture, {TRAINING_STEM: written})
+
     indexed = run.one(index(parts, "fairseq"))
     symbols = run.one(dictionary(plan.tokenizer)) if plan.has_dictionary else None
 
-    results = TlmResults(plan.spans(run.lines()), sides, pairs, cuts, repeats=repeats, slips=slips, parts=parts)
+    results = TlmResults(plan.spans(run.lines()), sides, pairs, cuts, repeats, slips, parts, arranged)
     return describe_tlm(options, plan, tlm_files(parts, indexed, symbols, listings), results)

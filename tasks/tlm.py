@@ -1,25 +1,31 @@
 """The stages of the tlm flow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from shardmill.datasets.density import density
 from shardmill.datasets.engine_use import engine_facts
-from shardmill.datasets.parts import PartFacts, write_part
+from shardmill.datasets.infoxlm import TRAINING_STEM
+from shardmill.datasets.items import Chunk, Stock, StockFacts, store_sizes
+from shardmill.datasets.parts import PartFacts, first_rows, write_part
 from shardmill.datasets.repeats import repeated_rows, without_repeats
+from shardmill.datasets.writing import ItemFormat, WrittenFacts
 from shardmill.options.common import Engine
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.items import pack_and_binarize
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm import pairing
-from shardmill.tlm.facts import CutFacts, Cuts, Pairs, SideFacts, Sides, SlipFacts
+from shardmill.tlm.facts import CutFacts, Cuts, CutShard, Pairs, SideFacts, Sides, SlipFacts
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules, ShardPairs, as_uint16, count_oddities, store_without
+from shardmill.tlm.plan import TlmPlan
+from shardmill.tlm.selection import PairForm, SelectedPairs, XlcoItems
 from shardmill.tlm.sentences import evaluation_sentences, read_sentences
 from shardmill.tlm.slip_search import joined_slips, sections_of
 from shardmill.tlm.slips import Slip, find_slips, find_unrelated
@@ -54,10 +60,13 @@ def pair(sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt]
     return {"read": len(pairs), "kept": len(kept), "dropped": {reason: len(rows) for reason, rows in dropped.items()}}
 
 
-def slips_in(run: Run, sides: Sequence[Sides]) -> list[Slip]:
-    """In: both sides of every shard. Out: the stretches where they have slipped out of line."""
-    sections = sections_of(sides)
-    return joined_slips(sections, run.each(align(section.sides, section.start, section.stop) for section in sections))
+def slips_in(run: Run, sides: Sequence[Sides], sources: Iterable[range] = ()) -> list[Slip]:
+    """In: both sides of every shard, and each source's shards. Out: where a source's sides have slipped out of line."""
+    sections = {shards: sections_of(sides, shards) for shards in list(sources) or [range(len(sides))]}
+    searched = run.groups(
+        {shards: [align(each.sides, each.start, each.stop) for each in sections[shards]] for shards in sections}
+    )
+    return [slip for shards in sections for slip in joined_slips(sections[shards], searched[shards])]
 
 
 @stage(version=2, batch=8)
@@ -85,9 +94,37 @@ def truncate(sink: Sink, pairs: Pairs, max_pos: int, max_length: int) -> CutFact
     return count_oddities(pairs, lengths, max_pos)
 
 
+def binarize_shards(run: Run, plan: TlmPlan, shards: Sequence[CutShard]) -> list[Receipt[PartFacts]]:
+    """In: every shard's tokens, pairs and cuts. Out: the parts of the .bin file, one direction after the other."""
+    return run.each(binarize(*shard, plan.rules.layout, reverse) for reverse in plan.reversals for shard in shards)
+
+
 @stage(version=2, batch=8, publishes=True)
 def binarize(sink: Sink, sides: Sides, pairs: Pairs, cuts: Cuts, layout: ItemLayout, reverse: bool) -> PartFacts:
     """In: a shard's tokens, pairs and cuts. Out: its part of the .bin file, with the target first if `reverse`."""
     tokens = [side.ragged("tokens") for side in sides]
     items = pairing.items(tokens, starts=pairs["starts"], lengths=cuts["lengths"], layout=layout, reverse=reverse)
     return write_part(sink, items, layout.dtype)
+
+
+def select_pairs(run: Run, plan: TlmPlan, shards: Sequence[CutShard], form: PairForm) -> dict[str, list[Stock]]:
+    """In: every shard's tokens, pairs and cuts. Out: the pairs of each source, ready to be mixed."""
+    measured = run.each(measure(cuts, form) for _, _, cuts in shards)
+    source_lines, _ = plan.lines_by_side(run.lines())
+    stocks = [
+        Stock(SelectedPairs(*shard, form, first_row), sizes)
+        for shard, first_row, sizes in zip(shards, first_rows(source_lines), measured, strict=True)
+    ]
+    return {name: [stocks[number] for number in numbers] for name, numbers in plan.source_shards.items()}
+
+
+@stage(version=1, batch=64)
+def measure(sink: Sink, cuts: Cuts, form: PairForm) -> StockFacts:
+    """In: the lengths of a shard's sides. Out: how many tokens each pair adds to the output."""
+    return store_sizes(sink, form.sizes(cuts["lengths"]))
+
+
+def binarize_in_order(run: Run, ordered: Sequence[Chunk], form: PairForm) -> list[Receipt[WrittenFacts]]:
+    """In: pairs in their final order. Out: the parts of the .bin file."""
+    chunks = [XlcoItems(chunk) for chunk in ordered] if form.is_xlco else ordered
+    return pack_and_binarize(run, {TRAINING_STEM: chunks}, ItemFormat("bin", form.layout.dtype))[TRAINING_STEM]

@@ -4,10 +4,10 @@ import re
 import tempfile
 import traceback
 
-# In a chain such as zip://a::https://b, each link is a URL of its own.
+# In a chain such as zip://a::https://b, each link is a URL of its own. So is each half of SRC,TRG.
 _URL = re.compile(
     r"(?P<scheme>\b[a-zA-Z][\w+.-]*://)(?P<user>[^\s/]*@)?"
-    r"(?P<rest>(?:(?!::\w+://)[^\s?])*)(?P<query>\?(?:(?!::\w+://)\S)*)?"
+    r"(?P<rest>(?:(?!(?:::|,)[\w+.-]+://)[^\s?])*)(?P<query>\?(?:(?!(?:::|,)[\w+.-]+://)\S)*)?"
 )
 # What stands before an @ without being a credential: an Azure container, or part of a file's name.
 _NOT_A_USER = re.compile(r"(abfss?|wasbs?|az)://[a-z0-9$-]{3,63}@|(zip|tar|file|memory)://.*")

@@ -39,6 +39,14 @@ def _tlm():
     return {"flow": "tlm", "options": options | {"output": "out", "shard_size": "1kB"}, "inputs": inputs}
 
 
+def _tlm_mixture(**options):
+    job = _tlm()
+    job["inputs"]["pairs.tsv"] = _lines(map("\t".join, zip(sentences(4, 5), sentences(4, 6), strict=True)))
+    sides = ",".join(job["options"].pop(side) for side in ("input_src", "input_trg"))
+    job["options"] |= {"sources": [f"a={sides}", "b=pairs.tsv"], "alpha": 0.5, "shuffle": True, **options}
+    return job
+
+
 def _corpus(output_format):
     texts = sentences(14, 2)
     lines = [*(json.dumps({"text": text}, ensure_ascii=False) for text in [*texts, "", texts[0]]), "{broken"]
@@ -88,6 +96,8 @@ def _asm(**options):
 
 JOBS = {
     "tlm": _tlm(),
+    "tlm mixed": _tlm_mixture(),
+    "tlm mixed for XlCo": _tlm_mixture(layout="xlco"),
     "corpus for fairseq": _corpus("fairseq"),
     "corpus as JSONL": _corpus("jsonl"),
     "corpus mixed and packed": _mixture(pack="whole", seq_len=16, total_tokens="2k"),

@@ -52,8 +52,10 @@ class TlmKeywords(CommonKeywords, total=False):
     """Each side is cut to max_pos - 2 tokens."""
     max_length: int | None
     """Cap on a whole item, met by trimming the longer side first. 0 means none."""
+    layout: Literal["tlm", "xlco"] | None
+    """`tlm` joins a pair into one item. `xlco` writes its sides as two items, for InfoXLM's --xlco_data."""
     directions: Literal["both", "forward"] | None
-    """`both` adds each pair again with its sides swapped."""
+    """`both` adds each pair again with its sides swapped. --layout xlco always has one direction."""
     legacy: bool | None
     """Write what InfoXLM's script writes, byte for byte, defects included."""
     bos_token: str | None
@@ -66,6 +68,20 @@ class TlmKeywords(CommonKeywords, total=False):
     """Drop a pair if one side has more than this many times the other's tokens. 0 means no limit."""
     exclude: Location | Sequence[Location] | None
     """Evaluation sets, as lines or TSV. Drop a pair if either side is in one."""
+    shuffle: bool | None
+    """Put all training items in one random order, across files and sources."""
+    seed: int | None
+    """Seed of the shuffle and of the sampling."""
+    sources: Sequence[str] | None
+    """Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times. For `tlm`, PATH is
+    SRC,TRG or one file of pairs.
+    """
+    weights: Sequence[str] | None
+    """Each source's share of the output's tokens, as NAME=WEIGHT. They need not add up to 1."""
+    alpha: float | None
+    """In place of --weights: each source's share is in proportion to its size to this power."""
+    total_tokens: str | None
+    """The size of the training set, such as 500M or 10B. By default it is the sum of the sources."""
 
 
 class AtomsKeywords(CommonKeywords, total=False):
@@ -165,7 +181,9 @@ class CorpusKeywords(CommonKeywords, total=False):
     seed: int | None
     """Seed of the shuffle and of the sampling."""
     sources: Sequence[str] | None
-    """Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times."""
+    """Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times. For `tlm`, PATH is
+    SRC,TRG or one file of pairs.
+    """
     weights: Sequence[str] | None
     """Each source's share of the output's tokens, as NAME=WEIGHT. They need not add up to 1."""
     alpha: float | None

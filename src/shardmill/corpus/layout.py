@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from shardmill.datasets.dropped import Listings, listing_files, listing_pattern
+from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.parts import PartFacts, dictionary_file, sets_with_items
 from shardmill.formats.indexed import Flavour
 from shardmill.options.corpus import CorpusOptions
@@ -17,7 +18,7 @@ _STEMS = {
     "fairseq": ("train", "valid"),
     "parquet": ("train", "valid"),
     "nanogpt": ("train", "val"),
-    "infoxlm": ("train.0", "valid.0"),
+    "infoxlm": (TRAINING_STEM, "valid.0"),
 }
 # The formats that have an .idx file.
 INDEX_FLAVOURS: dict[str, Flavour] = {"megatron": "megatron", "fairseq": "fairseq", "infoxlm": "fairseq"}

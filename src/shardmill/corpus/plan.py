@@ -6,6 +6,7 @@ from itertools import chain, groupby
 from shardmill.corpus.documents import Kind, kind_of
 from shardmill.corpus.items import Wrapping
 from shardmill.corpus.layout import INDEX_FLAVOURS, corpus_claim, set_stems
+from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, UNSHUFFLED_WARNING
 from shardmill.datasets.packing import Packing
 from shardmill.datasets.tokenizer_plan import (
     fits_fairseq,
@@ -66,6 +67,10 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     has_dictionary = is_fairseq and fits_fairseq(tokenizer)
     if is_fairseq and not has_dictionary:
         space.warnings.append(no_dictionary_warning(tokenizer))
+    if makes_blocks and len(options.inputs_by_source) > 1 and not options.shuffle:
+        space.warnings.append(UNSHUFFLED_WARNING)
+    if makes_blocks and options.valid_fraction:
+        space.warnings.append(NO_VALIDATION_WARNING)
     shards_by_source = {name: _shards(space, patterns) for name, patterns in options.inputs_by_source.items()}
     shards = list(chain(*shards_by_source.values()))
     is_one_stream = options.format in ("megatron", "nanogpt") or options.pack == "concat"

@@ -26,7 +26,10 @@ class MixtureOptions(CommonOptions):
     shuffle: bool = option(False, "Put all training items in one random order, across files and sources.", group=_GROUP)
     seed: int = option(123, "Seed of the shuffle and of the sampling.", ge=0, group=_GROUP)
     sources: NamedValues = option(
-        [], "Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times.", group=_GROUP
+        [],
+        "Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times. "
+        "For `tlm`, PATH is SRC,TRG or one file of pairs.",
+        group=_GROUP,
     )
     weights: NamedValues = option(
         [], "Each source's share of the output's tokens, as NAME=WEIGHT. They need not add up to 1.", group=_GROUP

@@ -2,12 +2,13 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from shardmill.options.common import CommonOptions, WritesToFolder
+from shardmill.options.common import WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.options.mixture import MixtureOptions
 
 
 @options_class
-class TlmOptions(WritesToFolder, CommonOptions):
+class TlmOptions(WritesToFolder, MixtureOptions):
     """Turn parallel text into fairseq .bin/.idx files for translation language modelling."""
 
     flow: ClassVar[str] = "tlm"
@@ -23,7 +24,12 @@ class TlmOptions(WritesToFolder, CommonOptions):
     max_length: int = option(
         0, "Cap on a whole item, met by trimming the longer side first. 0 means none.", ge=0, lt=2**31
     )
-    directions: Literal["both", "forward"] = option("both", "`both` adds each pair again with its sides swapped.")
+    layout: Literal["tlm", "xlco"] = option(
+        "tlm", "`tlm` joins a pair into one item. `xlco` writes its sides as two items, for InfoXLM's --xlco_data."
+    )
+    directions: Literal["both", "forward"] = option(
+        "both", "`both` adds each pair again with its sides swapped. --layout xlco always has one direction."
+    )
     legacy: bool = option(False, "Write what InfoXLM's script writes, byte for byte, defects included.")
     bos_token: str = option("", "The token that starts an item, in place of the tokenizer's CLS.")
     eos_token: str = option("", "The token that ends each side, in place of the tokenizer's SEP.")
@@ -36,14 +42,37 @@ class TlmOptions(WritesToFolder, CommonOptions):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         given = bool(self.input_src), bool(self.input_trg), bool(self.input_tsv)
-        if given not in ((True, True, False), (False, False, True)):
-            raise ValueError("give both --input_src and --input_trg, or --input_tsv alone")
+        if self.sources and any(given):
+            raise ValueError("give --sources or the plain inputs, such as --input_src, not both")
+        if not self.sources and given not in ((True, True, False), (False, False, True)):
+            raise ValueError("give both --input_src and --input_trg, or --input_tsv alone, or --sources")
         if 0 < self.max_length < 5:
             raise ValueError("--max_length must be at least 5: three special tokens, and one of each side")
         if 0 < self.max_ratio < 1:
             raise ValueError("--max_ratio must be at least 1: it is the longer side over the shorter")
+        if self.max_length and self.layout == "xlco":
+            raise ValueError("with --layout xlco an item is one side, so use --max_pos in place of --max_length")
+        return self
+
+    @model_validator(mode="after")
+    def _sources_have_one_or_two_paths(self) -> Self:
+        for name, entries in self.inputs_by_source.items():
+            if any(len(paths) > 2 or not all(paths) for paths in entries):
+                raise ValueError(
+                    f"--sources: expected {name}=SRC,TRG with no space, or {name}=FILE for a file of pairs. "
+                    "Write ? in place of a comma that is part of a path"
+                )
         return self
 
     @property
+    def inputs_by_source(self) -> dict[str, list[tuple[str, ...]]]:
+        """Each entry is the paths of a source side and a target side, or the one path of a file of pairs."""
+        return {
+            name: list(dict.fromkeys(tuple(path.strip() for path in entry.split(",")) for entry in entries))
+            for name, entries in self.paths_by_source.items()
+        }
+
+    @property
     def input_patterns(self) -> list[str]:
-        return [*self.input_src, *self.input_trg, *self.input_tsv, *self.exclude]
+        named = [path for entries in self.inputs_by_source.values() for paths in entries for path in paths]
+        return [*named, *self.input_src, *self.input_trg, *self.input_tsv, *self.exclude]

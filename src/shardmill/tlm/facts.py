@@ -40,3 +40,5 @@ Sides = tuple[Side, Side]
 Pairs = Receipt[CountFacts]
 # The `lengths` of those pairs' sides after truncation.
 Cuts = Receipt[CutFacts]
+# All that the items of a shard are made from.
+CutShard = tuple[Sides, Pairs, Cuts]

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.ragged import Array, Ragged
 from shardmill.text.splice import join, occurrences, spans
 
-_SPECIALS_PER_ITEM = 3
+SPECIALS_PER_ITEM = 3
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,22 @@ def truncate(lengths: Array, max_pos: int, max_length: int) -> Array:
     lengths = np.minimum(lengths, max_pos - 2)
     if not max_length:
         return lengths
-    room = max_length - _SPECIALS_PER_ITEM
+    room = max_length - SPECIALS_PER_ITEM
     source = np.minimum(lengths[:, 0], np.maximum(room - lengths[:, 1], (room + 1) // 2))
     return np.column_stack([source, np.minimum(lengths[:, 1], room - source)])
 
 
 def items(sides: Sequence[Ragged], starts: Array, lengths: Array, layout: ItemLayout, reverse: bool) -> Ragged:
-    first, second = (
-        spans(layout.side(sides[column]).values, starts[:, column], lengths[:, column])
-        for column in ((1, 0) if reverse else (0, 1))
-    )
+    source, target = _cut_sides(sides, starts, lengths, layout)
+    first, second = (target, source) if reverse else (source, target)
     return join([layout.bos, first, layout.eos, second, layout.eos], layout.dtype)
+
+
+def xlco_pairs(sides: Sequence[Ragged], starts: Array, lengths: Array, layout: ItemLayout) -> Ragged:
+    """Each row is the two items of a pair: `bos a eos`, then `bos b eos`."""
+    source, target = _cut_sides(sides, starts, lengths, layout)
+    return join([layout.bos, source, layout.eos, layout.bos, target, layout.eos], layout.dtype)
+
+
+def _cut_sides(sides: Sequence[Ragged], starts: Array, lengths: Array, layout: ItemLayout) -> list[Ragged]:
+    return [spans(layout.side(sides[column]).values, starts[:, column], lengths[:, column]) for column in (0, 1)]

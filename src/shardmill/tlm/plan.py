@@ -1,8 +1,10 @@
 """What the tlm flow settles before its first task."""
 
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 
 from shardmill.datasets.dropped import listing_pattern
+from shardmill.datasets.infoxlm import UNSHUFFLED_WARNING
 from shardmill.datasets.tokenizer_plan import (
     fits_fairseq,
     no_dictionary_warning,
@@ -12,15 +14,18 @@ from shardmill.datasets.tokenizer_plan import (
     within_reach,
 )
 from shardmill.formats.indexed import dtype_for
+from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.options.tlm import TlmOptions
+from shardmill.ragged import offsets_of
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage.inputs.line_map import LineMap, Span
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.publishing.output import Claim
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.tlm.inputs import InputSide, evaluation_sets, input_sides
+from shardmill.tlm.inputs import InputSide, evaluation_sets, input_sides, sides_of, sides_of_pairs
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules
+from shardmill.tlm.selection import PairForm
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,10 @@ class TlmPlan(Plan):
     listed_reasons: list[str] = field(default_factory=list)
     # For each pass over the pairs, whether the target comes first.
     reversals: tuple[bool, ...] = (False, True)
+    # For each source, the numbers of its shards.
+    source_shards: dict[str, range] = field(default_factory=dict)
+    # How pairs are written after mixing or shuffling, or for XlCo. None where each shard becomes a part as it stands.
+    pair_form: PairForm | None = None
 
     def lines_by_side(self, lines: LineMap) -> tuple[list[list[Span]], list[list[Span]]]:
         """The lines of every shard's source, and those of every shard's target."""
@@ -50,7 +59,10 @@ class TlmPlan(Plan):
 
 def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     options = space.options
-    sides = input_sides(space)
+    sides_by_source = _sides_by_source(space)
+    sides = list(chain(*sides_by_source.values()))
+    if len(sides_by_source) > 1 and not options.shuffle:
+        space.warnings.append(UNSHUFFLED_WARNING)
     tokenizer = resolved_tokenizer(space, options.model_name)
     layout = ItemLayout(
         bos=special_id(tokenizer, flag="bos_token", token=options.bos_token, own_id=tokenizer.cls_id, role="CLS"),
@@ -65,6 +77,8 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     filters = [reason for reason, is_on in (("excluded", excluded), ("ratio", options.max_ratio)) if is_on]
     listed_reasons = [*filters, "duplicate"] if options.dedup else filters
     writes = r"train\.0\.(bin|idx)" + (r"|dict\.txt" if has_dictionary else "") + listing_pattern(listed_reasons)
+    is_xlco = options.layout == "xlco"
+    reversals = (False, True) if options.directions == "both" and not is_xlco else (False,)
     return TlmPlan(
         claim=Claim(writes),
         width=len(sides),
@@ -75,5 +89,22 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
         filters=filters,
         has_dictionary=has_dictionary,
         listed_reasons=listed_reasons,
-        reversals=(False, True) if options.directions == "both" else (False,),
+        reversals=reversals,
+        source_shards=_shard_numbers(sides_by_source),
+        pair_form=PairForm(layout, is_xlco, len(reversals)) if is_xlco or options.mixes_or_shuffles else None,
     )
+
+
+def _sides_by_source(space: Workspace[TlmOptions]) -> dict[str, list[InputSide]]:
+    """Each SRC,TRG is opened by itself, so that one file can be a side of several language pairs."""
+    by_source: dict[str, list[InputSide]] = {}
+    for name, entries in space.options.inputs_by_source.items():
+        aligned = [sides_of(space, [paths[0]], [paths[1]]) for paths in entries if len(paths) == 2]
+        of_pairs = [paths[0] for paths in entries if len(paths) == 1]
+        by_source[name] = list(chain(*aligned, sides_of_pairs(space, of_pairs) if of_pairs else []))
+    return by_source or {UNNAMED_SOURCE: input_sides(space)}
+
+
+def _shard_numbers(sides_by_source: dict[str, list[InputSide]]) -> dict[str, range]:
+    edges = offsets_of([len(sides) // 2 for sides in sides_by_source.values()]).tolist()
+    return {name: range(first, stop) for name, (first, stop) in zip(sides_by_source, pairwise(edges), strict=True)}

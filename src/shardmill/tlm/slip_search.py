@@ -1,4 +1,4 @@
-"""The search for slipped lines. It goes by rows of the whole input, so the shard size does not change what it finds."""
+"""The search for slipped lines. It goes by rows of a source, so the shard size does not change what it finds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,10 +27,13 @@ class Section:
     first_row: int
 
 
-def sections_of(sides: Sequence[Sides]) -> list[Section]:
-    edges = offsets_of([source.blobs["bytes"].rows for source, _ in sides])
+def sections_of(all_sides: Sequence[Sides], shards: range | None = None) -> list[Section]:
+    """The sections of these shards, or of all."""
+    shards = range(len(all_sides)) if shards is None else shards
+    sides = all_sides[shards.start : shards.stop]
+    edges = offsets_of([source.blobs["bytes"].rows for source, _ in all_sides[: shards.stop]])[shards.start :]
     sections = []
-    for first in range(0, int(edges[-1]), ROWS_PER_TASK):
+    for first in range(int(edges[0]), int(edges[-1]), ROWS_PER_TASK):
         stop = first + ROWS_PER_TASK + _OVERLAP
         low, high = np.searchsorted(edges, [first, stop], side="right") - 1
         before = int(edges[low])

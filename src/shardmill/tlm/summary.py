@@ -1,16 +1,19 @@
 """The tlm flow's outcome: the names of its files, its findings, figures and plots."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.counts import total_counts
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.dropped import Listings, listing_files
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
 from shardmill.datasets.findings import Found
+from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.parts import PartFacts, bin_and_idx, dictionary_file, part_totals, trace_parts
 from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.tokenizer_plan import tokenizer_details
@@ -27,8 +30,6 @@ from shardmill.tlm.plan import TlmPlan
 from shardmill.tlm.slip_search import slip_findings
 from shardmill.tlm.slips import Slip
 
-_STEM = "train.0"
-
 
 @dataclass(frozen=True)
 class TlmResults:
@@ -40,22 +41,26 @@ class TlmResults:
 
     repeats: Repeats
     slips: list[Slip]
-    # One per shard and direction.
-    parts: list[Receipt[PartFacts]]
+    # One per shard and direction, unless the pairs were arranged.
+    parts: Sequence[Receipt[PartFacts]]
+    arranged: Arranged | None = None
 
 
-def tlm_files(parts: list[Receipt[PartFacts]], index: Receipt, dictionary: Receipt | None, listings: Listings) -> Files:
-    return listing_files(listings) | bin_and_idx(_STEM, parts, index) | dictionary_file(dictionary)
+def tlm_files(
+    parts: Sequence[Receipt[PartFacts]], index: Receipt, dictionary: Receipt | None, listings: Listings
+) -> Files:
+    return listing_files(listings) | bin_and_idx(TRAINING_STEM, parts, index) | dictionary_file(dictionary)
 
 
 def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmResults) -> Outcome:
-    counts = total_counts(results.pairs)
+    counts, arranged = total_counts(results.pairs), results.arranged
     source_spans = [source for source, _ in results.spans]
     whole_sides = [list(chain(*side)) for side in zip(*results.spans, strict=True)]
     found = _oddities(options, results, source_spans)
     tokens = sum(shard.facts["tokens"] for shard in results.cuts)
     details = {
         **part_totals(results.parts),
+        **(arranged.details() if arranged else {}),
         "slipped_stretches": sum(not slip.is_unrelated for slip in results.slips),
         "unrelated_stretches": sum(slip.is_unrelated for slip in results.slips),
         "duplicate_pairs": found.duplicates.count,
@@ -67,19 +72,25 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
         "tokenizer": tokenizer_details(plan.tokenizer),
         "engine": engines_used(list(chain(*results.sides))),
     }
-    directions = len(results.parts) // len(results.pairs)
     return Outcome(
         files=files,
-        counts=counts,
+        counts=arranged.counted(counts) if arranged else counts,
         details=details,
-        warnings=slow_path_warnings(list(chain(*results.sides))),
+        warnings=[*(arranged.mixture.warnings() if arranged else []), *slow_path_warnings(list(chain(*results.sides)))],
         findings=[
             *slip_findings(results.slips, whole_sides[0]),
             *_findings(found, pairs=counts.kept, tokens=tokens, is_aligned=not results.slips),
         ],
-        plots=_plots(options, results),
-        traces={_STEM: Trace(whole_sides, trace_parts(source_spans, results.pairs) * directions)},
+        plots=[*_plots(options, results), *(arranged.mixture.plots() if arranged else [])],
+        traces=_traces(results, whole_sides, source_spans),
     )
+
+
+def _traces(results: TlmResults, whole_sides: list[list[Span]], source_spans: list[list[Span]]) -> dict[str, Trace]:
+    if results.arranged:
+        return results.arranged.traces(whole_sides)
+    directions = len(results.parts) // len(results.pairs)
+    return {TRAINING_STEM: Trace(whole_sides, trace_parts(source_spans, results.pairs) * directions)}
 
 
 class _Oddities(NamedTuple):

@@ -1,0 +1,13 @@
+"""What `corpus` and `tlm` both have to know of InfoXLM's trainer."""
+
+# The only data set that it opens in each folder, whichever split it is asked for.
+TRAINING_STEM = "train.0"
+
+UNSHUFFLED_WARNING = (
+    "The sources are written one after another. InfoXLM's trainer makes each batch of neighbouring items and stops at "
+    "the end of its shortest folder, so it would see one source at a time and might miss the last. Pass --shuffle."
+)
+NO_VALIDATION_WARNING = (
+    f"InfoXLM's trainer reads only {TRAINING_STEM}, even to validate, so it will not use valid.0. "
+    "fairseq's own masked LM task reads that with --valid-subset valid.0."
+)
