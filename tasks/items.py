@@ -52,7 +52,7 @@ def blocks(sink: Sink, sentences: Window, bos: int, seq_len: int) -> StockFacts:
     return {**store_sizes(sink, made.ragged[IDS].lengths), "records": int(made.arrays[RECORDS].sum())}
 
 
-@stage(version=1, batch=4, publishes=True)
+@stage(version=2, batch=4, publishes=True)
 def binarize(sink: Sink, chunk: Chunk, form: ItemFormat) -> WrittenFacts:
     """In: some items, or a window of them to pack. Out: their part of a set."""
     return write_packed(sink, pack(chunk.load(), form.packing), form)

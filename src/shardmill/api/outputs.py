@@ -8,6 +8,7 @@ from shardmill.api.keywords import Location
 from shardmill.errors import InputError, VerificationError, redact
 from shardmill.outputs import showing, verification
 from shardmill.outputs.inspection import DataSets
+from shardmill.outputs.items import Document
 from shardmill.outputs.locating import find_output, no_output
 from shardmill.storage import files
 from shardmill.storage.retries import with_retries
@@ -44,6 +45,12 @@ class Item(TypedDict):
     warnings: list[str]
     ids: NotRequired[list[int]]
     text: NotRequired[str]
+    # Of a packed item.
+    position_ids: NotRequired[list[int]]
+    documents: NotRequired[list[Document]]
+    # Of a conversation. `learned` has the text of each run of tokens that counts in the loss.
+    labels: NotRequired[list[int]]
+    learned: NotRequired[list[str]]
     frame: NotRequired[dict[str, Any]]
     shard: NotRequired[str]
 

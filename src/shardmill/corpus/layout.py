@@ -20,8 +20,13 @@ _STEMS = {
     "nanogpt": ("train", "val"),
     "infoxlm": (TRAINING_STEM, "valid.0"),
 }
-# The formats that have an .idx file.
-INDEX_FLAVOURS: dict[str, Flavour] = {"megatron": "megatron", "fairseq": "fairseq", "infoxlm": "fairseq"}
+# The formats that have an .idx file. nanoGPT ignores it, but without it nothing could tell the items apart.
+INDEX_FLAVOURS: dict[str, Flavour] = {
+    "megatron": "megatron",
+    "fairseq": "fairseq",
+    "infoxlm": "fairseq",
+    "nanogpt": "fairseq",
+}
 # By the name of a part, the suffix of the file that such parts are joined into.
 _SUFFIXES = {"bin": "bin", "jsonl": "jsonl", "pieces": "doclens"}
 
@@ -36,7 +41,7 @@ def corpus_claim(options: CorpusOptions, has_dictionary: bool, listed_reasons: S
     further = (r"|dict\.txt" if has_dictionary else "") + listing_pattern(listed_reasons)
     if options.format == "parquet":
         return Claim(rf"({stem})/\d+\.parquet{further}", loads=r"(train|valid)/.*\.parquet", folders=_STEMS["parquet"])
-    suffixes = "jsonl" if options.format == "jsonl" else "bin|idx" if options.format in INDEX_FLAVOURS else "bin"
+    suffixes = "jsonl" if options.format == "jsonl" else "bin|idx"
     if options.pack != "none":
         suffixes += "|doclens"
     writes = rf"({stem})\.({suffixes}){further}"

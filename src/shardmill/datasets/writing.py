@@ -36,7 +36,7 @@ def write_items(sink: Sink, items: Ragged, dtype: str) -> PartFacts:
 
 
 def write_packed(sink: Sink, items: Packed, form: ItemFormat) -> WrittenFacts:
-    """Besides the part, this stores the `rows` of the input in each item, and for a packed .bin its `pieces`."""
+    """Besides the part, this stores the `rows` of the input in each item, and a packed part's `pieces`."""
     ids = items.columns[IDS]
     sink.array("rows", items.origins.values)
     if form.packing:
@@ -46,6 +46,6 @@ def write_packed(sink: Sink, items: Packed, form: ItemFormat) -> WrittenFacts:
         with sink.part_path("parquet") as path:
             write_token_parquet(path, {"input_ids": ids, **positions})
         return {**item_facts(ids), "dtype": "", **items.facts}
-    if form.packing and form.container == "bin":
+    if form.packing:
         sink.part("pieces", items.piece_lengths.values.astype(np.dtype("<u4")))
     return {**write_items(sink, ids, form.dtype), **items.facts}

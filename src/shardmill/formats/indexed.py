@@ -94,6 +94,10 @@ class IndexedFile:
     def document_count(self) -> int:
         return self._boundaries - 1 if self.flavour == "megatron" else self._items
 
+    def first_token(self, item: int) -> int:
+        item = range(self._items)[item]
+        return int(self._offsets(item, item + 1)[0]) // self.dtype.itemsize
+
     def longest(self) -> int:
         steps = range(0, self._items, _ITEMS_PER_STEP)
         return max((int(self.sizes(at, min(at + _ITEMS_PER_STEP, self._items)).max()) for at in steps), default=0)

@@ -1,12 +1,18 @@
 """Parquet files with a row per item, and a list of int32 in each column, as the datasets library loads them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from shardmill.ragged import Ragged
+from shardmill.errors import InputError
+from shardmill.ragged import Array, Ragged, offsets_of
+from shardmill.storage import files
+from shardmill.storage.inputs.parquet import require_pyarrow
 
+_COLUMNS = ("input_ids", "labels", "position_ids")
 # A reader holds a whole row group to get at one row.
 _TOKENS_PER_ROW_GROUP = 1 << 19
 
@@ -27,3 +33,108 @@ def write_token_parquet(path: Path, columns: Mapping[str, Ragged]) -> None:
     pyarrow.parquet.write_table(
         table, path, row_group_size=rows_per_group, use_dictionary=False, write_statistics=False
     )
+
+
+class ParquetItems:
+    """The rows of several files, in order. It keeps the row group that it read last, and no open file."""
+
+    def __init__(self, urls: Sequence[str]) -> None:
+        self._urls = list(urls)
+        groups = [
+            (file, number, rows, tokens)
+            for file, sizes in enumerate(files.in_threads(_group_sizes, self._urls))
+            for number, (rows, tokens) in enumerate(sizes)
+        ]
+        table = np.array(groups, np.int64).reshape(-1, 4)
+        # For each row group, the number of its file and its own number there.
+        self._places = table[:, :2]
+        self._first_items, self._first_tokens = offsets_of(table[:, 2]), offsets_of(table[:, 3])
+        self._last_read: tuple[int, dict[str, Ragged]] = (-1, {})
+        # Called with the number of a file, each time that it is opened for a row group.
+        self.before_reading: Callable[[int], None] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_read": (-1, {})}
+
+    def __len__(self) -> int:
+        return int(self._first_items[-1])
+
+    def __getitem__(self, item: int) -> dict[str, Array]:
+        item = range(len(self))[item]
+        group = int(self._first_items.searchsorted(item, "right")) - 1
+        return {name: column[item - int(self._first_items[group])] for name, column in self._group(group).items()}
+
+    @property
+    def token_count(self) -> int:
+        return int(self._first_tokens[-1])
+
+    def span(self, first: int, last: int) -> dict[str, Array]:
+        """A range of the concatenated items, which is not empty."""
+        starts = self._first_tokens
+        runs = [
+            {
+                name: column.values[max(0, first - starts[group]) : last - starts[group]]
+                for name, column in self._group(group).items()
+            }
+            for group in range(int(starts.searchsorted(first, "right")) - 1, int(starts.searchsorted(last)))
+        ]
+        return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+
+    def check(self) -> None:
+        for group in range(len(self._places)):
+            self._group(group)
+
+    def _group(self, group: int) -> dict[str, Ragged]:
+        held, columns = self._last_read
+        if held != group:
+            file, number = self._places[group].tolist()
+            if self.before_reading:
+                self.before_reading(file)
+            columns = _read_group(self._urls[file], number)
+            ids = columns["input_ids"]
+            stated = [int(firsts[group + 1] - firsts[group]) for firsts in (self._first_items, self._first_tokens)]
+            if [len(ids), len(ids.values)] != stated:
+                raise InputError(f"{self._urls[file]}: row group {number} does not have the size that it states.")
+            self._last_read = group, columns
+        return columns
+
+
+def _group_sizes(url: str) -> list[tuple[int, int]]:
+    """The rows and the tokens of each row group, from the footer alone."""
+    with _opened(url) as file:
+        paths = [file.schema.column(number).path for number in range(len(file.schema))]
+        column = next((number for number, path in enumerate(paths) if path.startswith("input_ids.")), None)
+        if column is None:
+            raise InputError(f"{url} has no column of lists that is named input_ids.")
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        return [(group.num_rows, group.column(column).num_values) for group in groups]
+
+
+def _read_group(url: str, number: int) -> dict[str, Ragged]:
+    with _opened(url) as file:
+        names = [name for name in _COLUMNS if name in file.schema_arrow.names]
+        # Arrow's threads do not survive the fork of a loader's worker.
+        table = file.read_row_group(number, columns=names, use_threads=False)
+        lists = {name: table[name].combine_chunks() for name in names}
+        columns = {name: Ragged(each.values.to_numpy(), each.offsets.to_numpy()) for name, each in lists.items()}
+    for name, column in columns.items():
+        if not np.array_equal(column.offsets, columns["input_ids"].offsets):
+            raise InputError(f"{url}: {name} does not have one value for each token of input_ids.")
+    return columns
+
+
+@contextmanager
+def _opened(url: str) -> Iterator[Any]:
+    require_pyarrow(f"{url} is Parquet.")
+    import pyarrow.parquet
+
+    try:
+        with files.open_stream(url, read_ahead=False) as stream:
+            yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+    except FileNotFoundError:
+        raise InputError(f"{url} is missing.") from None
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        raise InputError(f"{url} is not a readable Parquet file ({error}). Run the flow again.") from None

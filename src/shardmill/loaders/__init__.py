@@ -10,7 +10,8 @@ except ModuleNotFoundError as error:
     ) from None
 
 from shardmill.loaders.frames import AtomFrames, FrameCollator
+from shardmill.loaders.items import CorpusCollator, CorpusItems
 from shardmill.loaders.masking import TlmCollator
 from shardmill.loaders.tokens import CorpusWindows, TlmItems
 
-__all__ = ["AtomFrames", "CorpusWindows", "FrameCollator", "TlmCollator", "TlmItems"]
+__all__ = ["AtomFrames", "CorpusCollator", "CorpusItems", "CorpusWindows", "FrameCollator", "TlmCollator", "TlmItems"]

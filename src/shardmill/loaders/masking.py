@@ -8,10 +8,10 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from shardmill.errors import InputError
+from shardmill.formats.token_sets import IGNORED as IGNORED
 from shardmill.loaders.outputs import Location, published
 from shardmill.text.frozen import FrozenTokenizer, freeze
 
-IGNORED = -100
 _MASKED_SHARE, _RANDOM_SHARE = 0.8, 0.1
 
 

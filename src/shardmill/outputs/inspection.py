@@ -1,17 +1,20 @@
 """Looking into data sets: an output's, or .bin/.idx files that fairseq or Megatron made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from shardmill.errors import InputError, ShardmillError
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.mace_hdf5 import ShardFile
-from shardmill.formats.token_lines import read_token_line
+from shardmill.formats.token_sets import files_of_set, open_set
 from shardmill.outputs import decoding
+from shardmill.outputs.items import documents_in, learned_runs
 from shardmill.outputs.locating import as_folder, data_sets, find_output, interruption, manifest_fault, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.publishing.manifest import Manifest
-from shardmill.storage.publishing.origins import origin_of
+from shardmill.storage.publishing.origins import places_of
 from shardmill.storage.publishing.output import Output
 
 
@@ -27,7 +30,9 @@ class DataSets:
         """An output, a folder of .bin/.idx files, or one data set by its file or its stem."""
         if output := find_output(path):
             return cls._within(output, path)
-        stem = path.rpartition(".")[0] if path.endswith((".bin", ".idx", ".jsonl")) else path
+        if parquet := cls._parquet_set(path):
+            return parquet
+        stem = path.rpartition(".")[0] if path.endswith((".bin", ".idx", ".jsonl", ".doclens")) else path
         named = [stem + suffix for suffix in (".idx", ".bin", ".jsonl") if files.kind_of(stem + suffix) == "file"]
         if not named or path.endswith("/"):
             return cls._within(Output.at(as_folder(path)), path)
@@ -37,6 +42,15 @@ class DataSets:
         if record and name in (listed := data_sets(record["files"])):
             return cls(output, record, {name: listed[name]})
         return cls(output, None, {name: [f"{name}.idx"]})
+
+    @classmethod
+    def _parquet_set(cls, path: str) -> Self | None:
+        """By its folder. One of its files will not do, since items are counted through all of them."""
+        folder, slash, name = path.removesuffix("/").rpartition("/")
+        output = Output.at(folder + slash)
+        record = whole_manifest(output) if name in ("train", "valid") else None
+        listed = data_sets(file for file in record["files"] if file.endswith(".parquet")) if record else {}
+        return cls(output, record, {name: listed[name]}) if name in listed else None
 
     @classmethod
     def _within(cls, output: Output, path: str) -> Self:
@@ -64,23 +78,36 @@ class DataSets:
     def item(self, name: str, number: int, tokenizer: str = "") -> dict[str, Any]:
         urls = [self.output.prefix + file for file in self.sets[name]]
         try:
-            content = _frame(urls, number) if urls[0].endswith(".h5") else {"ids": _ids(urls[0], number)}
+            content = _frame(urls, number) if urls[0].endswith(".h5") else self._tokens(name, number)
         except IndexError as error:
             raise InputError(f"{name} has no item {number}: it has {error.args[0]:,}, counted from 0.") from None
-        except FileNotFoundError:
-            raise InputError(f"{urls[0]} is missing.") from None
-        source = origin_of(self.output, self.manifest, name, number) if self.manifest else []
-        item = {"set": name, "item": number, "source": source, **content, "warnings": []}
-        if self.manifest and not source:
+        except FileNotFoundError as error:
+            raise InputError(f"{error.filename or urls[0]} is missing.") from None
+        places = places_of(self.output, self.manifest, name, number) if self.manifest else []
+        item = {"set": name, "item": number, "source": list(dict.fromkeys(places)), **content, "warnings": []}
+        if self.manifest and not places:
             item["warnings"].append("The record of this item's source is gone or damaged. A rerun restores it.")
+        if "position_ids" in item:
+            item["documents"] = documents_in(item["position_ids"], places)
         if "ids" in item and tokenizer:
-            item["text"] = decoding.by_tokenizer(tokenizer, item["ids"])
+            item |= _texts(item, partial(decoding.by_tokenizer, tokenizer))
         elif "ids" in item:
             try:
-                item["text"] = self._text(name, item["ids"])
+                item |= _texts(item, partial(self._text, name))
             except ShardmillError as error:
                 item["warnings"].append(f"{error} To decode the ids, pass --tokenizer.")
         return item
+
+    def _tokens(self, name: str, number: int) -> dict[str, Any]:
+        tokens = open_set([self.output.prefix + file for file in files_of_set(self.sets[name], self._has)])
+        try:
+            columns = {column: values.tolist() for column, values in tokens[number].items()}
+        except IndexError:
+            raise IndexError(len(tokens)) from None
+        return {"ids": columns.pop("input_ids"), **columns}
+
+    def _has(self, name: str) -> bool:
+        return name in self.manifest["files"] if self.manifest else files.exists(self.output.prefix + name)
 
     def _text(self, name: str, ids: list[int]) -> str:
         recorded = self.manifest["details"].get("tokenizer") if self.manifest else None
@@ -100,14 +127,9 @@ def _published(output: Output) -> Manifest | None:
     return record
 
 
-def _ids(url: str, number: int) -> list[int]:
-    if url.endswith(".jsonl"):
-        return read_token_line(url, number)
-    file = IndexedFile(url.removesuffix(".idx"))
-    if number >= len(file):
-        raise IndexError(len(file))
-    ids: list[int] = file[number].tolist()
-    return ids
+def _texts(item: dict[str, Any], decode: Callable[[list[int]], str]) -> dict[str, Any]:
+    learned = {"learned": list(map(decode, learned_runs(item["labels"])))} if "labels" in item else {}
+    return {"text": decode(item["ids"]), **learned}
 
 
 def _frame(urls: list[str], number: int) -> dict[str, Any]:

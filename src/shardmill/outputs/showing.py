@@ -8,7 +8,9 @@ from typing import Any, cast
 import numpy as np
 
 from shardmill.errors import printable, redact
+from shardmill.formats.token_sets import IGNORED
 from shardmill.outputs.inspection import DataSets
+from shardmill.outputs.items import Document
 from shardmill.outputs.locating import manifest_fault
 from shardmill.report import summary
 from shardmill.storage import files
@@ -34,13 +36,20 @@ def overview_text(found: dict[str, Any]) -> str:
 
 
 def item_text(item: dict[str, Any]) -> str:
-    rows = [("source", "\n".join(item["source"]))] if item["source"] else []
+    if "documents" in item:
+        rows = [("documents", _document_lines(item["documents"]))]
+    else:
+        rows = [("source", "\n".join(item["source"]))] if item["source"] else []
     if "frame" in item:
         rows += [("shard", redact(item["shard"])), *_frame_rows(item["frame"])]
     else:
         rows += [("tokens", f"{len(item['ids']):,}"), ("ids", " ".join(map(str, item["ids"])))]
         if "text" in item:
             rows.append(("text", item["text"]))
+        if "labels" in item:
+            count = sum(label != IGNORED for label in item["labels"])
+            rows.append(("labels", f"{count:,} of the tokens are learned"))
+            rows += [("learned", text) for text in item.get("learned", [])]
     return _table(f"Item {item['item']} of {item['set']}", rows, item["warnings"])
 
 
@@ -48,6 +57,12 @@ def as_json(found: dict[str, Any]) -> str:
     """ASCII, so that control characters are escaped here too."""
     public = found | {"shard": redact(found["shard"])} if "shard" in found else found
     return json.dumps(public, default=lambda array: array.tolist())
+
+
+def _document_lines(documents: list[Document]) -> str:
+    spans = [f"tokens {each['start']}-{each['start'] + each['tokens'] - 1}" for each in documents]
+    width = max(map(len, spans), default=0)
+    return "\n".join(f"{span:<{width}}  {each['source']}".rstrip() for span, each in zip(spans, documents, strict=True))
 
 
 def _frame_rows(frame: dict[str, Any]) -> Rows:

@@ -1,7 +1,7 @@
 """Whether an output is what its manifest says, and whether its trainer can read it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 from shardmill.errors import InputError
@@ -9,7 +9,8 @@ from shardmill.formats import fairseq_dictionary
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.formats.token_lines import read_token_lines
-from shardmill.outputs.locating import interruption, manifest_fault, whole_manifest
+from shardmill.formats.token_sets import files_of_set, open_set
+from shardmill.outputs.locating import data_sets, interruption, manifest_fault, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Claim, Output
@@ -29,9 +30,12 @@ def verify(output: Output) -> tuple[list[str], dict[str, int]]:
     faults += [f"{output.prefix}{name} {how}." for name, how in sorted(damaged.items())]
     # A damaged file has been named, and its reader would only name it again.
     indexes_of_damaged = {name.removesuffix(".bin") + ".idx" for name in damaged}
-    for name in sorted(entries.keys() - damaged.keys() - indexes_of_damaged):
-        if fault := _structure_fault(output.prefix, name):
+    unsound = damaged.keys() | indexes_of_damaged
+    for name in sorted(entries.keys() - unsound):
+        if fault := _structure_fault(output.prefix, name, partial(_read_as_its_format, output.prefix, name)):
             faults.append(fault)
+            unsound.add(name)
+    faults += _disagreements(output.prefix, entries, unsound)
     claimed = record.get("claim", manifest.NO_CLAIM)
     claim = Claim(claimed["writes"], claimed["loads"], tuple(claimed["folders"]))
     faults += [
@@ -51,9 +55,23 @@ def _damaged(output: Output, entries: dict[str, FileEntry]) -> dict[str, str]:
     return {name: how for name, how in [*files.in_threads(check, small), *map(check, entries.keys() - small)] if how}
 
 
-def _structure_fault(prefix: str, name: str) -> str | None:
+def _disagreements(prefix: str, names: Collection[str], unsound: set[str]) -> Iterator[str]:
+    """Between a set's tokens and its labels or its .doclens, where each file is sound by itself."""
+    for first, *_ in data_sets(name for name in names if name.endswith((".idx", ".jsonl"))).values():
+        members = files_of_set([first], names.__contains__)
+        if members != files_of_set([first], lambda _: False) and unsound.isdisjoint(members):
+            check = partial(_check_set, [prefix + name for name in members])
+            if fault := _structure_fault(prefix, first, check):
+                yield fault
+
+
+def _check_set(urls: list[str]) -> None:
+    open_set(urls).check()
+
+
+def _structure_fault(prefix: str, name: str, check: Callable[[], str | None]) -> str | None:
     try:
-        how = _attempt(prefix, partial(_read_as_its_format, prefix, name))
+        how = _attempt(prefix, check)
     except InputError as error:
         return str(error)
     return f"{prefix}{name} {how}." if how else None
@@ -75,6 +93,8 @@ def _read_as_its_format(prefix: str, name: str) -> str | None:
         IndexedFile(url.removesuffix(".idx")).check()
     elif name.endswith(".h5"):
         ShardFile(url).check()
+    elif name.endswith(".parquet") and data_sets([name]):
+        _check_set([url])
     elif name.endswith(".jsonl"):
         for _ in read_token_lines(url):
             pass

@@ -15,7 +15,8 @@ class Headline(NamedTuple):
 
 def headline(findings: int, warnings: int, counts: Mapping[str, Any]) -> Headline:
     """`warnings` counts those that are not findings."""
-    read, dropped = counts["read"], sum(counts["dropped"].values())
+    # A sample of the size that was asked for is no cause for worry.
+    read, dropped = counts["read"], sum(counts["dropped"].values()) - counts["dropped"].get("not_sampled", 0)
     remarks = []
     if warnings:
         remarks.append(_counted(warnings, "other warning" if findings else "warning"))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from shardmill.errors import printable
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
+from shardmill.report.sources import Table, sources_table
 from shardmill.report.summary import Summary, headline_of, location, other_warnings, rows
 
 
@@ -15,11 +16,23 @@ def as_markdown(summary: Summary, plots: Sequence[Plot] = ()) -> str:
     sections = {
         "Findings": [f"- {_plain(finding)}" for finding in summary["findings"]],
         "Warnings": [f"- {_plain(warning)}" for warning in other_warnings(summary)],
-        "Summary": heading + [f"| {_plain(name)} | {_plain(value)} |" for name, value in rows(summary)],
+        "Summary": heading + list(map(_row, rows(summary, with_sources=False))),
+        "Sources": _table(sources_table(summary["details"])),
         "Plots": list(map(_image, plots)),
     }
     filled = ["\n".join([f"### {name}", *lines]) for name, lines in sections.items() if lines]
     return "\n\n".join([f"## {headline_of(summary).text}", *filled])
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(_plain, cells))} |"
+
+
+def _table(table: Table) -> list[str]:
+    if not table:
+        return []
+    heading, *body = table
+    return [_row(heading), "| --- |" + " ---: |" * (len(heading) - 1), *map(_row, body)]
 
 
 def _image(plot: Plot) -> str:

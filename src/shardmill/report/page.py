@@ -11,7 +11,8 @@ from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
-from shardmill.report.summary import Summary, headline_of, other_warnings, shown
+from shardmill.report.sources import sources_table
+from shardmill.report.summary import Summary, headline_of, other_details, other_warnings, shown
 from shardmill.storage.publishing.schema import RunDescription
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ def as_html(summary: Summary, plots: Sequence[Plot], record: RunDescription, kin
         summary,
         headline=headline_of(summary),
         warnings=other_warnings(summary),
+        sources=sources_table(summary["details"]),
+        details=other_details(summary),
         figures=list(map(figure_of, plots)),
         flow=record["flow"],
         created=record["created"].replace("T", " ").replace("+00:00", " UTC"),

@@ -8,6 +8,7 @@ from typing import Any, NotRequired, Self, TypedDict
 from shardmill.errors import InputError, printable
 from shardmill.report.elements import with_symbols
 from shardmill.report.headline import Headline, headline
+from shardmill.report.sources import aligned, sources_table
 
 
 class Summary(TypedDict):
@@ -92,11 +93,24 @@ def headline_of(summary: Summary) -> Headline:
     return headline(len(summary["findings"]), len(other_warnings(summary)), summary["counts"])
 
 
-def rows(summary: Summary) -> list[tuple[str, str]]:
+def other_details(summary: Summary) -> dict[str, Any]:
+    """All but the table of sources, with the packing in words."""
+    details = dict(summary["details"])
+    if sources_table(details):
+        del details["sources"]
+    if isinstance(packing := details.get("packing"), dict) and isinstance(packing.get("fill"), float):
+        words = {name if name == "seq_len" else name.replace("_", " "): value for name, value in packing.items()}
+        details["packing"] = words | {"fill": f"{packing['fill']:.2%}"}
+    return details
+
+
+def rows(summary: Summary, with_sources: bool = True) -> list[tuple[str, str]]:
+    sources = sources_table(summary["details"])
     computed, cached = (sum(stage[kind] for stage in summary["stages"].values()) for kind in ("computed", "cached"))
     return [
         ("records", counts_line(summary["counts"])),
-        *((name.replace("_", " "), shown(value)) for name, value in with_symbols(summary["details"]).items()),
+        *([("sources", aligned(sources))] if sources and with_sources else []),
+        *((name.replace("_", " "), shown(value)) for name, value in with_symbols(other_details(summary)).items()),
         ("steps", f"{computed:,} computed, {cached:,} cached"),
         *_publishing_rows(summary),
     ]
@@ -122,7 +136,8 @@ def _some_files(names: list[str], most: int = 4) -> str:
 def as_text(summary: Summary) -> str:
     table = [("checks", headline_of(summary).text), *rows(summary)]
     width = max(len(name) for name, _ in table)
-    lines = [f"Output: {location(summary)}", *(f"  {name:<{width}}  {value}" for name, value in table)]
+    lines = [f"Output: {location(summary)}"]
+    lines += [f"  {name:<{width}}  {value}".replace("\n", "\n" + " " * (width + 4)) for name, value in table]
     lines += [f"Finding: {finding}" for finding in summary["findings"]]
     lines += [f"Warning: {warning}" for warning in other_warnings(summary)]
     return printable("\n".join(lines))

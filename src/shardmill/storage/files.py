@@ -107,11 +107,13 @@ class _RangedFile(AbstractBufferedFile):  # type: ignore[misc]
         return read_range(self.path, start, min(end, self.size))
 
 
-def open_stream(url: str) -> IO[bytes]:
+def open_stream(url: str, read_ahead: bool = True) -> IO[bytes]:
+    """Without `read_ahead`, a store is asked for no more than each read needs."""
     if is_local(url):
         refuse_pipe(url)
         return open(absolute(url), "rb")
-    return cast(IO[bytes], _RangedFile(locate(url)[0], url, block_size=4 * STREAM_BLOCK, size=stat(url)[0]))
+    settings = {"block_size": 4 * STREAM_BLOCK, "cache_type": "readahead" if read_ahead else "none"}
+    return cast(IO[bytes], _RangedFile(locate(url)[0], url, size=stat(url)[0], **settings))
 
 
 def read_bytes(url: str) -> bytes:

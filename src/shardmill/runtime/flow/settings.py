@@ -72,6 +72,8 @@ def public_values(options: CommonOptions) -> dict[str, Any]:
 def without_credentials(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [without_credentials(item) for item in value]
+    if isinstance(value, dict):
+        return {name: without_credentials(item) for name, item in value.items()}
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     return redact(value) if isinstance(value, str) else value

@@ -60,6 +60,11 @@ def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest) -> N
 
 
 def origin_of(output: Output, manifest: Manifest, name: str, item: int) -> list[str]:
+    """Each place that an item draws on, once."""
+    return list(dict.fromkeys(places_of(output, manifest, name, item)))
+
+
+def places_of(output: Output, manifest: Manifest, name: str, item: int) -> list[str]:
     """The file and line of each record and side. Nothing, where the record of this output is gone or damaged."""
     try:
         index = json.loads(files.read_bytes(f"{_folder(output)}/{_key(manifest)}.json"))
@@ -71,7 +76,7 @@ def origin_of(output: Output, manifest: Manifest, name: str, item: int) -> list[
     except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
         return []
     sides = [[Span(*span) for span in side] for side in trace["sides"]]
-    return list(dict.fromkeys(where(side, row) for row in rows for side in sides))
+    return [where(side, row) for row in rows for side in sides]
 
 
 def _rows(url: str, trace: dict[str, Any], item: int) -> list[int]:

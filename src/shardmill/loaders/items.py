@@ -1,0 +1,59 @@
+"""Whole items of a corpus, packed or not, and batches of them for a causal model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import Dataset
+
+from shardmill.formats.token_sets import IGNORED
+from shardmill.loaders.outputs import Location
+from shardmill.loaders.token_sets import StampedSet, Tensors, as_tensors, find_set, stems_of
+
+
+class CorpusItems(Dataset[Tensors]):
+    """The items of a `corpus` output in any format.
+
+    Each has `input_ids`. A conversation has `labels` too, and a packed item has `position_ids`, which restart at
+    each document.
+    """
+
+    def __init__(self, output: Location, split: str = "train") -> None:
+        self._set = StampedSet(find_set(output, stems_of(split)))
+        self._length = len(self._set.unchecked)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Tensors:
+        item = as_tensors(self._set.checked()[range(self._length)[index]])
+        return item | {"labels": _labels(item)} if "labels" in item else item
+
+
+@dataclass(frozen=True)
+class CorpusCollator:
+    """Pads on the right. `labels` is unshifted, and comes from `input_ids` where the items have none.
+
+    A batch of packed items has `position_ids` and no `attention_mask`, since transformers keeps documents apart by
+    their positions only when it is given no mask. The padding counts as one more document.
+    """
+
+    # No real token attends to the padding, and it is not in the loss, so any id of the vocabulary will do.
+    pad_id: int = 0
+
+    def __call__(self, items: Sequence[Tensors]) -> Tensors:
+        ids = pad_sequence([item["input_ids"] for item in items], batch_first=True, padding_value=self.pad_id)
+        labels = pad_sequence(list(map(_labels, items)), batch_first=True, padding_value=IGNORED)
+        past_end = torch.arange(ids.shape[1]) - torch.tensor([len(item["input_ids"]) for item in items])[:, None]
+        if not any("position_ids" in item for item in items):
+            return {"input_ids": ids, "attention_mask": (past_end < 0).long(), "labels": labels}
+        positions = [item.get("position_ids", torch.arange(len(item["input_ids"]))) for item in items]
+        padded = torch.where(past_end < 0, pad_sequence(positions, batch_first=True), past_end)
+        return {"input_ids": ids, "position_ids": padded, "labels": labels}
+
+
+def _labels(item: Tensors) -> torch.Tensor:
+    """A document's first token would be predicted from the end of the document before it."""
+    labels = item.get("labels", item["input_ids"])
+    return labels.masked_fill(item["position_ids"] == 0, IGNORED) if "position_ids" in item else labels
