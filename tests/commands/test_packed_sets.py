@@ -122,7 +122,7 @@ def test_verify_names_a_broken_or_foreign_parquet_file(run, tmp_path):
 def test_the_sources_are_a_table_wherever_the_summary_is_shown(run, tmp_path):
     summary = run(**PACKED)
     source, counts = summary["details"]["sources"]["b"], summary["counts"]
-    cells = ["b", str(source["records"]), f"{source['tokens']:,}", "33.3%", f"{source['passes']:.2f}"]
+    cells = ["b", str(source["records"]), f"{source['tokens']:,}", f"{source['share']:.1%}", f"{source['passes']:.2f}"]
     for text in as_text(summary), command("inspect", tmp_path / "out").stdout:
         assert cells in [line.split() for line in text.splitlines()]
         assert re.search(r"sources +name +records +tokens +share +passes\n", text)

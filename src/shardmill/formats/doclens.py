@@ -39,7 +39,8 @@ class DocumentLengths:
         edges = self.edges(first, first + count) - first
         if not len(edges) or (edges[0], edges[-1]) != (0, count):
             raise InputError(f"{self.url} does not fit the item that starts at token {first:,}.")
-        return np.arange(count) - np.repeat(edges[:-1], np.diff(edges))
+        positions: Array = np.arange(count) - np.repeat(edges[:-1], np.diff(edges))
+        return positions
 
     @property
     def _block_count(self) -> int:
