@@ -13,6 +13,7 @@ demo: $(VENV)/runtime $(COMPILER)
 	$(BIN)/python examples/atoms/make_structures.py demo-output/structures
 	$(BIN)/shardmill atoms --config examples/atoms/job.yaml
 	$(BIN)/shardmill corpus --config examples/corpus/job.yaml
+	$(BIN)/shardmill corpus --config examples/mixture/job.yaml
 	$(BIN)/python examples/asm/make_functions.py demo-output/functions
 	$(BIN)/shardmill asm --config examples/asm/job.yaml
 

@@ -1,11 +1,14 @@
+import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
+import yaml
 
-from helpers.support import ROOT, command, write_lines
+from helpers.support import ROOT, command, computed, write_lines
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -33,3 +36,28 @@ def test_the_fifth_flow_runs_on_the_pool(tmp_path, prefect_server):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "out/loud.txt").read_text() == "GRÜSS\nDICH\n"
     assert command("verify", tmp_path / "out").returncode == 0
+
+
+@pytest.mark.outside
+def test_the_pretraining_guide_runs(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    names, summaries = {}, []
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/pretraining.md").read_text(), re.DOTALL):
+        if language == "yaml":
+            assert yaml.safe_load(code) == yaml.safe_load((ROOT / "examples/mixture/job.yaml").read_text())
+        elif language == "python":
+            exec(code, names)
+        else:
+            for _, *words in map(shlex.split, code.replace("\\\n", "").splitlines()):
+                done = command(*words, *(["--runner", "inline", "--json"] if words[0] == "corpus" else []))
+                assert done.returncode == 0, done.stderr
+                summaries += [json.loads(done.stdout)] if words[0] == "corpus" else []
+    assert ["tokenize" in computed(summary) for summary in summaries] == [True, False, False]
+    assert names["train"][-1] == names["val"][-1] == 50256
+    assert 10 < names["loss"].item() < 12
+    assert "examples/corpus/documents.jsonl, line" in done.stdout

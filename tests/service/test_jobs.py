@@ -94,6 +94,16 @@ def test_jobs_share_settings_through_a_merge(tmp_path):
     assert (job.options.input, job.options.output) == (["documents"], "elsewhere")
 
 
+def test_sources_and_weights_may_be_mappings_but_hold_no_credential(tmp_path):
+    job = JOB.replace("input: documents", "sources: {web: [a, b], code: c}\n      weights: {web: 3, code: 0.5}")
+    (tmp_path / "jobs.yaml").write_text(job)
+    parameters = deployed(tmp_path / "jobs.yaml")["corpus/nightly"].parameters
+    assert (parameters["sources"], parameters["weights"]) == (["web=a", "web=b", "code=c"], ["web=3", "code=0.5"])
+    (tmp_path / "jobs.yaml").write_text(job.replace("code: c", "code: 'ftp://me:secret@host.invalid/a'"))
+    with pytest.raises(InputError, match="sources holds a credential"):
+        deployed(tmp_path / "jobs.yaml")
+
+
 def test_a_port_in_use_is_bad_input(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="Give another --port"):
         main(["--port", str(taken.getsockname()[1]), "--state_dir", str(tmp_path)])

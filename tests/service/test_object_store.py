@@ -10,6 +10,7 @@ import fsspec
 import pytest
 
 from helpers.jobs import FLOWS, make_job, moved, run_inline, to
+from helpers.mixtures import PACKED, mixed_job, named
 from helpers.object_store import BUCKET, SECRET, proxy
 from helpers.processes import free_ports, service
 from helpers.support import command, computed, data_files, flags, gzipped, summary_of, wait_for
@@ -68,6 +69,27 @@ def test_workers_that_share_only_the_store_give_the_local_bytes(
 ):
     summary_of(flow, *flags(upload(flow) | scheduler), env=store.environment | prefect_server.environment)
     assert is_as_local()
+
+
+@pytest.mark.parametrize(("form", "runner"), [("parquet", "dask"), ("megatron", "inline")])
+def test_a_mixed_shuffled_and_packed_set_has_the_local_bytes(
+    form, runner, remote, is_as_local, store, tmp_path, request
+):
+    job = mixed_job(tmp_path / "in") | PACKED | {"format": form, "valid_fraction": 0.1}
+    run_inline("corpus", job, tmp_path / "local")
+    store.put(str(tmp_path / "in"), f"{remote}/in", recursive=True)
+    sources = moved(job["sources"], tmp_path / "in", f"{remote}/in")
+    job |= {"sources": named(sources), "weights": named(job["weights"]), "output": f"{remote}/out", "runner": runner}
+    environment = store.environment
+    if runner == "dask":
+        job |= request.getfixturevalue("scheduler")
+        environment = environment | request.getfixturevalue("prefect_server").environment
+    summary_of("corpus", *flags(job), env=environment)
+    assert is_as_local()
+    assert command("verify", f"{remote}/out", env=store.environment).returncode == 0
+    item = summary_of("inspect", f"{remote}/out", "--item", 5, env=store.environment)
+    assert all(document["source"].startswith(f"{remote}/in/") for document in item["documents"])
+    assert item["ids"] == summary_of("inspect", tmp_path / "local", "--item", 5)["ids"]
 
 
 def test_workers_that_cannot_reach_the_files_are_named(scheduler, tmp_path, prefect_server):

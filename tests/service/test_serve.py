@@ -27,7 +27,9 @@ WORDS = {"input": "words", "tokenizer": "bytes", "shard_size": "4kB", "workers":
 ENDLESS = WORDS | {"input": "endless.txt", "output": "endless", "shard_size": "100B"}
 # More than the 512 KiB that Prefect stores by default.
 MANY = [f"words/{'./' * 400}1.txt"] * 700
+MIXED = {"sources": {"a": "pairs/a.txt", "b": "pairs/b.txt"}, "weights": {"a": 1, "b": 1}, "shuffle": True}
 JOBS = [
+    {"name": "mixed", "flow": "corpus", "options": MIXED | {"tokenizer": "bytes", "output": "mixed", "workers": 1}},
     {"name": "pairs", "flow": "tlm", "options": {"config": "pairs.yaml", "output": "pairs-out", "workers": 1}},
     # A sixth field gives the seconds.
     {"name": "often", "flow": "corpus", "cron": "* * * * * */4", "options": WORDS | {"output": "words-out"}},
@@ -179,6 +181,21 @@ def test_a_run_from_the_form_overrides_one_option_and_shows_its_work(service, pa
     page.get_by_role("heading", name="Findings").wait_for()
     plot = page.get_by_role("img", name="Lengths, source")
     assert plot.evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
+
+
+def test_a_mixture_runs_from_the_form_and_from_mappings(service, page):
+    def shares():
+        return [round(source["share"], 2) for source in service.manifest("mixed")["details"]["sources"].values()]
+
+    open_form(page, service, "corpus/mixed")
+    page.get_by_text("a=1", exact=True).or_(page.locator("input[value='a=1']")).fill("a=3")
+    run = submit_form(page)
+    assert (service.ending(run), shares()) == (("Completed", None), [0.75, 0.25])
+    open_run(page, service, run, "Artifacts")
+    page.get_by_role("heading", name="summary", exact=True).click()
+    page.get_by_role("columnheader", name="passes").wait_for()
+    run = service.submit("corpus/mixed", sources=MIXED["sources"], weights={"a": 1, "b": 4})
+    assert (service.ending(run), shares()) == (("Completed", None), [0.2, 0.8])
 
 
 def test_bad_input_is_a_failed_run_with_the_message_of_a_local_run(service, page, tmp_path):

@@ -62,7 +62,8 @@ def _flow_function(recipe: Recipe[Any, Any]) -> Callable[..., Any]:
     parameters = []
     for option in declared(recipe.options).values():
         limits: dict[str, Any] = option.bounds
-        annotation = Annotated[option.type, Field(title=option.name, description=_help(option), **limits)]  # type: ignore[name-defined]
+        kind = option.type | dict[str, Any] if option.is_named else option.type
+        annotation = Annotated[kind, Field(title=option.name, description=_help(option), **limits)]  # type: ignore[valid-type]
         parameters.append(
             inspect.Parameter(
                 option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation
