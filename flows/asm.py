@@ -20,7 +20,7 @@ def asm(run: Run, options: AsmOptions, plan: AsmPlan) -> Outcome:
     tokenizer = train_tokenizer(run, options, plan)
     tokens = tokenize_sides(run, options, plan, tokenizer)
     dictionaries = build_dictionaries(run, plan, tokens)
-    parts = binarize_sides(run, tokens, dictionaries)
+    parts = {} if options.dict_only else binarize_sides(run, tokens, dictionaries)
     leaks = find_leaks(run, tokens, options.source_lang)
     indexes = index_sets(run, parts, "fairseq")
 

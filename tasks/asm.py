@@ -131,9 +131,9 @@ def binarize(sink: Sink, shard: Symbols, dictionary: Dictionary) -> AsmPartFacts
 
 def find_leaks(run: Run, tokens: dict[Side, list[Symbols]], source: str) -> dict[str, Repeats]:
     """In: every side's lines. Out: for valid and test, the source lines that are also in train."""
-    training = tokens[Side("train", source)]
+    training = tokens.get(Side("train", source))
     return {
         side.split: find_overlap(run, originals=training, originals_name="line", shards=shards, name="line")
         for side, shards in tokens.items()
-        if side.split != "train" and side.suffix == source
+        if training and side.split != "train" and side.suffix == source
     }

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardmill.asm.earlier import with_earlier
 from shardmill.asm.facts import AsmPart, Dictionary, Symbols
-from shardmill.asm.plan import TOKENIZER_FILE, AsmPlan, Side, stem_of
+from shardmill.asm.names import TOKENIZER_FILE, Side, dictionary_file, stem_of
+from shardmill.asm.plan import AsmPlan
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.findings import Found
 from shardmill.datasets.parts import bin_and_idx, part_totals
@@ -44,35 +46,39 @@ def asm_files(
     for side, parts in results.parts.items():
         files |= bin_and_idx(stem_of(options, side), parts, indexes[side])
     for suffix, dictionary in results.dictionaries.items():
-        files[f"dict.{suffix}.txt"] = [dictionary.blobs["txt"]]
+        files[dictionary_file(suffix)] = [dictionary.blobs["txt"]]
     if tokenizer:
         files[TOKENIZER_FILE] = [tokenizer.blobs["json"]]
-        for (split, suffix), shards in results.tokens.items():
-            if suffix == options.source_lang:
-                files[f"{split}.{suffix}"] = [shard.blobs["text"] for shard in shards]
+        for side, shards in results.tokens.items():
+            if side.suffix == options.source_lang:
+                files[side.name] = [shard.blobs["text"] for shard in shards]
     return files
 
 
 def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmResults) -> Outcome:
     source = options.source_lang
     source_parts = [part for (_, suffix), parts in results.parts.items() if suffix == source for part in parts]
-    source_totals = part_totals(source_parts)
+    lines = sum(_line_count(shards) for side, shards in results.tokens.items() if side.suffix == source)
     details: dict[str, Any] = {
         # Less the </s> that ends each item.
-        "longest_line": source_totals["longest"] - 1,
-        "dictionaries": {suffix: receipt.facts["size"] for suffix, receipt in results.dictionaries.items()},
-        **{f"{split}.{suffix}": _side_details(parts) for (split, suffix), parts in results.parts.items()},
+        **({"longest_line": part_totals(source_parts)["longest"] - 1} if source_parts else {}),
+        "dictionaries": {suffix or "dict": receipt.facts["size"] for suffix, receipt in results.dictionaries.items()},
+        **{side.name: _side_details(parts) for side, parts in results.parts.items()},
     }
     for split, repeats in results.seen.items():
-        details[f"{split}.{source}"]["also_in_train"] = repeats.count
+        details.setdefault(Side(split, source).name, {})["also_in_train"] = repeats.count
     return Outcome(
-        files=files,
-        counts=Counts(read=source_totals["items"], kept=source_totals["items"], dropped={}),
+        files=with_earlier({name: files[name] for name in files if name not in plan.foreign}, plan.earlier),
+        counts=Counts(read=lines, kept=lines, dropped={}),
         details=details,
         findings=[*_leak_findings(source, plan, results), *_unknown_findings(results), *_empty_findings(plan, results)],
         plots=_plots(source, results),
         traces={stem_of(options, side): Trace([results.lines.spans(*plan.shards[side])]) for side in results.parts},
     )
+
+
+def _line_count(shards: list[Symbols]) -> int:
+    return sum(shard.facts["lines"] for shard in shards)
 
 
 def _side_details(parts: list[AsmPart]) -> dict[str, float]:
@@ -87,7 +93,7 @@ def _leak_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]
 
     findings = []
     for split, repeats in results.seen.items():
-        lines = part_totals(results.parts[Side(split, source)])["items"]
+        lines = _line_count(results.tokens[Side(split, source)])
         leaked = Found.among(repeats, spans(split), spans("train"))
         findings += leaked.finding(lines, f"Lines of {split} that are also in train", least_share=0)
     return findings
@@ -97,8 +103,8 @@ def _unknown_findings(results: AsmResults) -> list[str]:
     details = {side: _side_details(parts) for side, parts in results.parts.items()}
     rates = {side: each["unknown_rate"] for side, each in details.items() if each["tokens"] >= _FEWEST_TOKENS}
     return [
-        f"{rate:.0%} of the tokens in {split}.{suffix} are not in the dictionary, and were written as <unk>."
-        for (split, suffix), rate in rates.items()
+        f"{rate:.0%} of the tokens in {side.name} are not in the dictionary, and were written as <unk>."
+        for side, rate in rates.items()
         if rate > _MOST_UNKNOWN
     ]
 
@@ -110,13 +116,14 @@ def _empty_findings(plan: AsmPlan, results: AsmResults) -> list[str]:
         lines, spans = part_totals(parts)["items"], [results.lines.spans(shard) for shard in plan.shards[side]]
         empty = Found.in_shards([part.facts["empty"] for part in parts], spans)
         if empty.count > _MOST_EMPTY * max(lines, SMALLEST_INPUT):
-            findings += empty.finding(lines, f"Empty lines in {side.split}.{side.suffix}", "Each is written as </s>.")
+            findings += empty.finding(lines, f"Empty lines in {side.name}", "Each is written as </s>.")
     return findings
 
 
 def _plots(source: str, results: AsmResults) -> list[Plot]:
     lengths = [
-        Histogram(f"Lengths, {split}.{suffix}", "tokens", "lines", Bins.total(part.facts["lengths"] for part in parts))
-        for (split, suffix), parts in results.parts.items()
+        Histogram(f"Lengths, {side.name}", "tokens", "lines", Bins.total(part.facts["lengths"] for part in parts))
+        for side, parts in results.parts.items()
     ]
-    return [*lengths, density_plot(f"Tokens per byte, train.{source}", "lines", results.tokens[Side("train", source)])]
+    first = next(side for side in results.tokens if side.suffix == source)
+    return [*lengths, density_plot(f"Tokens per byte, {first.name}", "lines", results.tokens[first])]

@@ -11,6 +11,11 @@ COMMANDS = {
     "inspect": "Print an output's summary, or one item and where it came from.",
     "clean": "Free an output's cache.",
 }
+# Each runs a flow. The module NAME_flags turns the other tool's flags into that flow's options.
+OLD_COMMANDS = {
+    "megatron": "Take the flags of Megatron-LM's or GPT-NeoX's preprocess_data.py, and write its files.",
+    "fairseq": "Take the flags of fairseq-preprocess, and write its files.",
+}
 # No module is named after a standard one.
 MODULES = {name: name for name in COMMANDS} | {"inspect": "inspect_data"}
 
@@ -19,5 +24,7 @@ def output_parser(command: str, further_paths: str = "") -> "Parser":
     from shardmill.options.flags import Parser
 
     parser = Parser(prog=f"shardmill {command}", description=COMMANDS[command])
-    parser.add_argument("path", metavar="DIR", help=f"An output folder, or an atoms prefix.{further_paths}")
+    parser.add_argument(
+        "path", metavar="DIR", help=f"An output folder, or the prefix of an output's files.{further_paths}"
+    )
     return parser

@@ -1,9 +1,11 @@
-"""A flow's command: `shardmill tlm` and the others."""
+"""A flow's command, such as `shardmill tlm`, and the commands that take another tool's flags and run a flow."""
 
 import gc
+import importlib
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from shardmill.api.running import flow_named
 from shardmill.options import FLOWS
@@ -16,7 +18,17 @@ from shardmill.runtime.prefect.early_server import stop_unused_server
 def run_flow(name: str, arguments: Sequence[str]) -> None:
     flags, warnings = flags_and_warnings(FLOWS[name], arguments)
     flag_warnings.set(warnings)
-    options = load_options(FLOWS[name], flags)
+    _run_jobs(name, [flags])
+
+
+def run_old_command(name: str, arguments: Sequence[str]) -> None:
+    command = importlib.import_module(f"shardmill.cli.{name}_flags")
+    _run_jobs(command.FLOW, command.jobs_of(arguments))
+
+
+def _run_jobs(name: str, jobs: Sequence[dict[str, Any]]) -> None:
+    """The jobs have the same runner and workers. The options of all are checked before the first starts."""
+    options, *_ = [load_options(FLOWS[name], flags) for flags in jobs]
     if options.runner == "inline":
         stop_unused_server()
     flow = flow_named(name)
@@ -27,5 +39,5 @@ def run_flow(name: str, arguments: Sequence[str]) -> None:
             stack.enter_context(workers_forked_early(options.worker_count))
         gc.freeze()
         gc.enable()
-        summary = flow(**flags)
-    print(as_text(summary), file=sys.stderr if options.json else sys.stdout)
+        for flags in jobs:
+            print(as_text(flow(**flags)), file=sys.stderr if options.json else sys.stdout)

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from shardmill import __version__
 from shardmill.children import ONE_THREAD
-from shardmill.cli.commands import COMMANDS, MODULES
+from shardmill.cli.commands import COMMANDS, MODULES, OLD_COMMANDS
 from shardmill.cli.interrupts import insistent_interrupts, interrupt
 from shardmill.errors import InputError, as_failure
 from shardmill.runtime.prefect.early_server import server_started_early
@@ -67,22 +67,25 @@ def _dispatch(arguments: Sequence[str]) -> None:
 def _run_command(name: str, arguments: Sequence[str]) -> None:
     import inspect
 
-    from shardmill.cli.flow_command import run_flow
+    from shardmill.cli.flow_command import run_flow, run_old_command
     from shardmill.options import FLOWS
     from shardmill.options.hints import suggestion
 
     if name in FLOWS:
         run_flow(name, arguments)
+    elif name in OLD_COMMANDS:
+        run_old_command(name, arguments)
     elif name in COMMANDS:
         importlib.import_module(f"shardmill.cli.{MODULES[name]}").main(arguments)
     elif name == "--version":
         print(f"shardmill {__version__}")
     elif name in ("-h", "--help"):
-        purposes = {flow: inspect.getdoc(options) for flow, options in FLOWS.items()} | COMMANDS
+        purposes = {flow: inspect.getdoc(options) for flow, options in FLOWS.items()} | OLD_COMMANDS | COMMANDS
         lines = [f"  {command:<8} {purpose}" for command, purpose in purposes.items()]
         print("usage: shardmill COMMAND [options]", "", *lines, "", "Each command has its own --help.", sep="\n")
     else:
-        raise InputError(f"Unknown command `{name}`.{suggestion(name, [*FLOWS, *COMMANDS])} See `shardmill --help`.")
+        hint = suggestion(name, [*FLOWS, *OLD_COMMANDS, *COMMANDS])
+        raise InputError(f"Unknown command `{name}`.{hint} See `shardmill --help`.")
 
 
 if __name__ == "__main__":

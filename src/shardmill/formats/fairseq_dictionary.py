@@ -16,6 +16,12 @@ _LINE = re.compile(r"\s*+(\S++)\s++(-?\d{1,30})(\s+#fairseq:overwrite)?")
 _SPACE = re.compile(r"\s")
 
 
+def name_for(data_set: str) -> str:
+    """fairseq-preprocess writes dict.de.txt for train.de-en.de, and dict.txt where there is no language."""
+    paired = re.fullmatch(r"[^.]+\.(.+)-(.+)\.(\1|\2)", data_set)
+    return f"dict.{paired[3]}.txt" if paired else "dict.txt"
+
+
 def for_vocabulary(tokens: Sequence[str | None]) -> bytes:
     """A dictionary under which each token from the fifth on keeps its id.
 

@@ -69,7 +69,7 @@ def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tu
     for title, members in by_group(options).items():
         group = parser.add_argument_group(title) if title else parser
         for option in members:
-            _add_flag(group, option)
+            add_flag(group, option)
     flags, unknown = parser.parse_known_args(arguments)
     if unknown:
         flag = unknown[0].partition("=")[0]
@@ -78,7 +78,7 @@ def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tu
     return vars(flags), parser.warnings()
 
 
-def _add_flag(parser: "Parser | argparse._ArgumentGroup", option: Option) -> None:
+def add_flag(parser: "Parser | argparse._ArgumentGroup", option: Option) -> None:
     shape: dict[str, Any] = {"dest": option.name, "metavar": value_name(option)}
     if option.type is bool:
         shape |= {"nargs": "?", "const": True}

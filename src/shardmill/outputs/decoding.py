@@ -1,6 +1,5 @@
 """From an item's ids to its text, without transformers wherever the tokenizer is frozen already."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -15,9 +14,7 @@ from shardmill.text.sentencepiece_model import SentencePieceModel
 
 
 def dictionary_name(data_set: str) -> str:
-    """fairseq-preprocess writes dict.de.txt for train.de-en.de, and dict.txt where there is no language."""
-    paired = re.fullmatch(r"[^.]+\.[^.]+-[^.]+\.(.+)", data_set)
-    return f"dict.{paired[1]}.txt" if paired else "dict.txt"
+    return fairseq_dictionary.name_for(data_set)
 
 
 def by_dictionary(url: str, ids: Sequence[int]) -> str:

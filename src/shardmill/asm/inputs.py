@@ -1,0 +1,85 @@
+"""Finding each split's files, in a folder or by their prefixes, and cutting them into shards."""
+
+from dataclasses import replace
+
+from shardmill.asm.names import SPLITS, Side, with_suffix
+from shardmill.errors import InputError
+from shardmill.options.asm import AsmOptions
+from shardmill.runtime.flow.plan import Workspace
+from shardmill.storage import files
+from shardmill.storage.inputs.compression import SUFFIXES
+from shardmill.storage.inputs.patterns import InputFile, listed
+from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.inputs.sources import Source
+
+
+def input_shards(space: Workspace[AsmOptions]) -> dict[Side, list[Shard]]:
+    options = space.options
+    texts = _texts_in_folder(space) if options.input else _texts_by_prefix(space)
+    shards = {}
+    for split in dict.fromkeys(side.split for side in texts):
+        source, target = Side(split, options.source_lang), Side(split, options.target_lang)
+        if target != source and target in texts:
+            aligned = space.aligned([texts[source]], [texts[target]], keep_blank=True)
+            shards[source] = [shard for shard, _ in aligned]
+            shards[target] = [shard for _, shard in aligned]
+        else:
+            with_blank_lines = replace(texts[source], stop=texts[source].size)
+            shards[source] = cut([with_blank_lines], options.shard_bytes)
+            if not options.only_source:
+                space.warnings.append(f"There is no {target.name}, so {split} has a source side only.")
+    return shards
+
+
+def one_file(space: Workspace[AsmOptions], name: str) -> InputFile:
+    found = space.files([name])
+    if len(found) > 1:
+        raise InputError(f"{name} stands for {len(found)} files. Name one.")
+    return found[0]
+
+
+def _texts_in_folder(space: Workspace[AsmOptions]) -> dict[Side, Source]:
+    options = space.options
+    source, target, folder = options.source_lang, options.target_lang, options.input.rstrip("/")
+    suffixes = [source] if options.only_source and not options.joined_dictionary else [source, target]
+    sides = [Side(split, suffix) for split in SPLITS for suffix in suffixes]
+    texts = {side: text for side in sides if (text := _find(space, f"{folder}/{side.name}"))}
+    needed = ["train"] if options.needs_training_text or not texts else []
+    for side in (Side(split, source) for split in [*needed, *(side.split for side in texts)]):
+        if side not in texts:
+            raise InputError(f"{options.input} has no {side.name}. For other suffixes, pass -s and -t.")
+    if (valid := Side("valid", source)) not in texts:
+        stems = [f"{folder}/{with_suffix(split, source)}" for split in ("val", "validation", "dev")]
+        if unread := [name for stem in stems for name in _spellings(stem)]:
+            space.warnings.append(f"Not read: {listed(unread)}. The validation split must be named {valid.name}.")
+    return texts
+
+
+def _texts_by_prefix(space: Workspace[AsmOptions]) -> dict[Side, Source]:
+    options = space.options
+    counts_target = options.joined_dictionary and not (options.srcdict or options.tgtdict)
+    texts = {}
+    for split, prefix in options.prefixes.items():
+        reads_target = not options.only_source or (counts_target and split == "train")
+        for suffix in [options.source_lang, options.target_lang][: 1 + reads_target]:
+            if not (text := _find(space, name := with_suffix(prefix, suffix))):
+                advice = "Check -s and -t" if suffix == options.source_lang else "Check -t, or pass --only_source"
+                raise InputError(
+                    f"There is no file {name}. --{split.rstrip('0123456789')}pref is a file's path without its "
+                    f"language. {advice}."
+                )
+            texts[Side(split, suffix)] = text
+    return texts
+
+
+def _find(space: Workspace[AsmOptions], stem: str) -> Source | None:
+    if not (names := _spellings(stem)):
+        return None
+    if len(names) > 1:
+        space.warnings.append(f"Of {listed(names)}, only {listed(names[:1])} is read.")
+    return space.plain_texts([one_file(space, names[0])], "Save it as an example a line.")[0]
+
+
+def _spellings(stem: str) -> list[str]:
+    """The file, plain or compressed."""
+    return [stem + archive for archive in ("", *SUFFIXES) if files.exists(stem + archive)]
