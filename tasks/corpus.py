@@ -23,6 +23,7 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.empty_documents import binarize_all
 from shardmill.tasks.items import in_blocks
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
@@ -53,6 +54,8 @@ def binarize_sets(
     run: Run, plan: CorpusPlan, tokens: list[Tokens], deduplicated: Sequence[Receipt], valid_fraction: float
 ) -> dict[str, list[CorpusPart]]:
     """In: every shard's tokens. Out: the parts of the training set, and of any validation set."""
+    if plan.keeps_empty:
+        return run.groups({plan.sets[0]: [binarize_all(shard, plan.wrapping, plan.empty_is_item) for shard in tokens]})
     shards = list(zip_longest(tokens, deduplicated))
     return run.groups(
         {

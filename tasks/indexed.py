@@ -23,7 +23,8 @@ def index(sink: Sink, parts: Sequence[Receipt[PartFacts]], flavour: Flavour) -> 
     """In: the lengths of the items in all parts of one .bin file. Out: its .idx file."""
     with sink.part_path("idx") as path, path.open("wb") as stream:
         sizes = read_ahead(lambda part: part["sizes"], parts)
-        write_index(stream, sizes, part_totals(parts)["items"], flavour, parts[0].facts["dtype"])
+        documents = (part["items_per_document"] for part in parts) if "items_per_document" in parts[0].blobs else None
+        write_index(stream, sizes, part_totals(parts)["items"], flavour, parts[0].facts["dtype"], documents)
     return {}
 
 

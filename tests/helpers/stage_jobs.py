@@ -65,6 +65,12 @@ def _mixture(**options):
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
 
+def _keeping_empty():
+    inputs = {"in.jsonl": _lines(json.dumps({"text": text}) for text in ["a mill", "", "grinds"])}
+    options = {"input": "in.jsonl", "tokenizer": "bytes", "append_eod": True, "keep_empty": True, "output": "out"}
+    return {"flow": "corpus", "options": options, "inputs": inputs}
+
+
 def _atoms():
     rng, lines = random.Random(0), []
     for frame in range(24):
@@ -102,6 +108,7 @@ JOBS = {
     "corpus as JSONL": _corpus("jsonl"),
     "corpus mixed and packed": _mixture(pack="whole", seq_len=16, total_tokens="2k"),
     "corpus in blocks": _mixture(format="infoxlm", seq_len=16, total_tokens="200"),
+    "corpus with its empty documents": _keeping_empty(),
     "atoms": _atoms(),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),

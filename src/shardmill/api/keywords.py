@@ -176,6 +176,12 @@ class CorpusKeywords(CommonKeywords, total=False):
     """`concat` cuts the stream of tokens every --seq_len. `whole` fits whole documents into items of at most that."""
     seq_len: int | None
     """Tokens per item, for --pack. For --format infoxlm it is 512 by default."""
+    prefix: str | None
+    """What each file's name starts with, the manifest's too. Outputs with different prefixes can share a folder."""
+    name: str | None
+    """The name of the training files, in place of `corpus`."""
+    keep_empty: bool | None
+    """Give an empty document its place in the index, as Megatron-LM does."""
     shuffle: bool | None
     """Put all training items in one random order, across files and sources."""
     seed: int | None
@@ -202,7 +208,7 @@ class AsmKeywords(CommonKeywords, total=False):
     vocab_size: int | None
     """Most tokens in the trained tokenizer."""
     source_lang: str | None
-    """Suffix of the source files."""
+    """Suffix of the source files. With --only_source it may be empty."""
     target_lang: str | None
     """Suffix of the target files."""
     thresholdsrc: int | None
@@ -223,3 +229,13 @@ class AsmKeywords(CommonKeywords, total=False):
     """Write the source side only."""
     padding_factor: int | None
     """Pad each dictionary's size to a multiple of this."""
+    dict_only: bool | None
+    """Write the dictionaries, and no .bin or .idx files."""
+    keep_earlier: bool | None
+    """Add to the output: keep the files of earlier runs that this one does not write."""
+    trainpref: Location | None
+    """The path of the training files, without the suffix."""
+    validpref: Location | None
+    """The same for validation. Several, with commas between, become valid, valid1 and so on."""
+    testpref: Location | None
+    """The same for the test sets."""

@@ -9,7 +9,7 @@ from shardmill.errors import InputError, VerificationError, redact
 from shardmill.outputs import showing, verification
 from shardmill.outputs.inspection import DataSets
 from shardmill.outputs.items import Document
-from shardmill.outputs.locating import find_output, no_output
+from shardmill.outputs.locating import find_output, find_owner, no_output
 from shardmill.storage import files
 from shardmill.storage.retries import with_retries
 
@@ -58,7 +58,7 @@ class Item(TypedDict):
 def verify(path: Location) -> Verified:
     """Check every byte of an output, and its structure. A fault raises `VerificationError`, so it cannot be missed."""
     url = os.fspath(path)
-    output = with_retries(lambda: find_output(url))
+    output = with_retries(lambda: find_output(url) or find_owner(url))
     if not output:
         raise no_output(url)
     faults, sizes = verification.verify(output)

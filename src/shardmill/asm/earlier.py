@@ -30,12 +30,12 @@ def with_earlier(written: Files, earlier: Mapping[str, list[Blob]]) -> Files:
         if parts and files.stat(parts[0].url)[0] != sum(part.size for part in parts):
             raise InputError(f"{parts[0].url} has been changed since an earlier run wrote it. Move it away.")
         dictionary = name_for(name.removesuffix(".bin"))
-        if name.endswith(".bin") and dictionary in written.keys() & earlier.keys():
-            if _digests(written[dictionary]) != _digests(earlier[dictionary]):
-                raise InputError(
-                    f"This run would change {dictionary}, which {name} of an earlier run depends on. Give the earlier "
-                    "dictionary as --srcdict or --tgtdict, write that set again too, or choose another folder."
-                )
+        is_rewritten = name.endswith(".bin") and dictionary in written.keys() & earlier.keys()
+        if is_rewritten and _digests(written[dictionary]) != _digests(earlier[dictionary]):
+            raise InputError(
+                f"This run would change {dictionary}, which {name} of an earlier run depends on. Give the earlier "
+                "dictionary as --srcdict or --tgtdict, write that set again too, or choose another folder."
+            )
     return {**kept, **written}
 
 

@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from shardmill.cli.commands import output_parser
 from shardmill.errors import printable
 from shardmill.outputs.cleaning import clean
-from shardmill.outputs.locating import find_output, find_user, no_output
+from shardmill.outputs.locating import find_output, find_owner, find_user, no_output
 from shardmill.storage.retries import with_retries
 
 
@@ -22,7 +22,9 @@ def main(arguments: Sequence[str]) -> None:
         help="Needed only if the output has been deleted or the cache moved. Default: each that its runs were given.",
     )
     flags = parser.parse_args(arguments)
-    output = with_retries(lambda: find_output(flags.path) or find_user(flags.path, flags.cache_dir))
+    output = with_retries(
+        lambda: find_output(flags.path) or find_user(flags.path, flags.cache_dir) or find_owner(flags.path)
+    )
     if not output:
         raise no_output(flags.path)
     cleaned = clean(output, flags.unused, flags.cache_dir)

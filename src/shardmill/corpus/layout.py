@@ -32,7 +32,8 @@ _SUFFIXES = {"bin": "bin", "jsonl": "jsonl", "pieces": "doclens"}
 
 
 def set_stems(options: CorpusOptions) -> list[str]:
-    return list(_STEMS[options.format][: 2 if options.valid_fraction else 1])
+    training, validation = _STEMS[options.format]
+    return [options.name or training, validation][: 2 if options.valid_fraction else 1]
 
 
 def corpus_claim(options: CorpusOptions, has_dictionary: bool, listed_reasons: Sequence[str]) -> Claim:

@@ -51,6 +51,9 @@ class CorpusPlan(Plan):
     longest_record: int = 0
     # For `infoxlm`, the token that opens each block of sentences.
     block_bos: int | None = None
+    # Whether an empty document keeps its place, and whether the tokenizer's special tokens then make an item of it.
+    keeps_empty: bool = False
+    empty_is_item: bool = False
 
     def spans(self, lines: LineMap) -> list[list[Span]]:
         """The lines of each shard."""
@@ -88,6 +91,8 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         item_format=_item_format(options, wrapping.dtype),
         seq_len=options.item_length,
         longest_record=options.item_length - 1 if makes_blocks else 0,
+        keeps_empty=options.keep_empty,
+        empty_is_item=options.keep_empty and wrapping.added > options.append_eod,
         block_bos=_block_token(tokenizer, tokenizer.cls_id, "CLS") if makes_blocks else None,
     )
 

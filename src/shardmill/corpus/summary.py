@@ -46,6 +46,8 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
     spans, sets, arranged = results.spans, results.parts, results.arranged
     counts = total_counts(results.deduplicated or results.tokens)
     totals = {name: part_totals(parts) for name, parts in results.written.items()}
+    if plan.empty_is_item:
+        counts = counts.dropping(empty=-counts.dropped.get("empty", 0))
     if not totals[plan.sets[0]]["items"]:
         if arranged:
             raise InputError(f"There are too few tokens to train on for one item of --seq_len {plan.seq_len:,}.")

@@ -25,8 +25,15 @@ def dtype_for(vocabulary: int, unsigned: bool = False) -> str:
     return "<u2" if vocabulary < 65_500 else "<u4" if unsigned else "<i4"
 
 
-def write_index(stream: IO[bytes], sizes: Iterable[Array], items: int, flavour: Flavour, dtype: str) -> None:
-    """Write the index of `items` items whose sizes come a run at a time. Each item is one document."""
+def write_index(
+    stream: IO[bytes],
+    sizes: Iterable[Array],
+    items: int,
+    flavour: Flavour,
+    dtype: str,
+    items_per_document: Iterable[Array] | None = None,
+) -> None:
+    """Write the index of `items` items whose sizes come a run at a time. By default each item is one document."""
     stream.write(_HEADER.pack(_MAGIC, 1, _CODES[dtype], items))
     if flavour == "megatron":
         stream.write(_COUNT.pack(items + 1))
@@ -40,9 +47,22 @@ def write_index(stream: IO[bytes], sizes: Iterable[Array], items: int, flavour: 
         stream.write(offsets[:-1].astype("<i8").tobytes())
         done, position = done + len(run), int(offsets[-1])
     assert done == items
-    if flavour == "megatron":
+    if items_per_document is not None:
+        _write_boundaries(stream, items_per_document)
+    elif flavour == "megatron":
         for first in range(0, items + 1, _ITEMS_PER_STEP):
             stream.write(np.arange(first, min(first + _ITEMS_PER_STEP, items + 1), dtype="<i8").tobytes())
+
+
+def _write_boundaries(stream: IO[bytes], items_per_document: Iterable[Array]) -> None:
+    stream.write(_COUNT.pack(0))
+    boundaries, reached = 1, 0
+    for run in items_per_document:
+        ends = reached + np.cumsum(run, dtype=np.int64)
+        stream.write(ends.astype("<i8").tobytes())
+        boundaries, reached = boundaries + len(run), reached + int(run.sum())
+    stream.seek(_HEADER.size)
+    stream.write(_COUNT.pack(boundaries))
 
 
 class IndexedFile:

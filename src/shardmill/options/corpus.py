@@ -3,11 +3,14 @@ from typing import ClassVar, Literal, Self
 from pydantic import model_validator
 
 from shardmill.options.common import WritesToFolder
-from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.options.declare import Location, Locations, declared, option, options_class
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 
 _PACKING = "Packing"
+_MEGATRON = "File names and empty documents"
 _INFOXLM_LENGTH = 512
+# The options that drop, move or join documents.
+_MOVE_DOCUMENTS = ("valid_fraction", "dedup", "pack", "shuffle", "sources", "total_tokens")
 
 
 @options_class
@@ -53,6 +56,39 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
         group=_PACKING,
     )
 
+    prefix: str = option(
+        "",
+        "What each file's name starts with, the manifest's too. Outputs with different prefixes can share a folder.",
+        pattern=r"^[^/]*$",
+        group=_MEGATRON,
+    )
+    name: str = option(
+        "", "The name of the training files, in place of `corpus`.", pattern=r"^[\w.-]*$", group=_MEGATRON
+    )
+    keep_empty: bool = option(
+        False, "Give an empty document its place in the index, as Megatron-LM does.", group=_MEGATRON
+    )
+
+    @model_validator(mode="after")
+    def _names_suit_the_format(self) -> Self:
+        if (self.prefix or self.name) and self.format not in ("megatron", "jsonl"):
+            raise ValueError(
+                f"the trainer of --format {self.format} needs its own file names, so no --prefix or --name"
+            )
+        if self.name.startswith("valid"):
+            raise ValueError("--name must not start with `valid`, which names the validation set")
+        return self
+
+    @model_validator(mode="after")
+    def _empty_documents_have_a_place(self) -> Self:
+        if not self.keep_empty:
+            return self
+        if self.format != "megatron":
+            raise ValueError("--keep_empty needs --format megatron")
+        if names := [name for name in _MOVE_DOCUMENTS if getattr(self, name) != declared(type(self))[name].default]:
+            raise ValueError(f"--keep_empty keeps every document in its place, so it cannot go with --{names[0]}")
+        return self
+
     @model_validator(mode="after")
     def _has_one_kind_of_input(self) -> Self:
         if not self.input and not self.sources:
@@ -74,6 +110,10 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
         elif (self.pack != "none") != bool(self.seq_len):
             raise ValueError("--pack and --seq_len go together, as in --pack whole --seq_len 2048")
         return self
+
+    @property
+    def output_prefix(self) -> str:
+        return f"{self.output}/{self.prefix}"
 
     @property
     def item_length(self) -> int:

@@ -11,7 +11,15 @@ from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.formats.token_sets import files_of_set, open_set
 from shardmill.outputs import decoding
 from shardmill.outputs.items import documents_in, learned_runs
-from shardmill.outputs.locating import as_folder, data_sets, find_output, interruption, manifest_fault, whole_manifest
+from shardmill.outputs.locating import (
+    as_folder,
+    data_sets,
+    find_output,
+    find_owner,
+    interruption,
+    manifest_fault,
+    whole_manifest,
+)
 from shardmill.storage import files
 from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.origins import places_of
@@ -36,8 +44,9 @@ class DataSets:
         named = [stem + suffix for suffix in (".idx", ".bin", ".jsonl") if files.kind_of(stem + suffix) == "file"]
         if not named or path.endswith("/"):
             return cls._within(Output.at(as_folder(path)), path)
-        folder, slash, name = stem.rpartition("/")
-        output = Output.at(folder + slash)
+        folder, slash, _ = stem.rpartition("/")
+        output = find_owner(stem) or Output.at(folder + slash)
+        name = Output.at(stem).prefix.removeprefix(output.prefix)
         record = _published(output)
         if record and name in (listed := data_sets(record["files"])):
             return cls(output, record, {name: listed[name]})

@@ -23,6 +23,23 @@ def find_output(path: str) -> Output | None:
     return None
 
 
+def find_owner(path: str) -> Output | None:
+    """The output under a prefix that a data set belongs to, given its file or its stem, as a trainer is given it."""
+    place = Output.at(path)
+    for output in _under_prefixes(place.folder):
+        if place.prefix.startswith(output.prefix) and (record := whole_manifest(output)):
+            name = place.prefix.removeprefix(output.prefix)
+            if name in record["files"] or name in data_sets(record["files"]):
+                return output
+    return None
+
+
+def _under_prefixes(folder: str) -> list[Output]:
+    names = files.list_files(folder, recursive=False)
+    prefixes = sorted(name.removesuffix(manifest.NAME) for name in names if name.endswith(manifest.NAME))
+    return [Output(folder + prefix) for prefix in prefixes if prefix]
+
+
 def find_user(path: str, cache_dir: str) -> Output | None:
     """An output that may be gone, but that a shared cache still keeps results for."""
     if not cache_dir:
@@ -36,6 +53,9 @@ def as_folder(path: str) -> str:
 
 
 def no_output(path: str) -> InputError:
+    outputs = [output.name for output in _under_prefixes(Output.at(as_folder(path)).prefix) if output.manifest()]
+    if outputs:
+        return InputError(f"The outputs in {path} have prefixes. Give one of them: {', '.join(outputs[:10])}.")
     return InputError(f"There is no output of shardmill at {path}. Give the folder or prefix that a flow wrote to.")
 
 
@@ -65,6 +85,11 @@ def data_sets(names: Iterable[str]) -> dict[str, list[str]]:
         elif name.endswith((".idx", ".jsonl")):
             found.append((name.rpartition(".")[0], 0, name))
     sets: dict[str, list[str]] = {}
-    for stem, _, name in sorted(found, key=lambda each: (not each[0].startswith(("train", "corpus")), each)):
+    for stem, _, name in sorted(found, key=lambda each: (_rank(each[0]), each)):
         sets.setdefault(stem, []).append(name)
     return sets
+
+
+def _rank(stem: str) -> int:
+    """`corpus --name` can give the training set any name but the validation set's."""
+    return 0 if stem.startswith(("train", "corpus")) else 2 if stem.startswith("valid") else 1

@@ -36,9 +36,10 @@ class Changes:
     outdated_outside: Sequence[str] = ()
 
     def outdated_indexes(self, output: Output) -> list[str]:
-        """Looked up anew each time, since a trainer may start at any moment."""
-        found = trainer_indexes.derived_from(self.trainer, output.prefix, self.altered) if self.trainer else []
-        return [name for name in found if is_ours(output.prefix, name, unmistakable=True)]
+        """Looked up anew each time, since a trainer may start at any moment. Names count from the output's folder."""
+        altered = [(output.prefix + name).removeprefix(output.folder) for name in self.altered]
+        found = trainer_indexes.derived_from(self.trainer, output.folder, altered) if self.trainer else []
+        return [name for name in found if is_ours(output.folder, name, unmistakable=True)]
 
     def warnings(self, outdated_indexes: Sequence[str]) -> list[str]:
         warnings = [

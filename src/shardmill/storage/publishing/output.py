@@ -50,6 +50,11 @@ class Output:
         return redact(self.prefix.removesuffix("/"))
 
     @property
+    def folder(self) -> str:
+        """With its closing slash."""
+        return self.prefix[: self.prefix.rindex("/") + 1]
+
+    @property
     def state(self) -> str:
         return self.prefix + STATE
 

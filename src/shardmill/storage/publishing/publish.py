@@ -53,7 +53,8 @@ def publish(
         manifest.JOURNAL: manifest.encode({"flow": record["flow"], "files": dict.fromkeys(stale) | published["files"]}),
         manifest.NAME: manifest.encode(published),
     }
-    removed = [prefix + name for name in (*stale, *with_retries(lambda: changes.outdated_indexes(output)))]
+    removed = [prefix + name for name in stale]
+    removed += [output.folder + name for name in with_retries(lambda: changes.outdated_indexes(output))]
     check_targets(output, [*changed, *records], others=[*removed, *changes.outdated_outside, *changes.outside.written])
     with staging_folder(output) as staging:
         try:
@@ -108,7 +109,7 @@ def _keep_copy(output: Output, text: bytes) -> None:
 
 
 def _remove_indexes(output: Output, changes: Changes) -> None:
-    remove_ours(output.prefix, with_retries(lambda: changes.outdated_indexes(output)), unmistakable=True)
+    remove_ours(output.folder, with_retries(lambda: changes.outdated_indexes(output)), unmistakable=True)
 
 
 def _removable_once_copied(contents: Contents, cache: Cache) -> set[str]:
