@@ -159,6 +159,15 @@ def test_one_file_can_be_a_side_of_several_pairs(job, tmp_path):
     assert job.items() == [joined(*pair) for pair in [*PAIRS["b"], *crossed, *(pair[::-1] for pair in crossed)]]
 
 
+def test_a_file_that_is_cut_differently_for_each_partner_keeps_its_line_numbers(job, tmp_path):
+    english = job.sources["a"].split(",")[0]
+    longer = write_lines(tmp_path / "longer", [target + " x" * 9 for _, target in PAIRS["a"]])
+    job(sources={"x": job.sources["a"], "y": f"{english},{longer}"}, shard_size="3kB", directions="forward")
+    output = DataSets.at(str(tmp_path / "out"))
+    for number in range(0, 1200, 109):
+        assert output.item("train.0", number)["source"][0] == f"{english}, line {number % 600 + 1}"
+
+
 def test_each_source_is_searched_for_slips_by_itself(job, tmp_path):
     """Searched as one input, the short source would be too little evidence."""
     sources, targets = zip(*PAIRS["b"], strict=True)

@@ -36,9 +36,13 @@ class LineMap:
         self._lines = {piece: lines for piece, (_, lines) in piece_digests.items()}
         self._first_lines: dict[Piece, int] = {}
         lines_before: Counter[str] = Counter()
+        # A file that is a side of several sources is cut anew for each, so its pieces may overlap.
+        lines_at_cut: dict[tuple[str, int, int], int] = {}
         for piece in sorted(piece_digests, key=lambda piece: piece.start):
-            self._first_lines[piece] = 1 + lines_before[piece.source.name]
-            lines_before[piece.source.name] += self._lines[piece]
+            name = piece.source.name
+            before = lines_at_cut.setdefault((name, piece.row_group, piece.start), lines_before[name])
+            self._first_lines[piece] = 1 + before
+            lines_before[name] = lines_at_cut[name, piece.row_group, piece.stop] = before + self._lines[piece]
 
     def spans(self, *shards: Shard) -> list[Span]:
         return [
