@@ -96,7 +96,9 @@ def truncate(sink: Sink, pairs: Pairs, max_pos: int, max_length: int) -> CutFact
 
 def binarize_shards(run: Run, plan: TlmPlan, shards: Sequence[CutShard]) -> list[Receipt[PartFacts]]:
     """In: every shard's tokens, pairs and cuts. Out: the parts of the .bin file, one direction after the other."""
-    return run.each(binarize(*shard, plan.rules.layout, reverse) for reverse in plan.reversals for shard in shards)
+    return run.each(
+        binarize(*shard, layout=plan.rules.layout, reverse=reverse) for reverse in plan.reversals for shard in shards
+    )
 
 
 @stage(version=2, batch=8, publishes=True)

@@ -41,9 +41,9 @@ def _tlm():
 
 def _tlm_mixture(**options):
     job = _tlm()
-    job["inputs"]["pairs.tsv"] = _lines(map("\t".join, zip(sentences(4, 5), sentences(4, 6), strict=True)))
+    job["inputs"]["memory://job/pairs.tsv"] = _lines(map("\t".join, zip(sentences(4, 5), sentences(4, 6), strict=True)))
     sides = ",".join(job["options"].pop(side) for side in ("input_src", "input_trg"))
-    job["options"] |= {"sources": [f"a={sides}", "b=pairs.tsv"], "alpha": 0.5, "shuffle": True, **options}
+    job["options"] |= {"sources": [f"a={sides}", "b=memory://job/pairs.tsv"], "alpha": 0.5, "shuffle": True, **options}
     return job
 
 
