@@ -1,0 +1,81 @@
+"""Edits: the rows of a shard that the user's function has dropped, and the texts that it has replaced."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.datasets.repeats import is_among
+from shardmill.datasets.user_function import USER_ERRORS, UserFunction, explained
+from shardmill.errors import InputError
+from shardmill.options.declare import shortened
+from shardmill.ragged import Array, Ragged, Texts, offsets_of
+from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.inputs.shards import Shard
+
+FILTERED = "filtered"
+DROPPED = f"dropped_{FILTERED}"
+
+
+def store_edits(sink: Sink, function: UserFunction, sides: Sequence[Texts], rows: Array, shard: Shard) -> None:
+    """Call the function on each record, with one text per side. `rows` are the records' rows in the shard."""
+    call = function.load()
+    dropped, replaced = [], []
+    replacements: list[list[bytes]] = [[] for _ in sides]
+    for row, *record in zip(rows.tolist(), *(side.as_bytes() for side in sides), strict=True):
+        try:
+            answer = call(*map(bytes.decode, record))
+        except USER_ERRORS as error:
+            fault = f"raised {explained(error)}. Mend the function, or have it return False for such a record."
+            raise InputError(f"{_where(shard, row)}: --filter {function.name} {fault}") from None
+        if answer is None or isinstance(answer, bool | np.bool_):
+            if not answer:
+                dropped.append(row)
+        elif (texts := _as_texts(answer, len(sides))) is None:
+            wanted = "a string" if len(sides) == 1 else "a pair of strings"
+            raise InputError(
+                f"{_where(shard, row)}: --filter {function.name} returned {shortened(answer)}. Return True to keep "
+                f"the record, False or None to drop it, or {wanted} of valid Unicode to replace it."
+            )
+        elif texts != record:
+            replaced.append(row)
+            for of_side, text in zip(replacements, texts, strict=True):
+                of_side.append(text)
+    sink.array(DROPPED, np.array(dropped, np.int64))
+    sink.array("replaced", np.array(replaced, np.int64))
+    for side, texts in enumerate(replacements):
+        data = np.frombuffer(b"".join(texts), np.uint8)
+        sink.ragged(f"side{side}", Ragged(data, offsets_of([len(text) for text in texts])))
+
+
+def edited(texts: Texts, rows: Array, edits: Receipt, side: int = 0) -> tuple[Texts, Array]:
+    """One side's texts with their replacements, and which of them are kept."""
+    if len(replaced := np.searchsorted(rows, edits["replaced"])):
+        new = edits.ragged(f"side{side}")
+        strings = list(texts.as_bytes())
+        for number, place in enumerate(replaced.tolist()):
+            strings[place] = new[number].tobytes()
+        offsets = offsets_of([len(string) for string in strings])
+        texts = Texts(b"".join(strings), offsets[:-1], offsets[1:])
+    return texts, ~is_among(rows, edits[DROPPED])
+
+
+def _as_texts(answer: object, sides: int) -> list[bytes] | None:
+    texts = [answer] if sides == 1 else answer
+    if not isinstance(texts, list | tuple) or len(texts) != sides or not all(isinstance(text, str) for text in texts):
+        return None
+    try:
+        return [text.encode() for text in texts]
+    except UnicodeEncodeError:
+        return None
+
+
+def _where(shard: Shard, row: int) -> str:
+    for piece, (_, rows) in zip(shard.pieces, shard.measures, strict=True):
+        if row >= rows:
+            row -= rows
+        elif piece.rows:
+            group, rows_before = piece.copied_from or (piece.row_group, 0)
+            return f"{piece.source.name}, row {rows_before + row + 1} of row group {group + 1}"
+        else:
+            return f"{piece.source.name}, {shard.unit} {piece.source.line_number(piece.start) + row}"
+    raise IndexError(row)

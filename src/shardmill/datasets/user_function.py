@@ -1,0 +1,93 @@
+"""The function of --filter, in a form that travels to the workers and goes into a cache key."""
+
+import inspect
+import pickle
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from shardmill.datasets.user_modules import import_afresh, sources_of
+from shardmill.datasets.user_pickles import pickled
+from shardmill.errors import InputError
+from shardmill.options.filters import GivenFunction
+from shardmill.storage.cache.results import key_of
+from shardmill.storage.digests import digest_of
+
+# A function that calls `sys.exit` must not end a worker.
+USER_ERRORS = (Exception, SystemExit)
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    name: str
+    # Changes when the function is edited.
+    digest: str
+    # Where a named function's module is looked for first.
+    folder: str = ""
+    # A function that was passed from Python.
+    payload: bytes = b""
+
+    def fingerprint(self) -> object:
+        return self.digest
+
+    def load(self) -> Callable[..., Any]:
+        try:
+            return _loaded(self)
+        except USER_ERRORS as error:
+            raise InputError(f"--filter {self.name} cannot be loaded: {explained(error)}.") from None
+
+
+def user_function(option: str, arguments: Sequence[str]) -> UserFunction | None:
+    """Checks that the function loads, and that it can be called with these arguments."""
+    if not option:
+        return None
+    try:
+        found = _passed(option) if isinstance(option, GivenFunction) else _named(option)
+    except USER_ERRORS as error:
+        raise InputError(f"--filter {option} cannot be loaded: {explained(error)}.") from None
+    try:
+        inspect.signature(found.load()).bind(*arguments)
+    except TypeError as error:
+        raise InputError(f"--filter {option} must be a function of ({', '.join(arguments)}): {error}.") from None
+    except ValueError:
+        pass  # Some built-in functions have no signature.
+    return found
+
+
+def explained(error: BaseException) -> str:
+    """The error, and the line of the user's code that it came from."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = (str(Path(__file__).parents[1]), str(Path(inspect.__file__).parent), "<frozen")
+    theirs = [frame for frame in frames if not frame.filename.startswith(ours) and "-packages" not in frame.filename]
+    place = f" (at {theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {str(error)[:500].rstrip('.')}".removesuffix(": ") + place
+
+
+def _passed(given: GivenFunction) -> UserFunction:
+    payload, digest = pickled(given.function)
+    return UserFunction(str(given), digest, payload=payload)
+
+
+def _named(option: str) -> UserFunction:
+    module, _, name = option.rpartition(":")
+    folder = Path.cwd()
+    if module.endswith(".py"):
+        folder, module = (folder / module).parent, Path(module).stem
+    digests = {each: digest_of(path.read_bytes()) for each, path in sources_of(module, folder).items()}
+    return UserFunction(f"{module}:{name}", key_of(module, name, sorted(digests.items())), str(folder))
+
+
+@lru_cache(maxsize=1)
+def _loaded(function: UserFunction) -> Callable[..., Any]:
+    """Once per process, since a module may load a model."""
+    module, _, name = function.name.rpartition(":")
+    loaded: Callable[..., Any]
+    if function.payload:
+        loaded = pickle.loads(function.payload)
+    else:
+        loaded = attrgetter(name)(import_afresh(module, Path(function.folder)))
+    return loaded

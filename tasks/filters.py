@@ -1,0 +1,121 @@
+"""The stages that drop documents from a corpus: by the user's function, as evaluation data, or as duplicates."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NotRequired
+
+import numpy as np
+
+from shardmill.corpus.facts import Tokens
+from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, ShardTexts, in_evaluation_set
+from shardmill.corpus.filters.words import FEW_WORDS, EvaluationFacts, overlapping, store_runs
+from shardmill.corpus.plan import CorpusPlan
+from shardmill.datasets.edits import DROPPED, store_edits
+from shardmill.datasets.parts import first_rows
+from shardmill.datasets.repeats import Repeats, is_among, repeated_rows
+from shardmill.datasets.user_function import UserFunction
+from shardmill.errors import InputError
+from shardmill.options.common import Engine
+from shardmill.options.corpus import CorpusOptions
+from shardmill.report.summary import CountFacts
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
+
+
+class DropFacts(CountFacts):
+    warnings: NotRequired[list[str]]
+
+
+def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[ShardTexts]:
+    """In: the shards. Out: their documents as the user's function, if there is one, leaves them."""
+    texts = [ShardTexts(shard, kind, options.text_key, options.on_error == "skip") for shard, kind in plan.shards]
+    if not (function := plan.filters.function):
+        return texts
+    edits = run.each(call_filter(shard, function) for shard in texts)
+    return [shard._replace(edits=of_shard) for shard, of_shard in zip(texts, edits, strict=True)]
+
+
+@stage(version=1)
+def call_filter(sink: Sink, texts: ShardTexts, function: UserFunction) -> NoFacts:
+    """In: a shard of documents. Out: those that the function drops or replaces. It does not see empty ones."""
+    documents = texts.read()
+    filled = documents.texts.lengths > 0
+    store_edits(sink, function, [documents.texts.take(filled)], documents.rows[filled], texts.shard)
+    return {}
+
+
+def drop_documents(
+    run: Run, options: CorpusOptions, plan: CorpusPlan, texts: list[ShardTexts], tokens: list[Tokens], repeats: Repeats
+) -> list[Receipt[CountFacts]]:
+    """In: every shard. Out: each one's counts and `dropped_<reason>` rows, or nothing if no filter is on."""
+    if not plan.filters.reasons:
+        return []
+    evaluation = run.each(word_runs(shard, options.exclude_ngram, options.engine) for shard in plan.filters.evaluation)
+    excluded = run.each(find_excluded(shard, evaluation, options.engine) for shard in texts if evaluation)
+    near: list[Receipt] = []
+    if options.near_dedup:
+        signed = run.each(minhash(shard, options.engine) for shard in texts)
+        candidates, firsts = list(zip_longest(tokens, excluded)), first_rows(plan.spans(run.lines()))
+        near = find_near_duplicates(run, signed, candidates, firsts, options.shard_bytes)
+    exact, warnings = repeats.found if options.dedup else None, _short_text_warnings(run, plan, evaluation)
+    shards = zip_longest(tokens, [shard.edits for shard in texts], excluded, near)
+    return list(run.each(drop(*shard, exact, number, warnings) for number, shard in enumerate(shards)))
+
+
+@stage(version=1, batch=8)
+def word_runs(sink: Sink, texts: ShardTexts, width: int, engine: Engine) -> EvaluationFacts:
+    """In: a shard of an evaluation set. Out: the hashes of every `width` words in a row."""
+    try:
+        documents = texts.read()
+    except InputError as error:
+        raise in_evaluation_set(error) from None
+    return store_runs(sink, documents.texts, documents.rows, width, engine)
+
+
+@stage(version=1)
+def find_excluded(sink: Sink, texts: ShardTexts, evaluation: Sequence[Receipt], engine: Engine) -> NoFacts:
+    """In: a shard of documents, and the evaluation sets' runs of words. Out: the `rows` that hold such a run."""
+    documents = texts.read()
+    sink.array("rows", documents.rows[overlapping(documents.texts, evaluation, engine)])
+    return {}
+
+
+@stage(version=1, batch=64)
+def drop(
+    sink: Sink,
+    shard: Tokens,
+    edits: Receipt | None,
+    excluded: Receipt | None,
+    near: Receipt | None,
+    repeats: Sequence[Receipt] | None,
+    number: int,
+    warnings: list[str],
+) -> DropFacts:
+    """In: what each filter has found in shard `number`. Out: the rows to drop, each under the first reason found."""
+    if edits:
+        # These were never tokenized, so the shard's counts have them already.
+        sink.array(DROPPED, edits[DROPPED])
+    found = {
+        EXCLUDED: excluded["rows"] if excluded else None,
+        DUPLICATE: None if repeats is None else repeated_rows(repeats, number),
+        NEAR_DUPLICATE: near["rows"] if near else None,
+    }
+    left, dropped = shard["rows"][np.diff(shard["tokens_offsets"]) > 0], dict(shard.facts["dropped"])
+    for reason, rows in found.items():
+        if rows is not None:
+            fails = is_among(left, rows)
+            sink.array(f"dropped_{reason}", left[fails])
+            left, dropped[reason] = left[~fails], int(fails.sum())
+    return {"read": shard.facts["read"], "kept": len(left), "dropped": dropped, "warnings": warnings}
+
+
+def _short_text_warnings(run: Run, plan: CorpusPlan, evaluation: Sequence[Receipt[EvaluationFacts]]) -> list[str]:
+    located = zip(plan.filters.evaluation, evaluation, strict=True)
+    short = [(texts.shard, row) for texts, runs in located for row in runs.facts["first_short"]]
+    return [
+        f"An evaluation text has fewer than {FEW_WORDS} words, and each document that holds them is dropped. "
+        f"The first is at {run.lines().where(shard, row)}."
+        for shard, row in short[:1]
+    ]

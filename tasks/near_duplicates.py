@@ -1,0 +1,86 @@
+"""The stages that find near duplicates across all shards."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.corpus.facts import Tokens
+from shardmill.corpus.filters.clusters import EARLIER, joined, links_of, matches, matches_in_shard, to_firsts
+from shardmill.corpus.filters.hashing import BANDS
+from shardmill.corpus.filters.plan import ShardTexts
+from shardmill.corpus.filters.words import bands_of
+from shardmill.datasets.exchange import KEY, Bucket, Partition, PileFacts, write_pile
+from shardmill.datasets.records import Records
+from shardmill.datasets.repeats import is_among
+from shardmill.options.common import Engine
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.tasks.exchange import into_buckets
+
+# A hash and a document's number, for each band.
+_BYTES_PER_DOCUMENT = 16 * BANDS
+
+# A shard's tokens, and the rows of it that overlap an evaluation set.
+Candidates = tuple[Tokens, Receipt | None]
+
+
+def find_near_duplicates(
+    run: Run, signed: Sequence[Receipt], candidates: Sequence[Candidates], first_rows: list[int], bucket_bytes: int
+) -> list[Receipt]:
+    """In: every shard's bands. Out: for each shard, the `rows` that are not the first of their cluster."""
+    documents = sum(shard.blobs["rows"].rows for shard in signed)
+    by_hash, by_shard = Partition.of_hashes(documents * _BYTES_PER_DOCUMENT, bucket_bytes), Partition(first_rows)
+    shards = zip(signed, candidates, first_rows, strict=True)
+    clusters = run.each(deal_bands(*shard, by_hash.cuts()) for shard in shards)
+    buckets = into_buckets(run, clusters, by_hash, bucket_bytes)
+    piles = run.each(match_bands(bucket, by_shard.cuts()) for bucket in buckets if bucket.packets)
+    while piles:
+        arrived = {n: each for n, each in enumerate(into_buckets(run, piles, by_shard, bucket_bytes)) if each.packets}
+        piles = run.each(cluster(clusters[n], links, first_rows[n], by_shard.cuts()) for n, links in arrived.items())
+        for number, pile in zip(arrived, piles, strict=True):
+            clusters[number] = pile
+    return list(clusters)
+
+
+@stage(version=1)
+def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
+    """In: a shard of documents. Out: the `rows` of those that have words, and the hashes of their `bands`."""
+    documents = texts.read()
+    has_words, bands = bands_of(documents.texts, engine)
+    sink.array("rows", documents.rows[has_words])
+    sink.array("bands", bands)
+    return {}
+
+
+@stage(version=1, batch=8)
+def deal_bands(sink: Sink, signed: Receipt, candidates: Candidates, first_row: int, cuts: list[int]) -> PileFacts:
+    """In: a shard's bands. Out: a pile of the distinct ones, and the clusters within the shard."""
+    (tokens, excluded), rows = candidates, signed["rows"]
+    chosen = np.diff(tokens["tokens_offsets"])[np.searchsorted(tokens["rows"], rows)] > 0
+    if excluded:
+        chosen &= ~is_among(rows, excluded["rows"])
+    bands, links = matches_in_shard((first_row + rows[chosen]).astype(np.uint64), signed["bands"][chosen])
+    _store_links(sink, links, first_row)
+    return write_pile(sink, bands, cuts)
+
+
+@stage(version=1, batch=4)
+def match_bands(sink: Sink, bucket: Bucket, cuts: list[int]) -> PileFacts:
+    """In: the bands in a range of hashes. Out: a pile of links between documents that share one."""
+    _, links = matches(bucket.unsorted())
+    return write_pile(sink, to_firsts(links), cuts)
+
+
+@stage(version=1, batch=16)
+def cluster(sink: Sink, known: Receipt, arrived: Bucket, first_row: int, cuts: list[int]) -> PileFacts:
+    """In: a shard's clusters, and new links. Out: its clusters now, and a pile of links for earlier shards."""
+    links, news = joined(links_of(known[KEY], known[EARLIER]), arrived.unsorted(), first_row)
+    _store_links(sink, links, first_row)
+    return write_pile(sink, news, cuts)
+
+
+def _store_links(sink: Sink, links: Records, first_row: int) -> None:
+    links.store(sink)
+    rows = links.arrays[KEY].astype(np.int64) - first_row
+    sink.array("rows", rows[rows >= 0])
