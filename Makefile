@@ -83,7 +83,7 @@ $(TOOLS)/lowest/ready: pyproject.toml $(TOOLS)/uv/ready
 PEERS_uv := uv==0.13.15
 PEERS_tally := tally-cli==0.45.0
 PEERS_tokenizers1 := tokenizers==1.0.0 numpy
-PEERS_datatrove := datatrove==0.10.1 'tokenizers<1' orjson
+PEERS_datatrove := datatrove==0.10.1 'tokenizers<1' orjson regex spacy 'xxhash<4'
 $(TOOLS)/%/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(PEERS_$*)

@@ -16,8 +16,9 @@ from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
-from shardmill.tasks.corpus import binarize_sets, dedup, select_sets, tokenize
+from shardmill.tasks.corpus import binarize_sets, select_sets, tokenize
 from shardmill.tasks.dropped import list_drops
+from shardmill.tasks.filters import drop_documents, filter_texts
 from shardmill.tasks.indexed import dictionary, index_sets
 from shardmill.tasks.items import pack_and_binarize
 from shardmill.tasks.mixing import mix, shuffle
@@ -26,28 +27,28 @@ from shardmill.tasks.repeats import find_repeats
 
 @pipeline(CorpusOptions, plan_corpus)
 def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
-    skip = options.on_error == "skip"
+    texts = filter_texts(run, options, plan)
     tokens = run.each(
-        tokenize(shard, kind, text_key=options.text_key, skip=skip, tokenizer=plan.tokenizer, engine=options.engine)
-        for shard, kind in plan.shards
+        tokenize(shard, kind, text_key, skip, tokenizer=plan.tokenizer, engine=options.engine, edits=edits)
+        for shard, kind, text_key, skip, edits in texts
     )
     check_any_kept(tokens)
     spans = plan.spans(run.lines())
 
     repeats = find_repeats(run, tokens, "document")
-    deduplicated = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(tokens) if options.dedup)
-    listings = list_drops(run, ["duplicate"], deduplicated, spans) if options.dedup else {}
+    filtered = drop_documents(run, options, plan, texts, tokens, repeats)
+    listings = list_drops(run, plan.filters.reasons, filtered, spans) if filtered else {}
 
     if plan.item_format is None:
-        parts = binarize_sets(run, plan, tokens, deduplicated, options.valid_fraction)
-        results = CorpusResults(spans, tokens, repeats, deduplicated, parts)
+        parts = binarize_sets(run, plan, tokens, filtered, options.valid_fraction)
+        results = CorpusResults(spans, tokens, repeats, filtered, parts)
     else:
-        sets = select_sets(run, plan, tokens, deduplicated, options.valid_fraction)
+        sets = select_sets(run, plan, tokens, filtered, options.valid_fraction)
         mixture = mix(run, sets.training, MixingRule.of(options))
         training = shuffle(run, mixture.draws, mixture) if options.shuffle else mixture.draws
         packed = pack_and_binarize(run, {plan.sets[0]: training, **sets.held_out}, plan.item_format)
         arranged = Arranged(mixture, packed, plan.item_format.packing)
-        results = CorpusResults(spans, tokens, repeats, deduplicated, sets.selections, arranged)
+        results = CorpusResults(spans, tokens, repeats, filtered, sets.selections, arranged)
 
     flavour = INDEX_FLAVOURS.get(options.format)
     indexes = index_sets(run, sets_with_items(results.written), flavour) if flavour else {}

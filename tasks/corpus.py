@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.corpus.documents import Kind, read_documents
 from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, SelectionFacts, TokenFacts, Tokens
+from shardmill.corpus.filters.plan import after_edits
 from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_documents
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.selection import SelectedDocuments, SelectedSets
@@ -31,15 +32,23 @@ from shardmill.text.frozen import FrozenTokenizer
 
 @stage(version=3)
 def tokenize(
-    sink: Sink, shard: Shard, kind: Kind, text_key: str, skip: bool, tokenizer: FrozenTokenizer, engine: Engine
+    sink: Sink,
+    shard: Shard,
+    kind: Kind,
+    text_key: str,
+    skip: bool,
+    tokenizer: FrozenTokenizer,
+    engine: Engine,
+    edits: Receipt | None = None,
 ) -> TokenFacts:
     """In: a shard of documents. Out: each document's tokens, hash and row. With `skip`, a broken one is dropped."""
-    documents = read_documents(shard, kind, text_key, skip)
+    as_read = read_documents(shard, kind, text_key, skip)
+    documents = after_edits(as_read, edits)
     encoded = encode_texts(tokenizer, documents.texts, engine)
     return {
         **store_documents(sink, documents, encoded.ids, tokenizer.vocab_size),
         **engine_facts(encoded),
-        "first_broken": [row for row, _ in documents.broken[:1]],
+        "first_broken": [row for row, _ in as_read.broken[:1]],
         "density": density(documents.texts, encoded.ids),
     }
 

@@ -10,9 +10,10 @@ from shardmill.corpus.facts import Tokens
 from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, ShardTexts, in_evaluation_set
 from shardmill.corpus.filters.words import FEW_WORDS, EvaluationFacts, overlapping, store_runs
 from shardmill.corpus.plan import CorpusPlan
+from shardmill.datasets.counts import check_any_kept
 from shardmill.datasets.edits import DROPPED, store_edits
 from shardmill.datasets.parts import first_rows
-from shardmill.datasets.repeats import Repeats, is_among, repeated_rows
+from shardmill.datasets.repeats import Repeats, is_among
 from shardmill.datasets.user_function import UserFunction
 from shardmill.errors import InputError
 from shardmill.options.common import Engine
@@ -21,6 +22,7 @@ from shardmill.report.summary import CountFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.tasks.corpus import dedup
 from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
 
 
@@ -59,9 +61,12 @@ def drop_documents(
         signed = run.each(minhash(shard, options.engine) for shard in texts)
         candidates, firsts = list(zip_longest(tokens, excluded)), first_rows(plan.spans(run.lines()))
         near = find_near_duplicates(run, signed, candidates, firsts, options.shard_bytes)
-    exact, warnings = repeats.found if options.dedup else None, _short_text_warnings(run, plan, evaluation)
-    shards = zip_longest(tokens, [shard.edits for shard in texts], excluded, near)
-    return list(run.each(drop(*shard, exact, number, warnings) for number, shard in enumerate(shards)))
+    exact = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(tokens) if options.dedup)
+    warnings = _short_text_warnings(run, plan, evaluation)
+    shards = zip_longest(tokens, [shard.edits for shard in texts], excluded, exact, near)
+    dropped = run.each(drop(*shard, warnings) for shard in shards)
+    check_any_kept(dropped)
+    return list(dropped)
 
 
 @stage(version=1, batch=8)
@@ -88,18 +93,17 @@ def drop(
     shard: Tokens,
     edits: Receipt | None,
     excluded: Receipt | None,
+    exact: Receipt | None,
     near: Receipt | None,
-    repeats: Sequence[Receipt] | None,
-    number: int,
     warnings: list[str],
 ) -> DropFacts:
-    """In: what each filter has found in shard `number`. Out: the rows to drop, each under the first reason found."""
+    """In: what each filter has found in a shard. Out: the rows to drop, each under the first reason found."""
     if edits:
         # These were never tokenized, so the shard's counts have them already.
         sink.array(DROPPED, edits[DROPPED])
     found = {
         EXCLUDED: excluded["rows"] if excluded else None,
-        DUPLICATE: None if repeats is None else repeated_rows(repeats, number),
+        DUPLICATE: exact["dropped_duplicate"] if exact else None,
         NEAR_DUPLICATE: near["rows"] if near else None,
     }
     left, dropped = shard["rows"][np.diff(shard["tokens_offsets"]) > 0], dict(shard.facts["dropped"])

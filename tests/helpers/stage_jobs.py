@@ -71,6 +71,16 @@ def _keeping_empty():
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
 
+def _filters():
+    texts = [" ".join(f"w{number}x{word}" for word in range(30)) for number in range(8)]
+    lines = [*texts, f"{texts[0]} more", texts[1].upper(), texts[2], "水车转动，水车不停地转动", "drop me"]
+    inputs = {"memory://job/in.txt": _lines(lines), "held.txt": _lines([texts[3]]), "tokenizer.json": _tokenizer()}
+    inputs["rules.py"] = "def keep(text):\n    return 'drop' not in text and text.replace('w7', 'mill ')\n"
+    options = {"input": "memory://job/in.txt", "filter": "rules:keep", "exclude": "held.txt", "near_dedup": True}
+    options |= {"dedup": True, "tokenizer": "tokenizer.json", "output": "out", "shard_size": "1kB"}
+    return {"flow": "corpus", "options": options, "inputs": inputs}
+
+
 def _atoms():
     rng, lines = random.Random(0), []
     for frame in range(24):
@@ -109,6 +119,7 @@ JOBS = {
     "corpus mixed and packed": _mixture(pack="whole", seq_len=16, total_tokens="2k"),
     "corpus in blocks": _mixture(format="infoxlm", seq_len=16, total_tokens="200"),
     "corpus with its empty documents": _keeping_empty(),
+    "corpus filtered": _filters(),
     "atoms": _atoms(),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),

@@ -3,7 +3,7 @@
 No key is required, because a `config` file may supply it. None counts as not given.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
@@ -172,6 +172,16 @@ class CorpusKeywords(CommonKeywords, total=False):
     """Drop each document whose text has occurred before, byte for byte."""
     on_error: Literal["fail", "skip"] | None
     """`skip` drops and counts a broken record."""
+    filter: str | Callable[..., Any] | None
+    """Your own `module:function`. Given a text, it returns True to keep it, False to drop it, or another text."""
+    exclude: Location | Sequence[Location] | None
+    """Evaluation sets. Drop a document that shares a run of words with one of their texts."""
+    exclude_ngram: int | None
+    """Words in such a run. A shorter evaluation text must occur whole."""
+    exclude_key: str | None
+    """The field of the evaluation sets, if it is not --text_key."""
+    near_dedup: bool | None
+    """Keep only the first of each cluster of nearly equal documents, found by MinHash."""
     pack: Literal["none", "concat", "whole"] | None
     """`concat` cuts the stream of tokens every --seq_len. `whole` fits whole documents into items of at most that."""
     seq_len: int | None

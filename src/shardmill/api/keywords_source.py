@@ -8,13 +8,14 @@ from shardmill.options import FLOWS
 from shardmill.options.atoms import PythonLiteral
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import Location, Locations, Option, declared
+from shardmill.options.filters import Function
 
 _HEAD = '''"""Each flow's options as keywords, for editors and type checkers. `make docs` generates this file.
 
 No key is required, because a `config` file may supply it. None counts as not given.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
@@ -24,6 +25,7 @@ Location = str | PathLike[str]
 _ACCEPTED = [
     (Location, "Location"),
     (Locations, "Location | Sequence[Location]"),
+    (Function, "str | Callable[..., Any]"),
     (PythonLiteral, "Location | dict[Any, Any] | list[Any]"),
 ]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 
 from shardmill.corpus.documents import Kind, kind_of
+from shardmill.corpus.filters.plan import FilterPlan, plan_filters
 from shardmill.corpus.items import Wrapping
 from shardmill.corpus.layout import INDEX_FLAVOURS, corpus_claim, set_stems
 from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, UNSHUFFLED_WARNING
@@ -54,6 +55,7 @@ class CorpusPlan(Plan):
     # Whether an empty document keeps its place, and whether the tokenizer's special tokens then make an item of it.
     keeps_empty: bool = False
     empty_is_item: bool = False
+    filters: FilterPlan = field(default_factory=FilterPlan)
 
     def spans(self, lines: LineMap) -> list[list[Span]]:
         """The lines of each shard."""
@@ -77,9 +79,11 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     shards_by_source = {name: _shards(space, patterns) for name, patterns in options.inputs_by_source.items()}
     shards = list(chain(*shards_by_source.values()))
     is_one_stream = options.format in ("megatron", "nanogpt") or options.pack == "concat"
+    filters = plan_filters(space, _shards)
     return CorpusPlan(
-        claim=corpus_claim(options, has_dictionary, listed_reasons=["duplicate"] if options.dedup else []),
+        claim=corpus_claim(options, has_dictionary, listed_reasons=filters.reasons),
         width=len(shards),
+        filters=filters,
         shards=shards,
         tokenizer=within_reach(space, tokenizer),
         wrapping=wrapping,

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import cast
 
 from shardmill.corpus.facts import CorpusPart, Selection, Tokens
+from shardmill.corpus.filters.plan import DUPLICATE, NEAR_DUPLICATE
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.counts import total_counts
@@ -27,7 +28,7 @@ from shardmill.storage.publishing.origins import Trace
 
 @dataclass(frozen=True)
 class CorpusResults:
-    """Each list has one entry per shard. `deduplicated` is empty without --dedup."""
+    """Each list has one entry per shard. `deduplicated` has the counts after the filters, if any is on."""
 
     spans: list[list[Span]]
     tokens: list[Tokens]
@@ -55,7 +56,8 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
     warnings = [f"No document falls to {name}, so it is not written." for name in totals if not totals[name]["items"]]
 
     every_part = list(chain(*sets.values()))
-    duplicates = Found() if results.deduplicated else Found.among(results.repeats, spans, spans)
+    drops_duplicates = any({DUPLICATE, NEAR_DUPLICATE} & each.facts["dropped"].keys() for each in results.deduplicated)
+    duplicates = Found() if drops_duplicates else Found.among(results.repeats, spans, spans)
     unknown = Found.in_shards((part.facts["unknown"] for part in every_part), spans * len(sets))
     stray = Found.in_shards((part.facts["stray_separators"] for part in every_part), spans * len(sets))
     if plan.lacks_separator and sum(part.facts["own_separators"] for part in every_part) < counts.kept:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from shardmill.datasets.user_modules import import_afresh, sources_of
 from shardmill.datasets.user_pickles import pickled
@@ -63,8 +63,9 @@ def explained(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     ours = (str(Path(__file__).parents[1]), str(Path(inspect.__file__).parent), "<frozen")
     theirs = [frame for frame in frames if not frame.filename.startswith(ours) and "-packages" not in frame.filename]
-    place = f" (at {theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-    return f"{type(error).__name__}: {str(error)[:500].rstrip('.')}".removesuffix(": ") + place
+    # A pickled function has lost the name of its file.
+    places = [f" (in {each.name if each.filename[0] == '<' else each.filename}, line {each.lineno})" for each in theirs]
+    return f"{type(error).__name__}: {str(error)[:500].rstrip('.')}".removesuffix(": ") + "".join(places[-1:])
 
 
 def _passed(given: GivenFunction) -> UserFunction:
@@ -85,9 +86,6 @@ def _named(option: str) -> UserFunction:
 def _loaded(function: UserFunction) -> Callable[..., Any]:
     """Once per process, since a module may load a model."""
     module, _, name = function.name.rpartition(":")
-    loaded: Callable[..., Any]
     if function.payload:
-        loaded = pickle.loads(function.payload)
-    else:
-        loaded = attrgetter(name)(import_afresh(module, Path(function.folder)))
-    return loaded
+        return cast(Callable[..., Any], pickle.loads(function.payload))
+    return cast(Callable[..., Any], attrgetter(name)(import_afresh(module, Path(function.folder))))

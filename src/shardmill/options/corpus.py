@@ -4,13 +4,16 @@ from pydantic import model_validator
 
 from shardmill.options.common import WritesToFolder
 from shardmill.options.declare import Location, Locations, declared, option, options_class
+from shardmill.options.filters import FILTERS_GROUP, Function
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 
 _PACKING = "Packing"
 _MEGATRON = "File names and empty documents"
 _INFOXLM_LENGTH = 512
+_FILTERS = ("filter", "exclude", "near_dedup")
 # The options that drop, move or join documents.
-_MOVE_DOCUMENTS = ("valid_fraction", "dedup", "pack", "shuffle", "sources", "total_tokens")
+_MOVE_DOCUMENTS = ("valid_fraction", "dedup", "pack", "shuffle", "sources", "total_tokens", *_FILTERS)
+_RUN_OF_WORDS = 13
 
 
 @options_class
@@ -42,6 +45,26 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
     )
     dedup: bool = option(False, "Drop each document whose text has occurred before, byte for byte.")
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken record.")
+
+    filter: Function = option(
+        "",
+        "Your own `module:function`. Given a text, it returns True to keep it, False to drop it, or another text.",
+        group=FILTERS_GROUP,
+    )
+    exclude: Locations = option(
+        [], "Evaluation sets. Drop a document that shares a run of words with one of their texts.", group=FILTERS_GROUP
+    )
+    exclude_ngram: int = option(
+        _RUN_OF_WORDS,
+        "Words in such a run. A shorter evaluation text must occur whole.",
+        ge=1,
+        le=1000,
+        group=FILTERS_GROUP,
+    )
+    exclude_key: str = option("", "The field of the evaluation sets, if it is not --text_key.", group=FILTERS_GROUP)
+    near_dedup: bool = option(
+        False, "Keep only the first of each cluster of nearly equal documents, found by MinHash.", group=FILTERS_GROUP
+    )
 
     pack: Literal["none", "concat", "whole"] = option(
         "none",
@@ -111,6 +134,12 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
             raise ValueError("--pack and --seq_len go together, as in --pack whole --seq_len 2048")
         return self
 
+    @model_validator(mode="after")
+    def _exclusion_has_files(self) -> Self:
+        if not self.exclude and (self.exclude_key or self.exclude_ngram != _RUN_OF_WORDS):
+            raise ValueError("--exclude_ngram and --exclude_key need --exclude")
+        return self
+
     @property
     def output_prefix(self) -> str:
         return f"{self.output}/{self.prefix}"
@@ -125,4 +154,4 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
 
     @property
     def input_patterns(self) -> list[str]:
-        return [pattern for patterns in self.inputs_by_source.values() for pattern in patterns]
+        return [pattern for patterns in (*self.inputs_by_source.values(), self.exclude) for pattern in patterns]

@@ -74,9 +74,14 @@ class Shard:
             self._digests = [(digest, lines) for digest, lines in remembered.facts["pieces"]]
         return self._digests
 
-    def fingerprint(self) -> object:
+    @property
+    def measures(self) -> list[tuple[str, int]]:
+        """Within a stage, the digest and line count of each piece."""
         assert self._digests, "call piece_digests first"
         return self._digests
+
+    def fingerprint(self) -> object:
+        return self.measures
 
     def release(self) -> None:
         self._contents = []

@@ -1,0 +1,118 @@
+"""`--filter`: the user's own function."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import shardmill
+from helpers.support import computed, data_files, items_of, summary_of, write_lines
+from shardmill.errors import InputError
+
+TEXTS = ["one", "two words", "", "drop this", "shout this", "five"]
+RULES = "def keep(text):\n    return text.upper() if 'shout' in text else 'drop' not in text\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    write_lines(tmp_path / "in.txt", TEXTS)
+    yield tmp_path
+    for name in "rules", "limits":
+        sys.modules.pop(name, None)
+
+
+def run(function, **options):
+    job = {"input": "in.txt", "output": "out", "tokenizer": "bytes", "runner": "inline", "shard_size": 20}
+    return shardmill.run("corpus", filter=function, **job | options)
+
+
+def written():
+    return [bytes(item).decode() for item in items_of("out/corpus")]
+
+
+def test_a_named_function_keeps_drops_and_replaces(folder):
+    (folder / "rules.py").write_text(RULES)
+    assert run("rules:keep")["counts"] == {"read": 6, "kept": 4, "dropped": {"empty": 1, "filtered": 1}}
+    assert written() == ["one", "two words", "SHOUT THIS", "five"]
+    assert (folder / "out/dropped_filtered.tsv").read_text().endswith("in.txt\t4\n")
+    assert computed(run("rules.py:keep")) == {}
+
+
+def test_editing_the_module_or_one_that_it_imports_takes_effect(folder):
+    (folder / "rules.py").write_text("from limits import LEAST\nkeep = lambda text: len(text) > LEAST\n")
+    (folder / "limits.py").write_text("LEAST = 3\n")
+    assert run("rules:keep")["counts"]["kept"] == 4
+    (folder / "limits.py").write_text("LEAST = 4\n")
+    assert run("rules:keep")["counts"]["kept"] == 3
+    (folder / "rules.py").write_text("from limits import LEAST\nkeep = lambda text: len(text) < LEAST\n")
+    assert run("rules:keep")["counts"]["kept"] == 1
+    with (folder / "rules.py").open("a") as module:
+        module.write("# A comment changes no verdict.\n")
+    assert set(computed(run("rules:keep"))) == {"call_filter"}
+
+
+def test_a_closure_is_cached_by_its_code_and_its_values(folder):
+    def longer_than(least):
+        return lambda text: len(text) > least
+
+    assert run(longer_than(3))["counts"]["kept"] == 4
+    assert computed(run(longer_than(3))) == {}
+    assert run(longer_than(4))["counts"]["kept"] == 3
+    assert json.loads((folder / "out/manifest.json").read_text())["options"]["filter"].endswith("<lambda>")
+
+
+def test_a_function_without_a_file_has_one_digest_in_every_process():
+    cell = "BAD = {'a', 'b', 'c', 'd'}\ndef keep(text): return text not in BAD and text not in {'x', 'y', 'z'}\n"
+    program = f"{cell}from shardmill.datasets.user_pickles import pickled\nprint(pickled(keep)[1])"
+
+    def digest(program, seed):
+        return subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed})
+
+    assert digest(program, "1") == digest("\n" + program, "2") != digest(program.replace("'d'", "'e'"), "1")
+
+
+def test_the_other_filters_see_the_replaced_text(folder):
+    write_lines(folder / "test.txt", ["a b c d"])
+    new = {"one": "A b c d!", "five": "Two words."}
+    counts = run(lambda text: new.get(text, text), exclude="test.txt", near_dedup=True)["counts"]
+    assert counts["dropped"] == {"empty": 1, "excluded": 1, "near_duplicate": 1}
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda text: 1 / (text != "five") > 0, r"in.txt, line 6: .*ZeroDivisionError.*in <lambda>, line"),
+        (lambda text: text != "five" or sys.exit(), r"in.txt, line 6: .*raised SystemExit"),
+        (lambda text: text != "drop this" or 0.5, r"in.txt, line 4: .*returned 0.5"),
+        (lambda text: "\ud800", r"in.txt, line 1: .*valid Unicode"),
+        (lambda text: False, r"Nothing is left.*5 filtered"),
+        (lambda source, target: True, r"must be a function of \(text\)"),
+        (lambda text, lock=threading.Lock(): True, "cannot be sent to a worker"),  # noqa: B008
+        ("keep", "expected module:function"),
+        ("absent:keep", r"absent.py is not in"),
+        ("json:keep", "has no attribute 'keep'"),
+    ],
+)
+def test_a_faulty_function_is_bad_input_and_leaves_the_output_whole(folder, function, message):
+    run(None)
+    before = data_files(folder / "out")
+    with pytest.raises(InputError, match=message):
+        run(function)
+    assert data_files(folder / "out") == before
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize("runner", ["process", "dask"])
+def test_workers_run_a_named_function_and_a_closure(folder, runner):
+    (folder / "rules.py").write_text(RULES)
+    job = ["--input", "in.txt", "--output", "out", "--tokenizer", "bytes", "--runner", runner, "--workers", 1]
+    summary_of("corpus", *job, "--filter", "rules:keep", "--near_dedup", cwd=folder)
+    assert written() == ["one", "two words", "SHOUT THIS", "five"]
+    wanted = {"one", "five"}
+    run(lambda text: text in wanted, runner=runner, workers=1)
+    assert written() == ["one", "five"]
