@@ -2,7 +2,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from shardmill.options.common import WritesToFolder
+from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, declared, option, options_class
 from shardmill.options.filters import FILTERS_GROUP, Function
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
@@ -10,10 +10,13 @@ from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 _PACKING = "Packing"
 _MEGATRON = "File names and empty documents"
 _INFOXLM_LENGTH = 512
-_FILTERS = ("filter", "exclude", "near_dedup")
-# The options that drop, move or join documents.
-_MOVE_DOCUMENTS = ("valid_fraction", "dedup", "pack", "shuffle", "sources", "total_tokens", *_FILTERS)
 _RUN_OF_WORDS = 13
+# Any other option of the flow drops, moves or joins documents.
+_GO_WITH_KEEP_EMPTY = {
+    *("input", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),
+    *("tokenizer", "add_special_tokens", "append_eod", "eod_token"),
+    *declared(CommonOptions),
+}
 
 
 @options_class
@@ -108,7 +111,8 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
             return self
         if self.format != "megatron":
             raise ValueError("--keep_empty needs --format megatron")
-        if names := [name for name in _MOVE_DOCUMENTS if getattr(self, name) != declared(type(self))[name].default]:
+        others = [each for each in declared(type(self)).values() if each.name not in _GO_WITH_KEEP_EMPTY]
+        if names := [each.name for each in others if getattr(self, each.name) != each.default]:
             raise ValueError(f"--keep_empty keeps every document in its place, so it cannot go with --{names[0]}")
         return self
 
