@@ -51,7 +51,8 @@ def test_the_flows_parameters_are_the_options(flow):
     for name, field in pipeline.parameters.properties.items():
         assert field["description"].startswith(f"{options[name].help} (")
         assert field["default"] == options[name].default
-        assert "anyOf" not in field
+        # The form draws a union as tabs, which suits only an option that is a list or a mapping.
+        assert ("anyOf" in field) == options[name].is_named
 
 
 def test_the_options_page_is_current():
