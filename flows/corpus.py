@@ -16,7 +16,8 @@ from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
-from shardmill.tasks.corpus import binarize_sets, select_sets, tokenize
+from shardmill.tasks.chat import index_label_sets
+from shardmill.tasks.corpus import binarize_sets, select_sets, tokenize_shards
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.filters import drop_documents, filter_texts
 from shardmill.tasks.indexed import dictionary, index_sets
@@ -28,10 +29,7 @@ from shardmill.tasks.repeats import find_repeats
 @pipeline(CorpusOptions, plan_corpus)
 def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
     texts = filter_texts(run, options, plan)
-    tokens = run.each(
-        tokenize(shard, kind, text_key, skip, tokenizer=plan.tokenizer, engine=options.engine, edits=edits)
-        for shard, kind, text_key, skip, edits in texts
-    )
+    tokens = tokenize_shards(run, plan, texts, options.engine)
     check_any_kept(tokens)
     spans = plan.spans(run.lines())
 
@@ -52,5 +50,6 @@ def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
 
     flavour = INDEX_FLAVOURS.get(options.format)
     indexes = index_sets(run, sets_with_items(results.written), flavour) if flavour else {}
+    indexes = {**indexes, **index_label_sets(run, sets_with_items(results.written))}
     symbols = run.one(dictionary(plan.tokenizer)) if plan.has_dictionary else None
     return describe_corpus(plan, corpus_files(results.written, indexes, symbols, listings), results)

@@ -7,14 +7,14 @@ import numpy as np
 
 from shardmill.corpus.documents import Kind, read_documents
 from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, SelectionFacts, TokenFacts, Tokens
-from shardmill.corpus.filters.plan import after_edits
+from shardmill.corpus.filters.plan import ShardTexts, after_edits
 from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_documents
 from shardmill.corpus.plan import CorpusPlan
-from shardmill.corpus.selection import SelectedDocuments, SelectedSets
+from shardmill.corpus.selection import SelectedDocuments, SelectedSets, check_any_selected, with_labels
 from shardmill.datasets.density import density
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.findings import tallied
-from shardmill.datasets.items import Stock, store_sizes
+from shardmill.datasets.items import MASK, Stock, store_sizes
 from shardmill.datasets.parts import first_rows
 from shardmill.datasets.repeats import repeated_rows, without_repeats
 from shardmill.datasets.writing import write_items
@@ -24,10 +24,21 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.chat import tokenize_chat
 from shardmill.tasks.empty_documents import binarize_all
 from shardmill.tasks.items import in_blocks
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
+
+
+def tokenize_shards(run: Run, plan: CorpusPlan, texts: list[ShardTexts], engine: Engine) -> list[Tokens]:
+    """In: the shards. Out: the tokens of their documents, or of their conversations."""
+    return run.each(
+        tokenize_chat(shard, key, template, skip, plan.tokenizer, engine)
+        if template
+        else tokenize(shard, kind, key, skip, plan.tokenizer, engine, edits)
+        for shard, kind, key, skip, edits, template in texts
+    )
 
 
 @stage(version=3)
@@ -99,6 +110,7 @@ def select_sets(
             for name in plan.sets
         }
     )
+    check_any_selected(selections[plan.sets[0]], plan.seq_len)
     rows_before = first_rows(plan.spans(run.lines()))
     items = []
     for of_set in selections.values():
@@ -113,7 +125,7 @@ def select_sets(
     return SelectedSets(training=items[0], held_out=held_out, selections=selections)
 
 
-@stage(version=1, batch=8)
+@stage(version=2, batch=8)
 def select(
     sink: Sink,
     shard: Tokens,
@@ -125,10 +137,14 @@ def select(
 ) -> SelectionFacts:
     """In: a shard's tokens. Out: which documents are in one set, and their sizes, cut to `longest` unless that is 0."""
     rows, documents = documents_of_set(shard, filtered, valid_fraction, valid)
+    unlabelled = rows[:0]
+    if longest and MASK in shard.blobs:
+        rows, documents, unlabelled = with_labels(shard, rows, documents, longest - wrapping.added)
     sink.array("rows", rows)
     sizes = documents.lengths + wrapping.added
     cut_sizes = np.minimum(sizes, longest) if longest else sizes
     return {
+        "unlabelled": {"count": len(unlabelled), "first": unlabelled[:1].tolist()},
         **store_sizes(sink, cut_sizes),
         **check_documents(rows, documents, wrapping),
         "truncated": tallied(rows, cut_sizes < sizes),

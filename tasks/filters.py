@@ -32,7 +32,8 @@ class DropFacts(CountFacts):
 
 def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[ShardTexts]:
     """In: the shards. Out: their documents as the user's function, if there is one, leaves them."""
-    texts = [ShardTexts(shard, kind, options.text_key, options.on_error == "skip") for shard, kind in plan.shards]
+    key, skip = options.chat_key or options.text_key, options.on_error == "skip"
+    texts = [ShardTexts(shard, kind, key, skip, chat_template=plan.chat_template) for shard, kind in plan.shards]
     if not (function := plan.filters.function):
         return texts
     edits = run.each(call_filter(shard, function) for shard in texts)

@@ -81,6 +81,20 @@ def _filters():
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
 
+def _conversations():
+    """One is too long to keep a label, some are truncated, and one has no answer."""
+    texts = [*zip(sentences(8, 5), sentences(8, 6), strict=True), ("mill",)]
+    chats = [
+        [{"from": who, "value": text} for who, text in zip(("human", "gpt"), each, strict=False)] for each in texts
+    ]
+    inputs = {"memory://job/in.jsonl": _lines(json.dumps({"turns": turns}) for turns in chats)}
+    inputs["tokenizer.json"] = _tokenizer()
+    inputs["chat.jinja"] = "{% for turn in messages %}<s> {{ turn.content }} </s> {% endfor %}"
+    options = {"input": "memory://job/in.jsonl", "tokenizer": "tokenizer.json", "output": "out", "on_error": "skip"}
+    options |= {"chat_key": "turns", "chat_template": "chat.jinja", "pack": "whole", "seq_len": 20}
+    return {"flow": "corpus", "options": options, "inputs": inputs}
+
+
 def _atoms():
     rng, lines = random.Random(0), []
     for frame in range(24):
@@ -120,6 +134,7 @@ JOBS = {
     "corpus in blocks": _mixture(format="infoxlm", seq_len=16, total_tokens="200"),
     "corpus with its empty documents": _keeping_empty(),
     "corpus filtered": _filters(),
+    "corpus of conversations": _conversations(),
     "atoms": _atoms(),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),

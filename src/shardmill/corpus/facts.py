@@ -1,6 +1,6 @@
 """What each stage of the corpus flow returns."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.engine_use import EngineFacts
@@ -15,6 +15,8 @@ from shardmill.storage.cache.receipts import Receipt
 class TokenFacts(CountFacts, DensityFacts, EngineFacts):
     # The row of the first record that was skipped, or nothing.
     first_broken: list[int]
+    # Conversations in which a message spells a special token.
+    spells_special: NotRequired[Tally]
 
 
 class SeparatorFacts(TypedDict):
@@ -37,6 +39,8 @@ class CorpusPartFacts(PartFacts, CheckFacts):
 class SelectionFacts(StockFacts, CheckFacts):
     # Records that were cut to fit an item.
     truncated: Tally
+    # Conversations that were dropped, as that would have cut off all that the assistant says.
+    unlabelled: Tally
 
 
 # The documents of a shard: their `tokens`, the `hashes` of their texts, and their `rows`.

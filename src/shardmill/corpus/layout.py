@@ -6,6 +6,7 @@ from shardmill.datasets.dropped import Listings, listing_files, listing_pattern
 from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.parts import PartFacts, dictionary_file, sets_with_items
 from shardmill.formats.indexed import Flavour
+from shardmill.formats.token_sets import LABELS_SUFFIX
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.outcome import Files
 from shardmill.storage.cache.receipts import Receipt
@@ -36,6 +37,11 @@ def set_stems(options: CorpusOptions) -> list[str]:
     return [options.name or training, validation][: 2 if options.valid_fraction else 1]
 
 
+def labels_stem(stem: str) -> str:
+    """Of the second .bin and .idx, which hold the labels of a set of conversations."""
+    return stem + LABELS_SUFFIX
+
+
 def corpus_claim(options: CorpusOptions, has_dictionary: bool, listed_reasons: Sequence[str]) -> Claim:
     stems = set_stems(options)
     stem = "|".join(each.replace(".", r"\.") for each in stems)
@@ -47,6 +53,8 @@ def corpus_claim(options: CorpusOptions, has_dictionary: bool, listed_reasons: S
         suffixes += "|doclens"
     writes = rf"({stem})\.({suffixes}){further}"
     if options.format == "megatron":
+        if options.chat_key:
+            writes += rf"|({stem}){LABELS_SUFFIX}\.(bin|idx)"
         return Claim(writes, trainer="megatron")
     # fairseq goes on to train1, train2 and so on.
     return Claim(writes, loads=r"train\d+\.(bin|idx)") if options.format == "fairseq" else Claim(writes)
@@ -70,4 +78,7 @@ def corpus_files(
                 files[f"{stem}.{suffix}"] = [part.blobs[name] for part in parts]
         if stem in indexes:
             files[f"{stem}.idx"] = [indexes[stem].blobs["idx"]]
+        if (labels := labels_stem(stem)) in indexes:
+            files[f"{labels}.bin"] = [part.blobs["labels"] for part in parts]
+            files[f"{labels}.idx"] = [indexes[labels].blobs["idx"]]
     return files | dictionary_file(dictionary)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 
+from shardmill.corpus.chat.inputs import conversation_shards
+from shardmill.corpus.chat.template import ChatTemplate, chat_template
 from shardmill.corpus.documents import Kind, kind_of
 from shardmill.corpus.filters.plan import FilterPlan, plan_filters
 from shardmill.corpus.items import Wrapping
@@ -56,6 +58,8 @@ class CorpusPlan(Plan):
     keeps_empty: bool = False
     empty_is_item: bool = False
     filters: FilterPlan = field(default_factory=FilterPlan)
+    # None unless the records are conversations.
+    chat_template: ChatTemplate | None = None
 
     def spans(self, lines: LineMap) -> list[list[Span]]:
         """The lines of each shard."""
@@ -76,7 +80,9 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         space.warnings.append(UNSHUFFLED_WARNING)
     if makes_blocks and options.valid_fraction:
         space.warnings.append(NO_VALIDATION_WARNING)
-    shards_by_source = {name: _shards(space, patterns) for name, patterns in options.inputs_by_source.items()}
+    template = chat_template(tokenizer, options.chat_template, space.warnings) if options.chat_key else None
+    shards_of = conversation_shards if template else _shards
+    shards_by_source = {name: shards_of(space, patterns) for name, patterns in options.inputs_by_source.items()}
     shards = list(chain(*shards_by_source.values()))
     is_one_stream = options.format in ("megatron", "nanogpt") or options.pack == "concat"
     filters = plan_filters(space, _shards)
@@ -89,23 +95,30 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         wrapping=wrapping,
         sets=set_stems(options),
         has_dictionary=has_dictionary,
-        lacks_separator=is_one_stream and options.format != "parquet" and not wrapping.added,
+        lacks_separator=is_one_stream and options.format != "parquet" and not wrapping.added and not template,
         source_names=list(shards_by_source),
         shard_sources=[name for name, of_source in shards_by_source.items() for _ in of_source],
         item_format=_item_format(options, wrapping.dtype),
         seq_len=options.item_length,
-        longest_record=options.item_length - 1 if makes_blocks else 0,
+        longest_record=_longest_record(options),
+        chat_template=template,
         keeps_empty=options.keep_empty,
         empty_is_item=options.keep_empty and wrapping.added > options.append_eod,
         block_bos=_block_token(tokenizer, tokenizer.cls_id, "CLS") if makes_blocks else None,
     )
 
 
+def _longest_record(options: CorpusOptions) -> int:
+    if options.format == "infoxlm":
+        return options.item_length - 1
+    return options.seq_len if options.chat_key and options.pack == "whole" else 0
+
+
 def _item_format(options: CorpusOptions, dtype: str) -> ItemFormat | None:
     packing = None if options.pack == "none" else Packing(options.pack, options.seq_len)
     if options.format == "parquet":
         return ItemFormat("parquet", packing=packing)
-    if packing or options.mixes_or_shuffles or options.format == "infoxlm":
+    if packing or options.mixes_or_shuffles or options.format == "infoxlm" or options.chat_key:
         return ItemFormat("bin" if dtype else "jsonl", dtype, packing)
     return None
 
@@ -131,7 +144,9 @@ def _dtype(options: CorpusOptions, tokenizer: FrozenTokenizer) -> str:
 
 def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wrapping:
     options = space.options
-    before, after = (tokenizer.prefix_ids, tokenizer.suffix_ids) if options.add_special_tokens else ((), ())
+    # A chat template writes its own special tokens, and ends each turn with one.
+    wraps = options.add_special_tokens and not options.chat_key
+    before, after = (tokenizer.prefix_ids, tokenizer.suffix_ids) if wraps else ((), ())
     if options.format == "infoxlm":
         before, after = (), (_block_token(tokenizer, tokenizer.sep_id, "SEP"),)
     if options.append_eod or options.eod_token:
@@ -143,7 +158,7 @@ def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wr
         else:
             space.warnings.append("--eod_token is not written, since --append_eod is off.")
     dtype = _dtype(options, tokenizer)
-    marks = [*before, *after, tokenizer.eos_id]
+    marks = [] if options.chat_key else [*before, *after, tokenizer.eos_id]
     separators = tuple(sorted({mark for mark in marks if mark is not None}))
     return Wrapping(before=before, after=after, dtype=dtype, unknown=unknown_id(tokenizer), separators=separators)
 

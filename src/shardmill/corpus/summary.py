@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import cast
 
+from shardmill.corpus.chat.summary import with_conversations
 from shardmill.corpus.facts import CorpusPart, Selection, Tokens
 from shardmill.corpus.filters.plan import DUPLICATE, NEAR_DUPLICATE
 from shardmill.corpus.plan import CorpusPlan
@@ -67,7 +68,7 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
     if arranged:
         warnings += arranged.mixture.warnings()
     lengths = Bins.total(part.facts["lengths"] for part in every_part)
-    return Outcome(
+    outcome = Outcome(
         files=files,
         counts=arranged.counted(counts) if arranged else counts,
         details={
@@ -99,6 +100,9 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
         ],
         traces=_traces(results),
     )
+    if plan.chat_template and arranged:
+        return with_conversations(outcome, spans, results.tokens, cast(Mapping[str, list[Selection]], sets), arranged)
+    return outcome
 
 
 def _traces(results: CorpusResults) -> dict[str, Trace]:

@@ -14,6 +14,8 @@ from shardmill.ragged import Array
 from shardmill.storage.cache.receipts import Receipt, Sink
 
 IDS = "ids"
+# In a conversation, whether each token is the assistant's.
+MASK = "mask"
 ORIGIN = "origin"
 RECORDS = "records"
 

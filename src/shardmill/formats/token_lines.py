@@ -14,10 +14,14 @@ from shardmill.ragged import Array, Ragged
 from shardmill.storage import files
 
 
-def write_token_lines(stream: IO[bytes], items: Ragged) -> None:
+def write_token_lines(stream: IO[bytes], items: Ragged, labels: Ragged | None = None) -> None:
     for row in range(len(items)):
-        ids = orjson.dumps(items[row], option=orjson.OPT_SERIALIZE_NUMPY)
-        stream.write(b'{"tokens": %s}\n' % ids.replace(b",", b", "))
+        further = b"" if labels is None else b', "labels": %s' % _listed(labels[row])
+        stream.write(b'{"tokens": %s%s}\n' % (_listed(items[row]), further))
+
+
+def _listed(ids: Array) -> bytes:
+    return orjson.dumps(ids, option=orjson.OPT_SERIALIZE_NUMPY).replace(b",", b", ")
 
 
 class TokenLines:

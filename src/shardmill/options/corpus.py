@@ -9,6 +9,7 @@ from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 
 _PACKING = "Packing"
 _MEGATRON = "File names and empty documents"
+_CHAT = "Conversations"
 _INFOXLM_LENGTH = 512
 _RUN_OF_WORDS = 13
 # Any other option of the flow drops, moves or joins documents.
@@ -81,6 +82,31 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
         le=2**20,
         group=_PACKING,
     )
+
+    chat_key: str = option(
+        "",
+        "The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels.",
+        group=_CHAT,
+    )
+    chat_template: Location = option("", "A Jinja file, in place of the tokenizer's chat template.", group=_CHAT)
+
+    @model_validator(mode="after")
+    def _conversations_are_consistent(self) -> Self:
+        if self.chat_template and not self.chat_key:
+            raise ValueError("--chat_template needs --chat_key, which names the field that holds the messages")
+        if not self.chat_key:
+            return self
+        if self.format not in ("parquet", "megatron", "jsonl"):
+            raise ValueError(
+                f"--format {self.format} has no place for labels, so --chat_key needs parquet, megatron or jsonl"
+            )
+        if self.text_key != "text" or self.input_format == "text":
+            raise ValueError("--chat_key reads messages, so it cannot go with --text_key or --input_format text")
+        if self.filter:
+            raise ValueError("--filter tests and replaces a single text, so it cannot go with --chat_key")
+        if self.pack != "none" and 0 < self.seq_len < 3:
+            raise ValueError("--seq_len must be at least 3 to hold any of a conversation")
+        return self
 
     prefix: str = option(
         "",

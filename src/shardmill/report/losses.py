@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from shardmill.report.summary import Counts
 
 # The reasons of the filters that a user turns on. Any other reason means that the record was unusable.
-FILTERS = {"excluded", "filtered", "ratio", "max_force", "packing_tail"}
+FILTERS = {"excluded", "filtered", "ratio", "max_force", "packing_tail", "no_label"}
 # These are no loss: a duplicate's first copy is kept, an isolated atom becomes an E0, and a sample was asked for.
 NOT_LOST = {"duplicate", "near_duplicate", "isolated_atom", "not_sampled"}
 # A filter is meant to drop records. But one that takes most of them was probably set wrong.

@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,7 @@ BYTE_ROLES = {"eos": 0, "unk": 0, "pad": 1, "bos": 2, "mask": 3}
 # Visible ASCII names itself. No name holds whitespace, so each fits on a line of a fairseq dictionary.
 BYTE_TOKENS = [chr(byte) if 0x20 < byte < 0x7F else f"<0x{byte:02X}>" for byte in range(256)]
 
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,9 @@ class FrozenTokenizer:
     # What freezing changed that the user should know of.
     warnings: tuple[str, ...] = ()
     is_sentencepiece: bool = False
+    # Each chat template with its name, and each token that a template can name, such as `eos_token`.
+    chat_templates: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    named_tokens: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_bytes(self) -> bool:
@@ -137,8 +140,12 @@ def freeze(name: str, before_loading: Callable[[], None] = lambda: None) -> Froz
         before_loading()
         facts = _resolve(shown, named)
         write_record(str(record), facts)
-    fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in facts.items()}
+    fields: dict[str, Any] = {key: _hashable(value) for key, value in facts.items()}
     return FrozenTokenizer(name=shown, url=str(frozen_path(facts["digest"])), **fields)
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def _freeze_bytes() -> FrozenTokenizer:

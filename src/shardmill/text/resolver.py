@@ -35,7 +35,15 @@ def freeze_pretrained(name: str) -> dict[str, Any]:
     if len(tokenizer.get_vocab().keys() - set(auto.all_special_tokens)) <= 1:
         raise InputError("it has no vocabulary. Save the tokenizer's files there with save_pretrained().")
     roles = {role: getattr(auto, role.replace("_id", "_token_id")) for role in _ROLES}
-    return _save(tokenizer) | roles | {"split_special_tokens": bool(auto.split_special_tokens)}
+    return _save(tokenizer) | roles | _chat_facts(auto) | {"split_special_tokens": bool(auto.split_special_tokens)}
+
+
+def _chat_facts(auto: Any) -> dict[str, Any]:
+    templates = auto.chat_template or {}
+    return {
+        "chat_templates": sorted(templates.items()) if isinstance(templates, dict) else [("default", templates)],
+        "named_tokens": sorted(each for each in auto.special_tokens_map.items() if isinstance(each[1], str)),
+    }
 
 
 def freeze_file(content: bytes, detail: str = "", merges: bytes | None = None) -> dict[str, Any]:
@@ -46,6 +54,9 @@ def freeze_file(content: bytes, detail: str = "", merges: bytes | None = None) -
         return _save_sentencepiece(loaded.tokenizer) | roles
     facts = _save_bare(loaded.tokenizer)
     facts["warnings"] += loaded.warnings
+    facts["named_tokens"] = sorted(
+        (f"{role}_token", token) for role, token in loaded.roles.items() if token in vocabulary
+    )
     return facts | roles | {"split_special_tokens": loaded.split_special_tokens}
 
 

@@ -5,6 +5,8 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from shardmill.corpus.chat.reading import read_dialogue
+from shardmill.corpus.chat.template import ChatTemplate
 from shardmill.corpus.documents import Documents, Kind, read_documents
 from shardmill.datasets.edits import FILTERED, edited
 from shardmill.datasets.user_function import UserFunction, user_function
@@ -26,8 +28,12 @@ class ShardTexts(NamedTuple):
     text_key: str
     skip: bool
     edits: Receipt | None = None
+    # If there is one, the records are conversations.
+    chat_template: ChatTemplate | None = None
 
     def read(self) -> Documents:
+        if self.chat_template:
+            return read_dialogue(self.shard, self.text_key, self.chat_template, self.skip)
         return after_edits(read_documents(self.shard, self.kind, self.text_key, self.skip), self.edits)
 
 
@@ -61,7 +67,8 @@ def plan_filters(
     if options.exclude:
         # Evaluation sets have a field and formats of their own, and may well mix splits.
         key, own_space = options.exclude_key or options.text_key, copy(space)
-        own_space.options, own_space.findings = replace(options, text_key=key, input_format="auto"), []
+        own_space.options = replace(options, text_key=key, input_format="auto", chat_key="", chat_template="")
+        own_space.findings = []
         try:
             evaluation = [ShardTexts(*each, key, skip=False) for each in shards_of(own_space, options.exclude)]
         except InputError as error:

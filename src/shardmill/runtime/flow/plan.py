@@ -116,19 +116,19 @@ class Workspace(Generic[Options]):
 
     def sources(self, inputs: list[InputFile], is_text: Callable[[Source], bool]) -> list[tuple[bool, Source]]:
         """Whether each file is text, and its content: unpacked and, if it is, in UTF-8."""
-        opened = self._with_cache(partial(open_source, is_text, self.options.encoding), inputs)
+        opened = self.with_cache(partial(open_source, is_text, self.options.encoding), inputs)
         self.warnings += check_not_empty([source for _, source in opened])
         return opened
 
     def aligned(self, left: list[Source], right: list[Source], keep_blank: bool) -> list[tuple[Shard, Shard]]:
-        indexes = self._with_cache(index_lines, left + right)
+        indexes = self.with_cache(index_lines, left + right)
         return cut_aligned(indexes[: len(left)], indexes[len(left) :], self.options.shard_bytes, keep_blank)
 
     def parquet(self, sources: list[Source], column: str) -> list[Shard]:
         size = self.options.shard_bytes
-        return shards_of_groups(self._with_cache(partial(sized_groups, column, size), sources), size)
+        return shards_of_groups(self.with_cache(partial(sized_groups, column, size), sources), size)
 
-    def _with_cache(self, step: Callable[[Cache, Item], Result], items: Sequence[Item]) -> list[Result]:
+    def with_cache(self, step: Callable[[Cache, Item], Result], items: Sequence[Item]) -> list[Result]:
         """Opening its input is a run's first use of the cache."""
         if not self._announced:
             usage.announce_run(self.output, self.options.cache_dir)

@@ -1,0 +1,47 @@
+"""What the summary says of conversations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from shardmill.corpus.facts import Selection, Tokens
+from shardmill.datasets.arranged import Arranged
+from shardmill.datasets.findings import Found
+from shardmill.runtime.flow.outcome import Outcome
+from shardmill.storage.inputs.line_map import Span
+
+
+def with_conversations(
+    outcome: Outcome,
+    spans: list[list[Span]],
+    tokens: Sequence[Tokens],
+    selections: Mapping[str, Sequence[Selection]],
+    arranged: Arranged,
+) -> Outcome:
+    every_selection, lines = list(chain(*selections.values())), spans * len(selections)
+    unlabelled = Found.in_shards((each.facts["unlabelled"] for each in every_selection), lines)
+    truncated = Found.in_shards((each.facts["truncated"] for each in every_selection), lines)
+    special = Found.in_shards((shard.facts["spells_special"] for shard in tokens), spans)
+    labels = {name: sum(part.facts["labels"] for part in parts) for name, parts in arranged.parts.items()}
+    read = outcome.counts.read
+    return replace(
+        outcome,
+        counts=outcome.counts.dropping(no_label=unlabelled.count),
+        details={
+            **outcome.details,
+            **{name: outcome.details[name] | {"labels": count} for name, count in labels.items()},
+            "truncated_conversations": truncated.count,
+        },
+        findings=[
+            *outcome.findings,
+            *unlabelled.finding(
+                read, "Conversations dropped as the assistant speaks only after --seq_len", "Raise it.", least_share=0
+            ),
+            *special.finding(
+                read,
+                "Conversations in which a message spells a special token",
+                "It is encoded as that token, so a model may take it for the end of a turn.",
+                least_share=0,
+            ),
+        ],
+    )

@@ -1,0 +1,58 @@
+"""The stages that only conversations need."""
+
+from collections.abc import Mapping, Sequence
+
+from shardmill.corpus.chat.masks import assistant_mask
+from shardmill.corpus.chat.reading import read_conversations
+from shardmill.corpus.chat.template import ChatTemplate
+from shardmill.corpus.facts import TokenFacts
+from shardmill.corpus.items import store_documents
+from shardmill.corpus.layout import labels_stem
+from shardmill.datasets.density import density
+from shardmill.datasets.engine_use import engine_facts
+from shardmill.datasets.findings import tallied
+from shardmill.datasets.items import MASK
+from shardmill.datasets.parts import PartFacts, part_totals
+from shardmill.datasets.writing import LABEL_DTYPE
+from shardmill.formats.indexed import write_index
+from shardmill.options.common import Engine
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.files import read_ahead
+from shardmill.storage.inputs.shards import Shard
+from shardmill.text.engines import encode_texts
+from shardmill.text.frozen import FrozenTokenizer
+
+
+@stage(version=1)
+def tokenize_chat(
+    sink: Sink, shard: Shard, key: str, template: ChatTemplate, skip: bool, tokenizer: FrozenTokenizer, engine: Engine
+) -> TokenFacts:
+    """In: a shard of conversations. Out: what `tokenize` gives, and a mask of the assistant's tokens."""
+    conversations = read_conversations(shard, key, template, skip)
+    documents = conversations.documents
+    mask, encoded = assistant_mask(conversations, encode_texts(tokenizer, documents.texts, engine), tokenizer, engine)
+    sink.array(MASK, mask)
+    return {
+        **store_documents(sink, documents, encoded.ids, tokenizer.vocab_size),
+        **engine_facts(encoded),
+        "first_broken": [row for row, _ in documents.broken[:1]],
+        "density": density(documents.texts, encoded.ids),
+        "spells_special": tallied(documents.rows, conversations.spells_special),
+    }
+
+
+def index_label_sets(run: Run, sets: Mapping[str, Sequence[Receipt[PartFacts]]]) -> dict[str, Receipt]:
+    """In: the parts of several sets. Out: an index of the labels of each set that has them in a .bin file."""
+    labelled = {labels_stem(stem): parts for stem, parts in sets.items() if "labels" in parts[0].blobs}
+    return dict(zip(labelled, run.each(index_labels(parts) for parts in labelled.values()), strict=True))
+
+
+@stage(version=1, batch=8, publishes=True)
+def index_labels(sink: Sink, parts: Sequence[Receipt[PartFacts]]) -> NoFacts:
+    """In: the lengths of the items of one set. Out: the .idx file of its labels."""
+    with sink.part_path("idx") as path, path.open("wb") as stream:
+        sizes = read_ahead(lambda part: part["sizes"], parts)
+        write_index(stream, sizes, part_totals(parts)["items"], "megatron", LABEL_DTYPE)
+    return {}
