@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from shardmill.corpus.chat.masks import assistant_mask
 from shardmill.corpus.chat.reading import read_conversations
 from shardmill.corpus.chat.template import ChatTemplate
-from shardmill.corpus.facts import TokenFacts
+from shardmill.corpus.facts import ChatTokenFacts
 from shardmill.corpus.items import store_documents
 from shardmill.corpus.layout import labels_stem
 from shardmill.datasets.density import density
@@ -28,7 +28,7 @@ from shardmill.text.frozen import FrozenTokenizer
 @stage(version=1)
 def tokenize_chat(
     sink: Sink, shard: Shard, key: str, template: ChatTemplate, skip: bool, tokenizer: FrozenTokenizer, engine: Engine
-) -> TokenFacts:
+) -> ChatTokenFacts:
     """In: a shard of conversations. Out: what `tokenize` gives, and a mask of the assistant's tokens."""
     conversations = read_conversations(shard, key, template, skip)
     documents = conversations.documents
@@ -46,7 +46,8 @@ def tokenize_chat(
 def index_label_sets(run: Run, sets: Mapping[str, Sequence[Receipt[PartFacts]]]) -> dict[str, Receipt]:
     """In: the parts of several sets. Out: an index of the labels of each set that has them in a .bin file."""
     labelled = {labels_stem(stem): parts for stem, parts in sets.items() if "labels" in parts[0].blobs}
-    return dict(zip(labelled, run.each(index_labels(parts) for parts in labelled.values()), strict=True))
+    indexes = run.each(index_labels(parts) for parts in labelled.values())
+    return dict(zip(labelled, indexes, strict=True))
 
 
 @stage(version=1, batch=8, publishes=True)

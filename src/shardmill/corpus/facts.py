@@ -1,6 +1,6 @@
 """What each stage of the corpus flow returns."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.engine_use import EngineFacts
@@ -15,8 +15,11 @@ from shardmill.storage.cache.receipts import Receipt
 class TokenFacts(CountFacts, DensityFacts, EngineFacts):
     # The row of the first record that was skipped, or nothing.
     first_broken: list[int]
+
+
+class ChatTokenFacts(TokenFacts):
     # Conversations in which a message spells a special token.
-    spells_special: NotRequired[Tally]
+    spells_special: Tally
 
 
 class SeparatorFacts(TypedDict):

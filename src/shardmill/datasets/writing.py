@@ -1,7 +1,7 @@
 """Writing finished items as a part of a trainer's files."""
 
 from dataclasses import dataclass
-from typing import Literal, NotRequired
+from typing import Literal, NotRequired, cast
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def write_packed(sink: Sink, items: Packed, form: ItemFormat) -> WrittenFacts:
         part = _write_parquet(sink, items, labels, with_positions=bool(form.packing))
     else:
         part = write_items(sink, items.columns[IDS], form.dtype, labels)
-    facts: WrittenFacts = {**part, **items.facts}
+    facts = cast(WrittenFacts, {**part, **items.facts})
     if labels is not None:
         facts["labels"] = int(np.count_nonzero(labels.values != IGNORED))
     return facts

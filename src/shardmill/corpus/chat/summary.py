@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import cast
 
-from shardmill.corpus.facts import Selection, Tokens
+from shardmill.corpus.facts import ChatTokenFacts, Selection, Tokens
 from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.findings import Found
 from shardmill.runtime.flow.outcome import Outcome
@@ -21,7 +22,7 @@ def with_conversations(
     every_selection, lines = list(chain(*selections.values())), spans * len(selections)
     unlabelled = Found.in_shards((each.facts["unlabelled"] for each in every_selection), lines)
     truncated = Found.in_shards((each.facts["truncated"] for each in every_selection), lines)
-    special = Found.in_shards((shard.facts["spells_special"] for shard in tokens), spans)
+    special = Found.in_shards((cast(ChatTokenFacts, shard.facts)["spells_special"] for shard in tokens), spans)
     labels = {name: sum(part.facts["labels"] for part in parts) for name, parts in arranged.parts.items()}
     read = outcome.counts.read
     return replace(
