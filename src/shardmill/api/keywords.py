@@ -186,6 +186,10 @@ class CorpusKeywords(CommonKeywords, total=False):
     """`concat` cuts the stream of tokens every --seq_len. `whole` fits whole documents into items of at most that."""
     seq_len: int | None
     """Tokens per item, for --pack. For --format infoxlm it is 512 by default."""
+    chat_key: str | None
+    """The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels."""
+    chat_template: Location | None
+    """A Jinja file, in place of the tokenizer's chat template."""
     prefix: str | None
     """What each file's name starts with, the manifest's too. Outputs with different prefixes can share a folder."""
     name: str | None
