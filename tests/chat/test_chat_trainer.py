@@ -13,9 +13,10 @@ pytestmark = pytest.mark.outside
 
 @pytest.fixture
 def model(smol, tmp_path, monkeypatch):
-    import datasets
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
+
+    import datasets
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
@@ -41,8 +42,9 @@ def test_the_guide_runs(model, tmp_path):
 
 def test_the_trainers_loss_is_that_of_the_answers_in_each_conversation_alone(job, model, smol):
     import torch
-    from datasets import load_dataset
     from transformers import Trainer, TrainingArguments
+
+    from datasets import load_dataset
 
     chats = random_chats(6)
     job(chats, shuffle=True, pack="whole", seq_len=400)
