@@ -33,11 +33,14 @@ from shardmill.text.frozen import FrozenTokenizer
 
 def tokenize_shards(run: Run, plan: CorpusPlan, texts: list[ShardTexts], engine: Engine) -> list[Tokens]:
     """In: the shards. Out: the tokens of their documents, or of their conversations."""
+    tokenizer = plan.tokenizer
+    if template := plan.chat_template:
+        chats = run.each(
+            tokenize_chat(each.shard, each.text_key, template, each.skip, tokenizer, engine) for each in texts
+        )
+        return list(chats)
     return run.each(
-        tokenize_chat(shard, key, template, skip, plan.tokenizer, engine)
-        if template
-        else tokenize(shard, kind, key, skip, plan.tokenizer, engine, edits)
-        for shard, kind, key, skip, edits, template in texts
+        tokenize(shard, kind, key, skip, tokenizer, engine, edits) for shard, kind, key, skip, edits, _ in texts
     )
 
 
