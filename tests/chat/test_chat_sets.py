@@ -51,6 +51,7 @@ def test_sharegpt_and_parquet_give_the_same_files(job, tmp_path):
         ({"messages": chat("alone", system="s")}, "no_assistant_turn", "no assistant turn.*: system, user"),
         ({"messages": []}, "no_assistant_turn", "no assistant turn"),
         ({"conversations": []}, "no_messages", "`messages` is missing.*: conversations"),
+        ({"messages": [*chat("a", "b", "c"), {"role": "Assistant", "content": "d"}]}, "bad_message", "'Assistant'"),
         ({"messages": ["hello"]}, "bad_message", "message 1 is not an object"),
         ({"messages": chat("a", None)}, "bad_message", "message 2 has no text"),
         ({"messages": [{"from": "bing", "value": "x"}]}, "bad_message", "is from `bing`"),

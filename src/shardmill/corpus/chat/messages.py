@@ -13,6 +13,7 @@ _SHAREGPT_ROLES = {"human": "user", "gpt": ASSISTANT, "chatgpt": ASSISTANT, "obs
     role: role for role in ("system", "user", ASSISTANT, "tool")
 }
 _SHAREGPT_CALL = "function_call"
+_OTHER_NAMES_OF_THE_ASSISTANT = {ASSISTANT, "gpt", "model", "bot"}
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
@@ -77,6 +78,8 @@ def _message(turn: Any, number: int) -> Message:
         message = _from_sharegpt(message, number)
     if not isinstance(message.get("role"), str):
         raise _bad_message(number, "has neither `role` and `content`, nor `from` and `value`")
+    if message["role"] != ASSISTANT and message["role"].strip().lower() in _OTHER_NAMES_OF_THE_ASSISTANT:
+        raise _bad_message(number, f"has the role {message['role']!r}, and only {ASSISTANT!r} gets labels")
     if not isinstance(message.get("content", "" if message.get("tool_calls") else None), str | list):
         raise _bad_message(number, "has no text and no tool calls")
     # Templates know the reasoning under either name.
