@@ -14,7 +14,7 @@ from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
-from shardmill.tasks.atoms import compute_statistics, parse, scatter, split_frames, write
+from shardmill.tasks.atoms import compute_statistics, parse, shuffle_frames, split_frames, write
 from shardmill.tasks.dropped import list_drops
 
 
@@ -31,9 +31,9 @@ def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
     order = split_frames(run, options, plan, parsed)
     statistics = compute_statistics(run, plan, parsed, order, engine) if options.compute_statistics else Statistics()
 
-    scattered = run.each(scatter(shard, order, number) for number, shard in enumerate(parsed))
+    scattered, buckets = shuffle_frames(run, parsed, order, options.shard_bytes)
     written = run.each(
-        write(scattered, file.buckets, drop_last=file.drop_last, weights=plan.type_weights, engine=engine)
+        write(buckets[file.buckets], drop_last=file.drop_last, weights=plan.type_weights, engine=engine)
         for file in hdf5_files(order)
     )
     listings = list_drops(run, filters_of(options), scattered, places.spans)

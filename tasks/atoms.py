@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardmill.atoms import buckets, dataset_statistics, reading
+from shardmill.atoms import dataset_statistics, reading
+from shardmill.atoms.buckets import as_records, gathered
 from shardmill.atoms.checks.inputs import check_groups, check_neighbours, isolated_energies
 from shardmill.atoms.checks.norms import leaks, norms
-from shardmill.atoms.checks.survey import survey
+from shardmill.atoms.checks.survey import survey_of
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.facts import (
     GroupFacts,
@@ -16,30 +17,32 @@ from shardmill.atoms.facts import (
     Order,
     ParsedShard,
     ParseFacts,
+    Scattered,
+    ScatterFacts,
     SplitFacts,
     StatisticsFacts,
-    Survey,
     TallyFacts,
 )
-from shardmill.atoms.gathering import gathered, weighted
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
 from shardmill.atoms.parsing import frames_of, parse_facts, rows_without_isolated_atoms, store_frames, store_measures
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.reading.groups import KeyMissing, ase_groups, xyz_groups
-from shardmill.atoms.sets import FILTERED, choose_sets, first_frames, slots_of, store_order, train_and_valid_marks
+from shardmill.atoms.sets import FILTERED, choose_sets, first_frames, store_order
+from shardmill.atoms.shard_order import ShardOrder
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.summary import Statistics
 from shardmill.atoms.tally import tally as partial_sums
+from shardmill.datasets.exchange import Bucket, Partition, fan_for, write_pile
 from shardmill.formats.mace_hdf5 import write_shard
 from shardmill.options.atoms import AtomsOptions
 from shardmill.options.common import Engine
-from shardmill.ragged import offsets_of
 from shardmill.report.bins import Bins
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.exchange import into_buckets
 
 
 @stage(version=4)
@@ -128,29 +131,29 @@ def split(
     }
 
 
-@stage(version=4, batch=4)
-def scatter(sink: Sink, parsed: ParsedShard, order: Order, number: int) -> Survey:
-    """In: shard `number` and the order. Out: one packet of its frames per bucket, and its survey for the checks."""
-    frames, slots = frames_of(parsed), slots_of(order, number)
-    with sink.part_path("packets") as path, path.open("wb") as stream:
-        packets = buckets.scatter(frames, slots, order["bucket_edges"])
-        sink.array("offsets", offsets_of([stream.write(packet) for packet in packets]))
+def shuffle_frames(
+    run: Run, parsed: list[ParsedShard], order: Order, shard_bytes: int
+) -> tuple[list[Scattered], list[Bucket]]:
+    """In: all parsed shards and the order. Out: each shard's survey, and the frames of each bucket of the order."""
+    partition = Partition(order["bucket_edges"][:-1].tolist(), fan_for(shard_bytes))
+    cuts = partition.cuts()
+    scattered = run.each(scatter(shard, ShardOrder.of(order, number), cuts) for number, shard in enumerate(parsed))
+    return scattered, into_buckets(run, scattered, partition, shard_bytes)
+
+
+@stage(version=5, batch=4)
+def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int]) -> ScatterFacts:
+    """In: a shard and its slots. Out: a pile of its frames, cut by their slots, and its survey for the checks."""
+    frames, slots = frames_of(parsed), order.slots()
     sink.array("dropped_max_force", parsed["ordinals"][slots == FILTERED])
-    return survey(frames, parsed, order, number)
+    return {**write_pile(sink, as_records(frames, slots), cuts), **survey_of(frames, parsed, order)}
 
 
-@stage(version=1, batch=4, publishes=True)
-def write(
-    sink: Sink,
-    scattered: Sequence[Receipt],
-    span: tuple[int, int],
-    drop_last: bool,
-    weights: dict[str, float],
-    engine: Engine,
-) -> NoFacts:
-    """In: every shard's packets for the buckets in `span`. Out: one HDF5 file."""
+@stage(version=2, batch=4, publishes=True)
+def write(sink: Sink, buckets: list[Bucket], drop_last: bool, weights: dict[str, float], engine: Engine) -> NoFacts:
+    """In: consecutive buckets. Out: one HDF5 file."""
     with sink.part_path("h5") as path:
-        write_shard(path, (weighted(frames, weights) for frames in gathered(scattered, span)), drop_last, engine)
+        write_shard(path, gathered(buckets, weights), drop_last, engine)
     return {}
 
 
@@ -161,7 +164,7 @@ def compute_statistics(
     counted = run.each(neighbours(shard, plan.statistics.r_max, engine) for shard in parsed[: plan.training_shards])
     check_neighbours(plan, counted, run.lines())
     tallies = run.each(
-        tally(shard, order, number, counted[number] if number < len(counted) else None)
+        tally(shard, ShardOrder.of(order, number), counted[number] if number < len(counted) else None)
         for number, shard in enumerate(parsed)
     )
     return Statistics(tallies, run.one(statistics(tallies, isolated_energies(plan, parsed), plan.statistics)))
@@ -180,10 +183,10 @@ def neighbours(sink: Sink, parsed: ParsedShard, r_max: float, engine: Engine) ->
     return {}
 
 
-@stage(version=2, batch=8)
-def tally(sink: Sink, parsed: ParsedShard, order: Order, number: int, counted: Receipt | None) -> TallyFacts:
-    """In: shard `number`, the order and, for a training shard, its neighbours. Out: its share of the statistics."""
-    is_train, is_valid = train_and_valid_marks(order, number)
+@stage(version=3, batch=8)
+def tally(sink: Sink, parsed: ParsedShard, order: ShardOrder, counted: Receipt | None) -> TallyFacts:
+    """In: a shard, its slots and, for a training shard, its neighbours. Out: its share of the statistics."""
+    is_train, is_valid = order.train_and_valid_marks()
     counts = {name: counted[name] for name in ("pairs", "connected")} if counted else None
     neighbours_per_atom = (counts["pairs"] / parsed["atoms"])[is_train] if counts else np.zeros(0)
     sums = partial_sums(frames_of(parsed), is_train, is_valid, counts)

@@ -21,7 +21,7 @@ def into_buckets(
     return [Bucket(packets[buckets]) for buckets in sorted(packets)]
 
 
-@stage(version=1, batch=4)
+@stage(version=2, batch=4)
 def deal(sink: Sink, load: Bucket, cuts: list[int]) -> PileFacts:
     """In: packets for a range of buckets. Out: a pile of packets for narrower ranges."""
     return write_pile(sink, load.unsorted(), cuts)

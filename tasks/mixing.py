@@ -55,7 +55,7 @@ def shuffle(run: Run, draws: Sequence[Draw], mixture: Mixture) -> list[Bucket]:
     return [bucket for bucket in into_buckets(run, piles, partition, bucket_bytes) if bucket.packets]
 
 
-@stage(version=1, batch=4)
+@stage(version=2, batch=4)
 def scatter(sink: Sink, draw: Draw, cuts: list[int]) -> PileFacts:
     """In: some items. Out: a pile of them, cut by their places in the shuffled output."""
     items, places = draw.with_places()

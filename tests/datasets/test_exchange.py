@@ -1,4 +1,5 @@
 from contextlib import nullcontext
+from io import BytesIO
 
 import numpy as np
 import pytest
@@ -41,6 +42,17 @@ def test_the_buckets_are_a_stable_sort_of_all_records(cache, shards):
     found = Records.concatenate(exchanged(cache, shards, 10_000))
     assert found.arrays["number"].tolist() == expected.arrays["number"].tolist()
     assert found.ragged["row"].tolist() == expected.ragged["row"].tolist()
+
+
+def test_records_come_back_from_their_bytes():
+    arrays = {"text": np.array([b"a\nb", b""]), "none": np.zeros((2, 0)), "turned": np.arange(6.0).reshape(3, 2).T}
+    arrays["fields"] = np.ones(2, [("flag", "?"), ("cell", "<f8", (3, 3))])
+    records, stream = Records(arrays, {"row": Ragged.from_rows([[], []])}), BytesIO()
+    records.write(stream)
+    found = Records.read(stream.getvalue())
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(found.arrays[name], array, strict=True)
+    assert found.ragged["row"].tolist() == [[], []]
 
 
 def test_reads_grow_with_the_shards_and_not_with_their_square(cache, monkeypatch):

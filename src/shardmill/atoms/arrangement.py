@@ -1,7 +1,7 @@
 """The output as one sequence of frames, cut into sets, shard files and buckets.
 
-A frame's slot is its place in that sequence. Each parse shard is sorted by slot once; a bucket, a run of
-slots small enough for memory, is then one range of each. So the shuffle reads every frame twice.
+A frame's slot is its place in that sequence. A bucket is a run of slots that is small enough for memory. The exchange
+sorts the frames by slot, and so brings those of each bucket together.
 """
 
 from collections.abc import Mapping
@@ -27,8 +27,8 @@ class Hdf5File(NamedTuple):
     drop_last: bool
 
     @property
-    def buckets(self) -> tuple[int, int]:
-        return self.first_bucket, self.stop_bucket
+    def buckets(self) -> slice:
+        return slice(self.first_bucket, self.stop_bucket)
 
 
 @dataclass(frozen=True)

@@ -1,45 +1,48 @@
-"""Scatter frames into buckets by their slots, and gather a bucket from every shard."""
+"""Frames on their way through the exchange, as records whose key is their slot in the output."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
-from itertools import pairwise
 
 import numpy as np
 
+from shardmill.datasets.exchange import KEY, Bucket
+from shardmill.datasets.records import Records
 from shardmill.formats.frames import Frames
-from shardmill.ragged import Array, offsets_of
-
-_ROW_SHAPES = {"positions": (-1, 3), "forces": (-1, 3)}
-_NAMES = ("slots", *(field.name for field in fields(Frames)))
+from shardmill.ragged import Array, Ragged, offsets_of, positions_of
 
 
-def scatter(frames: Frames, slots: Array, bucket_edges: Array) -> Iterator[bytes]:
-    """One packet for each bucket, so that a bucket costs one ranged read of each shard."""
-    order = np.argsort(slots)
-    for start, stop in pairwise(np.searchsorted(slots[order], bucket_edges).tolist()):
-        rows = order[start:stop]
-        yield _pack({"slots": slots[rows], **frames.take(rows).columns()}) if len(rows) else b""
+def as_records(frames: Frames, slots: Array) -> Records:
+    """Every column of the frames that are written."""
+    columns = frames.columns()
+    per_frame = {name: column for name, column in columns.items() if not frames.is_per_atom(name)}
+    per_atom = {name: Ragged(column, frames.offsets) for name, column in columns.items() if frames.is_per_atom(name)}
+    records = Records({KEY: slots.astype(np.uint64), **per_frame}, per_atom)
+    return records if (slots >= 0).all() else records.take(np.flatnonzero(slots >= 0))
 
 
-def gather(packets: Iterable[bytes]) -> Frames:
-    parts = [_unpack(packet) for packet in packets if packet]
-    slots = np.concatenate([part["slots"] for part in parts])
-    return Frames.concatenate([Frames.load(part.__getitem__) for part in parts]).take(np.argsort(slots))
+def columns_of(records: Records) -> dict[str, Array]:
+    """As `Frames.columns` gives them. A column that only some shards had is zero for the frames of the others."""
+    atoms = records.ragged["numbers"].lengths
+    per_frame = {name: column for name, column in records.arrays.items() if name != KEY}
+    return per_frame | {name: _for_every_atom(column, atoms) for name, column in records.ragged.items()}
 
 
-def _pack(columns: dict[str, Array]) -> bytes:
-    """The size of each column and of its items, then the columns."""
-    sizes = np.array([(columns[name].nbytes, columns[name].itemsize) for name in _NAMES], "<i8")
-    return b"".join([sizes.tobytes(), *(columns[name].tobytes() for name in _NAMES)])
+def _for_every_atom(column: Ragged, atoms: Array) -> Array:
+    offsets = offsets_of(atoms)
+    if len(column.values) == offsets[-1]:
+        return column.values
+    values = np.zeros((offsets[-1], *column.values.shape[1:]), column.values.dtype)
+    values[positions_of(offsets[:-1], column.lengths)] = column.values
+    return values
 
 
-def _unpack(packet: bytes) -> dict[str, Array]:
-    sizes = np.frombuffer(packet, "<i8", 2 * len(_NAMES)).reshape(-1, 2)
-    starts = (sizes.nbytes + offsets_of(sizes[:, 0])).tolist()
-    kinds = {"slots": "<i", "headers": "V", "config_types": "S", "heads": "S", "numbers": "u"}
-    return {
-        name: np.frombuffer(packet, f"{kinds.get(name, '<f')}{item}", size // item, start).reshape(
-            _ROW_SHAPES.get(name, -1)
-        )
-        for name, (size, item), start in zip(_NAMES, sizes.tolist(), starts, strict=False)
-    }
+def as_frames(records: Records) -> Frames:
+    return Frames.load(columns_of(records).__getitem__)
+
+
+def gathered(buckets: Iterable[Bucket], type_weights: dict[str, float]) -> Iterator[Frames]:
+    """The frames as they are to be written, with only one bucket in memory. Every output format reads these."""
+    for bucket in buckets:
+        frames = as_frames(bucket.load())
+        for config_type, weight in type_weights.items():
+            frames.headers["weight"][frames.config_types == config_type.encode()] *= weight
+        yield frames

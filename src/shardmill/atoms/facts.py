@@ -6,6 +6,7 @@ from shardmill.atoms.checks.outliers import StoredFit
 from shardmill.atoms.dataset_statistics import DeficientFit, StatisticsFile
 from shardmill.atoms.labels import FileFacts, KeyFacts
 from shardmill.atoms.tally import Sums
+from shardmill.datasets.exchange import PileFacts
 from shardmill.report.bins import StoredBins
 from shardmill.storage.cache.receipts import Receipt
 
@@ -149,9 +150,13 @@ class Survey(TypedDict):
     bins: SurveyBins
 
 
+class ScatterFacts(Survey, PileFacts):
+    pass
+
+
 # The columns of a shard's `Frames`, and what `measure` finds of each frame.
 ParsedShard = Receipt[ParseFacts]
 # The `slots` of all frames in the output, the `bucket_edges`, and the `origins` of each set.
 Order = Receipt[SplitFacts]
-# A shard's frames as one packet per bucket, and its survey.
-Scattered = Receipt[Survey]
+# A shard's frames as a pile for the exchange, and its survey.
+Scattered = Receipt[ScatterFacts]

@@ -122,17 +122,5 @@ def store_order(sink: Sink, parsed: Sequence[ParsedShard], sets: Sets, arrangeme
         sink.array(f"origins/{folder}", ordinals[members].astype(np.min_scalar_type(total)))
 
 
-def slots_of(order: Order, number: int) -> Array:
-    """The slots of the frames of one parsed shard."""
-    return order.blobs["slots"].array(*order.facts["firsts"][number : number + 2])
-
-
-def train_and_valid_marks(order: Order, number: int) -> tuple[Array, Array]:
-    """Which frames of one parsed shard are in train, and which in validation."""
-    slots, sizes = slots_of(order, number), order.facts["sets"]
-    is_train = (slots >= 0) & (slots < sizes["train"])
-    return is_train, (slots >= sizes["train"]) & (slots < sizes["train"] + sizes["val"])
-
-
 def hdf5_files(order: Order) -> list[Hdf5File]:
     return [Hdf5File(*fields) for fields in order.facts["files"]]

@@ -4,6 +4,7 @@
 """
 
 RETIRED = "shardmill.compatibility.retired"
+RETIRED_ATOMS = "shardmill.compatibility.retired_atoms"
 
 # Modules that moved whole. The released name gives the very same module.
 MOVED_MODULES: dict[str, str] = {
@@ -105,6 +106,8 @@ SPLIT_MODULES: dict[str, list[str]] = {
 
 # Functions, classes and constants that were renamed or left their module. The key is the released `module:name`.
 NAMES: dict[str, str] = {
+    "shardmill.atoms.buckets:gather": f"{RETIRED_ATOMS}:gather",
+    "shardmill.atoms.buckets:scatter": f"{RETIRED_ATOMS}:scatter_frames",
     "shardmill.atoms.reading.columns:Layout": "shardmill.atoms.reading.columns:ColumnLayout",
     "shardmill.formats.mace_hdf5.objects:TEXTS_A_COLLECTION": (
         "shardmill.formats.mace_hdf5.objects:TEXTS_PER_COLLECTION"
@@ -120,6 +123,11 @@ NAMES: dict[str, str] = {
     "shardmill.text.engines.pipeline:Pipeline": "shardmill.text.engines.pipeline:TokenizerParts",
     "shardmill.text.engines.words:Batch": "shardmill.text.engines.words:WordBatch",
     "shardmill.text.pairing:Layout": "shardmill.tlm.pairing:ItemLayout",
+    "tasks.atoms.split:slots_of": f"{RETIRED_ATOMS}:slots_of",
+    "tasks.atoms.stages:scatter": f"{RETIRED_ATOMS}:scatter",
+    "tasks.atoms.stages:tally": f"{RETIRED_ATOMS}:tally",
+    "tasks.atoms.stages:write": f"{RETIRED_ATOMS}:write",
+    "tasks.atoms.survey:survey": f"{RETIRED_ATOMS}:survey",
     "tasks.dropped:listings": f"{RETIRED}:listings",
     "shardmill.storage.files:Item": "shardmill.storage.threads:Item",
     "shardmill.storage.files:Result": "shardmill.storage.threads:Result",
@@ -150,6 +158,5 @@ ARGUMENTS: dict[str, dict[str, str]] = {
     "shardmill.storage.inputs.line_map:LineMap": {"surveys": "piece_digests"},
     "shardmill.storage.publishing.assemble:assemble": {"spent": "removable"},
     "shardmill.tasks.asm:binarize": {"known": "dictionary"},
-    "shardmill.tasks.atoms:write": {"odd": "drop_last"},
     "shardmill.tasks.repeats:overlap": {"known": "originals", "known_name": "originals_name"},
 }

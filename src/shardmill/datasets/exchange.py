@@ -3,6 +3,7 @@
 A bucket is a range of keys. If each shard wrote a packet for every bucket, the requests would grow with the square of
 the data. So a task deals its records into a pile of at most `FAN` packets, each for a range of buckets. Packets for
 a range are then dealt again, until each range is one bucket. 16 buckets take one round, 256 two, and 4,096 three.
+A `Partition` may set a wider fan, which saves rounds at the price of smaller packets.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,8 @@ from shardmill.storage import files
 from shardmill.storage.cache.receipts import Receipt, Sink
 
 FAN = 16
+_WIDEST_FAN = 128
+_BYTES_WORTH_A_REQUEST = 250_000
 # The column of uint64 that records are sorted by.
 KEY = "key"
 
@@ -29,10 +32,16 @@ class PileFacts(TypedDict):
     packet_offsets: list[int]
 
 
+def fan_for(pile_bytes: int) -> int:
+    """As many packets as a pile of this size can fill."""
+    return min(_WIDEST_FAN, max(FAN, pile_bytes // _BYTES_WORTH_A_REQUEST))
+
+
 @dataclass(frozen=True)
 class Partition:
     # The lowest key of each bucket. The first is 0.
     lowest_keys: list[int]
+    fan: int = FAN
 
     @classmethod
     def of_hashes(cls, total_bytes: int, bucket_bytes: int) -> Self:
@@ -46,7 +55,7 @@ class Partition:
 
     def parts(self, buckets: BucketRange) -> list[BucketRange]:
         first, stop = buckets
-        count = min(FAN, stop - first)
+        count = min(self.fan, stop - first)
         return list(pairwise(first + (stop - first) * part // count for part in range(count + 1)))
 
     def cuts(self, buckets: BucketRange | None = None) -> list[int]:

@@ -1,11 +1,12 @@
 """Records as named columns: the form in which they move between shards."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from io import BytesIO
 from typing import IO, Self
 
 import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from shardmill.ragged import Array, Ragged
 from shardmill.storage.cache.receipts import Receipt, Sink
@@ -32,9 +33,25 @@ class Records:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Records"]) -> Self:
-        first = parts[0]
-        arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in first.arrays}
-        return cls(arrays, {name: Ragged.concatenate([part.ragged[name] for part in parts]) for name in first.ragged})
+        """Where a part lacks a column that another has, its records get zeros, or empty runs."""
+        arrays = {name: array for part in parts for name, array in part.arrays.items()}
+        ragged = {name: column for part in parts for name, column in part.ragged.items()}
+        filled = [part._with_blanks(arrays, ragged) for part in parts]
+        return cls(
+            {name: np.concatenate([part.arrays[name] for part in filled]) for name in arrays},
+            {name: Ragged.concatenate([part.ragged[name] for part in filled]) for name in ragged},
+        )
+
+    def _with_blanks(self, arrays: dict[str, Array], ragged: dict[str, Ragged]) -> "Records":
+        blank_arrays = {
+            name: np.zeros((len(self), *arrays[name].shape[1:]), arrays[name].dtype)
+            for name in arrays.keys() - self.arrays.keys()
+        }
+        blank_ragged = {
+            name: Ragged(ragged[name].values[:0], np.zeros(len(self) + 1, np.int64))
+            for name in ragged.keys() - self.ragged.keys()
+        }
+        return Records(self.arrays | blank_arrays, self.ragged | blank_ragged)
 
     def store(self, sink: Sink) -> None:
         """Each column under its name, so that a later stage can read a range of it."""
@@ -46,15 +63,21 @@ class Records:
         return cls._from_flat({name: receipt[name] for name in receipt.blobs})
 
     def write(self, stream: IO[bytes]) -> None:
-        """All columns in one stretch of bytes, so that they cost one request."""
+        """A line of JSON that describes the columns, and then all of them, so that they cost one request."""
         flat = self._flat()
-        for array in np.array(list(flat)), *flat.values():
-            np.save(stream, array, allow_pickle=False)
+        layout = [(name, dtype_to_descr(array.dtype), array.shape) for name, array in flat.items()]
+        stream.write(json.dumps(layout).encode() + b"\n")
+        for array in flat.values():
+            stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
     @classmethod
     def read(cls, data: bytes) -> Self:
-        stream = BytesIO(data)
-        return cls._from_flat({name: np.load(stream) for name in np.load(stream).tolist()})
+        """The columns are read-only views of `data`."""
+        start, flat = data.index(b"\n") + 1, dict[str, Array]()
+        for name, description, shape in json.loads(data[:start]):
+            flat[name] = np.ndarray(shape, descr_to_dtype(description), data, start)
+            start += flat[name].nbytes
+        return cls._from_flat(flat)
 
     def _flat(self) -> dict[str, Array]:
         flat = dict(self.arrays)

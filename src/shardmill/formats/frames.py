@@ -70,6 +70,11 @@ class Frames:
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return columns | {"headers": self.headers.view(f"V{HEADER.itemsize}")}
 
+    @staticmethod
+    def is_per_atom(column: str) -> bool:
+        """Any other column has one row per frame."""
+        return column in _PER_ATOM_COLUMNS
+
     def __len__(self) -> int:
         return len(self.headers)
 
@@ -90,4 +95,4 @@ class Frames:
     def take(self, rows: Array) -> "Frames":
         atoms = positions_of(self.offsets[rows], self.headers["atoms"][rows])
         columns = self.columns()
-        return Frames.load(lambda name: columns[name].take(atoms if name in _PER_ATOM_COLUMNS else rows, axis=0))
+        return Frames.load(lambda name: columns[name].take(atoms if self.is_per_atom(name) else rows, axis=0))

@@ -4,18 +4,18 @@ import numpy as np
 
 from shardmill.atoms.checks.measures import OVERLAP
 from shardmill.atoms.checks.outliers import EnergyFit
-from shardmill.atoms.facts import Flagged, Order, ParsedShard, Survey
+from shardmill.atoms.facts import Flagged, ParsedShard, Survey
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.parsing import compositions_of
-from shardmill.atoms.sets import slots_of
+from shardmill.atoms.shard_order import ShardOrder
 from shardmill.formats.frames import Frames
 from shardmill.ragged import Array
 from shardmill.report.bins import Bins
 
 
-def survey(frames: Frames, parsed: ParsedShard, order: Order, number: int) -> Survey:
-    norms, rows = order.facts["norms"], np.flatnonzero(slots_of(order, number) >= 0)
-    numbers = rows + order.facts["firsts"][number]
+def survey_of(frames: Frames, parsed: ParsedShard, order: ShardOrder) -> Survey:
+    norms, rows = order.norms, np.flatnonzero(order.slots() >= 0)
+    numbers = rows + order.first
     elements, counts = parsed["elements"], compositions_of(parsed)[rows]
     energies, forces, overlaps = (parsed[name][rows] for name in ("energies_an_atom", "largest_forces", "overlaps"))
     weights = frames.headers["weight"][rows]
