@@ -53,7 +53,7 @@ def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
     return {}
 
 
-@stage(version=1, batch=8)
+@stage(version=2, batch=8)
 def deal_bands(sink: Sink, signed: Receipt, candidates: Candidates, first_row: int, cuts: list[int]) -> PileFacts:
     """In: a shard's bands. Out: a pile of the distinct ones, and the clusters within the shard."""
     (tokens, excluded), rows = candidates, signed["rows"]
@@ -65,14 +65,14 @@ def deal_bands(sink: Sink, signed: Receipt, candidates: Candidates, first_row: i
     return write_pile(sink, bands, cuts)
 
 
-@stage(version=1, batch=4)
+@stage(version=2, batch=4)
 def match_bands(sink: Sink, bucket: Bucket, cuts: list[int]) -> PileFacts:
     """In: the bands in a range of hashes. Out: a pile of links between documents that share one."""
     _, links = matches(bucket.unsorted())
     return write_pile(sink, to_firsts(links), cuts)
 
 
-@stage(version=1, batch=16)
+@stage(version=2, batch=16)
 def cluster(sink: Sink, known: Receipt, arrived: Bucket, first_row: int, cuts: list[int]) -> PileFacts:
     """In: a shard's clusters, and new links. Out: its clusters now, and a pile of links for earlier shards."""
     links, news = joined(links_of(known[KEY], known[EARLIER]), arrived.unsorted(), first_row)
