@@ -45,7 +45,7 @@ from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.exchange import into_buckets
 
 
-@stage(version=4)
+@stage(version=5)
 def parse(
     sink: Sink,
     shard: Shard,

@@ -129,6 +129,20 @@ class AtomsKeywords(CommonKeywords, total=False):
     """Header key of the polarizability."""
     head_key: str | None
     """Header key of the head."""
+    total_charge_key: str | None
+    """Header key of the total charge."""
+    total_spin_key: str | None
+    """Header key of the spin multiplicity."""
+    elec_temp_key: str | None
+    """Header key of the electronic temperature."""
+    magmom_key: str | None
+    """Column of the magnetic moments, three values per atom."""
+    magforces_key: str | None
+    """Column of the magnetic forces."""
+    weight_key: str | None
+    """Header key of the frame's weight."""
+    keep_keys: Sequence[str] | None
+    """Further header keys and columns to store. NAME=KEY stores one under another name."""
     on_error: Literal["fail", "skip"] | None
     """`skip` drops and counts a broken frame."""
     max_force: float | None

@@ -36,7 +36,8 @@ def _for_every_atom(column: Ragged, atoms: Array) -> Array:
 
 
 def as_frames(records: Records) -> Frames:
-    return Frames.load(columns_of(records).__getitem__)
+    columns = columns_of(records)
+    return Frames.load(columns.__getitem__, columns)
 
 
 def gathered(buckets: Iterable[Bucket], type_weights: dict[str, float]) -> Iterator[Frames]:

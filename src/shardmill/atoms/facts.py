@@ -35,6 +35,8 @@ class ParseFacts(KeyFacts):
     dropped: dict[str, int]
     # The line of the first frame that was skipped, or nothing.
     first_dropped: list[int]
+    # How many frames have each label that is stored only where the input has it.
+    further: dict[str, int]
     isolated: list[IsolatedAtom]
     lone: list[LoneAtoms]
     # Small files tend to be alike, so each piece of the shard has only an index into the distinct `file_facts`.

@@ -3,13 +3,27 @@
 import ast
 import json
 import math
+import re
 from typing import Any
 
 from ase.data import atomic_numbers, chemical_symbols
 
+from shardmill.atoms.reading.keys import Keys
 from shardmill.errors import InputError
 from shardmill.options.declare import shortened
 from shardmill.storage import files
+
+_ALWAYS_STORED = (
+    "config_type",
+    "config_weight",
+    "Lattice",
+    "Properties",
+    "pbc",
+    "species",
+    "pos",
+    "positions",
+    "numbers",
+)
 
 
 def type_weights(text: str) -> dict[str, float]:
@@ -46,6 +60,23 @@ def isolated_energies(text: str) -> dict[int, float] | None:
             raise InputError(f"{where}: {symbols([number])} has two energies. Keep one.")
         energies[number] = _number(f"{where}, {symbols([number])}", energy)
     return energies
+
+
+def kept_keys(words: list[str]) -> tuple[tuple[str, str], ...]:
+    """The name and the key for each word of --keep_keys."""
+    kept: dict[str, str] = {}
+    for word in words:
+        name, _, key = word.partition("=")
+        key = key or name
+        if name in Keys().chosen():
+            raise InputError(f"--keep_keys {word}: {name} is a label of MACE's own. Pass --{name}_key {key}.")
+        if name in _ALWAYS_STORED or not re.fullmatch(r"\w[\w.+-]{0,99}", name, re.ASCII):
+            raise InputError(
+                f"--keep_keys: {shortened(name)} cannot be a label's name. Give it another, as NAME={key}."
+            )
+        if kept.setdefault(name, key) != key:
+            raise InputError(f"--keep_keys: both {kept[name]} and {key} are to be stored as {name}. Rename one.")
+    return tuple(sorted(kept.items()))
 
 
 def symbols(numbers: list[int]) -> str:

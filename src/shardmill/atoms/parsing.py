@@ -10,7 +10,7 @@ from shardmill.atoms.facts import IsolatedAtom, LoneAtoms, ParsedShard, ParseFac
 from shardmill.atoms.file_facts import facts_by_piece
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.reading import Parsed, xyz
-from shardmill.formats.frames import Frames
+from shardmill.formats.frames import FURTHER_PROPERTIES, Frames
 from shardmill.options.common import Engine
 from shardmill.ragged import Array
 from shardmill.storage import files
@@ -52,11 +52,19 @@ def parse_facts(parsed: Parsed, isolated_types: Sequence[str] = ()) -> ParseFact
         "header_keys": parsed.header_keys,
         "column_keys": parsed.column_keys,
         "labelled": {label: int(frames.has(label).sum()) for label in LABELS},
+        "further": _further_counts(frames),
         "isolated": _isolated_atoms(frames, np.flatnonzero(is_isolated)),
         "lone": _lone_atoms(frames, np.flatnonzero(is_single & ~is_isolated)),
         "file_facts": file_facts,
         "piece_facts": piece_facts,
     }
+
+
+def _further_counts(frames: Frames) -> dict[str, int]:
+    counts = Counter({name: int(frames.has(name).sum()) for name in FURTHER_PROPERTIES})
+    for label, values in frames.further.items():
+        counts[label.name] += int(values.present.sum())
+    return +counts
 
 
 def _isolated_atoms(frames: Frames, rows: Array) -> list[IsolatedAtom]:
@@ -85,7 +93,7 @@ def _lone_atoms(frames: Frames, single_atoms: Array) -> list[LoneAtoms]:
 
 
 def frames_of(parsed: ParsedShard) -> Frames:
-    return Frames.load(parsed.__getitem__)
+    return Frames.load(parsed.__getitem__, parsed.blobs)
 
 
 def rows_without_isolated_atoms(parsed: ParsedShard) -> Array:

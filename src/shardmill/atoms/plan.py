@@ -1,7 +1,7 @@
 """What the atoms flow settles before its first task."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import groupby
 
 from shardmill.atoms import literals, reading
@@ -56,6 +56,13 @@ def keys_of(options: AtomsOptions) -> reading.Keys:
         charges=options.charges_key,
         polarizability=options.polarizability_key,
         head=options.head_key,
+        total_charge=options.total_charge_key,
+        total_spin=options.total_spin_key,
+        elec_temp=options.elec_temp_key,
+        magmom=options.magmom_key,
+        magforces=options.magforces_key,
+        weight=options.weight_key,
+        kept=literals.kept_keys(options.keep_keys),
     )
 
 
@@ -64,7 +71,7 @@ def filters_of(options: AtomsOptions) -> list[str]:
 
 
 def default_keys() -> dict[str, str]:
-    return asdict(keys_of(DEFAULTS))
+    return keys_of(DEFAULTS).chosen()
 
 
 def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:

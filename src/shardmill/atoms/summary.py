@@ -11,6 +11,7 @@ from shardmill.atoms.checks.inputs import isolated_atoms
 from shardmill.atoms.checks.isolated import isolated_findings
 from shardmill.atoms.checks.placeholders import coverage_warnings, placeholder_findings
 from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts, TallyFacts
+from shardmill.atoms.left_behind import label_details
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.plots import label_counts, plots
@@ -89,6 +90,7 @@ def describe_atoms(
         "frames": order.facts["sets"],
         "shards": len(order.facts["files"]),
         "frames_with_label": label_counts(surveys),
+        **label_details(plan.keys, parsed),
     }
     if statistics:
         details["statistics"] = statistics.facts["content"]

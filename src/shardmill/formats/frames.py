@@ -1,12 +1,13 @@
 """Atomic structures with their labels, as columns: what the parser gives and the HDF5 writer takes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from shardmill.formats.further_labels import Label, Values, as_columns, from_columns
 from shardmill.ragged import Array, offsets_of, positions_of
 
 # A value's form says whether a frame has it, and in what shape. MACE stores each as ASE read it.
@@ -44,6 +45,7 @@ HEADER = np.dtype(
 )
 
 _PER_ATOM_COLUMNS = ("numbers", "positions", "forces", "charges")
+_FIXED_COLUMNS = ("headers", "config_types", "heads", *_PER_ATOM_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -55,25 +57,41 @@ class Frames:
     positions: Array  # float64 (atoms, 3)
     forces: Array  # float64 (atoms, 3), zero where absent
     charges: Array  # float64 (atoms,), zero where absent
+    further: dict[Label, Values] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, column: Callable[[str], Array]) -> Self:
-        columns = {field.name: column(field.name) for field in fields(cls)}
-        return cls(**columns | {"headers": columns["headers"].view(HEADER)})
+    def load(cls, column: Callable[[str], Array], names: Iterable[str]) -> Self:
+        """`names` lists the columns that there are. Any that is no part of frames is passed over."""
+        columns = {name: column(name) for name in _FIXED_COLUMNS}
+        return cls(**columns | {"headers": columns["headers"].view(HEADER)}, further=from_columns(column, names))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Frames"]) -> Self:
-        return cls.load(lambda name: np.concatenate([part.columns()[name] for part in parts]))
+        labels = {label for part in parts for label in part.further}
+        columns = [part.columns() | part._blank_columns(labels - part.further.keys()) for part in parts]
+        return cls.load(lambda name: np.concatenate([part[name] for part in columns]), columns[0])
+
+    def _blank_columns(self, labels: Iterable[Label]) -> dict[str, Array]:
+        return as_columns({label: Values.blank(label, len(self), len(self.numbers)) for label in labels})
 
     def columns(self) -> dict[str, Array]:
         """Headers as plain bytes, which NumPy moves many times faster than records."""
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        return columns | {"headers": self.headers.view(f"V{HEADER.itemsize}")}
+        columns = {name: getattr(self, name) for name in _FIXED_COLUMNS}
+        return columns | {"headers": self.headers.view(f"V{HEADER.itemsize}")} | as_columns(self.further)
 
     @staticmethod
     def is_per_atom(column: str) -> bool:
         """Any other column has one row per frame."""
+        if found := Label.of_column(column):
+            return found[0] == "values" and found[1].per_atom
         return column in _PER_ATOM_COLUMNS
+
+    def further_of(self, row: int) -> Iterator[tuple[Label, str | Array, float]]:
+        """Each further label that one frame has, with its value and weight."""
+        for label, (present, weights, values) in self.further.items():
+            if present[row]:
+                value = values[self.offsets[row] : self.offsets[row + 1]] if label.per_atom else values[row]
+                yield label, value.decode() if label.kind == "text" else value, float(weights[row])
 
     def __len__(self) -> int:
         return len(self.headers)
@@ -95,4 +113,4 @@ class Frames:
     def take(self, rows: Array) -> "Frames":
         atoms = positions_of(self.offsets[rows], self.headers["atoms"][rows])
         columns = self.columns()
-        return Frames.load(lambda name: columns[name].take(atoms if self.is_per_atom(name) else rows, axis=0))
+        return Frames.load(lambda name: columns[name].take(atoms if self.is_per_atom(name) else rows, axis=0), columns)

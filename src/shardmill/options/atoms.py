@@ -3,12 +3,13 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, model_validator
 
 from shardmill.options.common import CommonOptions, usable_cores
-from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.options.declare import Location, Locations, NamedValues, option, options_class
 
 # MACE takes these as the text of a Python literal. YAML and Python callers may give the thing itself.
 PythonLiteral = Annotated[
     Location, BeforeValidator(lambda value: repr(value) if isinstance(value, dict | list) else value)
 ]
+_LABELS = "Further labels"
 _IGNORED = "Accepted for mace_prepare_data's sake. As there, it has no effect."
 
 
@@ -42,6 +43,15 @@ class AtomsOptions(CommonOptions):
     dipole_key: str = option("dipole", "Header key of the dipole.")
     polarizability_key: str = option("polarizability", "Header key of the polarizability.")
     head_key: str = option("head", "Header key of the head.")
+    total_charge_key: str = option("total_charge", "Header key of the total charge.", group=_LABELS)
+    total_spin_key: str = option("total_spin", "Header key of the spin multiplicity.", group=_LABELS)
+    elec_temp_key: str = option("elec_temp", "Header key of the electronic temperature.", group=_LABELS)
+    magmom_key: str = option("REF_magmom", "Column of the magnetic moments, three values per atom.", group=_LABELS)
+    magforces_key: str = option("REF_magforces", "Column of the magnetic forces.", group=_LABELS)
+    weight_key: str = option("config_weight", "Header key of the frame's weight.", group=_LABELS)
+    keep_keys: NamedValues = option(
+        [], "Further header keys and columns to store. NAME=KEY stores one under another name.", group=_LABELS
+    )
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken frame.")
     max_force: float = option(0.0, "Drop each frame with a larger force on any atom, in eV/Å. 0 means none.", ge=0)
     split_by: str = option("", "Header key. Training frames with the same value stay on one side of the split.")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.labels import LABELS, FileFacts, check_keys, label_findings, unused_keys
@@ -13,7 +12,7 @@ _CELL_KEYS = ("cell", "unit_cell", "box")
 
 def key_warnings(plan: AtomsPlan, parsed: list[ParsedShard]) -> list[str]:
     """Raises where a file has nothing to learn from."""
-    keys, defaults, stored, warnings = asdict(plan.keys), default_keys(), _stored_labels(parsed), []
+    keys, defaults, stored, warnings = plan.keys.chosen(), default_keys(), _stored_labels(parsed), []
     for name, parts in _similar_files(plan, parsed):
         needed = [label for label in LABELS if any(part["lacking"][label] for part in parts)]
         warnings += check_keys(name, parts, keys, defaults, stored=stored, needed=needed)
@@ -23,7 +22,7 @@ def key_warnings(plan: AtomsPlan, parsed: list[ParsedShard]) -> list[str]:
 def file_findings(plan: AtomsPlan, parsed: list[ParsedShard]) -> Iterator[str]:
     is_all_xyz = not any(each.ase_name for each in plan.inputs)
     for name, parts in _similar_files(plan, parsed):
-        yield from label_findings(name, parts, asdict(plan.keys), _stored_labels(parsed))
+        yield from label_findings(name, parts, plan.keys.chosen(), _stored_labels(parsed))
         if count := sum(part["with_undeclared"] for part in parts):
             columns, frames = max(part["undeclared"] for part in parts), sum(part["frames"] for part in parts)
             yield (
@@ -61,7 +60,7 @@ def _similar_files(plan: AtomsPlan, parsed: list[ParsedShard]) -> Iterator[tuple
             facts = shard.facts["file_facts"][index]
             if facts["frames"] and roles.setdefault(piece.source.name, each.role) == each.role:
                 files[piece.source.name].append(facts)
-    keys, groups = asdict(plan.keys), defaultdict(list)
+    keys, groups = plan.keys.chosen(), defaultdict(list)
     traits: dict[tuple[int, ...], str] = {}
     for name, parts in files.items():
         # Small files of one shard share their facts, which need judging only once.

@@ -2,6 +2,7 @@
 
 from shardmill.atoms.checks.files import key_warnings
 from shardmill.atoms.facts import GroupFacts, IsolatedAtom, NeighbourFacts, ParsedShard
+from shardmill.atoms.left_behind import further_key_warnings
 from shardmill.atoms.literals import symbols
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
@@ -24,7 +25,7 @@ def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> 
         if skipped := [lines.where(shard, row) for shard, found in located for row in found["first_dropped"]]:
             count = sum(sum(found["dropped"].values()) for found in facts)
             warnings.append(f"{count:,} broken frames were skipped. The first is at {skipped[0]}.")
-    warnings += key_warnings(plan, parsed)
+    warnings += key_warnings(plan, parsed) + further_key_warnings(plan.keys, parsed)
     if unlabelled := [atom["element"] for atom in isolated_atoms(plan, parsed) if "energy" not in atom["labels"]]:
         warnings.append(f"The isolated atoms of {symbols(unlabelled)} have no energy. As in MACE, it is taken as 0.")
     return warnings

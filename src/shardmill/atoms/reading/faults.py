@@ -7,6 +7,7 @@ MAX_FRAME_BYTES = 256 << 20
 MAX_HEADER_BYTES = 1 << 20
 MAX_NAME_BYTES = 255
 MAX_COLUMNS = 10_000
+MAX_KEPT_VALUES = 1024
 
 _REMEDIES = {
     "no_count": "Start each frame with its number of atoms, alone on a line",

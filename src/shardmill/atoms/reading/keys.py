@@ -1,13 +1,30 @@
 """The keys that a user chooses, and how they are matched with those of a file."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from shardmill.formats.frames import FURTHER_PROPERTIES, PROPERTIES
 
 MAX_LISTED_KEYS = 256
 MAX_LISTED_LENGTH = 100
-WEIGHT_KEYS = {name: f"config_{name}_weight" for name in PROPERTIES + FURTHER_PROPERTIES}
+# The further labels that MACE knows, and the shape of one frame's value or of one atom's.
+FURTHER_SHAPES: dict[str, tuple[int, ...]] = {"elec_temp": (), "magmom": (3,), "magforces": (3,)}
+
+
+def weight_key(name: str) -> str:
+    return f"config_{name}_weight"
+
+
+def header_role(name: str) -> str:
+    """Of a further label. A user chooses its name, which may be that of any other role."""
+    return f"header {name}"
+
+
+def column_role(name: str) -> str:
+    return f"column {name}"
+
+
+WEIGHT_KEYS = {name: weight_key(name) for name in PROPERTIES + FURTHER_PROPERTIES}
 
 
 @dataclass(frozen=True)
@@ -20,16 +37,35 @@ class Keys:
     charges: str = "REF_charges"
     polarizability: str = "polarizability"
     head: str = "head"
+    total_charge: str = "total_charge"
+    total_spin: str = "total_spin"
+    elec_temp: str = "elec_temp"
+    magmom: str = "REF_magmom"
+    magforces: str = "REF_magforces"
+    weight: str = "config_weight"
+    # The name to store each under, and its key, which may be a header key or a column.
+    kept: tuple[tuple[str, str], ...] = ()
+
+    def chosen(self) -> dict[str, str]:
+        """The key of every label, by its name."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "kept"} | dict(self.kept)
+
+    def further(self) -> dict[str, str]:
+        """The key of each label that goes to `Frames.further`."""
+        return {name: getattr(self, name) for name in FURTHER_SHAPES} | dict(self.kept)
 
     def per_atom(self) -> dict[str, str]:
         """The key of each role that a column fills."""
-        return {"forces": self.forces, "charges": self.charges}
+        further = {column_role(name): key for name, key in self.further().items() if FURTHER_SHAPES.get(name) != ()}
+        return {"forces": self.forces, "charges": self.charges} | further
 
     def per_frame(self) -> dict[str, str]:
         """The key of each role that a header fills."""
-        chosen = {name: getattr(self, name) for name in PROPERTIES if name not in self.per_atom()}
-        fixed = (*FURTHER_PROPERTIES, "config_type", "config_weight", *WEIGHT_KEYS.values())
-        return chosen | {name: name for name in fixed}
+        names = (name for name in PROPERTIES + FURTHER_PROPERTIES if name not in ("forces", "charges"))
+        chosen = {name: getattr(self, name) for name in names} | {"config_weight": self.weight}
+        further = {header_role(name): key for name, key in self.further().items() if not FURTHER_SHAPES.get(name)}
+        fixed = ("config_type", *WEIGHT_KEYS.values(), *map(weight_key, self.further()))
+        return chosen | further | {name: name for name in fixed}
 
 
 def folded(key: str) -> bytes:

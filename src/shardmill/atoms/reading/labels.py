@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.atoms.reading.columns import ELEMENTS
-from shardmill.atoms.reading.faults import MAX_ATOMS, MAX_NAME_BYTES, Fault, excerpt
+from shardmill.atoms.reading.faults import MAX_ATOMS, Fault
+from shardmill.atoms.reading.further import store_further
 from shardmill.atoms.reading.keys import WEIGHT_KEYS, Keys
 from shardmill.atoms.reading.table import Table
+from shardmill.atoms.reading.values import finite, finite_rows, is_integer, name_bytes, numeric
 from shardmill.formats.frames import INTEGER, MATRIX, PER_ATOM, SCALAR, SHAPES, VECTOR_3, VECTOR_6, VECTOR_9
 from shardmill.ragged import Array
 
@@ -64,30 +66,17 @@ def check_count(atoms: int) -> None:
         raise Fault("over_limit", f"the frame has more than the limit of {MAX_ATOMS:,} atoms", 0)
 
 
-def numeric(value: object, key: str, shapes: list[tuple[int, ...]], reason: str = "bad_label") -> Array:
-    try:
-        array = np.asarray(value)
-    except ValueError:  # rows of unequal length
-        array = np.asarray(None)
-    if array.dtype.kind not in "iuf":
-        raise Fault(reason, f"{key} is {excerpt(value)}, which is not numeric")
-    if array.shape not in shapes:
-        expected = " or ".join(map(_spelt, shapes))
-        raise Fault(reason, f"{key} has {_spelt(array.shape)}, where MACE takes {expected}")
-    return array
-
-
 def store(table: Table, slot: int, structure: Structure, keys: Keys) -> None:
     """Overwrite one slot whole, or raise the structure's first fault."""
     values, roles, atoms = structure.values, keys.per_frame(), table.atoms_of(slot)
     header = np.zeros((), table.headers.dtype)
     header["atoms"], header["line"] = table.headers["atoms"][slot], table.headers["line"][slot]
-    header["cell"], header["pbc"] = _finite(structure.cell, "the cell"), structure.pbc
+    header["cell"], header["pbc"] = finite(structure.cell, "the cell"), structure.pbc
     if structure.pbc.any() and independence(structure.cell[None], structure.pbc[None])[0] < SINGULAR_BELOW:
         raise Fault("singular_cell", "the cell is singular: a periodic vector is missing, zero or made of the others")
-    header["weight"] = _finite(numeric(values.get("config_weight", 1.0), "config_weight", [()]), "config_weight")
+    header["weight"] = finite(numeric(values.get("config_weight", 1.0), keys.weight, [()]), keys.weight)
     for role in table.names:
-        text = _name(values.get(role, ""), roles[role])
+        text = name_bytes(values.get(role, ""), roles[role])
         table.names_of_width(role, len(text))[slot] = text
     for name, forms in LABEL_FORMS.items():
         if name in values:
@@ -99,52 +88,21 @@ def store(table: Table, slot: int, structure: Structure, keys: Keys) -> None:
     if len(unknown := np.flatnonzero((structure.numbers < 0) | (structure.numbers >= len(ELEMENTS)))):
         raise Fault("unknown_element", f"no element has the number {structure.numbers[unknown[0]]}")
     table.numbers[atoms] = structure.numbers
-    table.positions[atoms] = _finite_rows(structure.positions, "the position")
+    table.positions[atoms] = finite_rows(structure.positions, "the position")
     for name, column in (("forces", table.forces[atoms]), ("charges", table.charges[atoms])):
         column[:] = 0
         if name in values:
             key = keys.per_atom()[name]
-            column[:] = array = _finite_rows(numeric(values[name], key, [column.shape]), key)
-            header["properties"][name]["form"] = PER_ATOM + INTEGER * _is_integer(array, 2**31)
+            column[:] = array = finite_rows(numeric(values[name], key, [column.shape]), key)
+            header["properties"][name]["form"] = PER_ATOM + INTEGER * is_integer(array, 2**31)
+    store_further(table, slot, values, keys)
     table.headers[slot] = header
 
 
 def _fill(target: Array, value: object, key: str, forms: tuple[int, ...]) -> None:
-    array = _finite(numeric(value, key, [SHAPES[form] for form in forms]), key)
+    array = finite(numeric(value, key, [SHAPES[form] for form in forms]), key)
     if key == "stress" and array.size == 9 and VECTOR_6 in forms:
         array = array.ravel()[VOIGT]
     form = next(form for form in forms if SHAPES[form] == array.shape)
-    target["form"] = form + INTEGER if key not in REAL_KEYS and _is_integer(array, 2**53) else form
+    target["form"] = form + INTEGER if key not in REAL_KEYS and is_integer(array, 2**53) else form
     target["values"][: array.size] = array.ravel()
-
-
-def _is_integer(array: Array, bound: int) -> bool:
-    return array.dtype.kind != "f" and -bound <= int(array.min()) <= int(array.max()) < bound
-
-
-def _finite(array: Array, what: str) -> Array:
-    if not np.isfinite(array).all():
-        raise Fault("not_finite", f"{what} holds NaN or infinity")
-    return array
-
-
-def _finite_rows(array: Array, what: str) -> Array:
-    if not (finite := np.isfinite(array)).all():
-        atom = int(np.nonzero(~finite)[0][0])
-        raise Fault("not_finite", f"{what} of atom {atom + 1} holds NaN or infinity", 2 + atom)
-    return array
-
-
-def _name(value: object, key: str) -> bytes:
-    name = str(value).encode(errors="replace")
-    if len(name) > MAX_NAME_BYTES:
-        raise Fault("over_limit", f"{key} is longer than the limit of {MAX_NAME_BYTES} bytes")
-    if b"\0" in name:
-        raise Fault("bad_label", f"{key} holds a NUL character")
-    return name
-
-
-def _spelt(shape: tuple[int, ...]) -> str:
-    if shape == (1,):
-        return "a list of one value"
-    return f"{'x'.join(map(str, shape))} values" if shape else "one value"

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.atoms.reading.columns import WIDTHS
 from shardmill.atoms.reading.damage import extent_of
 from shardmill.atoms.reading.faults import Fault, excerpt
 from shardmill.atoms.reading.keys import Keys, SeenKeys, Spellings
@@ -150,8 +151,11 @@ def _labels(atoms: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
     per_frame, per_atom = _labels(atoms)
     # A trajectory or a database has no place for an array of the user's own but among the frame's values.
-    for key in keys.per_atom().values():
-        if key not in per_atom and np.ndim(np.asarray(per_frame.get(key), object)):
+    for role, key in keys.per_atom().items():
+        shape = np.shape(np.asarray(per_frame.get(key), object))
+        # A kept list is the frame's own, even if it happens to be as long as the frame.
+        is_per_atom = bool(shape) if role in WIDTHS else len(shape) == 2 and shape[0] == len(atoms)
+        if key not in per_atom and is_per_atom:
             per_atom[key] = per_frame.pop(key)
     like_forces = [key for key, value in per_frame.items() if getattr(value, "shape", ()) == (len(atoms), 3)]
     seen.note(per_frame, [*per_atom, *like_forces])

@@ -10,11 +10,12 @@ import re
 import numpy as np
 from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
-from shardmill.atoms.reading.columns import ELEMENTS, PLAIN_PROPERTIES, WIDTHS, ColumnLayout, layout_of
+from shardmill.atoms.reading.columns import ELEMENTS, PLAIN_PROPERTIES, ColumnLayout, layout_of
 from shardmill.atoms.reading.faults import Fault, excerpt
 from shardmill.atoms.reading.header import Pairs, choose, header_roles, read_pbc
-from shardmill.atoms.reading.keys import Keys
-from shardmill.atoms.reading.labels import FORTRAN_KEYS, Structure, numeric
+from shardmill.atoms.reading.keys import Keys, header_role
+from shardmill.atoms.reading.labels import FORTRAN_KEYS, Structure
+from shardmill.atoms.reading.values import numeric
 from shardmill.ragged import Array
 
 _REAL = re.compile(r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[ed][-+]?\d++)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
@@ -29,6 +30,9 @@ def read_frame(pairs: Pairs, atom_lines: list[str], vector_lines: list[str], key
     texts = choose(pairs, roles)
     layout = layout_of(texts.get("Properties", PLAIN_PROPERTIES), keys)
     values = {role: text if role in _TEXT_ROLES else _value(text, roles[role]) for role, text in texts.items()}
+    for name, key in keys.kept:
+        if (role := header_role(name)) in texts:
+            values[role] = kept_value(texts[role], key)
     if vector_lines:
         cell, pbc = _cell_of(vector_lines, 2 + len(atom_lines)), [axis < len(vector_lines) for axis in range(3)]
     else:
@@ -36,11 +40,18 @@ def read_frame(pairs: Pairs, atom_lines: list[str], vector_lines: list[str], key
         pbc = read_pbc(texts["pbc"]) if "pbc" in texts else ["Lattice" in texts] * 3
 
     labels = {role: column for role, column in layout.columns.items() if role in keys.per_atom()}
-    declared = "".join(f":chosen_{role}:{'RI'[column.integer]}:{WIDTHS[role]}" for role, column in labels.items())
+    declared = "".join(f":chosen{at}:{'RI'[each.integer]}:{each.width}" for at, each in enumerate(labels.values()))
     rows = [_strict_line(line, layout, 2 + atom) for atom, line in enumerate(atom_lines)]
     atoms = next(read_xyz(io.StringIO("\n".join([str(len(rows)), f"Properties=Z:I:1:pos:R:3{declared}", *rows])), 0))
-    values |= {role: atoms.arrays[f"chosen_{role}"] for role in labels}
+    values |= {role: atoms.arrays[f"chosen{at}"] for at, role in enumerate(labels)}
     return Structure(numbers=atoms.numbers, positions=atoms.positions, cell=cell, pbc=np.array(pbc), values=values)
+
+
+def kept_value(text: str, key: str) -> object:
+    """The numbers that ASE makes of a header value, or else its text."""
+    value = _value(text, key)
+    is_numeric = isinstance(value, int | float | np.generic | np.ndarray) and np.asarray(value).dtype.kind in "biuf"
+    return value if is_numeric and np.size(value) else text
 
 
 def _value(text: str, key: str) -> object:
@@ -82,7 +93,7 @@ def _strict_line(line: str, layout: ColumnLayout, place: int) -> str:
         if role == "element":
             strict.append(str(_atomic_number(words[column.first], place)))
             continue
-        for word in words[column.first : column.first + WIDTHS[role]]:
+        for word in words[column.first : column.first + column.width]:
             if not (_INTEGER if column.integer else _REAL).fullmatch(word):
                 kind = "an integer of up to nine digits" if column.integer else "a number"
                 raise Fault("bad_number", f"{excerpt(word)} in the column {excerpt(column.name)} is not {kind}", place)

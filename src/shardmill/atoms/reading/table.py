@@ -6,7 +6,8 @@ import numpy as np
 
 from shardmill.atoms.reading.keys import SeenKeys
 from shardmill.formats.frames import HEADER, Frames
-from shardmill.ragged import Array, offsets_of
+from shardmill.formats.further_labels import Label, Values
+from shardmill.ragged import Array, offsets_of, positions_of
 
 DEFAULT_CONFIG_TYPE = b"Default"
 
@@ -41,6 +42,22 @@ class Table:
         self.positions = np.zeros((self.offsets[-1], 3))
         self.forces = np.zeros((self.offsets[-1], 3))
         self.charges = np.zeros(self.offsets[-1])
+        self.further: dict[Label, Values] = {}
+
+    def put_further(self, label: Label, slots: Array, values: Array, weights: Array) -> None:
+        if label not in self.further:
+            self.further[label] = Values.blank(label, len(self.headers), len(self.numbers))
+        target = self.further[label]
+        if label.kind == "text" and values.itemsize > target.values.itemsize:
+            target = self.further[label] = target._replace(values=target.values.astype(values.dtype))
+        rows = positions_of(self.offsets[slots], self.headers["atoms"][slots]) if label.per_atom else slots
+        target.present[slots], target.weights[slots], target.values[rows] = True, weights, values
+
+    def clear_further(self, slot: int) -> None:
+        for label, (present, weights, values) in self.further.items():
+            if present[slot]:
+                present[slot], weights[slot] = False, 0
+                values[self.atoms_of(slot) if label.per_atom else slot] = np.zeros((), values.dtype)
 
     def atoms_of(self, slot: int) -> slice:
         return slice(self.offsets[slot], self.offsets[slot + 1])
@@ -62,10 +79,14 @@ class Table:
             positions=self.positions,
             forces=self.forces,
             charges=self.charges,
+            further={label: self.further[label] for label in sorted(self.further) if self.further[label].present.any()},
         )
         if not kept.all():
             frames = frames.take(np.flatnonzero(kept))
         frames = replace(frames, config_types=_narrowed(frames.config_types), heads=_narrowed(frames.heads))
+        for label, values in frames.further.items():
+            if label.kind == "text":
+                frames.further[label] = values._replace(values=_narrowed(values.values))
         return Parsed(
             frames=frames,
             dropped=dropped,

@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from shardmill.atoms.reading.atom_kernel import read_atoms, steps_of
-from shardmill.atoms.reading.columns import PLAIN_PROPERTIES, layout_of
+from shardmill.atoms.reading.atom_kernel import further_places, read_atoms, steps_of
+from shardmill.atoms.reading.columns import PLAIN_PROPERTIES, ColumnLayout, layout_of
 from shardmill.atoms.reading.faults import MAX_NAME_BYTES, Fault
 from shardmill.atoms.reading.header import header_roles, read_pbc
 from shardmill.atoms.reading.header_kernel import copy_texts, find_values, group_texts, new_key_memory
-from shardmill.atoms.reading.keys import WEIGHT_KEYS, Keys
+from shardmill.atoms.reading.keys import WEIGHT_KEYS, Keys, header_role, weight_key
 from shardmill.atoms.reading.labels import (
     FORTRAN_KEYS,
     LABEL_FORMS,
@@ -24,6 +24,7 @@ from shardmill.atoms.reading.labels import (
     independence,
 )
 from shardmill.atoms.reading.table import Table
+from shardmill.atoms.reading.tuned_further import put_columns, put_header_values
 from shardmill.atoms.reading.value_kernel import read_values
 from shardmill.formats.frames import ABSENT, INTEGER, MATRIX, PER_ATOM, SCALAR, VECTOR_6, VECTOR_9
 from shardmill.ragged import Array, Texts, offsets_of
@@ -50,6 +51,7 @@ def read_frames(texts: Texts, table: Table, keys: Keys, sure: Array, pieces: Arr
         batch.read_names()
         batch.read_atoms(pieces[slots])
         batch.read_labels()
+        batch.read_further()
     return has_new_keys
 
 
@@ -62,6 +64,8 @@ class _Batch:
         self.rows = self.headers["line"].copy()
         self.roles = header_roles(keys)
         self.spans: dict[str, Array] = {}  # of the roles that some frame has; empty in a frame without
+        self.further_layouts: list[tuple[ColumnLayout, Array]] = []  # with the frames that have each
+        self.further_values = np.zeros((0, 0))
 
     def find_values(self, memory: Array, begins_piece: Array) -> None:
         names = [key.encode(errors="surrogatepass") for key in self.roles.values()]
@@ -108,10 +112,14 @@ class _Batch:
                 continue
             first_steps[frames], steps = len(steps), np.append(steps, more)
             self.table.widths[self.slots][frames] = layout.width
-            for role in layout.columns.keys() & self.keys.per_atom().keys():
+            for role in layout.columns.keys() & {"forces", "charges"}:
                 self.headers["properties"][role]["form"][frames] = PER_ATOM + INTEGER * layout.columns[role].integer
+            if further_places(layout):
+                self.further_layouts.append((layout, frames))
         table, offsets = self.table, self.table.offsets[self.slots.start : self.slots.stop + 1]
-        columns = table.numbers, table.positions, table.forces, table.charges
+        widths = [sum(each.columns[role].width for role in further_places(each)) for each, _ in self.further_layouts]
+        self.further_values = np.zeros((offsets[-1] - offsets[0], max(widths, default=0)))
+        columns = table.numbers, table.positions, table.forces, table.charges, self.further_values
         read_atoms(self.data, self.texts.starts, self.rows, offsets, steps, first_steps, self.sure, *columns)
 
     def read_labels(self) -> None:
@@ -125,6 +133,17 @@ class _Batch:
             weights[name]["form"], weights[name]["values"][:, 0] = SCALAR, present
             if key in self.spans:
                 self._fill(weights[name], key, WEIGHT_FORMS[name], present)
+
+    def read_further(self) -> None:
+        for name, key in self.keys.further().items():
+            if not self.further_layouts and header_role(name) not in self.spans:
+                continue
+            forms, _, values = self._numbers(weight_key(name), (SCALAR,))
+            weights, first = np.where(forms == ABSENT, 1.0, values[:, 0]), self.slots.start
+            in_column = put_columns(self.table, first, name, self.further_layouts, self.further_values, weights)
+            if (spans := self.spans.get(header_role(name))) is not None:
+                spans = np.where(in_column[:, None], 0, spans)
+                put_header_values(self.table, first, name, key, self.texts.data, spans, weights, self.sure)
 
     def _fill(self, target: Array, role: str, allowed: tuple[int, ...], wanted: Array) -> None:
         key = self.roles[role]

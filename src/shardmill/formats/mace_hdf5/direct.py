@@ -8,10 +8,12 @@ share is the text "None": every other value can be edited in place without chang
 from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from shardmill.formats.frames import FURTHER_PROPERTIES, INTEGER, PROPERTIES, SCALAR, SHAPES, Frames
+from shardmill.formats.further_labels import Label
 from shardmill.formats.mace_hdf5 import structures as hdf5
 from shardmill.formats.mace_hdf5.name_index import write_name_index
 from shardmill.formats.mace_hdf5.names import BATCH, DROP_LAST, NONE
@@ -33,7 +35,8 @@ def write_directly(path: Path, chunks: Iterable[Frames], drop_last: bool) -> Non
         for frames in _blocks(chunks):
             heap, texts = text_heap(np.stack([frames.config_types, frames.heads], axis=1).ravel(), file.tell())
             file.write(heap.data.data)
-            group = _frame_group(frames, config_types=texts[0::2], heads=texts[1::2])
+            kept_texts = _write_kept_texts(file, frames)
+            group = _frame_group(frames, config_types=texts[0::2], heads=texts[1::2], kept_texts=kept_texts)
             region = Region(file.tell(), int(group.sizes.sum()))
             starts = region.start + offsets_of(group.sizes)[:-1]
             group.write(region, starts)
@@ -77,7 +80,17 @@ def _blocks(chunks: Iterable[Frames]) -> Iterator[Frames]:
         yield Frames.concatenate(parts)
 
 
-def _frame_group(frames: Frames, config_types: Array, heads: Array) -> Group:
+def _write_kept_texts(file: BinaryIO, frames: Frames) -> dict[Label, Array]:
+    """Returns the references to them, for the frames that have each label."""
+    references = {}
+    for label, (present, _, values) in frames.further.items():
+        if label.kind == "text":
+            heap, references[label] = text_heap(values[present], file.tell())
+            file.write(heap.data.data)
+    return references
+
+
+def _frame_group(frames: Frames, config_types: Array, heads: Array, kept_texts: dict[Label, Array]) -> Group:
     headers = frames.headers
     properties = [Member("head", _ALL, Compact(heads))]
     weights: list[Member] = []
@@ -91,6 +104,15 @@ def _frame_group(frames: Frames, config_types: Array, heads: Array) -> Group:
             if name in PROPERTIES and not present.all():
                 properties.append(Member(name, np.flatnonzero(~present), _NONE_ADDRESS))
         weights += _values(name, weight, np.flatnonzero(present | (name in PROPERTIES)))
+    for label, further in frames.further.items():
+        rows = np.flatnonzero(further.present)
+        if label.per_atom:
+            atoms = headers["atoms"][rows]
+            values = further.values.take(positions_of(frames.offsets[rows], atoms), axis=0)
+            properties.append(Member(label.name, rows, PerAtom(values, atoms)))
+        else:
+            properties.append(Member(label.name, rows, Compact(kept_texts.get(label, further.values[rows]))))
+        weights.append(Member(label.name, rows, Compact(further.weights[rows])))
     members = [
         Member("atomic_numbers", _ALL, PerAtom(frames.numbers.astype("<i8"), headers["atoms"])),
         Member("positions", _ALL, PerAtom(frames.positions, headers["atoms"])),

@@ -51,6 +51,9 @@ def _datasets(frames: Frames, row: int) -> dict[str, Any]:
             value = _shaped(header["properties"][name])
         datasets[f"properties/{name}"] = value
         datasets[f"property_weights/{name}"] = _shaped(header["weights"][name])
+    for label, value, weight in frames.further_of(row):
+        datasets[f"properties/{label.name}"] = value
+        datasets[f"property_weights/{label.name}"] = weight
     if not frames.heads[row]:
         datasets["property_weights/head"] = 1.0
     return datasets
