@@ -91,7 +91,7 @@ class Frames:
         for label, (present, weights, values) in self.further.items():
             if present[row]:
                 value = values[self.offsets[row] : self.offsets[row + 1]] if label.per_atom else values[row]
-                yield label, value.decode() if label.kind == "text" else value, float(weights[row])
+                yield label, bytes(value).decode() if label.kind == "text" else value, float(weights[row])
 
     def __len__(self) -> int:
         return len(self.headers)

@@ -51,7 +51,7 @@ def kept_value(text: str, key: str) -> object:
     """The numbers that ASE makes of a header value, or else its text."""
     value = _value(text, key)
     is_numeric = isinstance(value, int | float | np.generic | np.ndarray) and np.asarray(value).dtype.kind in "biuf"
-    return value if is_numeric and np.size(value) else text
+    return value if is_numeric and np.asarray(value).size else text
 
 
 def _value(text: str, key: str) -> object:
