@@ -49,7 +49,7 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     slips = slips_in(run, sides, plan.source_shards.values())
     repeats = find_repeats(run, pairs, "pair")
     if options.dedup:
-        pairs = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(pairs))
+        pairs = run.each(dedup(shard, repeats.parts_for(number), number) for number, shard in enumerate(pairs))
     listings = list_drops(run, plan.listed_reasons, pairs, *plan.lines_by_side(run.lines()))
 
     cuts = run.each(truncate(shard, options.max_pos, options.max_length) for shard in pairs)

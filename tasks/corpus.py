@@ -16,7 +16,7 @@ from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.findings import tallied
 from shardmill.datasets.items import MASK, Stock, store_sizes
 from shardmill.datasets.parts import first_rows
-from shardmill.datasets.repeats import repeated_rows, without_repeats
+from shardmill.datasets.repeats import RepeatFacts, repeated_rows, without_repeats
 from shardmill.datasets.writing import write_items
 from shardmill.options.common import Engine
 from shardmill.report.summary import CountFacts
@@ -68,8 +68,8 @@ def tokenize(
 
 
 @stage(version=1, batch=64)
-def dedup(sink: Sink, shard: Tokens, repeats: Sequence[Receipt], number: int) -> CountFacts:
-    """In: the documents of shard `number` and all repeats. Out: the rows to drop from that shard."""
+def dedup(sink: Sink, shard: Tokens, repeats: Sequence[Receipt[RepeatFacts]], number: int) -> CountFacts:
+    """In: the documents of shard `number` and its repeats. Out: the rows to drop from that shard."""
     return without_repeats(sink, shard, repeated_rows(repeats, number))
 
 

@@ -62,7 +62,9 @@ def drop_documents(
         signed = run.each(minhash(shard, options.engine) for shard in texts)
         candidates, firsts = list(zip_longest(tokens, excluded)), first_rows(plan.spans(run.lines()))
         near = find_near_duplicates(run, signed, candidates, firsts, options.shard_bytes)
-    exact = run.each(dedup(shard, repeats.found, number) for number, shard in enumerate(tokens) if options.dedup)
+    exact = run.each(
+        dedup(shard, repeats.parts_for(number), number) for number, shard in enumerate(tokens) if options.dedup
+    )
     warnings = _short_text_warnings(run, plan, evaluation)
     shards = zip_longest(tokens, [shard.edits for shard in texts], excluded, exact, near)
     dropped = run.each(drop(*shard, warnings) for shard in shards)

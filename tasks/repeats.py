@@ -2,22 +2,39 @@
 
 from collections.abc import Sequence
 
-from shardmill.datasets.repeats import HashedRecords, RepeatFacts, Repeats, Slices, slices_per_task
+from shardmill.datasets import repeats
+from shardmill.datasets.exchange import FAN, Bucket, Partition, PileFacts, write_pile
+from shardmill.datasets.repeat_exchange import (
+    BYTES_PER_RECORD,
+    first_place,
+    hashed_records,
+    repeats_among,
+    store_repeats,
+)
+from shardmill.datasets.repeats import HashedRecords, RepeatFacts, Repeats, Slices, runs_per_task, slices_per_task
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.tasks.exchange import into_buckets
 
 
 def find_repeats(run: Run, shards: Sequence[Receipt], name: str) -> Repeats:
     """In: all shards. Out: the records that have occurred earlier in them."""
-    return Repeats(run.each(duplicates(shards, name, part) for part in slices_per_task(shards, name)))
+    parts = slices_per_task(shards, name)
+    if len(parts) > FAN:
+        return _by_exchange(run, [], "", shards, name)
+    return Repeats(run.each(duplicates(shards, name, part) for part in parts))
 
 
 def find_overlap(
     run: Run, originals: Sequence[Receipt], originals_name: str, shards: Sequence[Receipt], name: str
 ) -> Repeats:
     """In: two sets of shards. Out: the records of `shards` that also occur in `originals`."""
-    parts = slices_per_task(originals, originals_name) if shards else []
+    if not (originals and shards):
+        return Repeats([])
+    parts = max(slices_per_task(originals, originals_name), slices_per_task(shards, name), key=len)
+    if len(parts) > FAN:
+        return _by_exchange(run, originals, originals_name, shards, name)
     return Repeats(run.each(overlap(originals, originals_name, shards, name, part) for part in parts))
 
 
@@ -36,3 +53,44 @@ def overlap(
     original_records = HashedRecords(originals, originals_name, part)
     records = HashedRecords(shards, name, part)
     return records.write(sink, records.also_in(original_records), originals=original_records)
+
+
+def _by_exchange(
+    run: Run, originals: Sequence[Receipt], originals_name: str, shards: Sequence[Receipt], name: str
+) -> Repeats:
+    """For so many tasks that each must not read from every shard. With no originals, it finds duplicates."""
+    runs, original_runs = runs_per_task(shards, name), runs_per_task(originals, originals_name)
+    bucket_bytes = repeats.RECORDS_PER_TASK * BYTES_PER_RECORD
+    by_hash = Partition.of_hashes((len(original_runs) + len(runs)) * bucket_bytes, bucket_bytes)
+    by_place = Partition([first_place(each.start) for each in runs])
+
+    sets = (originals, originals_name, original_runs, 0), (shards, name, runs, len(originals))
+    hashes = run.each(
+        deal_hashes(members[each.start : each.stop], stored_as, shards_before + each.start, by_hash.cuts())
+        for members, stored_as, runs_of_set, shards_before in sets
+        for each in runs_of_set
+    )
+    buckets = into_buckets(run, hashes, by_hash, bucket_bytes)
+    matched = run.each(match_hashes(bucket, len(originals), by_place.cuts()) for bucket in buckets if bucket.packets)
+    returned = zip(into_buckets(run, matched, by_place, bucket_bytes), runs, strict=True)
+    return Repeats(
+        run.each(collect_repeats(bucket, each.start, each.stop) for bucket, each in returned if bucket.packets)
+    )
+
+
+@stage(version=1, batch=4)
+def deal_hashes(sink: Sink, shards: Sequence[Receipt], name: str, first_shard: int, cuts: list[int]) -> PileFacts:
+    """In: consecutive shards. Out: a pile of their records, cut by hash."""
+    return write_pile(sink, hashed_records(shards, name, first_shard), cuts)
+
+
+@stage(version=1, batch=4)
+def match_hashes(sink: Sink, bucket: Bucket, original_shards: int, cuts: list[int]) -> PileFacts:
+    """In: all records in a range of hashes. Out: a pile of the repeats among them, cut by shard."""
+    return write_pile(sink, repeats_among(bucket.load(), original_shards), cuts)
+
+
+@stage(version=1, batch=16)
+def collect_repeats(sink: Sink, bucket: Bucket, first_shard: int, stop_shard: int) -> RepeatFacts:
+    """In: all repeats in consecutive shards. Out: their rows, shard by shard."""
+    return store_repeats(sink, bucket.load(), first_shard, stop_shard)

@@ -9,7 +9,7 @@ from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.items import Chunk, Stock, StockFacts, store_sizes
 from shardmill.datasets.parts import PartFacts, first_rows, write_part
-from shardmill.datasets.repeats import repeated_rows, without_repeats
+from shardmill.datasets.repeats import RepeatFacts, repeated_rows, without_repeats
 from shardmill.datasets.writing import ItemFormat, WrittenFacts
 from shardmill.options.common import Engine
 from shardmill.report.summary import CountFacts
@@ -79,8 +79,8 @@ def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFact
 
 
 @stage(version=2, batch=16)
-def dedup(sink: Sink, pairs: Pairs, repeats: Sequence[Receipt], number: int) -> CountFacts:
-    """In: the pairs of shard `number` and all repeats. Out: the pairs that are no repeats."""
+def dedup(sink: Sink, pairs: Pairs, repeats: Sequence[Receipt[RepeatFacts]], number: int) -> CountFacts:
+    """In: the pairs of shard `number` and its repeats. Out: the pairs that are no repeats."""
     rows = repeated_rows(repeats, number)
     store_without(sink, pairs, rows)
     return without_repeats(sink, pairs, rows)

@@ -1,5 +1,7 @@
 """Small fixed jobs that between them reach every stage. Each has a flow, its options and its input files.
 
+A job may lower `constants`, to reach stages that only a large input needs.
+
 An input whose name reaches a stage lies in memory://, where it has the same full name on every machine.
 """
 
@@ -126,6 +128,7 @@ def _asm(**options):
 
 JOBS = {
     "tlm": _tlm(),
+    "tlm with many records": _tlm() | {"constants": {"shardmill.datasets.repeats.RECORDS_PER_TASK": 1}},
     "tlm mixed": _tlm_mixture(),
     "tlm mixed for XlCo": _tlm_mixture(layout="xlco"),
     "corpus for fairseq": _corpus("fairseq"),

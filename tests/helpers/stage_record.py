@@ -9,7 +9,7 @@ import json
 import pkgutil
 import sys
 import tempfile
-from contextlib import chdir, suppress
+from contextlib import ExitStack, chdir, suppress
 from dataclasses import dataclass, field, replace
 from unittest.mock import patch
 
@@ -77,7 +77,10 @@ def run_job(job, seen, given):
         for name, text in job["inputs"].items():
             with fsspec.open(name, "wb") as file:
                 file.write(text.encode())
-        flow(**job["options"], runner="inline")
+        with ExitStack() as patches:
+            for name, value in job.get("constants", {}).items():
+                patches.enter_context(patch(name, value))
+            flow(**job["options"], runner="inline")
 
 
 def record_of(jobs):

@@ -1,10 +1,13 @@
 """Records that occur twice, anywhere in the input, found by their 64-bit hashes.
 
 The range of hashes is cut into slices. Each task takes a few slices of every shard, so that none holds all hashes.
+That suits a few tasks. For more, `repeat_exchange` gives the same result with fewer reads.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import TypedDict
 
 import numpy as np
@@ -27,6 +30,8 @@ Place = list[int]
 class RepeatFacts(TypedDict, total=False):
     # The first repeat, and the record that it repeats. Absent where there is none.
     first: list[Place]
+    # The first shard that this part has rows of, and the one after its last. Absent where it covers all shards.
+    shards: list[int]
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,24 @@ class Repeats:
     @property
     def first(self) -> tuple[Place, Place]:
         """The first repeat, and the record that it repeats."""
-        place, original = min(part.facts["first"] for part in self.found if part.facts)
+        place, original = min(part.facts["first"] for part in self.found if "first" in part.facts)
         return place, original
+
+    def parts_for(self, shard: int) -> list[Receipt[RepeatFacts]]:
+        """What `repeated_rows` needs for this shard. A task that took all parts would grow with the data."""
+        return self._parts_by_shard.get(shard, [])
+
+    @cached_property
+    def _parts_by_shard(self) -> dict[int, list[Receipt[RepeatFacts]]]:
+        parts: dict[int, list[Receipt[RepeatFacts]]] = {}
+        for part in self.found:
+            for shard in _shards_of(part):
+                parts.setdefault(shard, []).append(part)
+        return parts
+
+
+def _shards_of(part: Receipt[RepeatFacts]) -> range:
+    return range(*part.facts.get("shards", [0, part.blobs["offsets"].rows - 1]))
 
 
 def write_keys(sink: Sink, name: str, hashes: Array, rows: Array) -> None:
@@ -61,11 +82,20 @@ def slices_per_task(shards: Sequence[Receipt], name: str) -> list[Slices]:
     return [(_SLICES * task // tasks, _SLICES * (task + 1) // tasks) for task in range(tasks)]
 
 
-def repeated_rows(found: Sequence[Receipt], shard: int) -> Array:
-    def rows(part: Receipt) -> Array:
-        return part.blobs["rows"].array(*part.blobs["offsets"].array(shard, shard + 2).tolist())
+def runs_per_task(shards: Sequence[Receipt], name: str) -> list[range]:
+    """Runs of consecutive shards that hold about as many records as one task should."""
+    tasks = offsets_of([shard.blobs[f"{name}_rows"].rows for shard in shards])[:-1] // RECORDS_PER_TASK
+    firsts = np.flatnonzero(np.diff(tasks, prepend=-1)).tolist()
+    return [range(first, stop) for first, stop in pairwise([*firsts, len(shards)])]
 
-    return np.sort(np.concatenate(files.in_threads(rows, found, files.SMALL_REQUESTS)))
+
+def repeated_rows(found: Sequence[Receipt[RepeatFacts]], shard: int) -> Array:
+    def rows(part: Receipt[RepeatFacts]) -> Array:
+        at = _shards_of(part).index(shard)
+        return part.blobs["rows"].array(*part.blobs["offsets"].array(at, at + 2).tolist())
+
+    parts = [part for part in found if shard in _shards_of(part)]
+    return np.sort(np.concatenate([np.zeros(0, np.uint32), *files.in_threads(rows, parts, files.SMALL_REQUESTS)]))
 
 
 def without_repeats(sink: Sink, shard: Receipt[CountFacts], rows: Array) -> CountFacts:
