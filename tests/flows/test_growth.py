@@ -19,11 +19,11 @@ MOST_GROWTH = 6
 
 
 def write_text(folder, shards):
-    """So few distinct lines that a good share are repeats, at any size."""
+    """So few distinct lines that a good share are repeats, at any size. The vocabulary stays the same."""
     rng = random.Random(0)
     for stem in "train", "valid":
         numbers = rng.choices(range(shards * RECORDS_PER_SHARD), k=shards * RECORDS_PER_SHARD)
-        lines = [f"the mill {number:04}" for number in numbers]
+        lines = ["the mill " + " ".join(f"{number:04}") for number in numbers]
         for suffix in "asm", "eqn":
             write_lines(folder / f"{stem}.{suffix}", lines)
     (folder / "words.json").write_text(STAGE_JOBS["tlm"]["inputs"]["tokenizer.json"])
@@ -82,5 +82,4 @@ def costs(flow, folder, shards):
 def test_costs_grow_in_proportion_to_the_shards(tmp_path, flow):
     few, many = (costs(flow, tmp_path / str(shards), shards) for shards in (24, 96))
     growth = {name: many[name] / few[name] for name in few}
-    print(few, many, growth)
     assert max(growth.values()) < MOST_GROWTH, growth
