@@ -1,4 +1,4 @@
-"""xyz → parse → split → statistics and HDF5 shards, for MACE."""
+"""xyz → parse → split → statistics, and the sets as HDF5 for MACE, extxyz or aselmdb."""
 
 if __name__ == "__main__":
     from shardmill.cli.main import main
@@ -8,13 +8,12 @@ if __name__ == "__main__":
 from shardmill.atoms.checks.inputs import check_parsed
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan, filters_of, plan_atoms
-from shardmill.atoms.sets import hdf5_files
 from shardmill.atoms.summary import AtomsResults, Statistics, atoms_outcome
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
-from shardmill.tasks.atoms import compute_statistics, parse, shuffle_frames, split_frames, write
+from shardmill.tasks.atoms import compute_statistics, parse, shuffle_frames, split_frames, write_formats
 from shardmill.tasks.dropped import list_drops
 
 
@@ -32,10 +31,7 @@ def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
     statistics = compute_statistics(run, plan, parsed, order, engine) if options.compute_statistics else Statistics()
 
     scattered, buckets = shuffle_frames(run, parsed, order, options.shard_bytes)
-    written = run.each(
-        write(buckets[file.buckets], drop_last=file.drop_last, weights=plan.type_weights, engine=engine)
-        for file in hdf5_files(order)
-    )
+    written = write_formats(run, options, plan, order, buckets)
     listings = list_drops(run, filters_of(options), scattered, places.spans)
 
     results = AtomsResults(parsed, order, statistics, scattered=scattered, written=written, listings=listings)

@@ -23,17 +23,20 @@ from shardmill.atoms.facts import (
     StatisticsFacts,
     TallyFacts,
 )
+from shardmill.atoms.file_names import Written
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
 from shardmill.atoms.parsing import frames_of, parse_facts, rows_without_isolated_atoms, store_frames, store_measures
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.reading.groups import KeyMissing, ase_groups, xyz_groups
-from shardmill.atoms.sets import FILTERED, choose_sets, first_frames, store_order
+from shardmill.atoms.sets import FILTERED, choose_sets, first_frames, hdf5_files, store_order
 from shardmill.atoms.shard_order import ShardOrder
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.summary import Statistics
 from shardmill.atoms.tally import tally as partial_sums
 from shardmill.datasets.exchange import Bucket, Partition, fan_for, write_pile
+from shardmill.formats.aselmdb import write_aselmdb
+from shardmill.formats.extxyz import write_extxyz
 from shardmill.formats.mace_hdf5 import write_shard
 from shardmill.options.atoms import AtomsOptions
 from shardmill.options.common import Engine
@@ -149,11 +152,39 @@ def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int])
     return {**write_pile(sink, as_records(frames, slots), cuts), **survey_of(frames, parsed, order)}
 
 
+def write_formats(run: Run, options: AtomsOptions, plan: AtomsPlan, order: Order, buckets: list[Bucket]) -> Written:
+    """In: the buckets. Out: the same shards in each format."""
+    weights, engine = plan.type_weights, options.engine
+    shards = [(buckets[file.buckets], file.drop_last) for file in hdf5_files(order)]
+    work = {
+        "hdf5": (write(shard, drop_last=odd, weights=weights, engine=engine) for shard, odd in shards),
+        "extxyz": (write_xyz(shard, weights, engine) for shard, _ in shards),
+        "aselmdb": (write_lmdb(shard, weights) for shard, _ in shards),
+    }
+    return {name: run.each(units) for name, units in work.items() if name in options.format}
+
+
 @stage(version=2, batch=4, publishes=True)
 def write(sink: Sink, buckets: list[Bucket], drop_last: bool, weights: dict[str, float], engine: Engine) -> NoFacts:
     """In: consecutive buckets. Out: one HDF5 file."""
     with sink.part_path("h5") as path:
         write_shard(path, gathered(buckets, weights), drop_last, engine)
+    return {}
+
+
+@stage(version=1, batch=4, publishes=True)
+def write_xyz(sink: Sink, buckets: list[Bucket], weights: dict[str, float], engine: Engine) -> NoFacts:
+    """In: consecutive buckets. Out: their part of an extxyz file."""
+    with sink.part_path("xyz") as path:
+        write_extxyz(path, gathered(buckets, weights), engine)
+    return {}
+
+
+@stage(version=1, publishes=True)
+def write_lmdb(sink: Sink, buckets: list[Bucket], weights: dict[str, float]) -> NoFacts:
+    """In: consecutive buckets. Out: one aselmdb file."""
+    with sink.part_path("aselmdb") as path:
+        write_aselmdb(path, gathered(buckets, weights))
     return {}
 
 

@@ -97,7 +97,7 @@ def _conversations():
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
 
-def _atoms():
+def _atoms(**more):
     rng, lines = random.Random(0), []
     for frame in range(24):
         elements = rng.choices("HCO", k=rng.randint(2, 4))
@@ -111,7 +111,7 @@ def _atoms():
     options |= {"max_force": 10, "valid_fraction": 0.25, "config_type_weights": '{"kind1": 2}', "num_process": 1}
     return {
         "flow": "atoms",
-        "options": options | {"h5_prefix": "out/", "shard_size": "4kB"},
+        "options": options | {"h5_prefix": "out/", "shard_size": "4kB"} | more,
         "inputs": {"memory://job/in.xyz": _lines(lines)},
     }
 
@@ -139,6 +139,7 @@ JOBS = {
     "corpus filtered": _filters(),
     "corpus of conversations": _conversations(),
     "atoms": _atoms(),
+    "atoms in ASE's formats": _atoms(format=["extxyz", "aselmdb"]),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),
     "asm with a saved tokenizer": _asm(tokenizer="tokenizer.json"),

@@ -157,6 +157,8 @@ class AtomsKeywords(CommonKeywords, total=False):
     """Accepted for mace_prepare_data's sake. As there, it has no effect."""
     isolated_atom_types: Sequence[str] | None
     """More config_types whose one-atom frames give E0s, like IsolatedAtom."""
+    format: Sequence[str] | None
+    """One or more of hdf5, extxyz and aselmdb. All hold the same frames in order."""
 
 
 class CorpusKeywords(CommonKeywords, total=False):

@@ -1,14 +1,16 @@
 """What the atoms flow settles before its first task."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from shardmill.atoms import literals, reading
 from shardmill.atoms.dataset_statistics import StatisticsRule
+from shardmill.atoms.file_names import claim_of
 from shardmill.atoms.split import SplitRule
 from shardmill.datasets.dropped import listing_pattern
 from shardmill.errors import InputError
+from shardmill.formats.aselmdb import require_lmdb
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
@@ -82,6 +84,8 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
         )
     if (options.batch_size, options.scaling, options.heads) != (DEFAULTS.batch_size, DEFAULTS.scaling, DEFAULTS.heads):
         space.warnings.append("--batch_size, --scaling and --heads have no effect, here as in mace_prepare_data.")
+    if "aselmdb" in options.format:
+        require_lmdb("--format aselmdb")
     rule = StatisticsRule(
         options.r_max,
         literals.elements(options.atomic_numbers),
@@ -122,10 +126,9 @@ def _inputs(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> l
 
 
 def _claim(options: AtomsOptions) -> Claim:
-    """The trainer opens every visible file in the folders that it is given."""
-    folders = ("train", "val", "test") if options.test_file else ("train", "val")
-    writes = r"train/train_\d+\.h5|val/val_\d+\.h5|test/(?P<set>[^/]+)/(?P=set)_\d+\.h5"
+    data = claim_of(options.format, ("train", "val", "test") if options.test_file else ("train", "val"))
+    writes = data.writes
     if options.compute_statistics:
         writes += r"|statistics\.json"
     writes += listing_pattern(filters_of(options))
-    return Claim(writes, rf"({'|'.join(folders)})(/[^./][^/]*)+", folders)
+    return replace(data, writes=writes)

@@ -1,7 +1,6 @@
 """The atoms flow's outcome: the names of its files, its counts, figures, findings and plots."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +10,7 @@ from shardmill.atoms.checks.inputs import isolated_atoms
 from shardmill.atoms.checks.isolated import isolated_findings
 from shardmill.atoms.checks.placeholders import coverage_warnings, placeholder_findings
 from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts, TallyFacts
+from shardmill.atoms.file_names import Written, data_files
 from shardmill.atoms.left_behind import label_details
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
@@ -36,8 +36,7 @@ class AtomsResults:
     order: Order
     statistics: Statistics
     scattered: list[Scattered]
-    # One per HDF5 file.
-    written: Sequence[Receipt]
+    written: Written
     listings: Listings
 
 
@@ -67,8 +66,7 @@ def _files(results: AtomsResults) -> Files:
     files: Files = {}
     if total := results.statistics.total:
         files["statistics.json"] = [total.blobs["json"]]
-    for file, receipt in zip(hdf5_files(results.order), results.written, strict=True):
-        files[file.name] = [receipt.blobs["h5"]]
+    files |= data_files([file.name for file in hdf5_files(results.order)], results.written)
     return files | listing_files(results.listings)
 
 

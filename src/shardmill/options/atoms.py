@@ -9,6 +9,19 @@ from shardmill.options.declare import Location, Locations, NamedValues, option, 
 PythonLiteral = Annotated[
     Location, BeforeValidator(lambda value: repr(value) if isinstance(value, dict | list) else value)
 ]
+FORMATS = ("hdf5", "extxyz", "aselmdb")
+
+
+def _format_list(value: object) -> object:
+    """One name or several, which may also be joined by commas."""
+    words = value if isinstance(value, list | tuple) else [value]
+    names = [name.strip() for word in words for name in str(word).split(",")]
+    if not names or not set(names) <= set(FORMATS):
+        raise ValueError(f"takes one or more of {', '.join(FORMATS)}")
+    return [name for name in FORMATS if name in names]
+
+
+Formats = Annotated[list[str], BeforeValidator(_format_list)]
 _LABELS = "Further labels"
 _IGNORED = "Accepted for mace_prepare_data's sake. As there, it has no effect."
 
@@ -59,6 +72,7 @@ class AtomsOptions(CommonOptions):
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] = option("rms_forces_scaling", _IGNORED)
     heads: PythonLiteral = option("", _IGNORED)
     isolated_atom_types: list[str] = option([], "More config_types whose one-atom frames give E0s, like IsolatedAtom.")
+    format: Formats = option(["hdf5"], "One or more of hdf5, extxyz and aselmdb. All hold the same frames in order.")
 
     @model_validator(mode="after")
     def _has_a_split(self) -> Self:

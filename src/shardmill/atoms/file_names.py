@@ -1,0 +1,48 @@
+"""The names of the output's files in each format. A shard of the output is known by the name of its HDF5 file."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from shardmill.runtime.flow.outcome import Files
+from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.publishing.output import Claim
+
+# For each format, one receipt per shard.
+Written = Mapping[str, Sequence[Receipt]]
+
+
+def data_files(hdf5_names: Sequence[str], written: Written) -> Files:
+    files: Files = {}
+    for name, receipt in zip(hdf5_names, written.get("hdf5", ()), strict=False):
+        files[name] = [receipt.blobs["h5"]]
+    for split, receipts in _by_split(hdf5_names, written.get("extxyz", ())).items():
+        files[f"{split}.xyz"] = [receipt.blobs["xyz"] for receipt in receipts]
+    for split, receipts in _by_split(hdf5_names, written.get("aselmdb", ())).items():
+        # Trainers sort these names as text.
+        stem, digits = f"{split}_lmdb/{split.rpartition('/')[2]}", max(4, len(str(len(receipts) - 1)))
+        files |= {f"{stem}_{at:0{digits}}.aselmdb": [each.blobs["aselmdb"]] for at, each in enumerate(receipts)}
+    return files
+
+
+def _by_split(hdf5_names: Sequence[str], receipts: Sequence[Receipt]) -> dict[str, list[Receipt]]:
+    """Only HDF5 keeps the test sets of each config_type apart."""
+    splits: dict[str, list[Receipt]] = {}
+    for name, receipt in zip(hdf5_names, receipts, strict=False):
+        splits.setdefault(re.sub(r"(^|/)test/[^/]+$", r"\1test", name.rpartition("/")[0]), []).append(receipt)
+    return splits
+
+
+def claim_of(formats: Collection[str], splits: Sequence[str]) -> Claim:
+    """The data files. A trainer opens every visible file in a folder of HDF5, and every database in one of aselmdb."""
+    any_split, writes, loads, folders = "|".join(splits), [], [], []
+    if "hdf5" in formats:
+        writes.append(r"train/train_\d+\.h5|val/val_\d+\.h5|test/(?P<set>[^/]+)/(?P=set)_\d+\.h5")
+        loads.append(rf"({any_split})(/[^./][^/]*)+")
+        folders += splits
+    if "extxyz" in formats:
+        writes.append(rf"({any_split})\.xyz")
+    if "aselmdb" in formats:
+        writes += [rf"{split}_lmdb/{split}_\d+\.aselmdb" for split in splits]
+        loads.append(rf"({any_split})_lmdb/[^./][^/]*\.(aselmdb|lmdb|db|json)")
+        folders += [f"{split}_lmdb" for split in splits]
+    return Claim("|".join(writes), "|".join(loads) or "(?!)", tuple(folders))

@@ -1,0 +1,145 @@
+"""Frames under the keys that they have in ASE's formats, extxyz and aselmdb, and the way back."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardmill.formats.frames import ABSENT, INTEGER, PER_ATOM, PROPERTIES, SCALAR, SHAPES, Frames
+from shardmill.ragged import Array
+
+# MACE's defaults. Any other label is stored under its own name.
+MACE_KEYS = {
+    name: f"REF_{name}" for name in ("energy", "forces", "stress", "virials", "charges", "magmom", "magforces")
+}
+_VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]
+_ATOMS_PER_CHUNK = 1 << 15
+
+
+@dataclass(frozen=True)
+class Alike:
+    """Frames that have the same keys, with values of the same shapes and types."""
+
+    # Their places in the chunk that they came from.
+    rows: Array
+    frames: Frames
+    # One row per frame, and one row per atom. Text is UTF-8 in an "S" array.
+    info: dict[str, Array]
+    arrays: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Structure:
+    """One frame, in the terms of `ase.Atoms`."""
+
+    numbers: Array
+    positions: Array
+    cell: Array
+    pbc: Array
+    info: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+def small_chunks(frames: Frames) -> Iterator[Frames]:
+    """As text and Python objects, a frame takes many times its room in arrays."""
+    cuts = np.flatnonzero(np.diff(frames.offsets[:-1] // _ATOMS_PER_CHUNK)) + 1
+    return (frames.take(rows) for rows in np.split(np.arange(len(frames)), cuts) if len(rows))
+
+
+def alike(frames: Frames, keys: Mapping[str, str]) -> Iterator[Alike]:
+    labels, weights = frames.headers["properties"], frames.headers["weights"]
+    traits = [frames.has("head"), frames.headers["weight"] != 1, frames.headers["cell"].any(axis=(1, 2))]
+    traits += [labels[name]["form"] for name in _names(labels)]
+    traits += [weights[name]["form"] * _is_weighted(weights[name]) for name in _names(labels)]
+    table = np.ascontiguousarray(np.column_stack(traits), np.uint8)
+    _, kinds = np.unique(table.view(f"V{len(traits)}").ravel(), return_inverse=True)
+    for kind in range(kinds.max() + 1):
+        rows = np.flatnonzero(kinds == kind)
+        members = frames if len(rows) == len(frames) else frames.take(rows)
+        yield Alike(rows, members, *_under_keys(members, keys))
+
+
+def structures(frames: Frames, keys: Mapping[str, str]) -> Iterator[Structure]:
+    for chunk in small_chunks(frames):
+        by_row: dict[int, Structure] = {}
+        for group in alike(chunk, keys):
+            members, edges = group.frames, group.frames.offsets.tolist()
+            cells, pbcs = members.headers["cell"], members.headers["pbc"]
+            for at, row in enumerate(group.rows.tolist()):
+                atoms = slice(edges[at], edges[at + 1])
+                by_row[row] = Structure(
+                    numbers=members.numbers[atoms].astype(np.int64),
+                    positions=members.positions[atoms],
+                    cell=cells[at],
+                    pbc=pbcs[at],
+                    info={key: _plain(values[at]) for key, values in group.info.items()},
+                    arrays={key: values[atoms] for key, values in group.arrays.items()},
+                )
+        yield from (by_row[row] for row in range(len(chunk)))
+
+
+def as_stored(structure: Structure, keys: Mapping[str, str]) -> dict[str, Any]:
+    """The frame as `ShardFile` gives it."""
+    names, values = {key: name for name, key in keys.items()}, structure.info | structure.arrays
+    config_type, weight = values.pop("config_type", "Default"), values.pop("config_weight", 1.0)
+    weight_keys = {f"config_{names.get(key, key)}_weight" for key in values}
+    found = {"head": ""} | {names.get(key, key): value for key, value in values.items() if key not in weight_keys}
+    weights = {name: values.get(f"config_{name}_weight", 1.0) for name in found}
+    return {
+        "atomic_numbers": structure.numbers,
+        "positions": structure.positions,
+        "cell": structure.cell,
+        "pbc": structure.pbc,
+        "weight": np.float64(weight),
+        "config_type": config_type,
+        "properties": dict.fromkeys(PROPERTIES) | found,
+        "property_weights": dict.fromkeys(PROPERTIES, 0.0) | weights,
+    }
+
+
+def _under_keys(frames: Frames, keys: Mapping[str, str]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """A weight of 1 is left out, and so is that of an absent label, since a trainer assumes both."""
+    labels, weights = frames.headers["properties"], frames.headers["weights"]
+    info, arrays = {}, {}
+    for name in _names(labels):
+        form, key = int(labels[name]["form"][0]), keys.get(name, name)
+        if form == ABSENT:
+            continue
+        if form & ~INTEGER == PER_ATOM:
+            arrays[key] = getattr(frames, name).astype(np.int32 if form & INTEGER else np.float64, copy=False)
+        else:
+            info[key] = _as_matrices(_shaped(labels[name])) if name in ("stress", "virials") else _shaped(labels[name])
+        if _is_weighted(weights[name][:1])[0]:
+            info[f"config_{name}_weight"] = _shaped(weights[name])
+    info["config_type"] = frames.config_types
+    if frames.headers["weight"][0] != 1:
+        info["config_weight"] = frames.headers["weight"]
+    if frames.heads[0]:
+        info["head"] = frames.heads
+    return info, arrays
+
+
+def _names(labels: Array) -> tuple[str, ...]:
+    return labels.dtype.names or ()
+
+
+def _is_weighted(slots: Array) -> Array:
+    is_weighted: Array = (slots["values"][:, 0] != 1) | (slots["form"] % INTEGER != SCALAR)
+    return is_weighted
+
+
+def _shaped(slots: Array) -> Array:
+    form = int(slots["form"][0])
+    shape = SHAPES[form & ~INTEGER]
+    values: Array = slots["values"][:, : int(np.prod(shape))].reshape(-1, *shape)
+    return values.astype(np.int64) if form & INTEGER else values
+
+
+def _as_matrices(tensors: Array) -> Array:
+    """3×3 is the one shape that every trainer takes."""
+    return (tensors[:, _VOIGT] if tensors.shape[1:] == (6,) else tensors).reshape(-1, 3, 3)
+
+
+def _plain(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value if value.ndim else value.item()

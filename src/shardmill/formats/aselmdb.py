@@ -1,0 +1,156 @@
+"""ASE's LMDB database, as MACE and fairchem read it: the writer and a reader."""
+
+import importlib.util
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from shardmill.errors import InputError
+from shardmill.formats.ase_keys import MACE_KEYS, Structure, as_stored, structures
+from shardmill.formats.frame_file import FrameFile
+from shardmill.formats.frames import Frames
+from shardmill.storage.local_copy import local_copy
+
+# These three are the row's own calculator results. MACE's loader copies them to its default keys.
+_RESULTS = ("energy", "forces", "stress")
+_ROW_KEYS = MACE_KEYS | {name: name for name in _RESULTS}
+# These are key-value pairs, so that `ase db` can select by them.
+_SELECTABLE = ("config_type", "head")
+_ROWS_PER_TRANSACTION = 4096
+# Address space only. The file grows with its rows.
+_MAP_SIZE = 1 << 40
+# LMDB lets a process have a file open only once.
+_ONE_READER = threading.Lock()
+
+
+def require_lmdb(what: str) -> None:
+    if not all(map(importlib.util.find_spec, ("lmdb", "ase_db_backends"))):
+        raise InputError(f"{what} needs the lmdb extra. Install it with: pip install 'shardmill[lmdb]'")
+
+
+def write_aselmdb(path: Path, chunks: Iterable[Frames]) -> None:
+    """The back end's own `write` stamps each row with the time and a random id, and searches a list of all rows."""
+    from ase_db_backends.aselmdb import encode_object
+
+    frames = (frame for chunk in chunks for frame in structures(chunk, _ROW_KEYS))
+    write_rows(path, (encode_object(_row(*numbered), json_encode=True) for numbered in enumerate(frames)))
+
+
+def write_rows(path: Path, rows: Iterable[bytes]) -> int:
+    """A new database of rows that are already encoded. Returns their number."""
+    import lmdb
+    from ase_db_backends.aselmdb import encode_key, encode_object
+
+    count = 0
+    # Without `meminit`, the unused end of a page would hold whatever was in memory.
+    with lmdb.open(str(path), map_size=_MAP_SIZE, subdir=False, lock=False, sync=False, meminit=True) as database:
+        transaction = database.begin(write=True)
+        for count, row in enumerate(rows, 1):
+            transaction.put(encode_key(str(count)), row)
+            if count % _ROWS_PER_TRANSACTION == 0:
+                transaction.commit()
+                transaction = database.begin(write=True)
+        transaction.put(encode_key("nextid"), encode_object(count + 1, json_encode=True))
+        transaction.commit()
+    return count
+
+
+def _row(number: int, frame: Structure) -> dict[str, Any]:
+    info, arrays = dict(frame.info), dict(frame.arrays)
+    results = {key: np.asarray(of.pop(key), float)[()] for of in (info, arrays) for key in _RESULTS if key in of}
+    pairs = {key: info.pop(key) for key in _SELECTABLE if key in info}
+    return {
+        "numbers": frame.numbers,
+        "positions": frame.positions,
+        "cell": frame.cell,
+        "pbc": frame.pbc,
+        **results,
+        "unique_id": xxh3_128_hexdigest(frame.positions.tobytes(), seed=number),
+        "ctime": 0.0,
+        "mtime": 0.0,
+        "user": "",
+        "key_value_pairs": pairs,
+        # MACE's loader takes per-atom arrays from here, and the rest of `data` for `Atoms.info`.
+        "data": info | ({"__arrays__": arrays} if arrays else {}),
+    }
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Any]:
+    """A transaction on a local file, with no lock file beside it. Damage is a ValueError."""
+    import lmdb
+
+    size = path.stat().st_size
+    try:
+        with _ONE_READER, lmdb.open(str(path), subdir=False, readonly=True, lock=False) as database:
+            # To touch a page past the end of the file would kill the process.
+            if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > size:
+                raise ValueError("the file is cut short")
+            with database.begin() as transaction:
+                yield transaction
+    except lmdb.Error as error:
+        raise ValueError(str(error).removeprefix(f"{path}: ")) from None
+
+
+def row_ids(transaction: Any) -> Iterator[int]:
+    next_id, deleted = _decoded(transaction, "nextid") or 1, _decoded(transaction, "deleted_ids")
+    gone = set() if deleted is None else set(deleted)
+    return (number for number in range(1, next_id) if number not in gone)
+
+
+def _decoded(transaction: Any, key: str) -> Any:
+    from ase_db_backends.aselmdb import decode_bytestream, encode_key
+
+    stored = transaction.get(encode_key(key))
+    return None if stored is None else decode_bytestream(stored, json_decode=True)
+
+
+class LmdbFile(FrameFile):
+    """A database that we wrote. LMDB maps its file, so a remote one is copied to a temporary folder until `close`."""
+
+    format = "aselmdb"
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        require_lmdb(self.url)
+        self._copy: tuple[int, Path, ExitStack] | None = None
+
+    def __reduce__(self) -> tuple[type["LmdbFile"], tuple[str]]:
+        return type(self), (self.url,)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def close(self) -> None:
+        if self._copy and self._copy[0] == os.getpid():
+            self._copy[2].close()
+        self._copy = None
+
+    @cached_property
+    def _length(self) -> int:
+        with self._naming_damage(), reading(self._path()) as transaction:
+            length: int = (_decoded(transaction, "nextid") or 1) - 1
+            if transaction.stat()["entries"] < length + bool(length):
+                raise ValueError("rows are missing")
+        return length
+
+    def _frame(self, index: int) -> dict[str, Any]:
+        with reading(self._path()) as transaction:
+            if (row := _decoded(transaction, str(index + 1))) is None:
+                raise ValueError("its row is missing")
+        arrays = row["data"].pop("__arrays__", {})
+        info = {key: row[key] for key in _RESULTS if key in row} | row["data"] | row["key_value_pairs"]
+        return as_stored(Structure(row["numbers"], row["positions"], row["cell"], row["pbc"], info, arrays), _ROW_KEYS)
+
+    def _path(self) -> Path:
+        if not self._copy or self._copy[0] != os.getpid():
+            stack = ExitStack()
+            self._copy = os.getpid(), stack.enter_context(local_copy(self.url)), stack
+        return self._copy[1]
