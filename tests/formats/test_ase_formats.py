@@ -7,7 +7,7 @@ import ase.io
 import numpy as np
 import pytest
 
-from helpers.random_frames import random_frames
+from helpers.random_frames import random_frames, with_further_labels
 from shardmill.errors import InputError
 from shardmill.formats import ase_keys, aselmdb
 from shardmill.formats.aselmdb import LmdbFile, write_aselmdb
@@ -41,7 +41,7 @@ def bits(frame):
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_form_reads_back_as_from_hdf5(tmp_path, name):
     write, reader = WRITERS[name]
-    frames = random_frames(1, np.random.default_rng(1).integers(1, 6, 60))
+    frames = with_further_labels(1, random_frames(1, np.random.default_rng(1).integers(1, 6, 60)))
     frames.headers["cell"][::7] = 0
     frames.headers["weight"][::3] = 1
     write_shard(tmp_path / "a.h5", [frames], False, "auto")
@@ -59,12 +59,16 @@ def test_ase_reads_any_float_and_any_text_back(tmp_path, name):
     WRITERS[name][0](tmp_path / name, [frames])
     read = ase.io.read(tmp_path / name, ":")
     assert np.concatenate([atoms.positions for atoms in read]).tobytes() == floats.tobytes()
-    assert [atoms.info.get("key_value_pairs", atoms.info)["config_type"] for atoms in read] == AWKWARD
+    if name.endswith(".aselmdb"):
+        with ase.db.connect(tmp_path / name, readonly=True) as database:
+            assert [row.config_type for row in database.select()] == AWKWARD
+    else:
+        assert [atoms.info["config_type"] for atoms in read] == AWKWARD
 
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_bytes_do_not_depend_on_the_chunks(tmp_path, name, monkeypatch):
-    frames, write = random_frames(3, [3, 90, 1] * 20), WRITERS[name][0]
+    frames, write = with_further_labels(3, random_frames(3, [3, 90, 1] * 20)), WRITERS[name][0]
     monkeypatch.setattr(aselmdb, "_ROWS_PER_TRANSACTION", 16)
     write(tmp_path / "whole", [frames])
     monkeypatch.setattr(ase_keys, "_ATOMS_PER_CHUNK", 50)

@@ -1,9 +1,12 @@
 """Seeded frames for tests, in every form that the parser can give."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardmill.formats import frames as forms
 from shardmill.formats.frames import ABSENT, HEADER, INTEGER, PER_ATOM, SCALAR, SHAPES, Frames
+from shardmill.formats.further_labels import Label, Values
 
 FORMS = {
     "energy": [SCALAR],
@@ -75,3 +78,32 @@ def random_frames(seed, atoms, labels=None):
     config_types = texts() if mixed else np.full(count, b"Default")
     positions = rng.uniform(0, 8, (total, 3))
     return Frames(headers, config_types, heads, numbers, positions, column("forces", 3), column("charges"))
+
+
+FURTHER = [
+    Label("elec_temp", False, "real", ()),
+    Label("magmom", True, "real", (3,)),
+    Label("charge", True, "real", ()),
+    Label("site", True, "integer", ()),
+    Label("level", False, "integer", ()),
+    Label("one", False, "real", (1,)),
+    Label("code", False, "integer", (9,)),
+    Label("table", False, "real", (2, 4)),
+    Label("smiles", False, "text", ()),
+]
+
+
+def with_further_labels(seed, frames):
+    """Each label is in about half of the frames. A few integers need more than 32 bits."""
+    rng, further = np.random.default_rng(seed), {}
+    for label in sorted(FURTHER):
+        present = rng.random(len(frames)) < 0.5
+        rows = np.repeat(present, frames.headers["atoms"]) if label.per_atom else present
+        values = rng.normal(0, 50, (len(rows), *label.shape))
+        if label.kind == "integer":
+            values = (values * rng.choice([1, 2**40], values.shape, p=[0.9, 0.1])).astype(np.int64)
+        elif label.kind == "text":
+            values = rng.choice([text.encode() for text in TEXTS], len(rows))
+        values[~rows] = np.zeros((), values.dtype)
+        further[label] = Values(present, rng.choice([1.0, 2.5], len(frames)) * present, values)
+    return replace(frames, further=further).take(np.arange(len(frames)))

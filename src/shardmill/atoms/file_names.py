@@ -3,12 +3,25 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from shardmill.errors import InputError
+from shardmill.formats.ase_keys import is_taken
+from shardmill.formats.aselmdb import require_lmdb
 from shardmill.runtime.flow.outcome import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.publishing.output import Claim
 
 # For each format, one receipt per shard.
 Written = Mapping[str, Sequence[Receipt]]
+
+
+def check_formats(formats: Collection[str], kept_names: Sequence[str]) -> None:
+    if "aselmdb" in formats:
+        require_lmdb("--format aselmdb")
+    if set(formats) != {"hdf5"} and (name := next(filter(is_taken, kept_names), None)):
+        raise InputError(
+            f"--keep_keys: {name} has a meaning of its own in extxyz and aselmdb. "
+            f"Store the label under another name, as NAME={name}."
+        )
 
 
 def data_files(hdf5_names: Sequence[str], written: Written) -> Files:

@@ -6,11 +6,10 @@ from itertools import groupby
 
 from shardmill.atoms import literals, reading
 from shardmill.atoms.dataset_statistics import StatisticsRule
-from shardmill.atoms.file_names import claim_of
+from shardmill.atoms.file_names import check_formats, claim_of
 from shardmill.atoms.split import SplitRule
 from shardmill.datasets.dropped import listing_pattern
 from shardmill.errors import InputError
-from shardmill.formats.aselmdb import require_lmdb
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
@@ -84,8 +83,7 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
         )
     if (options.batch_size, options.scaling, options.heads) != (DEFAULTS.batch_size, DEFAULTS.scaling, DEFAULTS.heads):
         space.warnings.append("--batch_size, --scaling and --heads have no effect, here as in mace_prepare_data.")
-    if "aselmdb" in options.format:
-        require_lmdb("--format aselmdb")
+    check_formats(options.format, [name for name, _ in keys_of(options).kept])
     rule = StatisticsRule(
         options.r_max,
         literals.elements(options.atomic_numbers),

@@ -1,5 +1,6 @@
 """Frames under the keys that they have in ASE's formats, extxyz and aselmdb, and the way back."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,11 @@ from shardmill.ragged import Array
 MACE_KEYS = {
     name: f"REF_{name}" for name in ("energy", "forces", "stress", "virials", "charges", "magmom", "magforces")
 }
+# ASE would take a label of one of these names for part of the structure, or MACE for another label.
+_TAKEN = re.compile(
+    "Lattice|Properties|pos|positions|species|symbols|Z|numbers|move_mask|virial|__arrays__|__info__|"
+    f"config_.+_weight|REF_dipole|{'|'.join(MACE_KEYS.values())}"
+)
 _VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]
 _ATOMS_PER_CHUNK = 1 << 15
 
@@ -41,6 +47,10 @@ class Structure:
     arrays: dict[str, Array]
 
 
+def is_taken(name: str) -> bool:
+    return _TAKEN.fullmatch(name) is not None
+
+
 def small_chunks(frames: Frames) -> Iterator[Frames]:
     """As text and Python objects, a frame takes many times its room in arrays."""
     cuts = np.flatnonzero(np.diff(frames.offsets[:-1] // _ATOMS_PER_CHUNK)) + 1
@@ -52,6 +62,10 @@ def alike(frames: Frames, keys: Mapping[str, str]) -> Iterator[Alike]:
     traits = [frames.has("head"), frames.headers["weight"] != 1, frames.headers["cell"].any(axis=(1, 2))]
     traits += [labels[name]["form"] for name in _names(labels)]
     traits += [weights[name]["form"] * _is_weighted(weights[name]) for name in _names(labels)]
+    for label, (present, weighted, values) in frames.further.items():
+        traits += [present, present & (weighted != 1)]
+        if label.per_atom and label.kind == "integer":
+            traits.append(np.logical_and.reduceat(_fits_a_column(values), frames.offsets[:-1]))
     table = np.ascontiguousarray(np.column_stack(traits), np.uint8)
     _, kinds = np.unique(table.view(f"V{len(traits)}").ravel(), return_inverse=True)
     for kind in range(kinds.max() + 1):
@@ -112,12 +126,25 @@ def _under_keys(frames: Frames, keys: Mapping[str, str]) -> tuple[dict[str, Arra
             info[key] = _as_matrices(_shaped(labels[name])) if name in ("stress", "virials") else _shaped(labels[name])
         if _is_weighted(weights[name][:1])[0]:
             info[f"config_{name}_weight"] = _shaped(weights[name])
+    for label, (present, weighted, values) in frames.further.items():
+        if present[0]:
+            too_large = label.per_atom and label.kind == "integer" and not _fits_a_column(values).all()
+            key = keys.get(label.name, label.name)
+            (arrays if label.per_atom else info)[key] = values.astype(np.float64) if too_large else values
+            if weighted[0] != 1:
+                info[f"config_{label.name}_weight"] = weighted
     info["config_type"] = frames.config_types
     if frames.headers["weight"][0] != 1:
         info["config_weight"] = frames.headers["weight"]
     if frames.heads[0]:
         info["head"] = frames.heads
     return info, arrays
+
+
+def _fits_a_column(integers: Array) -> Array:
+    """For each atom. ASE reads a column of integers as 32 bits, so larger ones are written as floats."""
+    fits: Array = (integers == integers.astype(np.int32)).reshape(len(integers), -1).all(axis=1)
+    return fits
 
 
 def _names(labels: Array) -> tuple[str, ...]:

@@ -48,5 +48,7 @@ class XyzFile(FrameFile):
         text = files.read_range(self.url, int(self._edges[index]), int(self._edges[index + 1])).decode()
         atoms = next(read_xyz(io.StringIO(text), 0))
         arrays = {key: values for key, values in atoms.arrays.items() if key not in ("numbers", "positions")}
-        info = getattr(atoms.calc, "results", {}) | atoms.info
+        results = getattr(atoms.calc, "results", {})
+        # ASE renames a column called `charge`.
+        info = {"charge" if key == "charges" else key: value for key, value in results.items()} | atoms.info
         return as_stored(Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays), XYZ_KEYS)

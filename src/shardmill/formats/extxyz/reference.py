@@ -15,7 +15,7 @@ def text_with_ase(frames: Frames) -> Iterator[bytes]:
 
     for frame in structures(frames, XYZ_KEYS):
         texts = {key: value for key, value in frame.info.items() if isinstance(value, str)}
-        numeric = {key: value for key, value in frame.info.items() if key not in texts}
+        numeric = {key: _keeping_shape(value) for key, value in frame.info.items() if key not in texts}
         atoms = Atoms(frame.numbers, frame.positions, cell=frame.cell, pbc=frame.pbc, info=numeric)
         columns = {"symbols": np.array(atoms.get_chemical_symbols()), "positions": frame.positions, **frame.arrays}
         comment = output_column_format(atoms, list(columns), columns)[0]
@@ -23,3 +23,8 @@ def text_with_ase(frames: Frames) -> Iterator[bytes]:
         for atom in range(len(atoms)):
             lines.append(" ".join(str(value) for column in columns.values() for value in column[atom].ravel().tolist()))
         yield "".join(f"{line}\n" for line in lines).encode()
+
+
+def _keeping_shape(value: object) -> object:
+    """ASE would write an array of one value as a number. It writes a list as JSON."""
+    return value.tolist() if isinstance(value, np.ndarray) and value.size == 1 else value
