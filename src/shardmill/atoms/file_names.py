@@ -47,7 +47,8 @@ def _by_split(hdf5_names: Sequence[str], receipts: Sequence[Receipt]) -> dict[st
 
 def claim_of(formats: Collection[str], splits: Sequence[str]) -> Claim:
     """The data files. A trainer opens every visible file in a folder of HDF5, and every database in one of aselmdb."""
-    any_split, writes, loads, folders = "|".join(splits), [], [], []
+    any_split, writes, loads = "|".join(splits), [], []
+    folders: list[str] = []
     if "hdf5" in formats:
         writes.append(r"train/train_\d+\.h5|val/val_\d+\.h5|test/(?P<set>[^/]+)/(?P=set)_\d+\.h5")
         loads.append(rf"({any_split})(/[^./][^/]*)+")
