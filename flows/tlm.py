@@ -20,6 +20,7 @@ from shardmill.storage.cache.receipts import Receipt
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import dictionary, index
 from shardmill.tasks.mixing import mix, shuffle
+from shardmill.tasks.pair_filter import filter_pairs
 from shardmill.tasks.repeats import find_repeats
 from shardmill.tasks.tlm import (
     binarize_in_order,
@@ -29,7 +30,7 @@ from shardmill.tasks.tlm import (
     pair,
     select_pairs,
     slips_in,
-    tokenize,
+    tokenize_sides,
     truncate,
 )
 from shardmill.tlm.pairs import source_and_target
@@ -40,11 +41,11 @@ from shardmill.tlm.summary import TlmResults, describe_tlm, tlm_files
 
 @pipeline(TlmOptions, plan_tlm)
 def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
-    tokens = run.each(tokenize(shard, column, plan.tokenizer, options.engine) for shard, column in plan.sides)
-    sides = source_and_target(tokens)
+    edits = filter_pairs(run, plan)
+    sides = source_and_target(tokenize_sides(run, plan, edits, options.engine))
 
     excluded = run.each(exclude(shard) for shard in plan.excluded)
-    pairs = run.each(pair(both, plan.rules, excluded) for both in sides)
+    pairs = run.each(pair(both, plan.rules, excluded, *edits[n : n + 1]) for n, both in enumerate(sides))
     check_any_kept(pairs)
     slips = slips_in(run, sides, plan.source_shards.values())
     repeats = find_repeats(run, pairs, "pair")

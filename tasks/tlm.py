@@ -1,10 +1,12 @@
 """The stages of the tlm flow."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from shardmill.datasets.density import density
+from shardmill.datasets.edits import edited
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.items import Chunk, Stock, StockFacts, store_sizes
@@ -16,12 +18,13 @@ from shardmill.report.summary import CountFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.inputs.lines import stripped
 from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.items import pack_and_binarize
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm import pairing
-from shardmill.tlm.facts import CutFacts, Cuts, CutShard, Pairs, SideFacts, Sides, SlipFacts
+from shardmill.tlm.facts import CutFacts, Cuts, CutShard, Pairs, Side, SideFacts, Sides, SlipFacts
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules, ShardPairs, as_uint16, count_oddities, store_without
 from shardmill.tlm.plan import TlmPlan
@@ -31,10 +34,28 @@ from shardmill.tlm.slip_search import joined_slips, sections_of
 from shardmill.tlm.slips import Slip, find_slips, find_unrelated
 
 
+def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: Engine) -> list[Side]:
+    """In: both sides of every shard. Out: their tokens. Only a replaced sentence makes those depend on --filter."""
+    replacing = [(each, side) if each.blobs["replaced"].rows else None for each in edits for side in (0, 1)]
+    return run.each(
+        tokenize(*side, plan.tokenizer, engine, edit) if edit else tokenize(*side, plan.tokenizer, engine)
+        for side, edit in zip_longest(plan.sides, replacing)
+    )
+
+
 @stage(version=3)
-def tokenize(sink: Sink, shard: Shard, column: int | None, tokenizer: FrozenTokenizer, engine: Engine) -> SideFacts:
+def tokenize(
+    sink: Sink,
+    shard: Shard,
+    column: int | None,
+    tokenizer: FrozenTokenizer,
+    engine: Engine,
+    edit: tuple[Receipt, int] | None = None,
+) -> SideFacts:
     """In: one side of a shard. Out: each sentence's tokens, hash and length in bytes."""
     sentences = read_sentences(shard, column)
+    if edit:
+        sentences = stripped(edited(sentences, np.arange(len(sentences)), *edit)[0])
     encoded = encode_texts(tokenizer, sentences, engine)
     sink.ragged("tokens", encoded.ids)
     sink.array("hashes", sentences.hashes())
@@ -50,10 +71,10 @@ def exclude(sink: Sink, shard: Shard) -> NoFacts:
 
 
 @stage(version=3, batch=16)
-def pair(sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt]) -> CountFacts:
+def pair(sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt], *edits: Receipt) -> CountFacts:
     """In: both tokenized sides of a shard. Out: the pairs that pass the filters, as spans of those tokens."""
     pairs = ShardPairs(sides, rules)
-    kept, dropped = pairs.filtered(excluded)
+    kept, dropped = pairs.filtered(excluded, *edits)
     pairs.store(sink, kept)
     for reason, rows in dropped.items():
         sink.array(f"dropped_{reason}", rows)

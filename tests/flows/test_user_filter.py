@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import shardmill
-from helpers.support import computed, data_files, items_of, summary_of, write_lines
+from helpers.support import BERT, computed, data_files, items_of, summary_of, write_lines
 from shardmill.errors import InputError
 
 TEXTS = ["one", "two words", "", "drop this", "shout this", "five"]
@@ -104,6 +104,29 @@ def test_a_faulty_function_is_bad_input_and_leaves_the_output_whole(folder, func
     with pytest.raises(InputError, match=message):
         run(function)
     assert data_files(folder / "out") == before
+
+
+def test_a_function_of_pairs_gives_what_editing_the_files_would(folder):
+    def pairs(output, sources, targets, **options):
+        sides = {
+            "input_src": write_lines(folder / "a.txt", sources),
+            "input_trg": write_lines(folder / "b.txt", targets),
+        }
+        return shardmill.run("tlm", **sides, output=output, model_name=BERT, runner="inline", shard_size=40, **options)
+
+    def keep(source, target):
+        return (source, f" {target.upper()} ") if "shout" in source else len(target) / len(source) > 0.4
+
+    targets = ["eins", "zwei Wörter", "drei", "vier", "ruf das", "zwei"]
+    summary = pairs("out", TEXTS, targets, filter=keep, dedup=True)
+    assert summary["counts"]["dropped"] == {"empty": 1}
+    targets[3] = "x"
+    assert pairs("out", TEXTS, targets, filter=keep, dedup=True)["counts"]["dropped"] == {"empty": 1, "filtered": 1}
+    assert (folder / "out/dropped_filtered.tsv").read_text().split()[1::2] == ["4", "4"]
+    with pytest.raises(InputError, match=r"a.txt, line 1: .*a pair of strings"):
+        pairs("out", TEXTS, targets, filter=lambda source, target: "ab")
+    pairs("expected", ["one", "two words", "shout this", "five"], ["eins", "zwei Wörter", "RUF DAS", "zwei"])
+    assert items_of("out/train.0") == items_of("expected/train.0")
 
 
 @pytest.mark.outside

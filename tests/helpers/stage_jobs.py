@@ -49,6 +49,13 @@ def _tlm_mixture(**options):
     return job
 
 
+def _tlm_filtered():
+    job = _tlm()
+    job["inputs"]["rules.py"] = "def keep(source, target):\n    return source != target and (source[:20], target)\n"
+    job["options"]["filter"] = "rules:keep"
+    return job
+
+
 def _corpus(output_format):
     texts = sentences(14, 2)
     lines = [*(json.dumps({"text": text}, ensure_ascii=False) for text in [*texts, "", texts[0]]), "{broken"]
@@ -131,6 +138,7 @@ JOBS = {
     "tlm with many records": _tlm() | {"constants": {"shardmill.datasets.repeats.RECORDS_PER_TASK": 1}},
     "tlm mixed": _tlm_mixture(),
     "tlm mixed for XlCo": _tlm_mixture(layout="xlco"),
+    "tlm filtered": _tlm_filtered(),
     "corpus for fairseq": _corpus("fairseq"),
     "corpus as JSONL": _corpus("jsonl"),
     "corpus mixed and packed": _mixture(pack="whole", seq_len=16, total_tokens="2k"),

@@ -68,6 +68,8 @@ class TlmKeywords(CommonKeywords, total=False):
     """Drop a pair if one side has more than this many times the other's tokens. 0 means no limit."""
     exclude: Location | Sequence[Location] | None
     """Evaluation sets, as lines or TSV. Drop a pair if either side is in one."""
+    filter: str | Callable[..., Any] | None
+    """Your own `module:function`. Given both sides, it returns True to keep them, False to drop them, or others."""
     shuffle: bool | None
     """Put all training items in one random order, across files and sources."""
     seed: int | None

@@ -4,6 +4,7 @@ from pydantic import model_validator
 
 from shardmill.options.common import WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.options.filters import FILTERS_GROUP, Function
 from shardmill.options.mixture import MixtureOptions
 
 
@@ -38,6 +39,11 @@ class TlmOptions(WritesToFolder, MixtureOptions):
         0.0, "Drop a pair if one side has more than this many times the other's tokens. 0 means no limit.", ge=0
     )
     exclude: Locations = option([], "Evaluation sets, as lines or TSV. Drop a pair if either side is in one.")
+    filter: Function = option(
+        "",
+        "Your own `module:function`. Given both sides, it returns True to keep them, False to drop them, or others.",
+        group=FILTERS_GROUP,
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

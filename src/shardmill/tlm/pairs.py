@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.datasets.edits import DROPPED, FILTERED
 from shardmill.datasets.findings import tallied
 from shardmill.datasets.repeats import is_among, write_keys
 from shardmill.ragged import Array
@@ -51,11 +52,13 @@ class ShardPairs:
     def __len__(self) -> int:
         return len(self._lengths)
 
-    def filtered(self, excluded: Sequence[Receipt]) -> tuple[Array, dict[str, Array]]:
+    def filtered(self, excluded: Sequence[Receipt], edits: Receipt | None = None) -> tuple[Array, dict[str, Array]]:
         """The rows to keep, and those to drop by reason. The first filter that a row fails gives its reason."""
         failing: dict[str, Array] = {}
         if not self._rules.layout.is_legacy:
             failing["empty"] = np.minimum(*self._lengths.T) == 0
+        if edits:
+            failing[FILTERED] = is_among(np.arange(len(self)), edits[DROPPED])
         if excluded:
             hashes = np.sort(np.concatenate([part["hashes"] for part in excluded]))
             failing["excluded"] = is_among(self._source_hashes, hashes) | is_among(self._target_hashes, hashes)

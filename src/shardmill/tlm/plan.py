@@ -13,6 +13,7 @@ from shardmill.datasets.tokenizer_plan import (
     unknown_id,
     within_reach,
 )
+from shardmill.datasets.user_function import UserFunction, user_function
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.options.tlm import TlmOptions
@@ -46,6 +47,7 @@ class TlmPlan(Plan):
     source_shards: dict[str, range] = field(default_factory=dict)
     # How pairs are written after mixing or shuffling, or for XlCo. None where each shard becomes a part as it stands.
     pair_form: PairForm | None = None
+    function: UserFunction | None = None
 
     def lines_by_side(self, lines: LineMap) -> tuple[list[list[Span]], list[list[Span]]]:
         """The lines of every shard's source, and those of every shard's target."""
@@ -74,7 +76,8 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     if not has_dictionary:
         space.warnings.append(no_dictionary_warning(tokenizer))
     excluded = evaluation_sets(space) if options.exclude else []
-    filters = [reason for reason, is_on in (("excluded", excluded), ("ratio", options.max_ratio)) if is_on]
+    chosen = {"filtered": options.filter, "excluded": excluded, "ratio": options.max_ratio}
+    filters = [reason for reason, is_on in chosen.items() if is_on]
     listed_reasons = [*filters, "duplicate"] if options.dedup else filters
     writes = r"train\.0\.(bin|idx)" + (r"|dict\.txt" if has_dictionary else "") + listing_pattern(listed_reasons)
     is_xlco = options.layout == "xlco"
@@ -87,6 +90,7 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
         rules=PairRules(layout, unknown_id(tokenizer), options.max_ratio),
         excluded=excluded,
         filters=filters,
+        function=user_function(options.filter, ["source", "target"]),
         has_dictionary=has_dictionary,
         listed_reasons=listed_reasons,
         reversals=reversals,

@@ -1,0 +1,31 @@
+"""The stage that calls the user's function on pairs."""
+
+import numpy as np
+
+from shardmill.datasets.edits import store_edits
+from shardmill.datasets.user_function import UserFunction
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.tlm.inputs import InputSide
+from shardmill.tlm.plan import TlmPlan
+from shardmill.tlm.sentences import read_sentences
+
+
+def filter_pairs(run: Run, plan: TlmPlan) -> list[Receipt]:
+    """In: both sides of every shard. Out: what the user's function does to each shard, or nothing if there is none."""
+    if not (function := plan.function):
+        return []
+    shards = zip(plan.sides[::2], plan.sides[1::2], strict=True)
+    return list(run.each(call_pair_filter(*both, function, plan.rules.layout.is_legacy) for both in shards))
+
+
+@stage(version=1)
+def call_pair_filter(
+    sink: Sink, source: InputSide, target: InputSide, function: UserFunction, keeps_empty: bool
+) -> NoFacts:
+    """In: both sides of a shard. Out: the pairs that the function drops or replaces."""
+    sides = [read_sentences(*source), read_sentences(*target)]
+    rows = np.flatnonzero(((sides[0].lengths > 0) & (sides[1].lengths > 0)) | keeps_empty)
+    store_edits(sink, function, [side.take(rows) for side in sides], rows, source[0])
+    return {}
