@@ -18,8 +18,8 @@ from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
 from shardmill.tasks.chat import index_label_sets
 from shardmill.tasks.corpus import binarize_sets, select_sets, tokenize_shards
+from shardmill.tasks.corpus_filters import drop_documents, filter_texts
 from shardmill.tasks.dropped import list_drops
-from shardmill.tasks.filters import drop_documents, filter_texts
 from shardmill.tasks.indexed import dictionary, index_sets
 from shardmill.tasks.items import pack_and_binarize
 from shardmill.tasks.mixing import mix, shuffle

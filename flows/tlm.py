@@ -20,7 +20,6 @@ from shardmill.storage.cache.receipts import Receipt
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import dictionary, index
 from shardmill.tasks.mixing import mix, shuffle
-from shardmill.tasks.pair_filter import filter_pairs
 from shardmill.tasks.repeats import find_repeats
 from shardmill.tasks.tlm import (
     binarize_in_order,
@@ -33,6 +32,7 @@ from shardmill.tasks.tlm import (
     tokenize_sides,
     truncate,
 )
+from shardmill.tasks.tlm_filter import filter_pairs
 from shardmill.tlm.pairs import source_and_target
 from shardmill.tlm.plan import TlmPlan, plan_tlm
 from shardmill.tlm.selection import in_directions

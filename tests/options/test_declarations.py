@@ -32,7 +32,7 @@ def reads_of(flow):
     class_names = {base.__name__ for base in FLOWS[flow].__mro__}
     for folder in ("flows", "tasks", "src"):
         for path in (ROOT / folder).rglob("*.py"):
-            if not others & {path.stem.split("_")[0], path.parent.name}:
+            if not others & {path.stem.split("_")[0], *path.relative_to(ROOT).parts}:
                 yield from option_reads(ast.parse(path.read_text()), class_names)
 
 
