@@ -38,8 +38,10 @@ def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: En
     """In: both sides of every shard. Out: their tokens. Only a replaced sentence makes those depend on --filter."""
     replacing = [(each, side) if each.blobs["replaced"].rows else None for each in edits for side in (0, 1)]
     return run.each(
-        tokenize(*side, plan.tokenizer, engine, edit) if edit else tokenize(*side, plan.tokenizer, engine)
-        for side, edit in zip_longest(plan.sides, replacing)
+        tokenize(shard, column, plan.tokenizer, engine, edit)
+        if edit
+        else tokenize(shard, column, plan.tokenizer, engine)
+        for (shard, column), edit in zip_longest(plan.sides, replacing)
     )
 
 
