@@ -1,7 +1,5 @@
 """The stage that calls the user's function on pairs."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from shardmill.datasets.edits import store_edits
@@ -14,13 +12,12 @@ from shardmill.tlm.plan import TlmPlan
 from shardmill.tlm.sentences import read_sentences
 
 
-def filter_pairs(run: Run, plan: TlmPlan) -> Sequence[Receipt]:
+def filter_pairs(run: Run, plan: TlmPlan) -> list[Receipt[NoFacts]]:
     """In: both sides of every shard. Out: what the user's function does to each shard, or nothing if there is none."""
     if not (function := plan.function):
         return []
     shards = zip(plan.sides[::2], plan.sides[1::2], strict=True)
-    edits = run.each(call_pair_filter(*both, function, plan.rules.layout.is_legacy) for both in shards)
-    return edits
+    return run.each(call_pair_filter(*both, function, plan.rules.layout.is_legacy) for both in shards)
 
 
 @stage(version=1)
