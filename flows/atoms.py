@@ -14,6 +14,7 @@ from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
 from shardmill.tasks.atoms import compute_statistics, parse, shuffle_frames, split_frames, write_formats
+from shardmill.tasks.atoms_cleaning import list_flags
 from shardmill.tasks.dropped import list_drops
 
 
@@ -33,6 +34,9 @@ def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
     scattered, buckets = shuffle_frames(run, parsed, order, options.shard_bytes)
     written = write_formats(run, options, plan, order, buckets)
     listings = list_drops(run, filters_of(options), scattered, places.spans)
+    flagged = list_flags(run, parsed, order, scattered, places)
 
-    results = AtomsResults(parsed, order, statistics, scattered=scattered, written=written, listings=listings)
+    results = AtomsResults(
+        parsed, order, statistics, scattered=scattered, written=written, listings=listings, flagged=flagged
+    )
     return atoms_outcome(plan, results, places, warnings)

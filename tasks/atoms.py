@@ -7,9 +7,12 @@ import numpy as np
 
 from shardmill.atoms import dataset_statistics, reading
 from shardmill.atoms.buckets import as_records, gathered
+from shardmill.atoms.checks.copies import store_copies
+from shardmill.atoms.checks.flags import flags_of, store_flags
 from shardmill.atoms.checks.inputs import check_groups, check_neighbours, isolated_energies
 from shardmill.atoms.checks.norms import leaks, norms
 from shardmill.atoms.checks.survey import survey_of
+from shardmill.atoms.cleaning import DROPPED_SLOTS
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.facts import (
     GroupFacts,
@@ -29,7 +32,7 @@ from shardmill.atoms.parsing import frames_of, parse_facts, rows_without_isolate
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.reading.groups import KeyMissing, ase_groups, xyz_groups
-from shardmill.atoms.sets import FILTERED, choose_sets, first_frames, hdf5_files, store_order
+from shardmill.atoms.sets import choose_sets, first_frames, hdf5_files, store_order
 from shardmill.atoms.shard_order import ShardOrder
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.summary import Statistics
@@ -45,10 +48,11 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.atoms_cleaning import group_by_file, select_frames
 from shardmill.tasks.exchange import into_buckets
 
 
-@stage(version=5)
+@stage(version=6)
 def parse(
     sink: Sink,
     shard: Shard,
@@ -70,12 +74,15 @@ def parse(
 
 def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[ParsedShard]) -> Sequence[Receipt]:
     """In: the training shards. Out: each frame's group under --split_by."""
+    places = Places(plan, parsed, run.lines())
+    if plan.split.by_file:
+        return run.each(map(group_by_file, parsed[: plan.training_shards], places.spans))
     training = zip(plan.inputs, parsed[: plan.training_shards], strict=False)
     grouped = run.each(
         group(each.shard, each.ase_name, frames, key=options.split_by, engine=options.engine)
         for each, frames in training
     )
-    check_groups(options.split_by, grouped, Places(plan, parsed, run.lines()))
+    check_groups(options.split_by, grouped, places)
     return grouped
 
 
@@ -104,11 +111,12 @@ def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
             shard_bytes=options.shard_bytes,
             shards=options.num_process,
             engine=options.engine,
+            selected=select_frames(run, plan, parsed),
         )
     )
 
 
-@stage(version=2)
+@stage(version=3)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
@@ -118,19 +126,21 @@ def split(
     shard_bytes: int,
     shards: int,
     engine: Engine,
+    selected: Sequence[Receipt] = (),
 ) -> SplitFacts:
     """In: a few numbers for every frame. Out: each frame's set and its slot in the output."""
-    sets = choose_sets(parsed, grouped, roles, rule, tuned=engine == "auto")
+    sets = choose_sets(parsed, grouped, roles, rule, tuned=engine == "auto", selected=selected)
     arrangement = sets.arranged(parsed, shard_bytes, files_per_set=shards)
     store_order(sink, parsed, sets, arrangement)
+    store_copies(sink, parsed, arrangement.slots, len(sets.train), len(sets.valid))
     return {
         "sets": {folder: len(frames) for folder, frames in sets.by_folder.items()},
         "files": list(arrangement.files),
         "firsts": first_frames(parsed),
-        "filtered": len(sets.filtered),
+        "dropped": sets.sieve.dropped,
         "warnings": sets.warnings,
         "leaks": leaks(parsed, arrangement.slots, len(sets.train), len(sets.valid)),
-        "norms": norms(parsed, first_frames(parsed), arrangement.slots, len(sets.train)),
+        "norms": norms(parsed, first_frames(parsed), arrangement.slots, len(sets.train), sets.sieve.judged),
     }
 
 
@@ -144,12 +154,15 @@ def shuffle_frames(
     return scattered, into_buckets(run, scattered, partition, shard_bytes)
 
 
-@stage(version=5, batch=4)
+@stage(version=6, batch=4)
 def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int]) -> ScatterFacts:
     """In: a shard and its slots. Out: a pile of its frames, cut by their slots, and its survey for the checks."""
     frames, slots = frames_of(parsed), order.slots()
-    sink.array("dropped_max_force", parsed["ordinals"][slots == FILTERED])
-    return {**write_pile(sink, as_records(frames, slots), cuts), **survey_of(frames, parsed, order)}
+    ordinals, flags = parsed["ordinals"], flags_of(frames, parsed, order)
+    for reason in order.filters:
+        sink.array(f"dropped_{reason}", ordinals[slots == DROPPED_SLOTS[reason]])
+    store_flags(sink, flags, order.first)
+    return {**write_pile(sink, as_records(frames, slots), cuts), **survey_of(frames, parsed, order, flags)}
 
 
 def write_formats(run: Run, options: AtomsOptions, plan: AtomsPlan, order: Order, buckets: list[Bucket]) -> Written:

@@ -8,67 +8,15 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
-from ase import Atoms
 
-from flows.atoms import atoms
 from helpers.mace import frames_in
+from helpers.molecules import E0, STATISTICS, molecules, place
 from helpers.support import command, computed, data_files
 from shardmill.atoms.checks import outliers
 from shardmill.atoms.reading import xyz
 from shardmill.errors import InputError
-from shardmill.runtime.flow import finish
 from shardmill.storage.publishing.origins import origin_of
 from shardmill.storage.publishing.output import Output
-
-E0 = {1: -13.6, 6: -1029.0, 7: -1484.0, 8: -2042.0}
-STATISTICS = {"compute_statistics": True, "E0s": "average"}
-
-
-def molecule(rng, symbols=None, **info):
-    """A rattled chain."""
-    made = Atoms(symbols or "C" * rng.integers(1, 4) + "H" * rng.integers(1, 5) + "O" * rng.integers(0, 3))
-    made.positions = np.outer(range(len(made)), [1.3, 0, 0]) + rng.normal(0, 0.08, (len(made), 3))
-    made.info = {"REF_energy": sum(E0[z] + rng.normal(-4, 0.1) for z in made.numbers), **info}
-    made.arrays["REF_forces"] = rng.normal(0, 1, (len(made), 3))
-    return made
-
-
-def molecules(count, seed=0, symbols=None, **info):
-    rng = np.random.default_rng(seed)
-    return [molecule(rng, symbols, **info) for _ in range(count)]
-
-
-def place(structures, index, name="train.xyz"):
-    return f"{name}, line {1 + sum(len(each) + 2 for each in structures[:index])}, frame {index + 1}"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(train=None, valid=None, test=None, **options):
-        for role, structures in {"train": train, "valid": valid, "test": test}.items():
-            if structures:
-                ase.io.write(f"{role}.xyz", structures)
-        given = {f"{path.stem}_file": path.name for path in tmp_path.glob("*.xyz")}
-        summary = atoms(**given | {"h5_prefix": "out/", "runner": "inline"} | options)
-        return summary | {"findings": [text.replace(f"{tmp_path}/", "") for text in summary["findings"]]}
-
-    return run
-
-
-@pytest.fixture
-def plots(monkeypatch):
-    """The plots of the last run, by title."""
-    drawn, draw = {}, finish.as_html
-
-    def noting(summary, plots, **more):
-        drawn.clear()
-        drawn.update({plot.title: plot for plot in plots})
-        return draw(summary, plots, **more)
-
-    monkeypatch.setattr(finish, "as_html", noting)
-    return drawn
 
 
 def test_clean_data_passes_strict(run):
@@ -86,7 +34,8 @@ def test_a_structure_in_two_sets_is_found_in_any_atom_order_and_with_other_label
     test[3].numbers[:] = test[3].numbers[::-1].copy()
     assert run(train, valid, test)["findings"] == [
         "Structures that are also in train: 1 validation frame and 1 test frame. "
-        f"The first is at {place(valid, 3, 'valid.xyz')}, and equals {place(train, 17)}."
+        f"The first is at {place(valid, 3, 'valid.xyz')}, and equals {place(train, 17)}. "
+        "--drop leaks removes them from validation and test."
     ]
 
 
@@ -125,7 +74,8 @@ def test_overlaps_directly_across_a_boundary_and_in_a_tiny_cell(run, monkeypatch
     train[12].cell, train[12].pbc = [[9, 0, 0], [9, 1e-4, 0], [0, 0, 9]], True
     train[13].positions[0] = 1e200
     assert run(train, engine=engine)["findings"] == [
-        f"Overlapping atoms, closer than 0.5 Å: 3 frames. The first is at {place(train, 4)}, with 0.20 Å."
+        f"Overlapping atoms, closer than 0.5 Å: 3 frames. The first is at {place(train, 4)}, with 0.20 Å. "
+        "--drop overlaps removes such frames."
     ]
 
 

@@ -123,6 +123,15 @@ def _atoms(**more):
     }
 
 
+def _atoms_cleaned():
+    job = _atoms()
+    text = job["inputs"]["memory://job/in.xyz"]
+    job["inputs"] |= {f"memory://job/in{copy}.xyz": text.replace("\nH 0.", f"\nH 0.{copy}") for copy in (1, 2)}
+    job["options"] |= {"train_file": "memory://job/in*.xyz", "split_by": "@file", "split": "stable", "max_force": 0}
+    job["options"] |= {"valid_fraction": 0.5, "drop": ["duplicates"], "config_types": ["kind1"], "shard_size": "1MB"}
+    return job
+
+
 def _asm(**options):
     inputs = {}
     for split, numbers in ("train", range(12)), ("valid", (3, 40)):
@@ -148,6 +157,7 @@ JOBS = {
     "corpus of conversations": _conversations(),
     "atoms": _atoms(),
     "atoms in ASE's formats": _atoms(format=["extxyz", "aselmdb"]),
+    "atoms cleaned": _atoms_cleaned(),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),
     "asm with a saved tokenizer": _asm(tokenizer="tokenizer.json"),

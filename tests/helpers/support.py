@@ -88,8 +88,9 @@ def snapshot(folder):
 
 
 def data_files(folder):
-    """The files that must not depend on how a run was carried out."""
-    return {name: data for name, data in snapshot(folder).items() if name not in ("manifest.json", "report.html")}
+    """The files that must not depend on how a run was carried out, or on where its input lay."""
+    of_the_run = "manifest.json", "report.html", "flagged.tsv"
+    return {name: data for name, data in snapshot(folder).items() if name not in of_the_run}
 
 
 def computed(summary):

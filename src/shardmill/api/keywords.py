@@ -150,7 +150,7 @@ class AtomsKeywords(CommonKeywords, total=False):
     max_force: float | None
     """Drop each frame with a larger force on any atom, in eV/Å. 0 means none."""
     split_by: str | None
-    """Header key. Training frames with the same value stay on one side of the split."""
+    """Header key, or @file. Training frames with the same value stay on one side of the split."""
     batch_size: int | None
     """Accepted for mace_prepare_data's sake. As there, it has no effect."""
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] | None
@@ -161,6 +161,18 @@ class AtomsKeywords(CommonKeywords, total=False):
     """More config_types whose one-atom frames give E0s, like IsolatedAtom."""
     format: Sequence[str] | None
     """One or more of hdf5, extxyz and aselmdb. All hold the same frames in order."""
+    split: Literal["mace", "stable"] | None
+    """`stable` keeps each frame on its side as the data changes. `mace` draws the split as MACE does."""
+    drop: Sequence[str] | None
+    """Drop the frames that these checks flag: duplicates, leaks, overlaps, energy_outliers, force_outliers,
+    unlabelled, unconverged.
+    """
+    stride: int | None
+    """Keep every Nth frame of each file, starting with its first."""
+    elements: Sequence[str] | None
+    """Keep only frames that have no element but these, such as H C O."""
+    config_types: Sequence[str] | None
+    """Keep only frames of these config_types."""
 
 
 class CorpusKeywords(CommonKeywords, total=False):

@@ -8,6 +8,7 @@ from shardmill.atoms.labels import FileFacts, KeyFacts
 from shardmill.atoms.tally import Sums
 from shardmill.datasets.exchange import PileFacts
 from shardmill.report.bins import StoredBins
+from shardmill.report.tails import Trimmed
 from shardmill.storage.cache.receipts import Receipt
 
 
@@ -72,6 +73,10 @@ class Norms(TypedDict):
     force_limit: float
     # By head.
     energy_fits: dict[str, StoredFit]
+    # By histogram, the values that its bins may hold.
+    ranges: dict[str, list[float]]
+    # The frames whose key is below this are searched for the closest distances.
+    pair_sample_end: int
 
 
 class SplitFacts(TypedDict):
@@ -81,8 +86,8 @@ class SplitFacts(TypedDict):
     files: list[tuple[str, int, int, bool]]
     # The number of each parsed shard's first frame, and then the total.
     firsts: list[int]
-    # How many frames --max_force drops.
-    filtered: int
+    # How many frames each filter drops.
+    dropped: dict[str, int]
     warnings: list[str]
     leaks: Leaks | None
     norms: Norms
@@ -124,32 +129,20 @@ class Flagged(TypedDict):
     limit: float
 
 
-class Flags(TypedDict):
-    untrained: Flagged | None
-    overlap: Flagged | None
-    energy: Flagged | None
-    force: Flagged | None
-    zero_energy: Flagged | None
-    zero_forces: Flagged | None
-    weightless: Flagged | None
-
-
-class SurveyBins(TypedDict):
-    sizes: StoredBins
-    energies: StoredBins
-    residuals: StoredBins
-    # Of log2 of each frame's largest force.
-    forces: StoredBins
-
-
 class Survey(TypedDict):
     """One shard's share of the checks and plots. A frame is named by its number over all shards."""
 
     labelled: dict[str, int]
-    config_types: list[str]
+    # The number of frames with each.
+    config_types: dict[str, int]
+    heads: dict[str, int]
     elements: list[ElementCount]
-    flagged: Flags
-    bins: SurveyBins
+    # By check.
+    flagged: dict[str, Flagged | None]
+    histograms: dict[str, Trimmed]
+    # Two atomic numbers and their least distance, in a sample of so many frames.
+    closest: list[tuple[int, int, float]]
+    closest_frames: int
 
 
 class ScatterFacts(Survey, PileFacts):

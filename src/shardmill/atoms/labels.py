@@ -95,7 +95,10 @@ def label_findings(
                 + ("If that is the same label, give it one name in all frames." if label in stored else remedy)
             )
     if not findings and (unlabelled := sum(part["unlabelled"] for part in parts)):
-        findings.append(f"{name} has no label at all in {unlabelled:,} of {frames:,} frames. Label or remove them.")
+        findings.append(
+            f"{name} has no label at all in {unlabelled:,} of {frames:,} frames. "
+            "Label them, or remove them with --drop unlabelled."
+        )
     return findings
 
 

@@ -37,6 +37,10 @@ def elements(text: str) -> list[int] | None:
     return sorted({_element("--atomic_numbers", item) for item in _literal("atomic_numbers", text, list, "[1, 6, 8]")})
 
 
+def selected_elements(names: list[str]) -> list[int]:
+    return sorted({_element("--elements", name) for name in names})
+
+
 def isolated_energies(text: str) -> dict[int, float] | None:
     """The E0s that the option spells out; None for `average` and for none."""
     if not text or text.lower() == "average":

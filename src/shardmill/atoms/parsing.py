@@ -12,7 +12,7 @@ from shardmill.atoms.labels import LABELS
 from shardmill.atoms.reading import Parsed, xyz
 from shardmill.formats.frames import FURTHER_PROPERTIES, Frames
 from shardmill.options.common import Engine
-from shardmill.ragged import Array
+from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
@@ -103,6 +103,13 @@ def rows_without_isolated_atoms(parsed: ParsedShard) -> Array:
 def compositions_of(parsed: ParsedShard) -> Array:
     """A shard with no sound frame has no column, and such an array cannot be read back."""
     return parsed["compositions"] if parsed.facts["frames"] else np.zeros((0, 0), np.uint8)
+
+
+def input_places(parsed: Sequence[ParsedShard]) -> Array:
+    """Each frame's place in the whole input, with the broken ones counted."""
+    starts = offsets_of([sum(shard.facts["piece_frames"]) for shard in parsed])[:-1]
+    places: Array = column_of(parsed, "ordinals") + np.repeat(starts, [shard.facts["frames"] for shard in parsed])
+    return places
 
 
 def column_of(shards: Sequence[Receipt], name: str) -> Array:

@@ -1,12 +1,13 @@
 """What the atoms flow settles before its first task."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from shardmill.atoms import literals, reading
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.file_names import check_formats, claim_of
+from shardmill.atoms.selection import Selection
 from shardmill.atoms.split import SplitRule
 from shardmill.datasets.dropped import listing_pattern
 from shardmill.errors import InputError
@@ -15,9 +16,12 @@ from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
 from shardmill.storage.inputs.compression import plain_name
 from shardmill.storage.inputs.shards import Piece, Shard, cut
+from shardmill.storage.publishing import origins
 from shardmill.storage.publishing.output import Claim
 
 DEFAULTS = AtomsOptions(train_file=["any"])
+BY_FILE = "@file"
+VALIDATION_RECORD = "validation"
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,9 @@ class AtomsPlan(Plan):
     statistics: StatisticsRule
     type_weights: dict[str, float]
     valid_indices_url: str
+    selection: Selection = field(default_factory=lambda: Selection(1, [], []))
+    # The sorted hashes of the structures that the last output held out.
+    last_validation: bytes = b""
 
     @property
     def roles(self) -> list[str]:
@@ -68,7 +75,13 @@ def keys_of(options: AtomsOptions) -> reading.Keys:
 
 
 def filters_of(options: AtomsOptions) -> list[str]:
-    return ["max_force"] if options.max_force else []
+    """The reasons that get a listing. What --stride drops needs none."""
+    selecting = [reason for reason in _selection(options).reasons if reason != "stride"]
+    return [*selecting, *(["max_force"] if options.max_force else []), *sorted(set(options.drop))]
+
+
+def _selection(options: AtomsOptions) -> Selection:
+    return Selection(options.stride, literals.selected_elements(options.elements), sorted(set(options.config_types)))
 
 
 def default_keys() -> dict[str, str]:
@@ -96,7 +109,15 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
     work_dir = files.absolute(options.work_dir)
     if files.is_local(work_dir):
         os.makedirs(work_dir, exist_ok=True)
-    split = SplitRule(options.valid_fraction, options.seed, options.shuffle, options.max_force)
+    split = SplitRule(
+        options.valid_fraction,
+        options.seed,
+        options.shuffle,
+        options.max_force,
+        stable=options.split == "stable",
+        by_file=options.split_by == BY_FILE,
+        drop=tuple(sorted(set(options.drop))),
+    )
     indices = f"{work_dir.rstrip('/')}/valid_indices_{options.seed}.txt"
     return AtomsPlan(
         claim=_claim(options),
@@ -107,6 +128,8 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
         statistics=rule,
         type_weights=weights,
         valid_indices_url=indices,
+        selection=_selection(options),
+        last_validation=b"" if options.valid_file else origins.recalled(space.output, VALIDATION_RECORD),
     )
 
 
@@ -128,5 +151,5 @@ def _claim(options: AtomsOptions) -> Claim:
     writes = data.writes
     if options.compute_statistics:
         writes += r"|statistics\.json"
-    writes += listing_pattern(filters_of(options))
+    writes += r"|flagged\.tsv" + listing_pattern(filters_of(options))
     return replace(data, writes=writes)

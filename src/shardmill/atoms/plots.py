@@ -8,6 +8,7 @@ from shardmill.atoms.labels import LABELS
 from shardmill.atoms.literals import symbols
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Bars, Histogram, Plot
+from shardmill.report.tails import total_tails
 from shardmill.storage.cache.receipts import Receipt
 
 
@@ -16,23 +17,51 @@ def label_counts(surveys: list[Scattered]) -> dict[str, int]:
 
 
 def plots(order: Order, surveys: list[Scattered], tallies: list[Receipt[TallyFacts]], r_max: float) -> list[Plot]:
+    frames = sum(order.facts["sets"].values())
     atoms: Counter[int] = Counter()
     for shard in surveys:
         atoms.update({each["element"]: each["atoms"] for each in shard.facts["elements"]})
 
-    def bins(name: Literal["sizes", "energies", "residuals", "forces"]) -> Bins:
-        return Bins.total(shard.facts["bins"][name] for shard in surveys)
+    def histogram(name: str, title: str, unit: str, is_log2: bool = False) -> Histogram:
+        parts = [shard.facts["histograms"][name] for shard in surveys]
+        below, above = total_tails(parts)
+        bins = Bins.total(part["bins"] for part in parts)
+        return Histogram(title, unit, "frames", bins, is_log2, below=below, above=above)
 
     neighbours = Bins.total(shard.facts["neighbours"] for shard in tallies)
     histograms = [
-        Histogram("Size of a frame", "atoms", "frames", bins("sizes")),
-        Histogram("Energy", "eV per atom", "frames", bins("energies")),
-        Histogram("Energy, less a fit to composition", "eV per atom", "frames", bins("residuals")),
-        Histogram("Largest force in a frame", "eV/Å", "frames", bins("forces"), is_log2=True),
+        histogram("sizes", "Size of a frame", "atoms"),
+        histogram("energies", "Energy", "eV per atom"),
+        histogram("residuals", "Energy, less a fit to composition", "eV per atom"),
+        histogram("forces", "Largest force in a frame", "eV/Å", is_log2=True),
+        histogram("stresses", "Stress", "mean of the diagonal, GPa"),
         Histogram(f"Neighbours within {r_max:g} Å", "mean neighbours per atom", "training frames", neighbours),
     ]
-    return [
+    bars = [
         Bars("Elements", "atoms", {symbols([element]): count for element, count in sorted(atoms.items())}),
-        Bars("Label coverage", "frames", label_counts(surveys), whole=sum(order.facts["sets"].values())),
-        *(histogram for histogram in histograms if histogram.bins.counts),
+        Bars("Label coverage", "frames", label_counts(surveys), whole=frames),
+        Bars("Frames by config_type", "frames", _breakdown(surveys, "config_types")),
+        Bars("Frames by head", "frames", _breakdown(surveys, "heads")),
+        _closest_distances(surveys, frames),
     ]
+    return [*(plot for plot in bars if plot.values), *(plot for plot in histograms if plot.bins.counts)]
+
+
+def _breakdown(surveys: list[Scattered], key: Literal["config_types", "heads"]) -> dict[str, int]:
+    """The commonest first. Nothing where no frame has the key."""
+    counts: Counter[str] = Counter()
+    for shard in surveys:
+        for name, count in shard.facts[key].items():
+            counts[name or "Default"] += count
+    return {} if counts.keys() == {"Default"} else dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _closest_distances(surveys: list[Scattered], frames: int) -> Bars:
+    least: dict[str, float] = {}
+    for distance, one, other in sorted(
+        (far, one, other) for shard in surveys for one, other, far in shard.facts["closest"]
+    ):
+        least.setdefault(f"{symbols([one])}–{symbols([other])}", distance)
+    sampled = sum(shard.facts["closest_frames"] for shard in surveys)
+    unit = "Å" if sampled == frames else f"Å, in a sample of {sampled:,} of {frames:,} frames"
+    return Bars("Closest distance by element pair", unit, least, decimals=2)

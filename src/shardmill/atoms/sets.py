@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.atoms.arrangement import Arrangement, Hdf5File, arrange
+from shardmill.atoms.cleaning import Sieve
 from shardmill.atoms.facts import Order, ParsedShard
-from shardmill.atoms.parsing import column_of, rows_without_isolated_atoms
-from shardmill.atoms.split import SplitRule, by_config_type, hold_out, hold_out_groups, shuffle_both
+from shardmill.atoms.parsing import column_of, input_places, rows_without_isolated_atoms
+from shardmill.atoms.split import SplitRule, by_config_type, hold_out, hold_out_groups, hold_out_stably, shuffle_both
 from shardmill.errors import InputError
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage.cache.receipts import Receipt, Sink
 
-# The slot of a frame that --max_force drops.
-FILTERED = -2
 # MACE lists the validation frames in a file only from this many on.
 _FEWEST_LISTED = 10
 
@@ -27,8 +26,8 @@ class Sets:
     valid: Array
     # By the folder name of each config_type.
     tests: dict[str, Array]
-    # Those that --max_force drops.
-    filtered: Array
+    # What the filters dropped.
+    sieve: Sieve
     # Where the validation frames stood among the training frames. Empty with a --valid_file.
     held_out: Array
     warnings: list[str]
@@ -40,7 +39,7 @@ class Sets:
     def arranged(self, parsed: Sequence[ParsedShard], shard_bytes: int, files_per_set: int) -> Arrangement:
         by_stem = {f"{folder}/{folder.rpartition('/')[2]}": frames for folder, frames in self.by_folder.items()}
         arrangement = arrange(by_stem, column_of(parsed, "atoms"), shard_bytes, files_per_set)
-        arrangement.slots[self.filtered] = FILTERED
+        np.copyto(arrangement.slots, self.sieve.slots, where=self.sieve.slots < 0)
         return arrangement
 
 
@@ -51,26 +50,33 @@ def first_frames(parsed: Sequence[ParsedShard]) -> list[int]:
 
 
 def choose_sets(
-    parsed: Sequence[ParsedShard], grouped: Sequence[Receipt], roles: list[str], rule: SplitRule, tuned: bool
+    parsed: Sequence[ParsedShard],
+    grouped: Sequence[Receipt],
+    roles: list[str],
+    rule: SplitRule,
+    tuned: bool,
+    selected: Sequence[Receipt] = (),
 ) -> Sets:
-    frames, filtered = _within_max_force(parsed, _frames_by_role(parsed, roles), rule.max_force)
-    train, held, warnings = frames["train"], np.zeros(0, np.int64), []
-    if "valid" in frames:
-        valid = frames["valid"]
+    sieve = Sieve(parsed, _frames_by_role(parsed, roles))
+    sieve.drop_before_split(selected, rule)
+    train, held, warnings = sieve.frames["train"], np.zeros(0, np.int64), []
+    if "valid" in sieve.frames:
+        valid = sieve.frames["valid"]
     else:
-        if grouped:
-            staying, held = hold_out_groups(column_of(grouped, "groups")[train], rule)
-            warnings = _share_warnings(len(held), len(train), rule)
-        else:
-            staying, held = hold_out(len(train), rule)
+        staying, held = _hold_out(parsed, grouped, train, rule)
+        warnings = _share_warnings(len(held), len(train), rule) if grouped else []
         train, valid = train[staying], train[held]
+    if "leaks" in rule.drop:
+        is_kept = sieve.drop_leaks(train, valid)
+        valid, held = valid[is_kept], held[is_kept] if len(held) else held
+    frames = sieve.frames
     shuffle_both(train, valid, rule, tuned)
     tests = {}
     if "test" in frames:
         first = roles.index("test")
         config_types = column_of(parsed[first:], "config_types")[frames["test"] - first_frames(parsed)[first]]
         tests = by_config_type(frames["test"], config_types)
-    return Sets(train=train, valid=valid, tests=tests, filtered=filtered, held_out=held, warnings=warnings)
+    return Sets(train=train, valid=valid, tests=tests, sieve=sieve, held_out=held, warnings=warnings)
 
 
 def _frames_by_role(parsed: Sequence[ParsedShard], roles: list[str]) -> dict[str, Array]:
@@ -84,18 +90,12 @@ def _frames_by_role(parsed: Sequence[ParsedShard], roles: list[str]) -> dict[str
     return frames
 
 
-def _within_max_force(
-    parsed: Sequence[ParsedShard], frames: dict[str, Array], max_force: float
-) -> tuple[dict[str, Array], Array]:
-    """The frames of each role that stay, and all that are dropped."""
-    if not max_force:
-        return frames, np.zeros(0, np.int64)
-    is_over = column_of(parsed, "largest_forces") > max_force
-    for role, numbers in frames.items():
-        if is_over[numbers].all():
-            raise InputError(f"--max_force {max_force:g} drops every frame of --{role}_file. Raise it.")
-    staying = {role: numbers[~is_over[numbers]] for role, numbers in frames.items()}
-    return staying, np.concatenate([numbers[is_over[numbers]] for numbers in frames.values()])
+def _hold_out(
+    parsed: Sequence[ParsedShard], grouped: Sequence[Receipt], train: Array, rule: SplitRule
+) -> tuple[Array, Array]:
+    if grouped:
+        return (hold_out_stably if rule.stable else hold_out_groups)(column_of(grouped, "groups")[train], rule)
+    return hold_out_stably(column_of(parsed, "hashes")[train], rule) if rule.stable else hold_out(len(train), rule)
 
 
 def _share_warnings(held: int, count: int, rule: SplitRule) -> list[str]:
@@ -115,9 +115,7 @@ def store_order(sink: Sink, parsed: Sequence[ParsedShard], sets: Sets, arrangeme
                 stream.write("\n")
     sink.array("slots", arrangement.slots)
     sink.array("bucket_edges", arrangement.bucket_edges)
-    # Each written frame's place in the whole input, with the broken ones counted.
-    *starts, total = offsets_of([sum(shard.facts["piece_frames"]) for shard in parsed]).tolist()
-    ordinals = column_of(parsed, "ordinals") + np.repeat(starts, [shard.facts["frames"] for shard in parsed])
+    ordinals, total = input_places(parsed), sum(sum(shard.facts["piece_frames"]) for shard in parsed)
     for folder, members in sets.by_folder.items():
         sink.array(f"origins/{folder}", ordinals[members].astype(np.min_scalar_type(total)))
 

@@ -17,6 +17,8 @@ class ShardOrder(NamedTuple):
     train_size: int
     valid_size: int
     norms: Norms
+    # The reasons for which the filters in use drop frames.
+    filters: list[str]
 
     @classmethod
     def of(cls, order: Order, number: int) -> Self:
@@ -24,7 +26,9 @@ class ShardOrder(NamedTuple):
         source = replace(whole, blobs={"slots": order.blobs["slots"]}, facts={})
         first, stop = order.facts["firsts"][number : number + 2]
         sizes = order.facts["sets"]
-        return cls(source, first, stop, sizes["train"], sizes["val"], order.facts["norms"])
+        return cls(
+            source, first, stop, sizes["train"], sizes["val"], order.facts["norms"], sorted(order.facts["dropped"])
+        )
 
     def slots(self) -> Array:
         return self.source.blobs["slots"].array(self.first, self.stop)

@@ -1,4 +1,4 @@
-"""Which frames go to which set, and in what order: MACE's choice for the same seed."""
+"""Which frames go to which set, and in what order: MACE's choice for the same seed, or a stable one."""
 
 import random
 import re
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.atoms.checks.identity import seeded
 from shardmill.atoms.shuffle import shuffle
 from shardmill.errors import InputError
 from shardmill.ragged import Array
@@ -20,6 +21,11 @@ class SplitRule:
     seed: int
     shuffle: bool
     max_force: float = 0.0
+    stable: bool = False
+    # Whether the groups of --split_by are files.
+    by_file: bool = False
+    # The kinds of flagged frames to drop.
+    drop: tuple[str, ...] = ()
 
 
 def hold_out(count: int, rule: SplitRule) -> tuple[Array, Array]:
@@ -48,6 +54,19 @@ def hold_out_groups(groups: Array, rule: SplitRule) -> tuple[Array, Array]:
     is_held[drawn[: np.abs(np.cumsum(sizes[drawn]) - len(held)).argmin() + 1]] = True
     order = np.concatenate([staying, held])
     return order[~is_held[group_of[order]]], order[is_held[group_of[order]]]
+
+
+def hold_out_stably(hashes: Array, rule: SplitRule) -> tuple[Array, Array]:
+    """As `hold_out`, but a frame's side depends only on the seed and the hash of its structure or group."""
+    is_held = seeded(hashes, rule.seed) < np.uint64(int(rule.valid_fraction * 2**64))
+    if is_held.all() or not is_held.any():
+        # A frame that was moved to fill the empty side would move back as the data grew.
+        raise InputError(
+            f"--split stable leaves no frame for {'training' if is_held.all() else 'validation'}: the distinct "
+            f"structures, or groups of --split_by, are too few ({len(np.unique(hashes)):,}) for --valid_fraction "
+            f"{rule.valid_fraction:g}. Add data, or choose another --valid_fraction or --seed."
+        )
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
 def shuffle_both(train: Array, valid: Array, rule: SplitRule, tuned: bool) -> None:

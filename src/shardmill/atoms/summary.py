@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.atoms.checks.files import file_findings
-from shardmill.atoms.checks.findings import findings
+from shardmill.atoms.checks.findings import findings, flagged_in
+from shardmill.atoms.checks.flagged_table import flag_counts, flag_parts
 from shardmill.atoms.checks.inputs import isolated_atoms
 from shardmill.atoms.checks.isolated import isolated_findings
-from shardmill.atoms.checks.placeholders import coverage_warnings, placeholder_findings
+from shardmill.atoms.checks.placeholders import coverage_warnings, placeholder_findings, selection_warnings
 from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts, TallyFacts
 from shardmill.atoms.file_names import Written, data_files
+from shardmill.atoms.last_split import moved_frame_warnings, validation_record
 from shardmill.atoms.left_behind import label_details
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
@@ -38,6 +40,8 @@ class AtomsResults:
     scattered: list[Scattered]
     written: Written
     listings: Listings
+    # flagged.tsv, if any frame is flagged.
+    flagged: Receipt | None = None
 
 
 def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnings: list[str]) -> Outcome:
@@ -48,17 +52,23 @@ def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnin
         files=_files(results),
         counts=counts,
         details=details,
-        warnings=[*warnings, *coverage_warnings(surveys, counts.kept, plan.type_weights)],
+        warnings=[
+            *warnings,
+            *coverage_warnings(surveys, counts.kept, plan.type_weights),
+            *selection_warnings(surveys, plan.selection.config_types),
+            *moved_frame_warnings(plan, results.parsed, order),
+        ],
         outside_files={plan.valid_indices_url: valid_indices} if valid_indices else {},
         unwritten_outside_files=[] if valid_indices else [plan.valid_indices_url],
         findings=[
-            *file_findings(plan, results.parsed),
+            *file_findings(plan, results.parsed, writes_unlabelled=bool(flagged_in(surveys, "unlabelled"))),
             *isolated_findings(plan, results.parsed, places),
             *findings(places, order, surveys, statistics.total),
             *placeholder_findings(places, surveys, counts.kept),
         ],
         plots=plots(order, surveys, statistics.tallies, plan.statistics.r_max),
         traces=places.traces(order),
+        notes=validation_record(order),
     )
 
 
@@ -67,6 +77,8 @@ def _files(results: AtomsResults) -> Files:
     if total := results.statistics.total:
         files["statistics.json"] = [total.blobs["json"]]
     files |= data_files([file.name for file in hdf5_files(results.order)], results.written)
+    if results.flagged:
+        files["flagged.tsv"] = [results.flagged.blobs["tsv"]]
     return files | listing_files(results.listings)
 
 
@@ -78,7 +90,7 @@ def describe_atoms(
     statistics: Receipt[StatisticsFacts] | None,
 ) -> tuple[Counts, dict[str, Any]]:
     broken = sum((Counter(shard.facts["dropped"]) for shard in parsed), Counter[str]())
-    dropped = broken + Counter(isolated_atom=len(isolated_atoms(plan, parsed)), max_force=order.facts["filtered"])
+    dropped = broken + Counter(isolated_atom=len(isolated_atoms(plan, parsed))) + Counter(order.facts["dropped"])
     counts = Counts(
         read=sum(shard.facts["frames"] for shard in parsed) + broken.total(),
         kept=sum(order.facts["sets"].values()),
@@ -90,6 +102,8 @@ def describe_atoms(
         "frames_with_label": label_counts(surveys),
         **label_details(plan.keys, parsed),
     }
+    if flagged := flag_counts(flag_parts(order, surveys)):
+        details["in_flagged.tsv"] = flagged
     if statistics:
         details["statistics"] = statistics.facts["content"]
     return counts, details

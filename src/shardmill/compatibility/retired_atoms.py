@@ -7,7 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from shardmill.atoms.buckets import as_frames, as_records
+from shardmill.atoms.checks.flags import flags_of
 from shardmill.atoms.checks.survey import survey_of
+from shardmill.atoms.cleaning import DROPPED_SLOTS
 from shardmill.atoms.facts import Order, ParsedShard, Scattered, ScatterFacts, Survey, TallyFacts
 from shardmill.atoms.shard_order import ShardOrder
 from shardmill.datasets.exchange import KEY, Bucket, packets_by_range
@@ -18,6 +20,8 @@ from shardmill.ragged import Array
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.tasks import atoms
+
+FILTERED = DROPPED_SLOTS["max_force"]
 
 
 @stage(version=atoms.scatter.version, batch=4)
@@ -45,7 +49,8 @@ def tally(sink: Sink, parsed: ParsedShard, order: Order, number: int, counted: R
 
 
 def survey(frames: Frames, parsed: ParsedShard, order: Order, number: int) -> Survey:
-    return survey_of(frames, parsed, ShardOrder.of(order, number))
+    shard_order = ShardOrder.of(order, number)
+    return survey_of(frames, parsed, shard_order, flags_of(frames, parsed, shard_order))
 
 
 def slots_of(order: Order, number: int) -> Array:

@@ -123,6 +123,7 @@ NAMES: dict[str, str] = {
     "shardmill.text.engines.pipeline:Pipeline": "shardmill.text.engines.pipeline:TokenizerParts",
     "shardmill.text.engines.words:Batch": "shardmill.text.engines.words:WordBatch",
     "shardmill.text.pairing:Layout": "shardmill.tlm.pairing:ItemLayout",
+    "tasks.atoms.split:FILTERED": f"{RETIRED_ATOMS}:FILTERED",
     "tasks.atoms.split:slots_of": f"{RETIRED_ATOMS}:slots_of",
     "tasks.atoms.stages:scatter": f"{RETIRED_ATOMS}:scatter",
     "tasks.atoms.stages:tally": f"{RETIRED_ATOMS}:tally",

@@ -1,4 +1,4 @@
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
 
@@ -23,6 +23,8 @@ def _format_list(value: object) -> object:
 
 Formats = Annotated[list[str], BeforeValidator(_format_list)]
 _LABELS = "Further labels"
+DropKind = Literal["duplicates", "leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"]
+_CLEANING = "Splitting and cleaning"
 _IGNORED = "Accepted for mace_prepare_data's sake. As there, it has no effect."
 
 
@@ -67,17 +69,40 @@ class AtomsOptions(CommonOptions):
     )
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken frame.")
     max_force: float = option(0.0, "Drop each frame with a larger force on any atom, in eV/Å. 0 means none.", ge=0)
-    split_by: str = option("", "Header key. Training frames with the same value stay on one side of the split.")
+    split_by: str = option(
+        "", "Header key, or @file. Training frames with the same value stay on one side of the split."
+    )
     batch_size: int = option(16, _IGNORED)
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] = option("rms_forces_scaling", _IGNORED)
     heads: PythonLiteral = option("", _IGNORED)
     isolated_atom_types: list[str] = option([], "More config_types whose one-atom frames give E0s, like IsolatedAtom.")
     format: Formats = option(["hdf5"], "One or more of hdf5, extxyz and aselmdb. All hold the same frames in order.")
+    split: Literal["mace", "stable"] = option(
+        "mace",
+        "`stable` keeps each frame on its side as the data changes. `mace` draws the split as MACE does.",
+        group=_CLEANING,
+    )
+    drop: list[str] = option(
+        [], f"Drop the frames that these checks flag: {', '.join(get_args(DropKind))}.", group=_CLEANING
+    )
+    stride: int = option(
+        1, "Keep every Nth frame of each file, starting with its first.", ge=1, lt=2**62, group=_CLEANING
+    )
+    elements: list[str] = option([], "Keep only frames that have no element but these, such as H C O.", group=_CLEANING)
+    config_types: list[str] = option([], "Keep only frames of these config_types.", group=_CLEANING)
 
     @model_validator(mode="after")
     def _has_a_split(self) -> Self:
         if self.split_by and self.valid_file:
             raise ValueError("--split_by cannot go with --valid_file, as then nothing is split")
+        if self.split == "stable" and self.valid_file:
+            raise ValueError("--split stable cannot go with --valid_file, as then nothing is split")
+        return self
+
+    @model_validator(mode="after")
+    def _drops_known_kinds(self) -> Self:
+        if unknown := [kind for kind in self.drop if kind not in get_args(DropKind)]:
+            raise ValueError(f"--drop takes {', '.join(get_args(DropKind))}; got {unknown[0]}")
         return self
 
     @property

@@ -21,19 +21,23 @@ def bars_note(plot: Bars) -> str:
 def _is_log(plot: Bars) -> bool:
     """Beside a few common elements, the bars of all the others would be slivers."""
     counts = sorted(plot.values.values())
-    return plot.whole is None and len(counts) > _ROWS_BEFORE_COLUMNS and counts[-1] > 20 * counts[len(counts) // 2]
+    is_counted = plot.whole is None and not plot.decimals
+    return is_counted and len(counts) > _ROWS_BEFORE_COLUMNS and counts[-1] > 20 * counts[len(counts) // 2]
 
 
 def draw_bars(plot: Bars) -> Drawing:
     label_width = LETTER_WIDTH * max(len(clipped(name, _LONGEST_LABEL)) for name in plot.values) + 12
-    columns = min(3, math.ceil(len(plot.values) / _ROWS_BEFORE_COLUMNS)) if label_width < 36 else 1
+    columns = min(3, math.ceil(len(plot.values) / _ROWS_BEFORE_COLUMNS)) if label_width < 36 or plot.decimals else 1
     shown = list(plot.values.items())[: columns * _MOST_ROWS]
     left_out = len(plot.values) - len(shown)
     rows = math.ceil(len(shown) / columns)
     row_height = 22 if rows <= 8 else 16
     drawing = Drawing(f"{plot.title}: {bars_note(plot)}", (rows + bool(left_out)) * row_height + 4)
 
-    figures = [f"{count:,}" if columns == 1 or count < 10_000 else compact(float(f"{count:.3g}")) for _, count in shown]
+    figures = [
+        f"{count:,.{plot.decimals}f}" if columns == 1 or count < 10_000 else compact(float(f"{count:.3g}"))
+        for _, count in shown
+    ]
     column_width = (WIDTH + _GAP) / columns
     room = column_width - _GAP - label_width - LETTER_WIDTH * max(map(len, figures)) - 8
     scale = math.log1p if _is_log(plot) else float

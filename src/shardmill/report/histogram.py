@@ -8,6 +8,7 @@ from shardmill.report.axes import SCIENTIFIC_FROM, compact, linear_ticks, log2_t
 from shardmill.report.bins import MOST_BINS, Bins
 from shardmill.report.plots import Histogram
 from shardmill.report.svg import LETTER_WIDTH, RED, WIDTH, Drawing, clipped, explain
+from shardmill.report.tails import Tail
 
 _LEFT, _RIGHT, _TOP, _BOTTOM, _HEIGHT = 40, WIDTH - 8, 20, 150, 188
 # So that one outlier among millions can be seen.
@@ -15,8 +16,9 @@ _LEAST_HEIGHT = 2
 
 
 def histogram_note(plot: Histogram) -> str:
-    bins, total = plot.bins, sum(plot.bins.counts)
-    middle = bisect_left(list(accumulate(bins.counts)), total / 2)
+    below, above = (tail.values if tail else 0 for tail in (plot.below, plot.above))
+    bins, total = plot.bins, below + sum(plot.bins.counts) + above
+    middle = min(bisect_left(list(accumulate(bins.counts)), total / 2 - below), len(bins.counts) - 1)
     start, stop = (_value(plot, bins, edge) for edge in bins.edges[middle : middle + 2])
     if len(bins.counts) == 1:
         centre = f"at {start}"
@@ -69,7 +71,16 @@ def draw_histogram(plot: Histogram) -> Drawing:
     drawing.text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, label, "middle", opacity=0.7)
     if plot.mark and mark is not None:
         _draw_mark(drawing, x_of(mark), f"{clipped(plot.mark[1], 24)} {plot.mark[0]:,.10g}")
+    if plot.below:
+        drawing.text(_LEFT, 12, f"← {_tail_note(plot, plot.below, 'down')}", fill=RED)
+    if plot.above:
+        drawing.text(_RIGHT, 12, f"{_tail_note(plot, plot.above, 'up')} →", "end", fill=RED)
     return drawing
+
+
+def _tail_note(plot: Histogram, tail: Tail, direction: str) -> str:
+    furthest = f"{2**tail.furthest if plot.is_log2 else tail.furthest:,.5g}".replace("-", "−")
+    return f"1 at {furthest}" if tail.values == 1 else f"{tail.values:,} {direction} to {furthest}"
 
 
 def _value(plot: Histogram, bins: Bins, edge: float) -> str:

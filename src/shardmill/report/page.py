@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from shardmill.errors import printable
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared
+from shardmill.report.elements import with_symbols
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
 from shardmill.report.sources import sources_table
@@ -30,7 +31,7 @@ def as_html(summary: Summary, plots: Sequence[Plot], record: RunDescription, kin
         headline=headline_of(summary),
         warnings=other_warnings(summary),
         sources=sources_table(summary["details"]),
-        details=other_details(summary),
+        details=with_symbols(other_details(summary)),
         figures=list(map(figure_of, plots)),
         flow=record["flow"],
         created=record["created"].replace("T", " ").replace("+00:00", " UTC"),

@@ -19,9 +19,11 @@ def key_warnings(plan: AtomsPlan, parsed: list[ParsedShard]) -> list[str]:
     return warnings
 
 
-def file_findings(plan: AtomsPlan, parsed: list[ParsedShard]) -> Iterator[str]:
+def file_findings(plan: AtomsPlan, parsed: list[ParsedShard], writes_unlabelled: bool = True) -> Iterator[str]:
     is_all_xyz = not any(each.ase_name for each in plan.inputs)
     for name, parts in _similar_files(plan, parsed):
+        if not writes_unlabelled:
+            parts = [{**part, "unlabelled": 0} for part in parts]
         yield from label_findings(name, parts, plan.keys.chosen(), _stored_labels(parsed))
         if count := sum(part["with_undeclared"] for part in parts):
             columns, frames = max(part["undeclared"] for part in parts), sum(part["frames"] for part in parts)

@@ -1,15 +1,12 @@
 """The findings of the atoms flow, from the shards' surveys."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from shardmill.atoms.checks.measures import OVERLAP
 from shardmill.atoms.facts import Flagged, Order, Scattered, StatisticsFacts
 from shardmill.atoms.literals import symbols
 from shardmill.atoms.places import Places
 from shardmill.storage.cache.receipts import Receipt
-
-Check = Literal["untrained", "overlap", "energy", "force", "zero_energy", "zero_forces", "weightless"]
 
 
 def findings(
@@ -21,7 +18,8 @@ def findings(
         sides = [(leaks["valid"], "validation frame"), (leaks["test"], "test frame")]
         yield (
             f"Structures that are also in train: {' and '.join(_counted(*side) for side in sides if side[0])}. "
-            f"The first is at {places.of(leaks['first'])}, and equals {places.of(leaks['original'])}."
+            f"The first is at {places.of(leaks['first'])}, and equals {places.of(leaks['original'])}. "
+            "--drop leaks removes them from validation and test."
         )
     if found := flagged_in(surveys, "untrained"):
         yield (
@@ -39,22 +37,25 @@ def findings(
     if found := flagged_in(surveys, "overlap"):
         yield (
             f"Overlapping atoms, closer than {OVERLAP} Å: {_counted(found['count'])}. "
-            f"The first is at {places.of(found['first'])}, with {round(found['value'], 9):.2f} Å."
+            f"The first is at {places.of(found['first'])}, with {round(found['value'], 9):.2f} Å. "
+            "--drop overlaps removes such frames."
         )
     if found := flagged_in(surveys, "energy"):
         yield (
             f"Outlying energies: {_counted(found['count'])}. The first is at {places.of(found['first'])}, "
             f"{abs(found['value']):.4g} eV per atom {'above' if found['value'] > 0 else 'below'} what its "
-            f"composition suggests, where the limit is {found['limit']:.3g}."
+            f"composition suggests, where the limit is {found['limit']:.3g}. "
+            "--drop energy_outliers removes such frames."
         )
     if found := flagged_in(surveys, "force"):
         yield (
             f"Outlying forces, above {norms['force_limit']:.4g} eV/Å: {_counted(found['count'])}. The first is at "
-            f"{places.of(found['first'])}, with {found['value']:.4g} eV/Å. --max_force drops such frames."
+            f"{places.of(found['first'])}, with {found['value']:.4g} eV/Å. "
+            "--drop force_outliers or --max_force removes such frames."
         )
 
 
-def flagged_in(surveys: list[Scattered], check: Check) -> Flagged | None:
+def flagged_in(surveys: list[Scattered], check: str) -> Flagged | None:
     """The first frame that a check flags in any shard, with the count over all shards."""
     found = [flagged for shard in surveys if (flagged := shard.facts["flagged"][check])]
     return {**found[0], "count": sum(flagged["count"] for flagged in found)} if found else None

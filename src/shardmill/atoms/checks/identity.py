@@ -1,6 +1,7 @@
 """A 64-bit hash of each structure, which its labels and the order of its atoms do not change."""
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from shardmill.formats.frames import Frames
 from shardmill.ragged import Array
@@ -15,6 +16,19 @@ def structure_hashes(frames: Frames) -> Array:
     atoms = _mixed(_combined(frames.positions) + frames.numbers)
     lattices = (frames.headers["cell"] * frames.headers["pbc"][:, :, None]).reshape(-1, 9)
     return _mixed(np.add.reduceat(atoms, frames.offsets[:-1]) + _combined(lattices))
+
+
+def calculation_hashes(frames: Frames, structures: Array) -> Array:
+    """A structure that is labelled again for another head, total charge or total spin is no duplicate."""
+    heads, head_of = np.unique(frames.heads, return_inverse=True)
+    head_hashes = np.array([xxh3_64_intdigest(head) for head in heads.tolist()], np.uint64)
+    state = np.hstack([frames.headers["properties"][name]["values"] for name in ("total_charge", "total_spin")])
+    return _mixed(structures + head_hashes[head_of] + _combined(state))
+
+
+def seeded(hashes: Array, seed: int) -> Array:
+    """Other hashes for each seed. `--split stable` goes by these, so no release may change a hash in this file."""
+    return _mixed(hashes ^ _mixed(np.array([seed + 1], np.uint64)))
 
 
 def _combined(lengths: Array) -> Array:

@@ -4,18 +4,20 @@ from typing import Literal
 
 import numpy as np
 
-from shardmill.atoms.checks.identity import structure_hashes
+from shardmill.atoms.checks.identity import calculation_hashes, structure_hashes
+from shardmill.atoms.labels import LABELS
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
 from shardmill.atoms.neighbours.crowding import crowded_frames
 from shardmill.atoms.neighbours.lattices import lattices_of, searchable
 from shardmill.atoms.tally import compositions
-from shardmill.formats.frames import Frames
+from shardmill.formats.frames import INTEGER, MATRIX, VECTOR_6, VECTOR_9, Frames
 from shardmill.ragged import Array
 
 # Two thirds of the shortest bond, that of H2. In ångströms.
 OVERLAP = 0.5
 # ASE's search overflows on absurd lengths, so neither engine searches a frame that has one.
 _LONGEST = 1e9
+_GPA_PER_EV_PER_CUBIC_ANGSTROM = 160.21766
 
 
 def measure(frames: Frames, engine: Literal["auto", "reference"]) -> dict[str, Array]:
@@ -25,14 +27,29 @@ def measure(frames: Frames, engine: Literal["auto", "reference"]) -> dict[str, A
     # A free atom lies several eV above any bound one, and is meant to.
     is_bound = (atoms > 1) | frames.headers["pbc"].any(axis=1)
     squares = np.maximum.reduceat(np.einsum("ij,ij->i", frames.forces, frames.forces), frames.offsets[:-1])
+    hashes = structure_hashes(frames)
     return {
         "elements": elements,
         "compositions": counts.astype(np.min_scalar_type(counts.max(initial=0))),
-        "hashes": structure_hashes(frames),
+        "hashes": hashes,
+        "calculations": calculation_hashes(frames, hashes),
+        "unlabelled": ~np.any([frames.has(label) for label in LABELS], axis=0),
+        "mean_stresses": _mean_stresses(frames),
         "energies_an_atom": np.where(frames.has("energy") & is_bound, frames.energies / atoms, np.nan),
         "largest_forces": np.where(frames.has("forces"), np.sqrt(squares), np.nan),
         "overlaps": overlaps(frames, engine),
     }
+
+
+def _mean_stresses(frames: Frames) -> Array:
+    """The mean of the diagonal, in GPa."""
+    stress = frames.headers["properties"]["stress"]
+    forms, values = stress["form"] % INTEGER, stress["values"]
+    with np.errstate(over="ignore", invalid="ignore"):
+        traces = np.where(forms == VECTOR_6, values[:, :3].sum(axis=1), values[:, ::4].sum(axis=1))
+        return np.where(
+            np.isin(forms, [VECTOR_6, VECTOR_9, MATRIX]), traces / 3 * _GPA_PER_EV_PER_CUBIC_ANGSTROM, np.nan
+        )
 
 
 def overlaps(frames: Frames, engine: Literal["auto", "reference"]) -> Array:

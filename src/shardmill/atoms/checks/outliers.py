@@ -98,3 +98,15 @@ def energy_fits(elements: Array, counts: Array, energies_an_atom: Array, heads: 
     names, sizes = np.unique(heads[labelled], return_counts=True)
     members = {name.decode(): labelled & (heads == name) for name in names[sizes >= _FEWEST_FRAMES]}
     return {name: EnergyFit.of(elements, counts[rows], energies_an_atom[rows]) for name, rows in members.items()}
+
+
+def judged_energies(
+    fits: dict[str, StoredFit], elements: Array, counts: Array, energies_an_atom: Array, heads: Array
+) -> tuple[Array, Array]:
+    """Each frame's distance from the fit of its head, and that fit's limit. NaN for a frame that is not judged."""
+    residuals, limits = np.full((2, len(heads)), np.nan)
+    for head, stored in fits.items():
+        fit, of_head = EnergyFit(**stored), heads == head.encode()
+        residuals[of_head] = fit.residuals(elements, counts[of_head], energies_an_atom[of_head])
+        limits[of_head] = fit.limit
+    return residuals, limits

@@ -2,58 +2,41 @@
 
 import numpy as np
 
-from shardmill.atoms.checks.measures import OVERLAP
-from shardmill.atoms.checks.outliers import EnergyFit
-from shardmill.atoms.facts import Flagged, ParsedShard, Survey
+from shardmill.atoms.checks.closest import closest_pairs, sample_keys
+from shardmill.atoms.checks.flags import Flag
+from shardmill.atoms.checks.norms import PLOTTED, plotted_values
+from shardmill.atoms.facts import ParsedShard, Survey
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.parsing import compositions_of
 from shardmill.atoms.shard_order import ShardOrder
 from shardmill.formats.frames import Frames
 from shardmill.ragged import Array
-from shardmill.report.bins import Bins
+from shardmill.report.tails import trimmed
 
 
-def survey_of(frames: Frames, parsed: ParsedShard, order: ShardOrder) -> Survey:
-    norms, rows = order.norms, np.flatnonzero(order.slots() >= 0)
-    numbers = rows + order.first
+def survey_of(frames: Frames, parsed: ParsedShard, order: ShardOrder, flags: dict[str, Flag]) -> Survey:
+    rows = np.flatnonzero(order.slots() >= 0)
     elements, counts = parsed["elements"], compositions_of(parsed)[rows]
-    energies, forces, overlaps = (parsed[name][rows] for name in ("energies_an_atom", "largest_forces", "overlaps"))
-    weights = frames.headers["weight"][rows]
-    untrained_atoms = counts[:, ~np.isin(elements, norms["trained"])].sum(axis=1)
-    residuals, energy_limits = np.full((2, len(rows)), np.nan)
-    for head, stored in norms["energy_fits"].items():
-        fit, of_head = EnergyFit(**stored), frames.heads[rows] == head.encode()
-        residuals[of_head] = fit.residuals(elements, counts[of_head], energies[of_head])
-        energy_limits[of_head] = fit.limit
-
-    def flagged(marks: Array, values: Array, limits: Array | float) -> Flagged | None:
-        if not marks.any():
-            return None
-        first = marks.argmax()
-        limit = float(np.broadcast_to(limits, marks.shape)[first])
-        return {"count": int(marks.sum()), "first": int(numbers[first]), "value": float(values[first]), "limit": limit}
-
+    plotted = plotted_values({name: parsed[name][rows] for name in PLOTTED}, flags["energy"].values[rows])
+    keys = sample_keys(*(parsed[name][rows] for name in ("hashes", "overlaps", "atoms")))
+    is_sampled = keys < np.uint64(order.norms["pair_sample_end"])
+    distinct = rows[is_sampled][np.unique(keys[is_sampled], return_index=True)[1]]
     return {
         "labelled": {label: int(frames.has(label)[rows].sum()) for label in LABELS},
-        "config_types": [name.decode() for name in np.unique(frames.config_types[rows])],
+        "config_types": _counted(frames.config_types[rows]),
+        "heads": _counted(frames.heads[rows]),
         "elements": [
-            {"element": element, "atoms": int(column.sum()), "first": int(numbers[(column > 0).argmax()])}
+            {"element": element, "atoms": int(column.sum()), "first": order.first + int(rows[(column > 0).argmax()])}
             for element, column in zip(elements.tolist(), counts.T, strict=True)
             if column.any()
         ],
-        "flagged": {
-            "untrained": flagged(untrained_atoms > 0, untrained_atoms, 0),
-            "overlap": flagged(np.isfinite(overlaps), overlaps, OVERLAP),
-            "energy": flagged(np.abs(residuals) > energy_limits, residuals, energy_limits),
-            "force": flagged(forces > norms["force_limit"], forces, norms["force_limit"]),
-            "zero_energy": flagged(energies == 0, energies, 0),
-            "zero_forces": flagged(forces == 0, forces, 0),
-            "weightless": flagged(weights <= 0, weights, 0),
-        },
-        "bins": {
-            "sizes": Bins.of(frames.headers["atoms"][rows]).stored(),
-            "energies": Bins.of(energies).stored(),
-            "residuals": Bins.of(residuals).stored(),
-            "forces": Bins.of(np.log2(forces[forces > 0])).stored(),
-        },
+        "flagged": {check: flag.summary(order.first) for check, flag in flags.items()},
+        "histograms": {name: trimmed(values, order.norms["ranges"][name]) for name, values in plotted.items()},
+        "closest": closest_pairs(frames.take(distinct)) if len(distinct) else [],
+        "closest_frames": int(is_sampled.sum()),
     }
+
+
+def _counted(texts: Array) -> dict[str, int]:
+    names, counts = np.unique(texts, return_counts=True)
+    return {name.decode(): count for name, count in zip(names.tolist(), counts.tolist(), strict=True)}

@@ -69,7 +69,7 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         cache=space.cache,
         changes=changes,
     )
-    with_retries(lambda: origins.record(space.output, outcome.traces, manifest))
+    with_retries(lambda: origins.record(space.output, outcome.traces, manifest, outcome.notes))
     with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
     with_retries(lambda: usage.record_run(space.cache, manifest, _used_entries(space, plan, run)))
     # These describe the place and not the data, so the manifest, which may be moved, leaves them out.

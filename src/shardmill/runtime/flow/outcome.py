@@ -29,3 +29,5 @@ class Outcome:
     traces: dict[str, Trace] = field(default_factory=dict)
     # Where an earlier run may have left an outside file, which would not describe this output.
     unwritten_outside_files: list[str] = field(default_factory=list)
+    # What the next run may want to know of this output, by name. These are kept with the traces.
+    notes: dict[str, Blob] = field(default_factory=dict)

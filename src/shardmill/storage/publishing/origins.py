@@ -15,12 +15,12 @@ from shardmill.storage.cache.results import key_of
 from shardmill.storage.inputs.line_map import Span, where
 from shardmill.storage.publishing.assemble import assemble
 from shardmill.storage.publishing.changes import entry_of
-from shardmill.storage.publishing.manifest import Manifest
+from shardmill.storage.publishing.manifest import NAME, Manifest, read_whole
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.publishing.ownership import holds_one_of, remove_ours
 
 _VERSION = 1
-_RECORD_NAME = re.compile(r"[0-9a-f]{32}\.(rows|json)")
+_RECORD_NAME = re.compile(r"[0-9a-f]{32}\.(rows|json|note)")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class Trace:
     offsets: Sequence[Blob] = ()
 
 
-def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest) -> None:
+def record(
+    output: Output, traces: Mapping[str, Trace], manifest: Manifest, notes: Mapping[str, Blob] | None = None
+) -> None:
+    """`notes` are what the next run may want to know of this output. `recalled` reads them."""
     row_blobs = [blob for trace in traces.values() for _, blob in trace.parts]
     blobs = list(dict.fromkeys([*row_blobs, *(blob for trace in traces.values() for blob in trace.offsets)]))
     *starts, size = offsets_of([blob.size for blob in blobs]).tolist()
@@ -55,8 +58,25 @@ def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest) -> N
     index = f"{_key(manifest)}.json"
     content = {"rows": rows, "sets": sets}
     files.write_bytes(f"{folder}/{index}", json.dumps({**content, "digest": key_of(content)}).encode())
-    earlier = filter(_RECORD_NAME.fullmatch, files.list_files(folder, recursive=False).keys() - {rows, index})
+    noted = {_note_name(name, manifest): blob for name, blob in (notes or {}).items()}
+    for name, blob in noted.items():
+        blob.copy_to(f"{folder}/{name}")
+    current = {rows, index, *noted}
+    earlier = filter(_RECORD_NAME.fullmatch, files.list_files(folder, recursive=False).keys() - current)
     remove_ours(f"{output.state}/", [f"origins/{name}" for name in earlier])
+
+
+def recalled(output: Output, name: str) -> bytes:
+    """A note on the output that is there now. Nothing, if either is gone."""
+    manifest = read_whole(output.prefix + NAME)
+    try:
+        return files.read_bytes(f"{_folder(output)}/{_note_name(name, manifest)}") if manifest else b""
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return b""
+
+
+def _note_name(name: str, manifest: Manifest) -> str:
+    return f"{key_of(name, _key(manifest))}.note"
 
 
 def origin_of(output: Output, manifest: Manifest, name: str, item: int) -> list[str]:

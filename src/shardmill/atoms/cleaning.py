@@ -1,0 +1,97 @@
+"""Dropping frames: by the selection, by --max_force, and by --drop. Each is counted under the first reason to apply."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.atoms.checks.copies import later_copies
+from shardmill.atoms.checks.flags import FINDING_NAMES, faults_of
+from shardmill.atoms.checks.norms import norms
+from shardmill.atoms.facts import ParsedShard
+from shardmill.atoms.parsing import column_of
+from shardmill.atoms.split import SplitRule
+from shardmill.datasets.repeats import is_among
+from shardmill.errors import InputError
+from shardmill.ragged import Array, offsets_of
+from shardmill.storage import files
+from shardmill.storage.cache.receipts import Receipt
+
+_SELECTING_OPTIONS = {"stride": "--stride", "other_elements": "--elements", "other_config_types": "--config_types"}
+# The kinds of --drop that a frame shows by itself.
+_FAULTS = ("unconverged", "unlabelled", "overlaps", "energy_outliers", "force_outliers")
+# The slot that stands for each reason. That of an isolated atom is -1.
+DROPPED_SLOTS = {
+    reason: -2 - number
+    for number, reason in enumerate(["max_force", *_SELECTING_OPTIONS, *_FAULTS, "duplicates", "leaks"])
+}
+
+
+class Sieve:
+    """The frames of each role that are left, and why the others are gone."""
+
+    def __init__(self, parsed: Sequence[ParsedShard], frames: dict[str, Array]) -> None:
+        self._parsed, self.frames = parsed, frames
+        # 0 for a frame that is not dropped.
+        self.slots = np.zeros(sum(shard.facts["frames"] for shard in parsed), np.int8)
+        self.dropped: dict[str, int] = {}
+        # The frames that set the limits for outliers. If --drop narrowed them, each drop would expose new outliers.
+        self.judged = self._left()
+
+    def drop_before_split(self, selected: Sequence[Receipt], rule: SplitRule) -> None:
+        for reason, option in _SELECTING_OPTIONS.items():
+            if selected and reason in selected[0].blobs:
+                self._drop(reason, column_of(selected, reason), option, "Select more, or leave that file out.")
+        if rule.max_force:
+            is_over = column_of(self._parsed, "largest_forces") > rule.max_force
+            self._drop("max_force", is_over, f"--max_force {rule.max_force:g}", "Raise it.")
+        self.judged = self._left()
+        for kind, marks in self._faults([kind for kind in _FAULTS if kind in rule.drop]).items():
+            self._drop_flagged(kind, marks)
+        if "duplicates" in rule.drop:
+            marks = np.zeros(len(self.slots), bool)
+            marks[later_copies(self._parsed, np.flatnonzero(self._left()))[0]] = True
+            self._drop_flagged("duplicates", marks)
+
+    def drop_leaks(self, train: Array, valid: Array) -> Array:
+        """Drops the validation and test frames whose structure is in train. Returns which of `valid` stay."""
+        hashes = column_of(self._parsed, "hashes")
+        marks = is_among(hashes, np.sort(hashes[train]))
+        marks[train] = False
+        if "valid" not in self.frames and marks[valid].all():
+            raise InputError(
+                "--drop leaks drops every validation frame, as each has a copy in train. "
+                "Use --drop duplicates or --split stable, which keep copies from being parted."
+            )
+        self._drop_flagged("leaks", marks)
+        staying: Array = ~marks[valid]
+        return staying
+
+    def _left(self) -> Array:
+        marks = np.zeros(len(self.slots), bool)
+        for numbers in self.frames.values():
+            marks[numbers] = True
+        return marks
+
+    def _faults(self, kinds: list[str]) -> dict[str, Array]:
+        if not kinds:
+            return {}
+        firsts = offsets_of([shard.facts["frames"] for shard in self._parsed]).tolist()
+        usual = norms(self._parsed, firsts, np.where(self.judged, 0, -1), train_size=0)
+
+        def marks_of(shard: ParsedShard) -> dict[str, Array]:
+            return {FINDING_NAMES[check]: flag.marks for check, flag in faults_of(shard, usual).items()}
+
+        by_shard = files.in_threads(marks_of, self._parsed)
+        return {kind: np.concatenate([marks[kind] for marks in by_shard]) for kind in kinds}
+
+    def _drop_flagged(self, kind: str, marks: Array) -> None:
+        self._drop(kind, marks, f"--drop {kind}", "Run without it, and read flagged.tsv.")
+
+    def _drop(self, reason: str, marks: Array, option: str, remedy: str) -> None:
+        for role, numbers in self.frames.items():
+            if marks[numbers].all():
+                after = " that the other filters leave" if any(self.dropped.values()) else ""
+                raise InputError(f"{option} drops every frame of --{role}_file{after}. {remedy}")
+        gone = marks & self._left()
+        self.slots[gone], self.dropped[reason] = DROPPED_SLOTS[reason], int(gone.sum())
+        self.frames = {role: numbers[~marks[numbers]] for role, numbers in self.frames.items()}
