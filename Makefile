@@ -21,6 +21,7 @@ test: $(VENV)/development $(COMPILER)
 	$(PYTEST) -m "not outside"
 
 test-outside: $(VENV)/development $(COMPILER) program/h5dump program/chromium program/pg_ctlcluster \
+		program/ip program/slurmctld program/slurmd program/sbatch \
 		$(foreach tool,fairseq megatron services tally lowest,$(TOOLS)/$(tool)/ready)
 	$(PYTEST) -m outside
 
@@ -93,6 +94,10 @@ $(TOOLS)/%/ready:
 PACKAGE_cc := build-essential
 PACKAGE_objdump := binutils
 PACKAGE_h5dump := hdf5-tools
+PACKAGE_ip := iproute2
+PACKAGE_slurmctld := slurmctld
+PACKAGE_slurmd := slurmd
+PACKAGE_sbatch := slurm-client
 PACKAGE_chromium := chromium
 PACKAGE_pg_ctlcluster := postgresql
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)

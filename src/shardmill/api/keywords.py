@@ -19,8 +19,14 @@ class CommonKeywords(TypedDict, total=False):
     """Where tasks run: on a process pool, in this process with no Prefect server, or on Dask."""
     dask_address: str | None
     """The scheduler for `--runner dask`. By default a local cluster is started."""
+    dask_cluster: str | None
+    """For `--runner dask`: a cluster manager that starts the workers, such as dask_jobqueue.SLURMCluster."""
+    dask_settings: str | None
+    """That manager's keyword arguments: a mapping in YAML, or JSON."""
+    dask_wait: int | None
+    """Minutes to wait for the first Dask worker. 0 means 10, or a day for a queued job."""
     workers: int | None
-    """Worker processes. 0 means the cores that this process may use."""
+    """Worker processes. 0 means the cores that this process may use, or one job of --dask_cluster."""
     engine: Literal["auto", "reference"] | None
     """`reference` turns the tuned code off. The result is the same."""
     shard_size: str | int | None

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import ByteSize, TypeAdapter, ValidationError, field_validator, model_validator
 
+from shardmill.options.cluster_settings import ClusterSettings
 from shardmill.options.cores import usable_cores as usable_cores
 from shardmill.options.declare import Location, Locations, option, options_class
 
@@ -21,7 +22,16 @@ class CommonOptions:
         "process", "Where tasks run: on a process pool, in this process with no Prefect server, or on Dask."
     )
     dask_address: str = option("", "The scheduler for `--runner dask`. By default a local cluster is started.")
-    workers: int = option(0, "Worker processes. 0 means the cores that this process may use.", ge=0)
+    dask_cluster: str = option(
+        "", "For `--runner dask`: a cluster manager that starts the workers, such as dask_jobqueue.SLURMCluster."
+    )
+    dask_settings: ClusterSettings = option("", "That manager's keyword arguments: a mapping in YAML, or JSON.")
+    dask_wait: int = option(
+        0, "Minutes to wait for the first Dask worker. 0 means 10, or a day for a queued job.", ge=0
+    )
+    workers: int = option(
+        0, "Worker processes. 0 means the cores that this process may use, or one job of --dask_cluster.", ge=0
+    )
     engine: Engine = option("auto", "`reference` turns the tuned code off. The result is the same.")
     shard_size: str = option("32MB", "Input bytes per shard, such as 64MB. A worker's memory grows with it.")
     cache_dir: Location = option("", "Folder for the stage cache, in place of `.shardmill/` at the output.")
@@ -55,6 +65,12 @@ class CommonOptions:
     def _address_is_used(self) -> Self:
         if self.dask_address and self.runner != "dask":
             raise ValueError("--dask_address needs --runner dask")
+        if self.dask_cluster and self.runner != "dask":
+            raise ValueError("--dask_cluster needs --runner dask")
+        if self.dask_cluster and self.dask_address:
+            raise ValueError("give --dask_cluster to start a cluster, or --dask_address to use one, not both")
+        if self.dask_settings and not self.dask_cluster:
+            raise ValueError("--dask_settings needs --dask_cluster")
         return self
 
     @property

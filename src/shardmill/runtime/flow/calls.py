@@ -24,9 +24,9 @@ from shardmill.runtime.flow.settings import (
     abridged,
     chosen_in_form,
     load_options,
+    public_value,
     public_values,
     run_name,
-    without_credentials,
 )
 from shardmill.runtime.serving.discovery import TERMINAL_TAG, ServeAddress, find_serve
 
@@ -67,7 +67,7 @@ class Call:
             return _printed_if_asked(options, _run_whole(self._recipe, options))
 
         names = declared(self._recipe.options)
-        parameters = {name: without_credentials(value) for name, value in self._given.items() if name in names}
+        parameters = {name: public_value(name, value) for name, value in self._given.items() if name in names}
         # The parent may be on a temporary server that no setting names. The workers must report to that one too.
         server: dict[Any, Any] = {"PREFECT_API_URL": get_current_settings().api.url or parent_url}
         with temporary_settings(server):

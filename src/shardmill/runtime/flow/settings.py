@@ -66,7 +66,12 @@ def abridged(value: Any) -> Any:
 
 def public_values(options: CommonOptions) -> dict[str, Any]:
     """Every option, without the credentials that a URL may hold."""
-    return {name: without_credentials(vars(options)[name]) for name in declared(type(options))}
+    return {name: public_value(name, vars(options)[name]) for name in declared(type(options))}
+
+
+def public_value(name: str, value: Any) -> Any:
+    # A cluster's settings may hold a token in any place, and they have no effect on the output.
+    return '{"not recorded": true}' if name == "dask_settings" and value else without_credentials(value)
 
 
 def without_credentials(value: Any) -> Any:

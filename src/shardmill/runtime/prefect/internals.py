@@ -37,6 +37,11 @@ def sending_events(wanted: bool) -> Iterator[None]:
         _sends_events.reset(token)
 
 
+def never_send_events() -> None:
+    """For a Dask worker that serves one run only."""
+    utilities.should_emit_events = lambda: False  # type: ignore[attr-defined]
+
+
 class TaskHost:
     """Runs the tasks of one flow run in a worker. Holding one client halves the cost of a task."""
 

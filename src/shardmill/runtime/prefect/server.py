@@ -1,4 +1,7 @@
-"""The embedded Prefect server: one a run, on loopback, behind a random password, with a throwaway database."""
+"""The embedded Prefect server: one per run, behind a random password, with a throwaway database.
+
+It listens on loopback, or on the network of the workers that the run starts on other machines.
+"""
 
 import os
 import secrets
@@ -12,6 +15,7 @@ from pathlib import Path
 
 from shardmill.children import end_child, exit_with_parent, start_child
 
+LOOPBACK = "127.0.0.1"
 _RECORDS = "SHARDMILL_SERVER_RECORDS"
 _QUIET_SERVER = {
     "PREFECT_SERVER_UI_ENABLED": "false",
@@ -31,14 +35,15 @@ class ServerProcess:
         # A prefect.toml or .env in the working folder must not point this server at a real database.
         overrides["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"sqlite+aiosqlite:///{home}/prefect.db"
         with listener:
+            self.host: str = listener.getsockname()[0]
             self.port: int = listener.getsockname()[1]
-            self._probe = socket.create_connection(("127.0.0.1", self.port))
+            self._probe = socket.create_connection((self.host, self.port))
             self._probe.sendall(b"GET /api/health HTTP/1.0\r\n\r\n")
             self.child = start_child(module, [listener.fileno()], [listener.fileno()], inherited | overrides)
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}/api"
+        return f"http://{self.host}:{self.port}/api"
 
     def has_answered(self) -> bool:
         """Whether `wait_until_ready` would return at once."""
@@ -58,23 +63,23 @@ class ServerProcess:
 class EmbeddedServer(ServerProcess):
     """Recording task runs takes a core from the workers, so it is done only for a caller that will read them."""
 
-    def __init__(self, records: bool = False) -> None:
+    def __init__(self, records: bool = False, host: str = LOOPBACK) -> None:
         self.auth = f"shardmill:{secrets.token_urlsafe()}"
         self._home = tempfile.mkdtemp(prefix="shardmill-prefect-")
         settings = {"PREFECT_SERVER_API_AUTH_STRING": self.auth, **_QUIET_SERVER}
         settings[_RECORDS] = "yes" if records else ""
-        super().__init__(__name__, socket.create_server(("127.0.0.1", 0)), self._home, settings)
+        super().__init__(__name__, socket.create_server((host, 0)), self._home, settings)
 
     def stop(self) -> None:
         super().stop()
         shutil.rmtree(self._home, ignore_errors=True)
 
 
-def bypass_proxies() -> None:
-    """A site's HTTP proxy cannot reach our loopback server, and must not see its password."""
+def bypass_proxies(host: str = LOOPBACK) -> None:
+    """A site's HTTP proxy cannot reach our server, and must not see its password."""
     hosts = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    if hosts != "*" and "127.0.0.1" not in hosts.split(","):
-        os.environ["no_proxy"] = f"{hosts},127.0.0.1".lstrip(",")
+    if hosts != "*" and host not in hosts.split(","):
+        os.environ["no_proxy"] = f"{hosts},{host}".lstrip(",")
 
 
 def main() -> None:

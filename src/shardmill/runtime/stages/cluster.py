@@ -1,6 +1,7 @@
 """The Dask runner, and the checks that its workers can take part in a run."""
 
 import logging
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,8 +14,9 @@ from prefect.settings import Profile, Settings, get_current_settings
 
 from shardmill import __version__
 from shardmill.errors import InputError, RunError, describe
-from shardmill.runtime.prefect.internals import flush_to_server
+from shardmill.runtime.prefect.internals import flush_to_server, never_send_events
 from shardmill.runtime.stages.local_cluster import local_cluster
+from shardmill.runtime.stages.managed_cluster import ClusterRecipe, managed_cluster
 from shardmill.runtime.stages.worker import FLUSH_SECONDS
 from shardmill.storage import files
 from shardmill.storage.retries import with_retries
@@ -25,17 +27,23 @@ Result = TypeVar("Result")
 _CONNECT_SECONDS = 15
 # Long enough for a batch system or an autoscaler to start one.
 FIRST_WORKER_SECONDS = 600
+_QUEUE_SECONDS = 24 * 3600
 
 
 class Cluster:
-    def __init__(self, task_runner: Any, is_ours: bool) -> None:
+    def __init__(self, task_runner: Any, is_ours: bool, expected_workers: int = 0) -> None:
         self.task_runner = task_runner
         self._client = task_runner.client
         self._is_ours = is_ours
+        self._expected_workers = expected_workers
+
+    @property
+    def scheduler_address(self) -> str:
+        return str(self._client.scheduler.address)
 
     @property
     def threads(self) -> int:
-        return max(1, sum(self._client.nthreads().values()))
+        return max(1, self._expected_workers, sum(self._client.nthreads().values()))
 
     def spread(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Planning's work on each file, such as decompressing it, which one machine would take hours over."""
@@ -56,8 +64,15 @@ class Cluster:
 
     def check_prefect(self) -> None:
         settings = get_current_settings()
-        remedy = "Set PREFECT_API_URL to a server that every worker can reach. A run's own server is on loopback only"
+        remedy = (
+            "Set PREFECT_API_URL to a server that every worker can reach, or let the run start them with --dask_cluster"
+        )
         self._on_each_worker(f"cannot reach the Prefect server at {settings.api.url}", remedy, _answers, settings)
+
+    def stop_events(self) -> None:
+        """For workers that report to an embedded server. Those of the user's own cluster are left as they are."""
+        if self._is_ours:
+            self._client.register_worker_callbacks(never_send_events)
 
     def flush(self) -> None:
         """Our own workers end with the run, so the states and logs that they still hold are sent first."""
@@ -78,8 +93,10 @@ class Cluster:
 
 
 @contextmanager
-def open_cluster(address: str, workers: int) -> Iterator[Cluster]:
-    """The cluster at `address`, or else one on this machine."""
+def open_cluster(
+    address: str, workers: int, recipe: ClusterRecipe | None = None, wait_minutes: int = 0
+) -> Iterator[Cluster]:
+    """The cluster at `address`, or one that a manager starts from the recipe, or else one on this machine."""
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
@@ -87,17 +104,25 @@ def open_cluster(address: str, workers: int) -> Iterator[Cluster]:
     # Dask logs a traceback for each failure that we report in a line.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
-        scheduler, security = (address, None) if address else stack.enter_context(local_cluster(workers))
+        scheduler, security = address, None
+        if not address:
+            scheduler, security = stack.enter_context(managed_cluster(recipe) if recipe else local_cluster(workers))
         settings = {"security": security, "timeout": _CONNECT_SECONDS}
         task_runner = stack.enter_context(DaskTaskRunner(address=scheduler, client_kwargs=settings))
         try:
-            cluster = Cluster(task_runner, is_ours=not address)
+            cluster = Cluster(task_runner, is_ours=not address, expected_workers=recipe.workers if recipe else 0)
         except (OSError, ValueError) as error:
             raise RunError(f"No Dask scheduler answers at {scheduler} ({error}). Check --dask_address.") from None
+        seconds = 60 * wait_minutes or (_QUEUE_SECONDS if recipe else FIRST_WORKER_SECONDS)
+        if recipe:
+            print(
+                f"Waiting for the first worker. A job that fails leaves its log in {recipe.log_folder}.",
+                file=sys.stderr,
+            )
         try:
-            task_runner.client.wait_for_workers(1, FIRST_WORKER_SECONDS)
+            task_runner.client.wait_for_workers(1, seconds)
         except TimeoutError:
-            raise RunError(f"No worker joined the Dask cluster at {scheduler} in {FIRST_WORKER_SECONDS} s.") from None
+            raise RunError(f"No worker joined the Dask cluster at {scheduler} in {seconds} s.") from None
         yield cluster
 
 

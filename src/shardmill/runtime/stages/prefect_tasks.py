@@ -1,6 +1,7 @@
 """The runner that carries out each batch of work as a Prefect task."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -23,12 +24,15 @@ from shardmill.storage.retries import RETRY_DELAYS
 _MOST_EDGES = 1000
 
 
-def prefect_runner(task_runner: TaskRunner[Any]) -> Runner:
+def prefect_runner(
+    task_runner: TaskRunner[Any], submitting: Callable[[], AbstractContextManager[object]] = nullcontext
+) -> Runner:
     def run(batches: Sequence[Batch]) -> Iterator[list[Receipt]]:
-        futures = [
-            task_runner.submit(_task(batch.units[0].stage.name), {"batch": batch}, dependencies=_edges(batch))
-            for batch in batches
-        ]
+        with submitting():
+            futures = [
+                task_runner.submit(_task(batch.units[0].stage.name), {"batch": batch}, dependencies=_edges(batch))
+                for batch in batches
+            ]
         for future in futures:
             yield [replace(receipt, task_run_id=str(future.task_run_id)) for receipt in future.result().receipts]
 

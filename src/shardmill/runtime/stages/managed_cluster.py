@@ -1,0 +1,147 @@
+"""A cluster that the run starts through a Dask cluster manager, such as dask-jobqueue's for Slurm.
+
+The manager lives in a child process that watches the run. So the jobs are cancelled even if the run is killed.
+"""
+
+import gc
+import os
+import pkgutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from shardmill.children import (
+    ONE_THREAD,
+    connect_to_parent,
+    end_child_and_descendants,
+    exit_with_parent,
+    last_line,
+    start_connected_child,
+)
+from shardmill.errors import InputError, RunError
+from shardmill.runtime.prefect.server import bypass_proxies
+
+_CLOSING_SECONDS = 60
+_NO_DASHBOARD = "127.0.0.1:0"
+
+
+@dataclass(frozen=True)
+class ClusterRecipe:
+    manager: str
+    settings: dict[str, Any]
+    workers: int
+    # A folder that the workers can read, for their certificates and logs.
+    shared_folder: str
+
+    @property
+    def log_folder(self) -> str:
+        return str(self.settings.get("log_directory", self.shared_folder))
+
+
+@contextmanager
+def managed_cluster(recipe: ClusterRecipe) -> Iterator[tuple[str, Any]]:
+    """Yields the scheduler's address and the `Security` that a client needs, once the jobs are submitted."""
+    with tempfile.TemporaryFile() as log:
+        # Batch jobs inherit this environment.
+        child, connection = start_connected_child(__name__, [], ONE_THREAD | os.environ, stderr=log)
+        try:
+            try:
+                connection.send(recipe)
+                answer = connection.recv()
+            except (EOFError, ConnectionError):
+                raise RunError(f"{recipe.manager} did not start: {last_line(log)}") from None
+            if isinstance(answer, InputError):
+                raise answer
+            yield answer
+        finally:
+            assert child.stdin
+            child.stdin.close()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_CLOSING_SECONDS)
+            end_child_and_descendants(child)
+            connection.close()
+
+
+def own_address(scheduler: str) -> str:
+    """This machine's address on the network of the scheduler, which is the network of its workers."""
+    from distributed.utils import get_ip
+
+    address: str = get_ip(urlsplit(scheduler).hostname)  # type: ignore[no-untyped-call]
+    return address
+
+
+def main() -> None:
+    parent, _ = connect_to_parent()
+    recipe: ClusterRecipe = parent.recv()
+    clusters, submitting = [], threading.Lock()
+
+    def cancel_jobs() -> None:
+        with submitting, suppress(Exception):
+            for cluster in clusters:
+                cluster.close()
+
+    exit_with_parent(cancel_jobs)
+    gc.enable()
+    try:
+        with submitting:
+            clusters.append(cluster := _make_cluster(recipe))
+            bypass_proxies(own_address(cluster.scheduler_address))
+            _submit_jobs(cluster, recipe.workers)
+        parent.send((cluster.scheduler_address, cluster.security))
+    except InputError as error:
+        parent.send(error)
+    except Exception as error:
+        cause = " ".join(str(error).rpartition("stderr:")[2].split())
+        parent.send(InputError(f"{recipe.manager} could not start its workers: {cause} Check --dask_settings."))
+    threading.Event().wait()
+
+
+def _make_cluster(recipe: ClusterRecipe) -> Any:
+    try:
+        manager = pkgutil.resolve_name(recipe.manager)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"--dask_cluster {recipe.manager}: {error}. Name a class with its module, such as "
+            "dask_jobqueue.SLURMCluster, which comes with shardmill's `dask` extra."
+        ) from None
+    jobqueue = sys.modules.get("dask_jobqueue")
+    is_jobqueue = jobqueue and isinstance(manager, type) and issubclass(manager, jobqueue.JobQueueCluster)
+    return manager(**(_for_jobqueue(recipe) if is_jobqueue else recipe.settings))
+
+
+def _for_jobqueue(recipe: ClusterRecipe) -> dict[str, Any]:
+    """One single-threaded worker per core, behind throwaway certificates, with no dashboard open to the network."""
+    given = recipe.settings
+    os.makedirs(recipe.shared_folder, exist_ok=True)
+    defaults = {
+        "processes": given.get("cores"),
+        "security": True,
+        "shared_temp_directory": recipe.shared_folder,
+        "log_directory": recipe.shared_folder,
+        "job_name": "shardmill",
+    }
+    scheduler = {"dashboard": False, "dashboard_address": _NO_DASHBOARD, **given.get("scheduler_options", {})}
+    # Dask can spill nothing of ours, so its memory limit would only pause a worker for good.
+    worker = ["--memory-limit", "0", "--no-dashboard", "--dashboard-address", _NO_DASHBOARD]
+    worker += map(str, given.get("worker_extra_args", []))
+    return defaults | given | {"scheduler_options": scheduler, "worker_extra_args": worker}
+
+
+def _submit_jobs(cluster: Any, workers: int) -> None:
+    """Scaling only logs a job that is refused. Awaiting the job raises the error."""
+    if workers or not getattr(cluster, "worker_spec", None):
+        cluster.scale(workers or 1)
+
+    async def submitted() -> None:
+        await cluster
+        for job in list(cluster.workers.values()):
+            await job
+
+    if hasattr(cluster, "worker_spec"):
+        cluster.sync(submitted)
