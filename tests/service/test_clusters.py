@@ -105,7 +105,7 @@ def test_a_run_across_hosts_needs_its_password_and_survives_a_cut_link(job, tmp_
         settings = {"cores": 1, "memory": "2GB", "interface": "lan", "hosts": workers}
         cluster = {"runner": "dask", "workers": 2, "dask_cluster": "hosts.HostCluster"}
         env = {"PYTHONPATH": ":".join([str(tmp_path), *filter(None, sys.path)])}
-        env |= {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "10s", "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "10s"}
+        env |= {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "10s", "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "12s"}
         with start(head, job | cluster, tmp_path, "--dask_settings", json.dumps(settings), env=env) as run:
             wait_for(lambda: receipts(tmp_path) >= 8 or run.poll() is not None)
             assert run.poll() is None, run.stderr.read()
