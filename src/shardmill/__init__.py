@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from shardmill.report.summary import Summary
     from shardmill.text.tokenizer import Tokenizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "Item",

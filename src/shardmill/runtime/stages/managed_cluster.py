@@ -72,14 +72,15 @@ def own_address(scheduler: str) -> str:
     """This machine's address on the network of the scheduler, which is the network of its workers."""
     from distributed.utils import get_ip
 
-    address: str = get_ip(urlsplit(scheduler).hostname)  # type: ignore[no-untyped-call]
+    address: str = get_ip(urlsplit(scheduler).hostname)
     return address
 
 
 def main() -> None:
     parent, _ = connect_to_parent()
     recipe: ClusterRecipe = parent.recv()
-    clusters, submitting = [], threading.Lock()
+    clusters: list[Any] = []
+    submitting = threading.Lock()
 
     def cancel_jobs() -> None:
         with submitting, suppress(Exception):
@@ -98,7 +99,9 @@ def main() -> None:
         parent.send(error)
     except Exception as error:
         cause = " ".join(str(error).rpartition("stderr:")[2].split())
-        parent.send(InputError(f"{recipe.manager} could not start its workers: {cause} Check --dask_settings."))
+        parent.send(
+            InputError(f"{recipe.manager} could not start its workers: {cause.rstrip('.')}. Check --dask_settings.")
+        )
     threading.Event().wait()
 
 
