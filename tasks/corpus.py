@@ -44,7 +44,7 @@ def tokenize_shards(run: Run, plan: CorpusPlan, texts: list[ShardTexts], engine:
     )
 
 
-@stage(version=3)
+@stage(version=4)
 def tokenize(
     sink: Sink,
     shard: Shard,

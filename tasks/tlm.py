@@ -24,14 +24,15 @@ from shardmill.tasks.items import pack_and_binarize
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm import pairing
+from shardmill.tlm.broken_rows import side_states
 from shardmill.tlm.facts import CutFacts, Cuts, CutShard, Pairs, Side, SideFacts, Sides, SlipFacts
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules, ShardPairs, as_uint16, count_oddities, store_without
 from shardmill.tlm.plan import TlmPlan
 from shardmill.tlm.selection import PairForm, SelectedPairs, XlcoItems
-from shardmill.tlm.sentences import evaluation_sentences, read_sentences
-from shardmill.tlm.slip_search import joined_slips, sections_of
-from shardmill.tlm.slips import Slip, find_slips, find_unrelated
+from shardmill.tlm.sentences import NO_RECORD, Column, evaluation_sentences, read_side
+from shardmill.tlm.slip_search import joined_slips, sections_of, slips_among
+from shardmill.tlm.slips import Slip
 
 
 def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: Engine) -> list[Side]:
@@ -49,19 +50,21 @@ def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: En
 def tokenize(
     sink: Sink,
     shard: Shard,
-    column: int | None,
+    column: Column,
     tokenizer: FrozenTokenizer,
     engine: Engine,
     edit: tuple[Receipt, int] | None = None,
 ) -> SideFacts:
     """In: one side of a shard. Out: each sentence's tokens, hash and length in bytes."""
-    sentences = read_sentences(shard, column)
+    sentences, states = read_side(shard, column)
     if edit:
         sentences = stripped(edited(sentences, np.arange(len(sentences)), *edit)[0])
     encoded = encode_texts(tokenizer, sentences, engine)
     sink.ragged("tokens", encoded.ids)
     sink.array("hashes", sentences.hashes())
     sink.array("bytes", as_uint16(sentences.lengths))
+    if states is not None:
+        sink.array("states", states)
     return {**engine_facts(encoded), "density": density(sentences, encoded.ids)}
 
 
@@ -80,7 +83,11 @@ def pair(sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt]
     pairs.store(sink, kept)
     for reason, rows in dropped.items():
         sink.array(f"dropped_{reason}", rows)
-    return {"read": len(pairs), "kept": len(kept), "dropped": {reason: len(rows) for reason, rows in dropped.items()}}
+    return {
+        "read": pairs.record_count,
+        "kept": len(kept),
+        "dropped": {reason: len(rows) for reason, rows in dropped.items()},
+    }
 
 
 def slips_in(run: Run, sides: Sequence[Sides], sources: Iterable[range] = ()) -> list[Slip]:
@@ -97,8 +104,8 @@ def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFact
     """In: the sentence lengths of consecutive shards. Out: the slips between rows `start` and `stop`."""
     source_lengths = np.concatenate([source["bytes"] for source, _ in sides])[start:stop]
     target_lengths = np.concatenate([target["bytes"] for _, target in sides])[start:stop]
-    slips = find_slips(source_lengths, target_lengths)
-    return {"slips": slips + find_unrelated(source_lengths, target_lengths, slips)}
+    rows = np.flatnonzero(np.concatenate([side_states(source) for source, _ in sides])[start:stop] != NO_RECORD)
+    return {"slips": slips_among(rows, source_lengths, target_lengths)}
 
 
 @stage(version=2, batch=16)

@@ -128,7 +128,7 @@ BROKEN_RECORDS = {
     '{"id": 1, "body": "a"}': ("no_text", "`text` is missing. The fields are: id, body"),
     '{"text": null}': ("no_text", "`text` is null"),
     '{"text": 5}': ("no_text", "`text` is not a string"),
-    '{"text": ["a"]}': ("no_text", "`text` is not a string"),
+    '{"text": ["a", 5]}': ("no_text", "`text` is not a string"),
     r'{"text": "a\ud83d"}': ("lone_surrogate", "the text has a lone surrogate"),
 }
 
@@ -169,7 +169,7 @@ BROKEN_FILES = {
     "array": (json.dumps(ARRAY, indent=2), "is a JSON array"),
     "strings.json": (json.dumps(TEXTS), "is a JSON array"),
     "indented.json": (json.dumps(ARRAY[0], indent=2), "one whole object a line"),
-    "table.csv": ("id,text\n1,a\n", "--input_format text"),
+    "table.csv": ("id,body\n1,a\n", "no column `text`. Its first row is: id, body"),
     "page.parquet": ("<html>Not found</html>\n", "valid Parquet"),
 }
 
@@ -226,7 +226,7 @@ def test_a_broken_parquet_row_is_named_or_skipped(tmp_path, value, reason, messa
 
 def test_a_wrong_parquet_column_is_an_error(tmp_path):
     source = parquet(tmp_path / "in.parquet", [1, 2])
-    with pytest.raises(InputError, match=r"no column `body`\. Its columns are: meta, text"):
+    with pytest.raises(InputError, match=r"no column `body`\. Its columns are: meta.a, meta.b, text"):
         read(tmp_path, source, text_key="body")
     with pytest.raises(InputError, match="column `text` holds int64, not text"):
         read(tmp_path, source)

@@ -56,6 +56,19 @@ def _tlm_filtered():
     return job
 
 
+def _tlm_records():
+    """Each file has a broken record, and a line that is no record."""
+    pairs = list(zip(sentences(3, 7), sentences(3, 8), strict=True))
+    inputs = {
+        "memory://job/a.csv": _lines(["id,en,de", *(f'1,"{en}","{de}\nKorn"' for en, de in pairs), "2,mill"]),
+        "memory://job/b.jsonl": _lines(["{}", "", *(json.dumps({"en": en, "de": de}) for en, de in pairs)]),
+        "memory://job/c.tsv": _lines(["de\ten", "mill", "", *map("\t".join, pairs)]),
+    }
+    options = {"input_pairs": list(inputs), "columns": ["en", "de"], "on_error": "skip", "output": "out"}
+    options |= {"model_name": "tokenizer.json", "bos_token": "<s>", "eos_token": "</s>"}
+    return {"flow": "tlm", "options": options, "inputs": inputs | {"tokenizer.json": _tokenizer()}}
+
+
 def _corpus(output_format):
     texts = sentences(14, 2)
     lines = [*(json.dumps({"text": text}, ensure_ascii=False) for text in [*texts, "", texts[0]]), "{broken"]
@@ -148,6 +161,7 @@ JOBS = {
     "tlm mixed": _tlm_mixture(),
     "tlm mixed for XlCo": _tlm_mixture(layout="xlco"),
     "tlm filtered": _tlm_filtered(),
+    "tlm from records": _tlm_records(),
     "corpus for fairseq": _corpus("fairseq"),
     "corpus as JSONL": _corpus("jsonl"),
     "corpus mixed and packed": _mixture(pack="whole", seq_len=16, total_tokens="2k"),

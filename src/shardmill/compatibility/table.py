@@ -119,6 +119,7 @@ NAMES: dict[str, str] = {
     "shardmill.runtime.runners:prefect_runner": "shardmill.runtime.stages.prefect_tasks:prefect_runner",
     "shardmill.runtime.run:Outcome": "shardmill.runtime.flow.outcome:Outcome",
     "shardmill.storage.publish:SMALLEST_SPENT": "shardmill.storage.publishing.publish:SMALLEST_REMOVED_EARLY",
+    "shardmill.text.documents:kind_of": "shardmill.corpus.inputs:kind_of",
     "shardmill.text.engines.checked:encode_checked": f"{RETIRED}:encode_checked",
     "shardmill.text.engines.pipeline:Pipeline": "shardmill.text.engines.pipeline:TokenizerParts",
     "shardmill.text.engines.words:Batch": "shardmill.text.engines.words:WordBatch",

@@ -1,12 +1,13 @@
 """What the corpus flow settles before its first task."""
 
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain
 
 from shardmill.corpus.chat.inputs import conversation_shards
 from shardmill.corpus.chat.template import ChatTemplate, chat_template
-from shardmill.corpus.documents import Kind, kind_of
+from shardmill.corpus.documents import Kind
 from shardmill.corpus.filters.plan import FilterPlan, plan_filters
+from shardmill.corpus.inputs import document_shards
 from shardmill.corpus.items import Wrapping
 from shardmill.corpus.layout import INDEX_FLAVOURS, corpus_claim, set_stems
 from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, UNSHUFFLED_WARNING
@@ -24,11 +25,9 @@ from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
-from shardmill.storage import files
 from shardmill.storage.inputs.line_map import LineMap, Span
-from shardmill.storage.inputs.parquet import is_parquet, require_pyarrow
-from shardmill.storage.inputs.shards import Shard, cut
-from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.parquet import require_pyarrow
+from shardmill.storage.inputs.shards import Shard
 from shardmill.text.frozen import FrozenTokenizer
 
 _NANOGPT_VOCABULARY = 1 << 16
@@ -81,11 +80,11 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     if makes_blocks and options.valid_fraction:
         space.warnings.append(NO_VALIDATION_WARNING)
     template = chat_template(tokenizer, options.chat_template, space.warnings) if options.chat_key else None
-    shards_of = conversation_shards if template else _shards
+    shards_of = conversation_shards if template else document_shards
     shards_by_source = {name: shards_of(space, patterns) for name, patterns in options.inputs_by_source.items()}
     shards = list(chain(*shards_by_source.values()))
     is_one_stream = options.format in ("megatron", "nanogpt") or options.pack == "concat"
-    filters = plan_filters(space, _shards)
+    filters = plan_filters(space, document_shards)
     return CorpusPlan(
         claim=corpus_claim(options, has_dictionary, listed_reasons=filters.reasons),
         width=len(shards),
@@ -161,29 +160,3 @@ def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wr
     marks = [] if options.chat_key else [*before, *after, tokenizer.eos_id]
     separators = tuple(sorted({mark for mark in marks if mark is not None}))
     return Wrapping(before=before, after=after, dtype=dtype, unknown=unknown_id(tokenizer), separators=separators)
-
-
-def _shards(space: Workspace[CorpusOptions], patterns: list[str]) -> list[tuple[Shard, Kind]]:
-    options = space.options
-
-    def with_kind(opened: tuple[bool, Source]) -> tuple[Source, Kind]:
-        is_text, source = opened
-        return source, kind_of(source, options.input_format) if is_text else "parquet"
-
-    opened = space.sources(space.files(patterns), is_text=lambda source: not is_parquet(source))
-    filled = files.in_threads(
-        with_kind, [(is_text, source) for is_text, source in opened if source.stop > source.start]
-    )
-    plain = [source.name for source, kind in filled if kind == "text"]
-    if 0 < len(plain) < len(filled):
-        space.warnings.append(
-            f"{len(plain)} of the files, such as {plain[0]}, are read as plain text, a document a line."
-        )
-    shards: list[tuple[Shard, Kind]] = []
-    for kind, of_one_kind in groupby(filled, lambda pair: pair[1]):
-        sources = [source for source, _ in of_one_kind]
-        if kind == "parquet":
-            shards += [(shard, kind) for shard in space.parquet(sources, options.text_key)]
-        else:
-            shards += [(shard, kind) for shard in cut(sources, options.shard_bytes)]
-    return shards

@@ -10,6 +10,7 @@ from shardmill.errors import InputError
 from shardmill.options.declare import shortened
 from shardmill.ragged import Array, Ragged, Texts, offsets_of
 from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.inputs.parquet import where_in
 from shardmill.storage.inputs.shards import Shard
 
 FILTERED = "filtered"
@@ -70,12 +71,10 @@ def _as_texts(answer: object, sides: int) -> list[bytes] | None:
 
 
 def _where(shard: Shard, row: int) -> str:
+    if shard.pieces[0].rows:
+        return where_in(shard, row)
     for piece, (_, rows) in zip(shard.pieces, shard.measures, strict=True):
-        if row >= rows:
-            row -= rows
-        elif piece.rows:
-            group, rows_before = piece.copied_from or (piece.row_group, 0)
-            return f"{piece.source.name}, row {rows_before + row + 1} of row group {group + 1}"
-        else:
+        if row < rows:
             return f"{piece.source.name}, {shard.unit} {piece.source.line_number(piece.start) + row}"
+        row -= rows
     raise IndexError(row)

@@ -26,7 +26,9 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
 
     flow: ClassVar[str] = "corpus"
 
-    input: Locations = option([], "JSONL, Parquet, or text with one document per line: files, globs or folders.")
+    input: Locations = option(
+        [], "JSONL, Parquet, Arrow, CSV, TSV, or text with a document per line: files, globs or folders."
+    )
     output: Location = option("", "Folder for the tokens.", required=True)
     tokenizer: Location = option(
         "",
@@ -37,10 +39,12 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
     format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] = option(
         "megatron", "What to write. GPT-NeoX reads `megatron`, and transformers reads `parquet`."
     )
-    input_format: Literal["auto", "jsonl", "text"] = option(
-        "auto", "How to read files other than Parquet. `auto` goes by the name, and then by the first line."
+    input_format: Literal["auto", "jsonl", "text", "csv", "tsv"] = option(
+        "auto", "How to read files other than Parquet and Arrow. `auto` goes by the name, and then by the first line."
     )
-    text_key: str = option("text", "The field or column that holds the text.")
+    text_key: str = option(
+        "text", "The field or column that holds the text, or a list of sentences. `a.b` is a nested field."
+    )
     add_special_tokens: bool = option(True, "Add the tokenizer's own special tokens round each document.")
     append_eod: bool = option(False, "End each document with the end-of-document token.")
     eod_token: str = option("", "The end-of-document token, in place of the tokenizer's EOS.")

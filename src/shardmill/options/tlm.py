@@ -7,6 +7,8 @@ from shardmill.options.declare import Location, Locations, option, options_class
 from shardmill.options.filters import FILTERS_GROUP, Function
 from shardmill.options.mixture import MixtureOptions
 
+_PAIRS = "Files of pairs"
+
 
 @options_class
 class TlmOptions(WritesToFolder, MixtureOptions):
@@ -39,19 +41,42 @@ class TlmOptions(WritesToFolder, MixtureOptions):
         0.0, "Drop a pair if one side has more than this many times the other's tokens. 0 means no limit.", ge=0
     )
     exclude: Locations = option([], "Evaluation sets, as lines or TSV. Drop a pair if either side is in one.")
+    on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken record.")
     filter: Function = option(
         "",
         "Your own `module:function`. Given both sides, it returns True to keep them, False to drop them, or others.",
         group=FILTERS_GROUP,
     )
 
+    input_pairs: Locations = option(
+        [], "In place of the two sides: TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both.", group=_PAIRS
+    )
+    columns: list[str] = option(
+        [],
+        "The source and the target in a file of pairs: numbers from 1, header names, dotted keys or language codes.",
+        group=_PAIRS,
+    )
+
+    @model_validator(mode="after")
+    def _columns_are_used(self) -> Self:
+        if self.input_pairs and (self.input_src or self.input_trg or self.input_tsv):
+            raise ValueError("give --input_pairs alone, without --input_src, --input_trg or --input_tsv")
+        if self.columns and (len(self.columns) != 2 or self.columns[0] == self.columns[1]):
+            raise ValueError("--columns takes two different columns, the source and the target, as in --columns en de")
+        has_named_pairs = any(len(paths) == 1 for entries in self.inputs_by_source.values() for paths in entries)
+        if self.columns and not (self.input_pairs or self.input_tsv or has_named_pairs):
+            raise ValueError("--columns needs a file of pairs, such as --input_pairs")
+        return self
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        given = bool(self.input_src), bool(self.input_trg), bool(self.input_tsv)
+        given = bool(self.input_src), bool(self.input_trg), bool(self.input_tsv or self.input_pairs)
         if self.sources and any(given):
             raise ValueError("give --sources or the plain inputs, such as --input_src, not both")
         if not self.sources and given not in ((True, True, False), (False, False, True)):
-            raise ValueError("give both --input_src and --input_trg, or --input_tsv alone, or --sources")
+            raise ValueError(
+                "give both --input_src and --input_trg, or --input_tsv alone, or --input_pairs, or --sources"
+            )
         if 0 < self.max_length < 5:
             raise ValueError("--max_length must be at least 5: three special tokens, and one of each side")
         if 0 < self.max_ratio < 1:
@@ -81,4 +106,4 @@ class TlmOptions(WritesToFolder, MixtureOptions):
     @property
     def input_patterns(self) -> list[str]:
         named = [path for entries in self.inputs_by_source.values() for paths in entries for path in paths]
-        return [*named, *self.input_src, *self.input_trg, *self.input_tsv, *self.exclude]
+        return [*named, *self.input_src, *self.input_trg, *self.input_tsv, *self.input_pairs, *self.exclude]

@@ -33,6 +33,7 @@ class CutFacts(TypedDict):
 
 
 # One side of a shard: each sentence's `tokens`, the `hashes` of its text, and its length in `bytes`.
+# Where some rows are broken, or are no record, `states` tells which.
 Side = Receipt[SideFacts]
 # The source and the target of a shard.
 Sides = tuple[Side, Side]

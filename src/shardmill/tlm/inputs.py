@@ -1,47 +1,84 @@
 """Opening the tlm flow's inputs, and cutting them into shards."""
 
+from itertools import groupby
 from typing import TypeAlias
 
 from shardmill.errors import InputError
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.flow.plan import Workspace
+from shardmill.runtime.flow.record_inputs import record_shards, texts_and_parquet
+from shardmill.storage import files
 from shardmill.storage.inputs import tsv
+from shardmill.storage.inputs.cells import Columns
 from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.fields import Fields
+from shardmill.storage.inputs.keys import some_names
 from shardmill.storage.inputs.patterns import InputFile, as_kept
+from shardmill.storage.inputs.record_files import Format
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.structured import format_of
+from shardmill.tlm.pair_files import own_columns, pair_format, pair_keys
+from shardmill.tlm.sentences import Column, SideField
 
 _STRUCTURED = (".csv", ".json", ".jsonl", ".parquet", ".sgm", ".tmx", ".xlsx", ".xml")
+_REMEDY = "Name its source and target with --input_pairs FILE --columns A B."
+_TWO_COLUMNS = Fields(Columns((0, 1), width=2, counts_blank=True))
 
-# A shard, and the column to read where it holds both sides.
-InputSide: TypeAlias = tuple[Shard, int | None]
+InputSide: TypeAlias = tuple[Shard, Column]
 
 
 def input_sides(space: Workspace[TlmOptions]) -> list[InputSide]:
     """The source and then the target of each shard."""
     options = space.options
-    if options.input_tsv:
-        return sides_of_pairs(space, options.input_tsv)
+    if patterns := options.input_pairs or options.input_tsv:
+        return sides_of_pairs(space, patterns)
     return sides_of(space, options.input_src, options.input_trg)
 
 
 def sides_of(space: Workspace[TlmOptions], source_patterns: list[str], target_patterns: list[str]) -> list[InputSide]:
     """For two sets of files that are aligned line by line."""
     sources, targets = _paired_files(space, source_patterns, target_patterns)
-    texts = space.plain_texts(sources + targets, "Save each side as a sentence a line.")
+    remedy = "Save each side as a sentence a line. If it holds both sides, use --input_pairs FILE --columns A B."
+    texts = space.plain_texts(sources + targets, remedy)
     aligned = space.aligned(texts[: len(sources)], texts[len(sources) :], keep_blank=space.options.legacy)
-    return [(shard, None) for both in aligned for shard in both]
+    column = SideField(Fields("line"), 0, skip=True) if space.options.on_error == "skip" else None
+    return [(shard, column) for both in aligned for shard in both]
 
 
 def sides_of_pairs(space: Workspace[TlmOptions], patterns: list[str]) -> list[InputSide]:
-    """For files that hold both sides."""
-    remedy = "Save each pair as a line: the source, a tab, and the target."
-    shards = cut(_tables(space, space.files(patterns), remedy), space.options.shard_bytes)
-    return [(shard, column) for shard in shards for column in (0, 1)]
+    """For files of any format that hold both sides."""
+    options, skip = space.options, space.options.on_error == "skip"
+    opened = texts_and_parquet(space, space.files(patterns))
+    with_formats = zip(opened, files.in_threads(lambda each: pair_format(*each), opened), strict=True)
+    sides: list[InputSide] = []
+    for is_plain, alike in groupby(with_formats, lambda each: each[1] == "tsv" and not options.columns):
+        if is_plain:
+            shards = cut(_unquoted(space, [source for (_, source), _ in alike]), options.shard_bytes)
+            columns: list[Column] = [SideField(_TWO_COLUMNS, side, skip) if skip else side for side in (0, 1)]
+            sides += [(shard, column) for shard in shards for column in columns]
+        else:
+            wanted = [(source, kind, pair_keys(_columns(space, source, kind))) for (_, source), kind in alike]
+            found = record_shards(space, wanted)
+            sides += [(shard, SideField(fields, side, skip)) for shard, fields in found for side in (0, 1)]
+    return sides
 
 
-def _tables(space: Workspace[TlmOptions], inputs: list[InputFile], remedy: str) -> list[Source]:
-    tables = space.plain_texts(inputs, remedy)
+def _columns(space: Workspace[TlmOptions], source: Source, kind: Format) -> list[str]:
+    if space.options.columns:
+        return space.options.columns
+    own = [] if kind == "csv" or space.options.input_tsv else own_columns(source, kind)
+    if len(own) != 2:
+        languages = f" Its languages are: {some_names(own)}." if own else ""
+        name = "Arrow" if source.was_arrow else format_of(kind != "parquet", source) or "JSONL"
+        raise InputError(f"{source.name} is {name}, not plain text. {_REMEDY}{languages}")
+    warning = f"Without --columns, `{own[0]}` was taken as the source and `{own[1]}` as the target."
+    if warning not in space.warnings:
+        space.warnings.append(warning)
+    return own
+
+
+def _unquoted(space: Workspace[TlmOptions], tables: list[Source]) -> list[Source]:
     for number, table in enumerate(tables):
         if b"\t" in table.head() and tsv.is_quoted(table):
             space.warnings.append(f"{table.name} is quoted as a spreadsheet saves it, so the quoting was removed.")
@@ -59,7 +96,7 @@ def evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
                 "Save it as a sentence a line, or as TSV."
             )
     remedy = "As --exclude it would match nothing. Save it as a sentence a line, or as TSV."
-    return cut(_tables(space, inputs, remedy), space.options.shard_bytes)
+    return cut(_unquoted(space, space.plain_texts(inputs, remedy)), space.options.shard_bytes)
 
 
 def _paired_files(space: Workspace[TlmOptions], *patterns: list[str]) -> tuple[list[InputFile], list[InputFile]]:

@@ -12,8 +12,10 @@ from shardmill.ragged import Array
 from shardmill.report.bins import Bins
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.tlm import pairing
+from shardmill.tlm.broken_rows import broken_by_reason, row_states
 from shardmill.tlm.facts import CutFacts, Pairs, Side, Sides
 from shardmill.tlm.pairing import ItemLayout
+from shardmill.tlm.sentences import NO_RECORD
 
 # Sound translations pass 3 often enough, where the tokenizer suits one language better.
 EXTREME_RATIO = 5
@@ -48,13 +50,18 @@ class ShardPairs:
         self._tokens = [rules.layout.side(side.ragged("tokens")) for side in sides]
         self._starts, self._lengths = pairing.side_spans(self._tokens, rules.layout)
         self._source_hashes, self._target_hashes = (side["hashes"] for side in sides)
+        self._states = row_states(sides)
+
+    @property
+    def record_count(self) -> int:
+        return int(np.count_nonzero(self._states != NO_RECORD))
 
     def __len__(self) -> int:
         return len(self._lengths)
 
     def filtered(self, excluded: Sequence[Receipt], edits: Receipt | None = None) -> tuple[Array, dict[str, Array]]:
         """The rows to keep, and those to drop by reason. The first filter that a row fails gives its reason."""
-        failing: dict[str, Array] = {}
+        failing = broken_by_reason(self._states)
         if not self._rules.layout.is_legacy:
             failing["empty"] = np.minimum(*self._lengths.T) == 0
         if edits:
@@ -64,7 +71,7 @@ class ShardPairs:
             failing["excluded"] = is_among(self._source_hashes, hashes) | is_among(self._target_hashes, hashes)
         if self._rules.max_ratio:
             failing["ratio"] = pairing.exceeds_ratio(self._lengths, self._rules.max_ratio)
-        keep, dropped = np.ones(len(self), bool), {}
+        keep, dropped = self._states != NO_RECORD, {}
         for reason, fails in failing.items():
             dropped[reason] = np.flatnonzero(keep & fails)
             keep &= ~fails

@@ -1,16 +1,63 @@
 """The sentences of one side, and those of an evaluation set."""
 
+import re
 import unicodedata
+from dataclasses import dataclass
+from typing import TypeAlias
 
-from shardmill.ragged import Texts
-from shardmill.storage.inputs.lines import read_lines, stripped
+import numpy as np
+
+from shardmill.ragged import Array, Texts, offsets_of
+from shardmill.storage.inputs.broken import REASONS
+from shardmill.storage.inputs.fields import Fields, faults_in
+from shardmill.storage.inputs.lines import read_lines, split_lines, stripped
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.tsv import tsv_column
 
+# What a row is, unless it is a broken record: then it has the number of its reason, counted from 1.
+SOUND, NO_RECORD = 0, 255
+FAULT_CODES = {reason: code for code, reason in enumerate(REASONS, 1)}
+_BREAKS = re.compile(rb"[\t\r\n]+")
 
-def read_sentences(shard: Shard, column: int | None) -> Texts:
+
+@dataclass(frozen=True)
+class SideField:
+    """One of a record's fields. With `skip`, a broken record gives an empty sentence."""
+
+    fields: Fields
+    number: int
+    skip: bool
+
+
+# Where a side stands in its shard: in a field, in one of two tab-separated columns, or as the whole line.
+Column: TypeAlias = SideField | int | None
+
+
+def read_sentences(shard: Shard, column: Column) -> Texts:
+    return read_side(shard, column)[0]
+
+
+def read_side(shard: Shard, column: Column) -> tuple[Texts, Array | None]:
+    """A sentence for every row, and what each row is, unless all are sound."""
+    if isinstance(column, SideField):
+        return _read_field(shard, column)
     lines = read_lines(shard)
-    return stripped(lines.texts if column is None else tsv_column(lines, column))
+    return stripped(lines.texts if column is None else tsv_column(lines, column)), None
+
+
+def _read_field(shard: Shard, side: SideField) -> tuple[Texts, Array | None]:
+    lines = split_lines(shard)
+    faults, count = faults_in(lines, side.skip), len(lines.texts)
+    sentences, states = [b""] * count, bytearray([NO_RECORD]) * count
+    for row, texts in side.fields.read(lines, faults):
+        sentences[row], states[row] = texts[side.number], SOUND
+    for row, reason in faults.broken:
+        states[row] = FAULT_CODES[reason]
+    if side.fields.may_hold_breaks:
+        sentences = [_BREAKS.sub(b" ", sentence) for sentence in sentences]
+    offsets = offsets_of([len(sentence) for sentence in sentences])
+    texts_of_side = stripped(Texts(b"".join(sentences), offsets[:-1], offsets[1:]))
+    return texts_of_side, np.frombuffer(states, np.uint8) if any(states) else None
 
 
 def evaluation_sentences(shard: Shard) -> Texts:

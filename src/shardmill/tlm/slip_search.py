@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.ragged import offsets_of
+from shardmill.ragged import Array, offsets_of
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import Span, locate
 from shardmill.tlm.facts import Sides, SlipFacts
-from shardmill.tlm.slips import WINDOW, Slip, merged
+from shardmill.tlm.slips import WINDOW, Slip, find_slips, find_unrelated, merged
 
 ROWS_PER_TASK = 1_000_000
 _OVERLAP = 2 * WINDOW
@@ -39,6 +39,14 @@ def sections_of(all_sides: Sequence[Sides], shards: range | None = None) -> list
         before = int(edges[low])
         sections.append(Section(sides[low : high + 1], start=first - before, stop=stop - before, first_row=first))
     return sections
+
+
+def slips_among(rows: Array, source_lengths: Array, target_lengths: Array) -> list[Slip]:
+    """Only these rows are records. The lines between them, as in TMX, would pass for matching sentences."""
+    lengths = source_lengths[rows], target_lengths[rows]
+    slips = find_slips(*lengths)
+    found = slips + find_unrelated(*lengths, slips)
+    return [Slip(int(rows[start]), int(rows[stop - 1]) + 1, shift) for start, stop, shift in found]
 
 
 def joined_slips(sections: Sequence[Section], searched: Sequence[Receipt[SlipFacts]]) -> list[Slip]:

@@ -24,6 +24,7 @@ from shardmill.runtime.flow.outcome import Files, Outcome
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import Span
 from shardmill.storage.publishing.origins import Trace
+from shardmill.tlm.broken_rows import skip_warnings
 from shardmill.tlm.facts import Cuts, Pairs, Sides
 from shardmill.tlm.pairs import EXTREME_RATIO
 from shardmill.tlm.plan import TlmPlan
@@ -76,7 +77,11 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
         files=files,
         counts=arranged.counted(counts) if arranged else counts,
         details=details,
-        warnings=[*(arranged.mixture.warnings() if arranged else []), *slow_path_warnings(list(chain(*results.sides)))],
+        warnings=[
+            *(arranged.mixture.warnings() if arranged else []),
+            *skip_warnings(results.sides, results.spans),
+            *slow_path_warnings(list(chain(*results.sides))),
+        ],
         findings=[
             *slip_findings(results.slips, whole_sides[0]),
             *_findings(found, pairs=counts.kept, tokens=tokens, is_aligned=not results.slips),

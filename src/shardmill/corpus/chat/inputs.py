@@ -8,11 +8,12 @@ from typing import Any
 import orjson
 
 from shardmill.corpus.chat.messages import SYSTEM_KEY, TOOLS_KEY
-from shardmill.corpus.documents import Kind, kind_of
+from shardmill.corpus.documents import Kind
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage.cache.results import Cache
+from shardmill.storage.inputs.json_fields import refuse_array
 from shardmill.storage.inputs.parquet import check_rows, is_parquet, opened
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source, converted
@@ -33,7 +34,7 @@ def _as_jsonl(key: str, cache: Cache, file: tuple[bool, Source]) -> Source:
     is_text, source = file
     if not is_text:
         return converted(source, cache, f"conversations {_VERSION} {key}", partial(_write_jsonl, source, key))
-    kind_of(source, "jsonl")  # It refuses a JSON array, with advice.
+    refuse_array(source)
     return source
 
 

@@ -88,6 +88,11 @@ def plain_name(name: str) -> str:
     return name
 
 
+def suffix_of(name: str) -> str:
+    """Such as `csv` for a.CSV.gz."""
+    return plain_name(name).rpartition(".")[2].lower()
+
+
 def decompress(url: str, name: str, head: bytes, target: Path, line_limit: int | None = None) -> None:
     unpacker = _unpacker(head)
     assert unpacker is not None

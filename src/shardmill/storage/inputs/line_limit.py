@@ -10,6 +10,8 @@ _FIRST_STEP = 4096
 _PROBES_AT_ONCE = 8
 # A byte-order mark and the CR of a CRLF are no part of a line.
 UNCOUNTED_BYTES = 4
+# The first bytes of Arrow's file format, and of its stream format.
+ARROW_MAGICS = (b"ARROW1\0\0", b"\xff\xff\xff\xff")
 
 ReadRange = Callable[[int, int], bytes]
 
@@ -38,7 +40,7 @@ def without_endless_line(blocks: Iterable[bytes], name: str, limit: int) -> Iter
     has_lines, end, allowed, line, length = True, b"", 0, 1, 0
     for block in blocks:
         if not allowed:
-            has_lines = not block.startswith(b"PAR1")  # Parquet has none.
+            has_lines = not block.startswith((b"PAR1", *ARROW_MAGICS))  # Parquet and Arrow have none.
             encoding = json.detect_encoding(block)
             bytes_per_letter = 4 if encoding.startswith("utf-32") else 2 if encoding.startswith("utf-16") else 1
             allowed = bytes_per_letter * (limit + UNCOUNTED_BYTES)

@@ -41,7 +41,7 @@ class LineMap:
         for piece in sorted(piece_digests, key=lambda piece: piece.start):
             name = piece.source.name
             before = lines_at_cut.setdefault((name, piece.row_group, piece.start), lines_before[name])
-            self._first_lines[piece] = 1 + before
+            self._first_lines[piece] = 1 + piece.source.lines_before + before
             lines_before[name] = lines_at_cut[name, piece.row_group, piece.stop] = before + self._lines[piece]
 
     def spans(self, *shards: Shard) -> list[Span]:

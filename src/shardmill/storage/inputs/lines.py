@@ -22,13 +22,13 @@ class Lines:
     texts: Texts
     piece_offsets: Array
 
-    def where(self, row: int) -> str:
+    def where(self, row: int, unit: str = "line") -> str:
         """File and line, for an error message."""
         offset = int(self.texts.starts[row])
         number = int(np.searchsorted(self.piece_offsets, offset, side="right")) - 1
         piece = self.shard.pieces[number]
         within = self.texts.data.count(b"\n", self.piece_offsets[number], offset)
-        return f"{piece.source.name}, line {piece.source.line_number(piece.start) + within}"
+        return f"{piece.source.name}, {unit} {piece.source.line_number(piece.start) + within}"
 
     def first_bad_byte(self) -> int | None:
         """The offset of the first byte that is not UTF-8."""

@@ -22,7 +22,7 @@ _SIDE_NAME = re.compile(
 )
 # A folder called "license" or "citation" may well hold data.
 _SIDE_FOLDER = re.compile(r"\..*|_[^.=]*|lost\+found", re.DOTALL)
-_RECORDS = (".parquet", ".jsonl", ".ndjson", ".xyz", ".extxyz")
+_RECORDS = (".parquet", ".jsonl", ".ndjson", ".arrow", ".tmx", ".xyz", ".extxyz")
 # Plain text is input too, so these are side files only beside files of records.
 _PAPERS = (".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".ipynb", ".sh", ".yaml", ".yml", ".toml")
 # As in train-00002-of-00016.parquet. Short numbers, as in best-3-of-5.txt, may mean anything.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.errors import InputError
-from shardmill.ragged import Array, Texts
+from shardmill.ragged import Array, Texts, offsets_of
 from shardmill.storage import files
 from shardmill.storage.inputs.shards import Piece, Shard
 from shardmill.storage.inputs.sources import Source
@@ -19,6 +19,10 @@ def is_parquet(source: Source) -> bool:
     head = source.head()
     # The magic is printable, so a text could begin with it too. What follows it in Parquet is not.
     return head.startswith(b"PAR1") and (head[4:5] < b" " or source.name.endswith(".parquet"))
+
+
+def is_text_type(kind: Any) -> bool:
+    return str(kind.value_type if str(kind).startswith("dictionary") else kind) in _TEXT_TYPES
 
 
 def require_pyarrow(reason: str) -> None:
@@ -87,7 +91,7 @@ def stored_groups(source: Source, column: str) -> list[tuple[Piece, int]]:
                 "Choose one with --text_key."
             )
         kind = schema.field(column).type
-        if str(kind.value_type if str(kind).startswith("dictionary") else kind) not in _TEXT_TYPES:
+        if not is_text_type(kind):
             raise InputError(
                 f"{source.name}: column `{column}` holds {kind}, not text. Choose another with --text_key."
             )
@@ -111,6 +115,19 @@ def column_chunks(file: Any, column: str) -> Iterator[tuple[int, Any]]:
         if group.num_rows:
             check_rows(group.column(leaf).num_values, stated=group.num_rows)
             yield number, group.column(leaf)
+
+
+def where_in(shard: Shard, row: int) -> str:
+    """File and row, for an error message."""
+    firsts = offsets_of([piece.rows for piece in shard.pieces])
+    number = int(np.searchsorted(firsts, row, side="right")) - 1
+    piece, within = shard.pieces[number], row - firsts[number] + 1
+    if piece.source.was_arrow:
+        with opened(piece.source) as file:
+            rows_before = sum(file.metadata.row_group(group).num_rows for group in range(piece.row_group))
+        return f"{piece.source.name}, row {rows_before + within}"
+    group, rows_before = piece.copied_from or (piece.row_group, 0)
+    return f"{piece.source.name}, row {rows_before + within} of row group {group + 1}"
 
 
 def read_column(shard: Shard, column: str) -> tuple[Texts, Array]:

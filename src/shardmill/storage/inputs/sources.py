@@ -33,6 +33,10 @@ class Source:
     size: int
     start: int
     stop: int
+    # The lines before `start`, where a header has been passed over.
+    lines_before: int = 0
+    # For Parquet that is a copy of Arrow, whose row groups mean nothing to the user.
+    was_arrow: bool = False
 
     @property
     def name(self) -> str:
@@ -164,4 +168,4 @@ def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[
     content = _content_key(source.url)
     source.file.check_unchanged()
     blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, conversion, content), unpack).blobs["plain"]
-    return Source(source.file, blob.url, size=blob.size, start=0, stop=blob.size)
+    return Source(source.file, blob.url, size=blob.size, start=0, stop=blob.size, was_arrow=source.was_arrow)

@@ -6,12 +6,12 @@ import re
 from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.line_limit import ARROW_MAGICS
 from shardmill.storage.inputs.parquet import is_parquet
 from shardmill.storage.inputs.sources import Source
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 100
-_ARROW = (b"ARROW1\0\0", b"\xff\xff\xff\xff")
 # An object with a key, or an array of strings or such objects. `{}` and `[1, 2]` could well be text.
 _JSON_OPENING = re.compile(r'[\[\s]*[\[{]\s*"')
 _XML_OPENING = re.compile(r"<(\?xml|!DOCTYPE|tmx|xliff|mteval|srcset|refset|tstset)[\s>]")
@@ -19,18 +19,18 @@ _XML_SUFFIXES = (".xml", ".tmx", ".sgm", ".xlf", ".xliff")
 
 
 def could_be_text(source: Source) -> bool:
-    return not is_parquet(source) and not source.head().startswith(_ARROW)
+    return not is_parquet(source) and not source.head().startswith(ARROW_MAGICS)
 
 
 def plain_texts(opened: list[tuple[bool, Source]], remedy: str) -> list[Source]:
     """The sources, opened with `could_be_text`, if all are plain text."""
-    for (_, source), found in zip(opened, files.in_threads(lambda each: _format_of(*each), opened), strict=True):
+    for (_, source), found in zip(opened, files.in_threads(lambda each: format_of(*each), opened), strict=True):
         if found:
             raise InputError(f"{source.name} is {found}, not plain text. {remedy}")
     return [source for _, source in opened]
 
 
-def _format_of(is_text: bool, source: Source) -> str | None:
+def format_of(is_text: bool, source: Source) -> str | None:
     if not is_text:
         return "Parquet" if is_parquet(source) else "Arrow"
     stop = min(source.stop, source.start + _SAMPLE_BYTES)

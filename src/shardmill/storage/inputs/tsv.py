@@ -83,7 +83,8 @@ def tsv_column(lines: Lines, column: int) -> Texts:
         columns = texts.data.count(b"\t", texts.starts[row], texts.stops[row]) + 1
         raise InputError(
             f"{lines.where(row)}: expected 2 tab-separated columns, found {columns}. "
-            "Each line must be a source sentence, one tab, and its target."
+            "Each line must be a source sentence, one tab, and its target. To choose among columns, pass --columns. "
+            "To drop such lines, pass --on_error skip."
         )
     if column == 0:
         return Texts(texts.data, texts.starts, middle)

@@ -1,0 +1,84 @@
+"""Arrow files, as `save_to_disk` of datasets writes them. Each is read through a Parquet copy in the cache."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from shardmill.errors import InputError
+from shardmill.storage import files
+from shardmill.storage.cache.results import Cache
+from shardmill.storage.inputs.line_limit import ARROW_MAGICS
+from shardmill.storage.inputs.parquet import require_pyarrow
+from shardmill.storage.inputs.sources import Source, converted
+
+_VERSION = 1
+_GROUP_BYTES = 4 << 20
+
+
+def is_arrow(source: Source) -> bool:
+    return source.head().startswith(ARROW_MAGICS)
+
+
+def as_parquet(source: Source, cache: Cache) -> Source:
+    require_pyarrow(f"{source.name} is Arrow.")
+    return replace(converted(source, cache, f"arrow {_VERSION}", partial(_copy, source)), was_arrow=True)
+
+
+def _copy(source: Source, target: Path) -> None:
+    import pyarrow.parquet
+
+    settings = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    try:
+        with files.open_stream(source.url) as stream:
+            whole_schema, batches = _batches(stream, is_stream=not source.head().startswith(b"ARROW1"))
+            kept = [number for number, field in enumerate(whole_schema) if _fits_parquet(field)]
+            schema = pyarrow.schema([whole_schema.field(number) for number in kept])
+            with pyarrow.parquet.ParquetWriter(target, schema, **settings) as writer:
+                for group in _groups(batch.select(kept) for batch in batches):
+                    writer.write_table(pyarrow.Table.from_batches(group, schema))
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        raise InputError(f"{source.name}: the Arrow file is cut short or damaged ({error}). Fetch it again.") from None
+
+
+def _batches(stream: IO[bytes], is_stream: bool) -> tuple[Any, Iterator[Any]]:
+    import pyarrow.ipc
+
+    if is_stream:
+        reader = pyarrow.ipc.open_stream(stream)
+        return reader.schema, iter(reader)
+    file = pyarrow.ipc.open_file(stream)
+    return file.schema, map(file.get_batch, range(file.num_record_batches))
+
+
+def _fits_parquet(field: Any) -> bool:
+    """A union or an empty struct does not. Neither is text, so it must not keep the other columns from being read."""
+    import pyarrow.parquet
+
+    try:
+        pyarrow.parquet.ParquetWriter(io.BytesIO(), pyarrow.schema([field])).close()
+    except pyarrow.ArrowNotImplementedError:
+        return False
+    return True
+
+
+def _groups(batches: Iterator[Any]) -> Iterator[list[Any]]:
+    """Small batches are joined, and large ones are split."""
+    group, size = [], 0
+    for batch in batches:
+        # The format has no checksums, and Arrow would follow a damaged offset out of its buffer.
+        batch.validate(full=True)
+        step = max(1, _GROUP_BYTES * len(batch) // (batch.nbytes + 1))
+        for start in range(0, len(batch), step):
+            group.append(batch.slice(start, step))
+            size += group[-1].nbytes
+            if size >= _GROUP_BYTES // 2:
+                yield group
+                group, size = [], 0
+    if group:
+        yield group

@@ -1,0 +1,88 @@
+"""The text fields of a line of JSONL."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from shardmill.errors import InputError
+from shardmill.storage.inputs.broken import SKIP, BrokenRecord, decoded
+from shardmill.storage.inputs.compression import suffix_of
+from shardmill.storage.inputs.keys import SENTENCE_SEPARATOR, Keys, some_names, splits
+from shardmill.storage.inputs.sources import Source
+
+SUFFIXES = ("jsonl", "ndjson", "json")
+_MISSING = object()
+_LISTED_DEPTH = 3
+
+
+def refuse_array(source: Source) -> None:
+    head = source.head().lstrip()
+    if head.startswith(b"[") and (head[1:].lstrip().startswith(b"{") or suffix_of(source.name) == "json"):
+        raise InputError(f"{source.name} is a JSON array, not JSONL. Write one object a line, as `jq -c '.[]'` does.")
+
+
+def json_texts(keys: Keys, line: bytes) -> list[bytes] | None:
+    """None for a blank line."""
+    record = json_record(line)
+    return None if record is None else [_text_at(record, name, keys) for name in keys.names]
+
+
+def json_record(line: bytes) -> dict[str, Any] | None:
+    """None for a blank line."""
+    try:
+        record = orjson.loads(line)
+    except ValueError:
+        if not (text := decoded(line).removeprefix("\ufeff").strip()):
+            return None
+        record = _parsed_leniently(text)
+    if not isinstance(record, dict):
+        raise BrokenRecord("malformed", f"not a JSON object. {SKIP}")
+    return record
+
+
+def _parsed_leniently(text: str) -> object:
+    """The slow way, which also takes NaN and raw control characters, and explains a fault."""
+    try:
+        return json.loads(text, parse_int=float, strict=False)
+    except json.JSONDecodeError as error:
+        hint = "JSONL has one whole object a line. " if text == "{" else ""
+        raise BrokenRecord("malformed", f"not valid JSON at column {error.colno}: {error.msg}. {hint}{SKIP}") from None
+    except RecursionError:
+        raise BrokenRecord("malformed", f"the JSON is nested too deeply. {SKIP}") from None
+
+
+def _text_at(record: dict[str, Any], name: str, keys: Keys) -> bytes:
+    text = _value_at(record, name)
+    if keys.joins_lists and isinstance(text, list) and all(isinstance(sentence, str) for sentence in text):
+        text = SENTENCE_SEPARATOR.join(text)
+    if not isinstance(text, str):
+        fault = "missing" if text is _MISSING else "null" if text is None else "not a string"
+        fields = some_names(field_names(record))
+        raise BrokenRecord(
+            "no_text", f"`{name}` is {fault}. The fields are: {fields}. Use {keys.flag}, or --on_error skip."
+        )
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise BrokenRecord("lone_surrogate", f"the text has a lone surrogate, {text[error.start]!a}. {SKIP}") from None
+
+
+def _value_at(record: object, key: str) -> object:
+    if not isinstance(record, dict):
+        return _MISSING
+    if key in record:
+        return record[key]
+    for outer, inner in splits(key):
+        if (value := _value_at(record.get(outer), inner)) is not _MISSING:
+            return value
+    return _MISSING
+
+
+def field_names(record: dict[str, Any], depth: int = _LISTED_DEPTH) -> Iterator[str]:
+    for name, value in record.items():
+        if isinstance(value, dict) and value and depth > 1:
+            yield from (f"{name}.{inner}" for inner in field_names(value, depth - 1))
+        else:
+            yield name

@@ -1,0 +1,275 @@
+"""Tables, nested fields, Arrow and TMX, through the flows. With `bytes`, the output spells the texts."""
+
+import csv
+import io
+import json
+import random
+from xml.sax.saxutils import escape
+
+import fsspec
+import pyarrow
+import pyarrow.ipc
+import pyarrow.parquet
+import pytest
+
+from flows.corpus import corpus
+from flows.tlm import tlm
+from helpers.support import BERT, gzipped, items_of, sentences, write_lines
+from shardmill.errors import InputError
+from shardmill.outputs.inspection import DataSets
+from shardmill.storage.inputs.broken import BrokenRecord
+from shardmill.storage.inputs.cells import Dialect, rows_of
+
+PAIRS = [
+    ("One, two.", "Eins; zwei."),
+    ('A "b" & c', "Grüße\naus Köln"),
+    ("Three", "Drei"),
+    ("One, two.", "Eins; zwei."),
+]
+TRANSLATIONS = [{"id": 1, "translation": {"en": en, "de": de}} for en, de in PAIRS]
+KEYS = ["translation.en", "translation.de"]
+
+
+def table(rows, **dialect):
+    stream = io.StringIO()
+    csv.writer(stream, **dialect).writerows(rows)
+    return stream.getvalue().encode()
+
+
+def jsonl(records):
+    return "".join(f"{json.dumps(record)}\n" for record in records).encode()
+
+
+def parquet(records, schema=None):
+    stream = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records, schema), stream, row_group_size=3)
+    return stream.getvalue()
+
+
+def arrow(records, new=pyarrow.ipc.new_stream):
+    stream, rows = io.BytesIO(), pyarrow.Table.from_pylist(records)
+    with new(stream, rows.schema) as writer:
+        writer.write_table(rows, max_chunksize=3)
+    return stream.getvalue()
+
+
+def unit(**segments):
+    variants = (f'<tuv xml:lang="{code}"><seg>{text}</seg></tuv>\n' for code, text in segments.items())
+    return f"<tu>\n{''.join(variants)}</tu>\n"
+
+
+def tmx(units, encoding="utf-8", doctype='<!DOCTYPE tmx SYSTEM "tmx14.dtd">'):
+    head = f'<?xml version="1.0" encoding="{encoding}"?>{doctype}\n<tmx><header/><body>\n'
+    return f"{head}{''.join(units)}</body></tmx>\n".encode(encoding)
+
+
+def saved(path, data):
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(data)
+    return path
+
+
+def run_tlm(folder, **options):
+    return tlm(output=folder / "out", model_name=BERT, runner="inline", directions="forward", **options)
+
+
+def pairs_in(folder):
+    return [list(ids) for ids in items_of(folder / "out/train.0")]
+
+
+def expected(folder, pairs):
+    run_tlm(folder, input_tsv=write_lines(folder / "plain.tsv", [f"{a}\t{b}".replace("\n", " ") for a, b in pairs]))
+    return pairs_in(folder)
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return expected(tmp_path_factory.mktemp("clean"), PAIRS[:3])
+
+
+ROWS = [("id", "de", "en"), *((7, de, en) for en, de in PAIRS)]
+FLAT = "".join(f"{id}\t{de}\t{en}".replace("\n", " ") + "\n" for id, de, en in ROWS).encode()
+UNITS = [unit(EN_us=escape(en), de=de) for en, de in PAIRS]
+MAP = pyarrow.schema({"translation": pyarrow.map_(pyarrow.string(), pyarrow.string())})
+# Each file's content, its columns, and where its third and fourth pairs are.
+FILES = {
+    "header.tsv": (FLAT, ["en", "de"], "line 4", 5),
+    "numbers.txt": (FLAT.partition(b"\n")[2], [3, 2], "line 3", 4),
+    "quoted.tsv": (table(ROWS, delimiter="\t"), ["en", "de"], "line 5", 6),
+    "commas.csv": (table(ROWS), ["EN", "de"], "line 5", 6),
+    "numbers.csv.gz": (gzipped(table(ROWS[1:])), ["3", "2"], "line 4", 5),
+    "excel.csv": (("sep=;\r\n" + table(ROWS, delimiter=";").decode()).encode("utf-16"), ["en", "de"], "line 6", 7),
+    "nested.jsonl": (b"\n" + jsonl(TRANSLATIONS), KEYS, "line 4", 5),
+    "own.jsonl": (jsonl(TRANSLATIONS), [], "line 3", 4),
+    "struct.parquet": (parquet(TRANSLATIONS), KEYS, "row 3", 4),
+    "map.parquet": (parquet(TRANSLATIONS, MAP), KEYS, "row 3", 4),
+    "flat.parquet": (parquet([{"a.b": en, "c": de} for en, de in PAIRS]), ["a.b", "2"], "row 3", 4),
+    "own.arrow": (arrow(TRANSLATIONS), [], "row 3", 4),
+    "wide.tmx": (tmx(UNITS, "utf-16"), ["en", "DE-de"], "line 12", 16),
+    "latin.tmx.gz": (gzipped(tmx(UNITS, "iso-8859-1")), [], "line 12", 16),
+    "one-line.tmx": (tmx(UNITS).replace(b">\n", b">"), ["en", "de"], "unit 3", 4),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_of_pairs_gives_the_plain_result_and_its_own_places(tmp_path, clean, name):
+    data, columns, third, fourth = FILES[name]
+    url = f"memory://{tmp_path.name}/{name}"
+    fsspec.filesystem("memory").pipe(url, data)
+    for source, shard_size in (saved(tmp_path / name, data), "30"), (url, "1MB"):
+        summary = run_tlm(tmp_path, input_pairs=source, columns=columns, dedup=True, shard_size=shard_size)
+        assert pairs_in(tmp_path) == clean
+        assert (summary["counts"]["read"], summary["counts"]["kept"]) == (4, 3)
+        assert (tmp_path / "out/dropped_duplicate.tsv").read_text().endswith(f"{name}\t{fourth}\n")
+        [place] = DataSets.at(str(tmp_path / "out")).item("train.0", 2)["source"]
+        assert place.endswith(f"{name}, {third}")
+
+
+BROKEN = {
+    "short.tsv": (b"a\tb\nc\ne\tf\n", [], "malformed", "line 2: expected 2"),
+    "bytes.tsv": (b"x\ty\na\tb\nc\t\xff\ne\tf\n", ["x", "y"], "not_utf8", "line 3: byte 0xff"),
+    "comma.csv": (b"x,y\na,b\nc,c,d\ne,f\n", ["x", "y"], "malformed", "line 3: expected 2 columns, found 3"),
+    "unclosed.csv": (b'x,y\nc,"d\na,b\ne,f\n', ["x", "y"], "malformed", "line 2: its quoting is broken"),
+    "null.jsonl": (
+        jsonl({"x": x, "y": y} for x, y in ["ab", ("c", None), "ef"]),
+        "xy",
+        "no_text",
+        "line 2: `y` is null",
+    ),
+    "null.parquet": (parquet([{"x": x, "y": y} for x, y in ["ab", (None, "d"), "ef"]]), "xy", "no_text", "row 2: `x`"),
+    "entity.tmx": (tmx(unit(x=x, y=y) for x, y in ["ab", ("&nbsp;", "d"), "ef"]), "xy", "malformed", "line 7: XML has"),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_pair_is_named_or_skipped_and_counted(tmp_path, name):
+    data, columns, reason, message = BROKEN[name]
+    sound, options = expected(tmp_path, ["ab", "ef"]), {"input_pairs": saved(tmp_path / name, data)}
+    with pytest.raises(InputError, match=f"{name}, {message}"):
+        run_tlm(tmp_path, columns=list(columns), **options)
+    summary = run_tlm(tmp_path, columns=list(columns), on_error="skip", dedup=True, **options)
+    assert summary["counts"] == {"read": 3, "kept": 2, "dropped": {reason: 1}}
+    assert any(f"{name}, {message.partition(':')[0]}." in warning for warning in summary["warnings"])
+    assert pairs_in(tmp_path) == sound
+
+
+def test_a_broken_line_of_one_side_drops_its_pair(tmp_path):
+    sides = {"input_src": saved(tmp_path / "a", b"a\nc\ne\n"), "input_trg": saved(tmp_path / "b", b"b\n\xff\nf\n")}
+    summary = run_tlm(tmp_path, on_error="skip", legacy=True, **sides)
+    assert summary["counts"] == {"read": 3, "kept": 2, "dropped": {"not_utf8": 1}}
+    assert any("/b, line 2." in warning for warning in summary["warnings"])
+
+
+REFUSED = {
+    "language.tmx": (tmx(UNITS), ["en", "fr"], "no text in `fr`. Its languages are: en-us, de"),
+    "variants.tmx": (tmx([unit(en="a", zh_CN="b", zh_TW="c")]), ["en", "zh"], "line 3: `zh` could be zh-cn, zh-tw"),
+    "three.tmx": (tmx([unit(en="a", de="b", fr="c")]), [], "--columns A B. Its languages are: en, de, fr"),
+    "cut.tmx": (tmx(UNITS)[:-20], ["en", "de"], "line 19: not well-formed XML"),
+    "entity.tmx": (tmx(UNITS, doctype='<!DOCTYPE tmx [<!ENTITY a "b">]>'), ["en", "de"], "entities are not expanded"),
+    "other.xml": (b"<?xml version='1.0'?><xliff/>", ["en", "de"], "not TMX"),
+    "name.csv": (table(ROWS), ["en", "fr"], "no column `fr`. Its first row is: id, de, en"),
+    "number.tsv": (FLAT, ["1", "4"], "no column 4: it has 3"),
+    "twice.csv": (b"en,de,de\na,b,c\n", ["en", "de"], "2 columns are called `de`"),
+    "hollow.csv": (b"en,de\n", ["en", "de"], "has no rows"),
+    "hollow.tsv": (b"en\tde\n", ["en", "de"], "has no rows"),
+    "key.jsonl": (jsonl(TRANSLATIONS), ["en", "de"], "The fields are: id, translation.en, translation.de"),
+    "key.parquet": (parquet(TRANSLATIONS), ["en", "de"], "Its columns are: id, translation.en, translation.de"),
+    "array.json": (json.dumps(TRANSLATIONS).encode(), KEYS, "is a JSON array"),
+    "cut.arrow": (arrow(TRANSLATIONS)[:-30], KEYS, "the Arrow file is cut short"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, name):
+    data, columns, message = REFUSED[name]
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
+        run_tlm(tmp_path, input_pairs=saved(tmp_path / name, data), columns=columns)
+
+
+def test_tmx_loses_its_markup_and_counts_a_missing_language(tmp_path):
+    marked = '<bpt i="1">&lt;b title="<sub>no</sub>"></bpt>a<ept i="1">&lt;/b></ept> <hi>b</hi><ph>{1}</ph>'
+    units = [unit(en_GB="no", en=marked, de="<![CDATA[c <]]>"), unit(en="alone")]
+    sound = expected(tmp_path, [("a b", "c <")])
+    summary = run_tlm(tmp_path, input_pairs=saved(tmp_path / "a.tmx", tmx(units)), columns=["en", "de"])
+    assert (pairs_in(tmp_path), summary["counts"]["dropped"]) == (sound, {"empty": 1})
+
+
+def test_a_slip_is_found_in_tmx(tmp_path):
+    lines = sentences(301, 0)
+    source = saved(tmp_path / "a.tmx", tmx(unit(en=en, de=de) for en, de in zip(lines[1:], lines, strict=False)))
+    assert "(shift +1)" in json.dumps(run_tlm(tmp_path, input_pairs=source))
+
+
+def test_sources_may_differ_in_format_and_language(tmp_path):
+    sound = expected(tmp_path, ["ab", "cd", "ef"])
+    files = {
+        "de": saved(tmp_path / "de.tmx", tmx([unit(en="a", de="b")])),
+        "es": saved(tmp_path / "es.tsv", b"c\td\n"),
+        "fr": saved(tmp_path / "fr.parquet", parquet([{"translation": {"en": "e", "fr": "f"}}])),
+    }
+    run_tlm(tmp_path, sources=files)
+    assert pairs_in(tmp_path) == sound
+
+
+def test_a_header_that_is_read_as_a_pair_gets_a_warning(tmp_path):
+    summary = run_tlm(tmp_path, input_pairs=saved(tmp_path / "a.tsv", FLAT), columns=[3, 2])
+    assert any("(en, de) was read as data" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rows_come_back_as_the_csv_module_wrote_them(seed):
+    rng = random.Random(seed)
+    rows = [["".join(rng.choices('aé ,"\n\0\u2028', k=rng.randrange(6))) for _ in range(3)] for _ in range(30)]
+    lines = [1 + table(rows[:number]).count(b"\n") for number in range(len(rows))]
+    assert list(rows_of(io.BytesIO(table(rows)), Dialect(","))) == list(zip(lines, rows, strict=True))
+
+
+def test_an_unclosed_quote_costs_one_row():
+    found = dict(rows_of(io.BytesIO(b'a,"b\nc\rc,d\ne,"f\ng"\nh,i\n'), Dialect(",")))
+    assert isinstance(found.pop(1), BrokenRecord)
+    assert found == {2: ["c\rc", "d"], 3: ["e", "f\ng"], 5: ["h", "i"]}
+
+
+TEXTS = ["Café, au lait.", 'Two\n"lines"', "Third 😀", "Fourth"]
+NESTED = [{"a": {"b": text, "n": 1}} for text in TEXTS]
+LISTS = [{"text": text.split("\n")} for text in TEXTS]
+DOTTED = [{"a.b": text, "a": {"c": "no"}} for text in TEXTS]
+PLAIN = [{"text": text, "nothing": {}} for text in TEXTS]
+WRITERS = {"jsonl": jsonl, "parquet": parquet, "arrow": arrow}
+SHAPES = {"nested": (NESTED, "a.b"), "lists": (LISTS, "text"), "dotted": (DOTTED, "a.b")}
+DOCUMENTS = {
+    **{
+        f"{shape}.{kind}": (write(rows), key)
+        for kind, write in WRITERS.items()
+        for shape, (rows, key) in SHAPES.items()
+    },
+    "file.feather.gz": (gzipped(arrow(PLAIN, pyarrow.ipc.new_file)), "text"),
+    "a.csv": (table([("id", "text"), *enumerate(TEXTS)]), "text"),
+    "one.csv": (table([["text"], *zip(TEXTS)]), "text"),
+    "a.tsv": (table(enumerate(TEXTS), delimiter="\t"), "2"),
+}
+
+
+def run_corpus(folder, source, **options):
+    summary = corpus(input=source, output=folder / "out", tokenizer="bytes", runner="inline", **options)
+    return summary, [bytes(ids).decode() for ids in items_of(folder / "out/corpus")]
+
+
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_documents_are_found_by_their_key(tmp_path, name):
+    data, key = DOCUMENTS[name]
+    summary, texts = run_corpus(tmp_path, saved(tmp_path / name, data), text_key=key, shard_size="20")
+    assert (texts, summary["counts"]["read"]) == (TEXTS, 4)
+
+
+def test_a_saved_data_set_is_read_as_its_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardmill.storage.inputs.arrow._GROUP_BYTES", 16)
+    saved(tmp_path / "set/data-00000-of-00002.arrow", arrow(PLAIN[:1]))
+    saved(tmp_path / "set/data-00001-of-00002.arrow", arrow([*PLAIN[1:], {"text": None}]))
+    for name in "state.json", "dataset_info.json":
+        saved(tmp_path / "set" / name, b'{\n  "_split": null\n}')
+    with pytest.raises(InputError, match=r"00001-of-00002\.arrow, row 4: the text is null"):
+        run_corpus(tmp_path, tmp_path / "set")
+    summary, texts = run_corpus(tmp_path, tmp_path / "set", on_error="skip")
+    assert texts == TEXTS
+    assert any("00001-of-00002.arrow, row 4." in warning for warning in summary["warnings"])
