@@ -74,8 +74,14 @@ class TlmKeywords(CommonKeywords, total=False):
     """Drop a pair if one side has more than this many times the other's tokens. 0 means no limit."""
     exclude: Location | Sequence[Location] | None
     """Evaluation sets, as lines or TSV. Drop a pair if either side is in one."""
+    on_error: Literal["fail", "skip"] | None
+    """`skip` drops and counts a broken record."""
     filter: str | Callable[..., Any] | None
     """Your own `module:function`. Given both sides, it returns True to keep them, False to drop them, or others."""
+    input_pairs: Location | Sequence[Location] | None
+    """In place of the two sides: TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both."""
+    columns: Sequence[str] | None
+    """The source and the target in a file of pairs: numbers from 1, header names, dotted keys or language codes."""
     shuffle: bool | None
     """Put all training items in one random order, across files and sources."""
     seed: int | None
@@ -183,7 +189,7 @@ class AtomsKeywords(CommonKeywords, total=False):
 
 class CorpusKeywords(CommonKeywords, total=False):
     input: Location | Sequence[Location] | None
-    """JSONL, Parquet, or text with one document per line: files, globs or folders."""
+    """JSONL, Parquet, Arrow, CSV, TSV, or text with a document per line: files, globs or folders."""
     output: Location | None
     """Folder for the tokens."""
     tokenizer: Location | None
@@ -192,10 +198,10 @@ class CorpusKeywords(CommonKeywords, total=False):
     """
     format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] | None
     """What to write. GPT-NeoX reads `megatron`, and transformers reads `parquet`."""
-    input_format: Literal["auto", "jsonl", "text"] | None
-    """How to read files other than Parquet. `auto` goes by the name, and then by the first line."""
+    input_format: Literal["auto", "jsonl", "text", "csv", "tsv"] | None
+    """How to read files other than Parquet and Arrow. `auto` goes by the name, and then by the first line."""
     text_key: str | None
-    """The field or column that holds the text."""
+    """The field or column that holds the text, or a list of sentences. `a.b` is a nested field."""
     add_special_tokens: bool | None
     """Add the tokenizer's own special tokens round each document."""
     append_eod: bool | None

@@ -33,10 +33,6 @@ class SideField:
 Column: TypeAlias = SideField | int | None
 
 
-def read_sentences(shard: Shard, column: Column) -> Texts:
-    return read_side(shard, column)[0]
-
-
 def read_side(shard: Shard, column: Column) -> tuple[Texts, Array | None]:
     """A sentence for every row, and what each row is, unless all are sound."""
     if isinstance(column, SideField):
