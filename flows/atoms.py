@@ -13,18 +13,15 @@ from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
-from shardmill.tasks.atoms import compute_statistics, parse, shuffle_frames, split_frames, write_formats
+from shardmill.tasks.atoms import compute_statistics, parse_inputs, shuffle_frames, split_frames, write_formats
 from shardmill.tasks.atoms_cleaning import list_flags
 from shardmill.tasks.dropped import list_drops
 
 
 @pipeline(AtomsOptions, plan_atoms)
 def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
-    engine, skip = options.engine, options.on_error == "skip"
-    parsed = run.each(
-        parse(each.shard, each.ase_name, plan.keys, engine, skip=skip, isolated_types=options.isolated_atom_types)
-        for each in plan.inputs
-    )
+    engine = options.engine
+    parsed = parse_inputs(run, options, plan)
     warnings = check_parsed(plan, parsed, run.lines())
     places = Places(plan, parsed, run.lines())
 

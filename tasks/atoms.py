@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from shardmill.atoms.checks.flags import flags_of, store_flags
 from shardmill.atoms.checks.inputs import check_groups, check_neighbours, isolated_energies
 from shardmill.atoms.checks.norms import leaks, norms
 from shardmill.atoms.checks.survey import survey_of
+from shardmill.atoms.checks.unit_measures import unit_measures
 from shardmill.atoms.cleaning import DROPPED_SLOTS
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.facts import (
@@ -37,6 +39,7 @@ from shardmill.atoms.shard_order import ShardOrder
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.summary import Statistics
 from shardmill.atoms.tally import tally as partial_sums
+from shardmill.atoms.units import AS_GIVEN, Units, converted
 from shardmill.datasets.exchange import Bucket, Partition, fan_for, write_pile
 from shardmill.formats.aselmdb import write_aselmdb
 from shardmill.formats.extxyz import write_extxyz
@@ -52,7 +55,23 @@ from shardmill.tasks.atoms_cleaning import group_by_file, select_frames
 from shardmill.tasks.exchange import into_buckets
 
 
-@stage(version=6)
+def parse_inputs(run: Run, options: AtomsOptions, plan: AtomsPlan) -> list[ParsedShard]:
+    """In: the shards of all three sets. Out: their frames, in eV and ångströms."""
+    return run.each(
+        parse(
+            each.shard,
+            each.ase_name,
+            plan.keys,
+            options.engine,
+            skip=options.on_error == "skip",
+            isolated_types=options.isolated_atom_types,
+            units=plan.units.for_file(each.ase_name),
+        )
+        for each in plan.inputs
+    )
+
+
+@stage(version=8)
 def parse(
     sink: Sink,
     shard: Shard,
@@ -61,12 +80,14 @@ def parse(
     engine: Engine,
     skip: bool,
     isolated_types: Sequence[str] = (),
+    units: Units = AS_GIVEN,
 ) -> ParseFacts:
     """In: a shard of xyz, or the file `ase_name` in another format. Out: its frames as arrays."""
     if ase_name:
         parsed = reading.parse_with_ase(shard, ase_name, keys, skip)
     else:
         parsed = reading.parse_xyz(shard, keys, engine, skip)
+    parsed = replace(parsed, frames=converted(parsed.frames, units))
     store_frames(sink, parsed)
     store_measures(sink, parsed.frames, shard, engine)
     return parse_facts(parsed, isolated_types)
@@ -116,7 +137,7 @@ def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     )
 
 
-@stage(version=3)
+@stage(version=4)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
@@ -141,6 +162,7 @@ def split(
         "warnings": sets.warnings,
         "leaks": leaks(parsed, arrangement.slots, len(sets.train), len(sets.valid)),
         "norms": norms(parsed, first_frames(parsed), arrangement.slots, len(sets.train), sets.sieve.judged),
+        "units": unit_measures(parsed, first_frames(parsed), arrangement.slots),
     }
 
 

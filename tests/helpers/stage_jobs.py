@@ -172,6 +172,7 @@ JOBS = {
     "atoms": _atoms(),
     "atoms in ASE's formats": _atoms(format=["extxyz", "aselmdb"]),
     "atoms cleaned": _atoms_cleaned(),
+    "atoms in other units": _atoms(energy_unit="kcal/mol", length_unit="Bohr", forces_are_gradients=True),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),
     "asm with a saved tokenizer": _asm(tokenizer="tokenizer.json"),

@@ -185,6 +185,18 @@ class AtomsKeywords(CommonKeywords, total=False):
     """Keep only frames that have no element but these, such as H C O."""
     config_types: Sequence[str] | None
     """Keep only frames of these config_types."""
+    energy_unit: Literal["eV", "Hartree", "Ry", "kcal/mol", "kJ/mol"] | None
+    """Unit of the input's energies and virials. The output is in eV, as is --E0s."""
+    length_unit: Literal["Angstrom", "Bohr", "nm"] | None
+    """Unit of the input's positions and cells. The output is in ångströms."""
+    forces_unit: Literal["auto", "eV/Angstrom", "Hartree/Bohr", "Hartree/Angstrom", "Ry/Bohr", "kcal/mol/Angstrom", "kJ/mol/Angstrom", "kJ/mol/nm"] | None
+    """Unit of the input's forces. `auto` is energy over length."""
+    stress_unit: Literal["auto", "eV/Angstrom^3", "GPa", "kbar", "bar"] | None
+    """Unit of the input's stresses. `auto` is energy over length cubed."""
+    stress_sign: Literal["ase", "vasp"] | None
+    """`vasp` if the input's stresses are positive under compression."""
+    forces_are_gradients: bool | None
+    """The input's forces are gradients: change their sign."""
 
 
 class CorpusKeywords(CommonKeywords, total=False):

@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from shardmill.atoms.checks.outliers import StoredFit
+from shardmill.atoms.checks.unit_measures import UnitMeasures
 from shardmill.atoms.dataset_statistics import DeficientFit, StatisticsFile
 from shardmill.atoms.labels import FileFacts, KeyFacts
 from shardmill.atoms.tally import Sums
@@ -90,6 +91,7 @@ class SplitFacts(TypedDict):
     dropped: dict[str, int]
     warnings: list[str]
     leaks: Leaks | None
+    units: UnitMeasures
     norms: Norms
 
 

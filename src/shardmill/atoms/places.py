@@ -1,5 +1,7 @@
 """From a frame of the atoms flow back to its file."""
 
+import re
+
 import numpy as np
 
 from shardmill.atoms.facts import Order, ParsedShard
@@ -29,6 +31,10 @@ class Places:
         """`frame` counts the sound frames of all shards."""
         number = int(np.searchsorted(self._firsts, frame, side="right")) - 1
         return self.in_shard(number, frame - int(self._firsts[number]))
+
+    def file_of(self, frame: int) -> str:
+        spans = self.spans[int(np.searchsorted(self._firsts, frame, side="right")) - 1]
+        return spans[0].file if len(spans) == 1 else re.sub(r"(, line \d+)?, frame \d+$", "", self.of(frame))
 
     def in_shard(self, number: int, row: int) -> str:
         line, ordinal = (int(self._parsed[number].blobs[name].array(row, row + 1)[0]) for name in ("lines", "ordinals"))

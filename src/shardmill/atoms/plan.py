@@ -9,6 +9,8 @@ from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.file_names import check_formats, claim_of
 from shardmill.atoms.selection import Selection
 from shardmill.atoms.split import SplitRule
+from shardmill.atoms.unit_plan import unit_warnings
+from shardmill.atoms.units import AS_GIVEN, Units
 from shardmill.datasets.dropped import listing_pattern
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
@@ -43,6 +45,7 @@ class AtomsPlan(Plan):
     selection: Selection = field(default_factory=lambda: Selection(1, [], []))
     # The sorted hashes of the structures that the last output held out.
     last_validation: bytes = b""
+    units: Units = AS_GIVEN
 
     @property
     def roles(self) -> list[str]:
@@ -106,6 +109,8 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
     weights = literals.type_weights(options.config_type_weights)
     patterns = {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}
     inputs = [each for role, given in patterns.items() for each in _inputs(space, role, given)]
+    ase_names = {piece.source.name: each.ase_name for each in inputs for piece in each.shard.pieces}
+    space.warnings += unit_warnings(options, ase_names)
     work_dir = files.absolute(options.work_dir)
     if files.is_local(work_dir):
         os.makedirs(work_dir, exist_ok=True)
@@ -130,6 +135,7 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
         valid_indices_url=indices,
         selection=_selection(options),
         last_validation=b"" if options.valid_file else origins.recalled(space.output, VALIDATION_RECORD),
+        units=Units.of(options),
     )
 
 

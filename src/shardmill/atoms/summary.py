@@ -10,6 +10,7 @@ from shardmill.atoms.checks.flagged_table import flag_counts, flag_parts
 from shardmill.atoms.checks.inputs import isolated_atoms
 from shardmill.atoms.checks.isolated import isolated_findings
 from shardmill.atoms.checks.placeholders import coverage_warnings, placeholder_findings, selection_warnings
+from shardmill.atoms.checks.units import unit_findings
 from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts, TallyFacts
 from shardmill.atoms.file_names import Written, data_files
 from shardmill.atoms.last_split import moved_frame_warnings, validation_record
@@ -62,6 +63,7 @@ def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnin
         unwritten_outside_files=[] if valid_indices else [plan.valid_indices_url],
         findings=[
             *file_findings(plan, results.parsed, writes_unlabelled=bool(flagged_in(surveys, "unlabelled"))),
+            *unit_findings(order.facts["units"], plan.units, places),
             *isolated_findings(plan, results.parsed, places),
             *findings(places, order, surveys, statistics.total),
             *placeholder_findings(places, surveys, counts.kept),

@@ -26,6 +26,17 @@ _LABELS = "Further labels"
 DropKind = Literal["duplicates", "leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"]
 _CLEANING = "Splitting and cleaning"
 _IGNORED = "Accepted for mace_prepare_data's sake. As there, it has no effect."
+_UNITS = "Units and signs"
+ForcesUnit = Literal[
+    "auto",
+    "eV/Angstrom",
+    "Hartree/Bohr",
+    "Hartree/Angstrom",
+    "Ry/Bohr",
+    "kcal/mol/Angstrom",
+    "kJ/mol/Angstrom",
+    "kJ/mol/nm",
+]
 
 
 @options_class
@@ -90,6 +101,20 @@ class AtomsOptions(CommonOptions):
     )
     elements: list[str] = option([], "Keep only frames that have no element but these, such as H C O.", group=_CLEANING)
     config_types: list[str] = option([], "Keep only frames of these config_types.", group=_CLEANING)
+    energy_unit: Literal["eV", "Hartree", "Ry", "kcal/mol", "kJ/mol"] = option(
+        "eV", "Unit of the input's energies and virials. The output is in eV, as is --E0s.", group=_UNITS
+    )
+    length_unit: Literal["Angstrom", "Bohr", "nm"] = option(
+        "Angstrom", "Unit of the input's positions and cells. The output is in ångströms.", group=_UNITS
+    )
+    forces_unit: ForcesUnit = option("auto", "Unit of the input's forces. `auto` is energy over length.", group=_UNITS)
+    stress_unit: Literal["auto", "eV/Angstrom^3", "GPa", "kbar", "bar"] = option(
+        "auto", "Unit of the input's stresses. `auto` is energy over length cubed.", group=_UNITS
+    )
+    stress_sign: Literal["ase", "vasp"] = option(
+        "ase", "`vasp` if the input's stresses are positive under compression.", group=_UNITS
+    )
+    forces_are_gradients: bool = option(False, "The input's forces are gradients: change their sign.", group=_UNITS)
 
     @model_validator(mode="after")
     def _has_a_split(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from shardmill.atoms.checks.identity import calculation_hashes, structure_hashes
+from shardmill.atoms.checks.unit_measures import largest_stresses
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
 from shardmill.atoms.neighbours.crowding import crowded_frames
@@ -37,6 +38,7 @@ def measure(frames: Frames, engine: Literal["auto", "reference"]) -> dict[str, A
         "mean_stresses": _mean_stresses(frames),
         "energies_an_atom": np.where(frames.has("energy") & is_bound, frames.energies / atoms, np.nan),
         "largest_forces": np.where(frames.has("forces"), np.sqrt(squares), np.nan),
+        "largest_stresses": largest_stresses(frames),
         "overlaps": overlaps(frames, engine),
     }
 
