@@ -7,6 +7,6 @@ from shardmill.options import FLOWS
 if __name__ == "__main__":
     if not os.environ.get("SHARDMILL_TEST_DATA"):
         sys.exit("Set SHARDMILL_TEST_DATA to the folder of public data (see docs/development.md).")
-    for name in sys.argv[1:] or ["start_up", "tokenizing", "training_set", "near_duplicates", *FLOWS]:
+    for name in sys.argv[1:] or ["start_up", "tokenizing", "training_set", "near_duplicates", *FLOWS, "atoms_formats"]:
         print(f"\n== {name}", flush=True)
         importlib.import_module(f"benchmarks.{name}").main()

@@ -71,7 +71,7 @@ def parse_inputs(run: Run, options: AtomsOptions, plan: AtomsPlan) -> list[Parse
     )
 
 
-@stage(version=8)
+@stage(version=9)
 def parse(
     sink: Sink,
     shard: Shard,
@@ -107,7 +107,7 @@ def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     return grouped
 
 
-@stage(version=3)
+@stage(version=4)
 def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str, engine: Engine) -> GroupFacts:
     """In: a shard. Out: a hash of each frame's value for `key`. Apart from `parse`, so a new key leaves that cached."""
     rows = rows_without_isolated_atoms(parsed)

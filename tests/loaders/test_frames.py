@@ -76,7 +76,7 @@ def test_a_batch_evens_out_shapes_and_gives_absent_labels_no_weight(tmp_path):
 
 def test_a_missing_or_damaged_shard_is_named(outputs, tmp_path):
     copy = shutil.copytree(outputs / "atoms", tmp_path / "copy")
-    with pytest.raises(InputError, match=r"copy/test has no \.h5 shards\. The splits are train, val\."):
+    with pytest.raises(InputError, match=r"copy/test has no frames\. The splits are train, val\."):
         AtomFrames(copy, "test")
     (copy / "train/train_3.h5").write_bytes(b"not HDF5")
     with pytest.raises(InputError, match=r"train_3\.h5: not a readable MACE shard"):

@@ -6,6 +6,7 @@ import sys
 import uuid
 from contextlib import ExitStack
 
+import ase.db
 import fsspec
 import pytest
 
@@ -13,7 +14,9 @@ from helpers.jobs import FLOWS, make_job, moved, run_inline, to
 from helpers.mixtures import PACKED, mixed_job, named
 from helpers.object_store import BUCKET, SECRET, proxy
 from helpers.processes import free_ports, service
+from helpers.structures import labelled_structures
 from helpers.support import command, computed, data_files, flags, gzipped, summary_of, wait_for
+from shardmill.loaders import AtomFrames
 from shardmill.storage.blobs import Blob
 from shardmill.storage.publishing import multipart
 
@@ -69,6 +72,26 @@ def test_workers_that_share_only_the_store_give_the_local_bytes(
 ):
     summary_of(flow, *flags(upload(flow) | scheduler), env=store.environment | prefect_server.environment)
     assert is_as_local()
+
+
+@pytest.mark.parametrize("form", ["extxyz", "aselmdb"])
+def test_ases_formats_are_written_and_read_on_the_store(
+    form, remote, is_as_local, scheduler, store, prefect_server, tmp_path, monkeypatch
+):
+    with ase.db.connect(tmp_path / "in.db") as database:
+        for atoms in labelled_structures(60):
+            database.write(atoms, data=atoms.info)
+    store.put_file(str(tmp_path / "in.db"), f"{remote}/in.db")
+    job = {"train_file": tmp_path / "in.db", "format": form, "shard_size": "8kB"}
+    run_inline("atoms", job, tmp_path / "local")
+    job |= {"train_file": f"{remote}/in.db"} | to("atoms", f"{remote}/out") | scheduler
+    assert computed(summary_of("atoms", *flags(job), env=store.environment | prefect_server.environment))["parse"] > 1
+    assert is_as_local()
+    assert command("verify", f"{remote}/out", env=store.environment).returncode == 0
+    item = summary_of("inspect", f"{remote}/out", "--item", 50, env=store.environment)
+    monkeypatch.setitem(fsspec.config.conf, "s3", store.storage_options)
+    for output in f"{remote}/out", tmp_path / "local":
+        assert AtomFrames(output)[50]["positions"].tolist() == item["frame"]["positions"]
 
 
 @pytest.mark.parametrize(("form", "runner"), [("parquet", "dask"), ("megatron", "inline")])

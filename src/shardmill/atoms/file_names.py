@@ -37,11 +37,17 @@ def data_files(hdf5_names: Sequence[str], written: Written) -> Files:
     return files
 
 
-def _by_split(hdf5_names: Sequence[str], receipts: Sequence[Receipt]) -> dict[str, list[Receipt]]:
+def split_of(folder: str) -> str:
     """Only HDF5 keeps the test sets of each config_type apart."""
+    return re.sub(r"(^|/)test/[^/]+$", r"\1test", folder)
+
+
+def _by_split(hdf5_names: Sequence[str], receipts: Sequence[Receipt]) -> dict[str, list[Receipt]]:
+    """The test sets are joined in the order of their names, in which a loader takes their HDF5 folders."""
     splits: dict[str, list[Receipt]] = {}
-    for name, receipt in zip(hdf5_names, receipts, strict=False):
-        splits.setdefault(re.sub(r"(^|/)test/[^/]+$", r"\1test", name.rpartition("/")[0]), []).append(receipt)
+    folders = (name.rpartition("/")[0] for name in hdf5_names)
+    for folder, receipt in sorted(zip(folders, receipts, strict=False), key=lambda pair: pair[0]):
+        splits.setdefault(split_of(folder), []).append(receipt)
     return splits
 
 

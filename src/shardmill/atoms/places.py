@@ -1,10 +1,12 @@
 """From a frame of the atoms flow back to its file."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 
 from shardmill.atoms.facts import Order, ParsedShard
+from shardmill.atoms.file_names import split_of
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.ragged import offsets_of
 from shardmill.storage.inputs.line_map import LineMap, Span, where
@@ -44,10 +46,14 @@ class Places:
         )
 
     def traces(self, order: Order) -> dict[str, Trace]:
-        """By set: "train", "val" and "test/TYPE", as the folders are named.
+        """By set: "train", "val" and "test/TYPE", as the folders are named, and "test" for the other formats.
 
         Items count from 0 over a set's HDF5 files in numeric order (_2 before _10), and within a file over config_0,
         config_1 and so on.
         """
         spans = [span for of_shard in self.spans for span in of_shard]
-        return {name: Trace([spans], [(0, order.blobs[f"origins/{name}"])]) for name in order.facts["sets"]}
+        parts = defaultdict(list)
+        for folder in sorted(order.facts["sets"]):
+            for name in dict.fromkeys([folder, split_of(folder)]):
+                parts[name].append((0, order.blobs[f"origins/{folder}"]))
+        return {name: Trace([spans], of_set) for name, of_set in parts.items()}

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 
 from shardmill.atoms import literals, reading
@@ -17,7 +18,7 @@ from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
 from shardmill.storage.inputs.compression import plain_name
-from shardmill.storage.inputs.shards import Piece, Shard, cut
+from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.publishing import origins
 from shardmill.storage.publishing.output import Claim
 
@@ -146,9 +147,9 @@ def _inputs(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> l
         if is_xyz:
             inputs += [Input(role, shard) for shard in cut(sources, space.options.shard_bytes, reading.frame_end)]
         else:
-            for source in sources:
-                whole_file = Shard([Piece(source, 0, source.size)], unit="frame")
-                inputs.append(Input(role, whole_file, ase_name=plain_name(os.path.basename(source.name))))
+            cut_files = space.with_cache(partial(reading.ase_shards, space.options.shard_bytes), sources)
+            for source, shards in zip(sources, cut_files, strict=True):
+                inputs += [Input(role, shard, ase_name=plain_name(os.path.basename(source.name))) for shard in shards]
     return inputs
 
 

@@ -99,10 +99,27 @@ def reading(path: Path) -> Iterator[Any]:
         raise ValueError(str(error).removeprefix(f"{path}: ")) from None
 
 
-def row_ids(transaction: Any) -> Iterator[int]:
-    next_id, deleted = _decoded(transaction, "nextid") or 1, _decoded(transaction, "deleted_ids")
+def stored_rows(transaction: Any) -> Iterator[bytes]:
+    """Every row that has not been deleted, in order and still encoded."""
+    from ase_db_backends.aselmdb import encode_key
+
+    deleted = _decoded(transaction, "deleted_ids")
     gone = set() if deleted is None else set(deleted)
-    return (number for number in range(1, next_id) if number not in gone)
+    for number in range(1, _decoded(transaction, "nextid") or 1):
+        if number not in gone:
+            if (row := transaction.get(encode_key(str(number)))) is None:
+                raise ValueError(f"the row with id {number} is missing")
+            yield row
+
+
+def rows_of(path: Path) -> Iterator[Any]:
+    """As `AtomsRow`. The back end's own reader would end the process on a file that is cut short."""
+    from ase_db_backends.aselmdb import LMDBDatabase
+
+    with reading(path):
+        pass
+    with LMDBDatabase(path, use_lock_file=False, readonly=True) as database:
+        yield from database.select()
 
 
 def _decoded(transaction: Any, key: str) -> Any:

@@ -1,4 +1,4 @@
-"""Frames from the HDF5 shards, and batches of them with their atoms laid end to end."""
+"""Frames from an output in any format, and batches of them with their atoms laid end to end."""
 
 import weakref
 from collections import OrderedDict
@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import Dataset
 
 from shardmill.errors import InputError
-from shardmill.formats.mace_hdf5 import ShardFile
+from shardmill.formats.frame_sets import FRAME_SUFFIXES, FrameReader, open_frames
 from shardmill.loaders.outputs import Location, Stamped, published
 from shardmill.outputs.locating import data_sets
 from shardmill.ragged import Array, offsets_of
@@ -41,23 +41,23 @@ class _OpenShards:
     """The shards that this process used last. A pickled copy starts with none."""
 
     def __init__(self) -> None:
-        self._files: OrderedDict[str, ShardFile] = OrderedDict()
+        self._files: OrderedDict[str, FrameReader] = OrderedDict()
         # HDF5 would close a remote file through Python after Python has ended, and crash.
         weakref.finalize(self, _close_down_to, self._files, 0)
 
     def __reduce__(self) -> tuple[type["_OpenShards"], tuple[()]]:
         return type(self), ()
 
-    def get(self, shard: Stamped) -> ShardFile:
+    def get(self, shard: Stamped) -> FrameReader:
         if shard.url not in self._files:
             shard.check()
             _close_down_to(self._files, MOST_OPEN_SHARDS - 1)
-            self._files[shard.url] = ShardFile(shard.url)
+            self._files[shard.url] = open_frames(shard.url)
         self._files.move_to_end(shard.url)
         return self._files[shard.url]
 
 
-def _close_down_to(shards: OrderedDict[str, ShardFile], most: int) -> None:
+def _close_down_to(shards: OrderedDict[str, FrameReader], most: int) -> None:
     while len(shards) > most:
         shards.popitem(last=False)[1].close()
 
@@ -82,18 +82,18 @@ class AtomFrames(Dataset[Frame]):
 def _shard_urls(output: Location, split: str) -> list[str]:
     prefix, record = published(output)
     names = record["files"] if record else [f"{split}/{name}" for name in files.list_files(prefix + split)]
-    sets = data_sets(name for name in names if name.endswith(".h5"))
+    sets = data_sets(name for name in names if name.endswith(FRAME_SUFFIXES))
     urls = [
         prefix + name for set_name, shards in sets.items() if f"{set_name}/".startswith(f"{split}/") for name in shards
     ]
     if not urls:
         remedy = f"The splits are {', '.join(sets)}." if sets else "Give the --h5_prefix of an atoms run."
-        raise InputError(f"{prefix}{split} has no .h5 shards. {remedy}")
+        raise InputError(f"{prefix}{split} has no frames. {remedy}")
     return urls
 
 
 def _frames_in(url: str) -> int:
-    shard = ShardFile(url)
+    shard = open_frames(url)
     try:
         return len(shard)
     except (OSError, KeyError) as error:

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, Self
 
 from shardmill.errors import InputError, ShardmillError
+from shardmill.formats.frame_sets import FRAME_SUFFIXES, open_frames
 from shardmill.formats.indexed import IndexedFile
-from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.formats.token_sets import files_of_set, open_set
 from shardmill.outputs import decoding
 from shardmill.outputs.items import documents_in, learned_runs
@@ -87,7 +87,7 @@ class DataSets:
     def item(self, name: str, number: int, tokenizer: str = "") -> dict[str, Any]:
         urls = [self.output.prefix + file for file in self.sets[name]]
         try:
-            content = _frame(urls, number) if urls[0].endswith(".h5") else self._tokens(name, number)
+            content = _frame(urls, number) if urls[0].endswith(FRAME_SUFFIXES) else self._tokens(name, number)
         except IndexError as error:
             raise InputError(f"{name} has no item {number}: it has {error.args[0]:,}, counted from 0.") from None
         except FileNotFoundError as error:
@@ -144,7 +144,7 @@ def _texts(item: dict[str, Any], decode: Callable[[list[int]], str]) -> dict[str
 def _frame(urls: list[str], number: int) -> dict[str, Any]:
     frames_before = 0
     for url in urls:
-        shard = ShardFile(url)
+        shard = open_frames(url)
         try:
             if number - frames_before < len(shard):
                 return {"shard": url, "frame": shard[number - frames_before]}

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 
 from shardmill.errors import InputError
+from shardmill.formats.frame_sets import frame_files
 from shardmill.formats.token_sets import LABELS_SUFFIX
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest, usage
 from shardmill.storage.publishing.output import STATE, Output
 
-_SHARD = re.compile(r"(?P<set>.+)/[^/]+_(?P<number>\d+)\.h5")
 _PARQUET = re.compile(r"(?P<set>.+)/(?P<number>\d+)\.parquet")
 
 
@@ -76,11 +76,12 @@ def manifest_fault(output: Output) -> str:
 
 
 def data_sets(names: Iterable[str]) -> dict[str, list[str]]:
-    """Each set's files: its .idx, its .jsonl, or its HDF5 or Parquet shards by their numbers. Training is first."""
-    listed, found = set(names), []
+    """Each set's files: its .idx, its .jsonl, or its Parquet or frame files by their numbers. Training is first."""
+    listed = set(names)
+    found = frame_files(listed)
     labels = {f"{name.removesuffix('.idx')}{LABELS_SUFFIX}.idx" for name in listed if name.endswith(".idx")}
     for name in listed - labels:
-        if shard := _SHARD.fullmatch(name) or _PARQUET.fullmatch(name):
+        if shard := _PARQUET.fullmatch(name):
             found.append((shard["set"], int(shard["number"]), name))
         elif name.endswith((".idx", ".jsonl")):
             found.append((name.rpartition(".")[0], 0, name))

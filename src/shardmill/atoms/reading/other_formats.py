@@ -19,6 +19,7 @@ from shardmill.atoms.reading.keys import Keys, SeenKeys, Spellings
 from shardmill.atoms.reading.labels import Structure, check_count, store
 from shardmill.atoms.reading.table import Parsed, Table
 from shardmill.errors import InputError
+from shardmill.formats.aselmdb import rows_of
 from shardmill.formats.frames import Frames
 from shardmill.storage.inputs.compression import plain_name
 from shardmill.storage.inputs.shards import Shard
@@ -44,12 +45,13 @@ def is_xyz(source: Source) -> bool:
 
 
 def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) -> Parsed:
-    """`file_name` tells ASE the format. A frame's "line" is its index in the file."""
+    """`file_name` tells ASE the format. A frame's "line" is its index in the shard."""
     name, seen = shard.pieces[0].source.name, SeenKeys()
+    _, frames_before = shard.pieces[0].copied_from or (0, 0)
     parts: list[Frames] = []
     dropped: list[tuple[int, str]] = []
     with _local_copy(shard, file_name) as path:
-        with _as_input_error(path, name):
+        with as_input_error(path, name):
             extent = extent_of(_format_of(path), path.read_bytes())
         images = enumerate(islice(_images(path, name), extent.readable))
         while batch := [(index, _structure(atoms, keys, seen)) for index, atoms in islice(images, _BATCH)]:
@@ -62,7 +64,7 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
                     kept[slot] = True
                 except Fault as fault:
                     if not skip_errors:
-                        raise fault.at(f"{name}, frame {index + 1}") from None
+                        raise fault.at(f"{name}, frame {frames_before + index + 1}") from None
                     dropped.append((index, fault.reason))
             parts.append(table.finish(kept, [], seen, []).frames)
     if not parts:
@@ -102,13 +104,15 @@ def _images(path: Path, name: str) -> Iterator[Any]:
     import ase.db
     from ase.io.formats import iread
 
-    with _as_input_error(path, name):
+    with as_input_error(path, name):
         kind = _format_of(path)
         if kind in ("db", "json"):
             # `iread` would leave out each row's own keys and data.
-            for row in ase.db.connect(str(path), serial=True).select():
-                atoms = row.toatoms()
-                atoms.info = {**row.data, **row.key_value_pairs}
+            for row in rows_of(path) if path.suffix == ".aselmdb" else ase.db.connect(str(path), serial=True).select():
+                atoms, data = row.toatoms(), dict(row.data)
+                # MACE keeps a frame's further arrays and values under these two keys.
+                atoms.arrays |= data.pop("__arrays__", {})
+                atoms.info = {**data.pop("__info__", {}), **data, **row.key_value_pairs}
                 yield atoms
         else:
             images = iread(str(path), ":", kind, parallel=False, do_not_split_by_at_sign=True)
@@ -123,7 +127,7 @@ def _format_of(path: Path) -> str:
 
 
 @contextmanager
-def _as_input_error(path: Path, name: str) -> Iterator[None]:
+def as_input_error(path: Path, name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -15,7 +15,7 @@ _SIDE_NAME = re.compile(
         | readme[._-].*\.(md|txt|rst)
         | _?(dataset_infos?|dataset_dict|dataset-metadata|datapackage|croissant|metadata|manifest|state)\.json
         | ((md5|sha\d+)(sums?)?|checksums?)(\.(txt|json))? | .*\.(md5|sha\d+)(sums?)?(\.txt)? | .*\.(crc|sig|lock)
-        | thumbs\.db | desktop\.ini | lost\+found
+        | .*\.aselmdb-lock | thumbs\.db | desktop\.ini | lost\+found
     )
     """,
     re.VERBOSE | re.DOTALL,

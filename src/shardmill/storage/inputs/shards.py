@@ -35,7 +35,7 @@ class Piece:
     source: Source
     start: int
     stop: int
-    # For Parquet, whose records cannot be counted as lines.
+    # For Parquet and ASE's databases, whose records cannot be counted as lines.
     row_group: int = 0
     rows: int = 0
     # Where `source` is a copy in smaller groups: the file's own group, and its rows before this piece.

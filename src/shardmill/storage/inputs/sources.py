@@ -123,7 +123,7 @@ def check_not_empty(sources: Sequence[Source]) -> list[str]:
 
 
 def _copied(file: InputFile, cache: Cache) -> Source:
-    content = _content_key(file.url)
+    content = content_key(file.url)
 
     def copy(sink: Sink) -> NoFacts:
         with sink.part_path("plain") as path:
@@ -140,7 +140,7 @@ def _copied(file: InputFile, cache: Cache) -> Source:
     return Source(file, blob.url, size=blob.size, start=0, stop=blob.size)
 
 
-def _content_key(url: str) -> str:
+def content_key(url: str) -> str:
     """The store's own version of the file, or else the digest of its bytes."""
     stamp = files.stat(url)[1]
     return key_of(url, stamp) if has_version(stamp) else digest_of_blocks(files.read_through(url))
@@ -165,7 +165,7 @@ def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[
             source.file.check_unchanged()
         return {}
 
-    content = _content_key(source.url)
+    content = content_key(source.url)
     source.file.check_unchanged()
     blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, conversion, content), unpack).blobs["plain"]
     return Source(source.file, blob.url, size=blob.size, start=0, stop=blob.size, was_arrow=source.was_arrow)
