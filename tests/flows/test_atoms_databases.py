@@ -94,6 +94,13 @@ def test_half_a_file_is_an_error(run, name, shard_size):
         run(name, shard_size=shard_size)
 
 
+def test_a_stride_runs_on_through_the_ranges(run):
+    write("in.traj", range(60))
+    run("in.traj", "whole", shard_size="64MB", stride=7)
+    assert run("in.traj", stride=7)["counts"]["kept"] == 9
+    assert data_files("out") == data_files("whole")
+
+
 def test_the_lock_file_of_a_database_is_not_input(run):
     Path("in").mkdir()
     write("in/a.aselmdb", range(20))
