@@ -26,7 +26,6 @@ from shardmill.atoms.facts import (
     ScatterFacts,
     SplitFacts,
     StatisticsFacts,
-    TallyFacts,
 )
 from shardmill.atoms.file_names import Written
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
@@ -38,6 +37,7 @@ from shardmill.atoms.sets import choose_sets, first_frames, hdf5_files, store_or
 from shardmill.atoms.shard_order import ShardOrder
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.summary import Statistics
+from shardmill.atoms.tally import Sums
 from shardmill.atoms.tally import tally as partial_sums
 from shardmill.atoms.units import AS_GIVEN, Units, converted
 from shardmill.datasets.exchange import Bucket, Partition, fan_for, write_pile
@@ -46,7 +46,6 @@ from shardmill.formats.extxyz import write_extxyz
 from shardmill.formats.mace_hdf5 import write_shard
 from shardmill.options.atoms import AtomsOptions
 from shardmill.options.common import Engine
-from shardmill.report.bins import Bins
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
@@ -71,7 +70,7 @@ def parse_inputs(run: Run, options: AtomsOptions, plan: AtomsPlan) -> list[Parse
     )
 
 
-@stage(version=9)
+@stage(version=10)
 def parse(
     sink: Sink,
     shard: Shard,
@@ -137,7 +136,7 @@ def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     )
 
 
-@stage(version=4)
+@stage(version=5)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
@@ -249,19 +248,18 @@ def neighbours(sink: Sink, parsed: ParsedShard, r_max: float, engine: Engine) ->
     return {}
 
 
-@stage(version=3, batch=8)
-def tally(sink: Sink, parsed: ParsedShard, order: ShardOrder, counted: Receipt | None) -> TallyFacts:
+@stage(version=4, batch=8)
+def tally(sink: Sink, parsed: ParsedShard, order: ShardOrder, counted: Receipt | None) -> Sums:
     """In: a shard, its slots and, for a training shard, its neighbours. Out: its share of the statistics."""
     is_train, is_valid = order.train_and_valid_marks()
     counts = {name: counted[name] for name in ("pairs", "connected")} if counted else None
-    neighbours_per_atom = (counts["pairs"] / parsed["atoms"])[is_train] if counts else np.zeros(0)
-    sums = partial_sums(frames_of(parsed), is_train, is_valid, counts)
-    return {**sums, "neighbours": Bins.of(neighbours_per_atom).stored()}
+    sink.array("neighbours_per_atom", (counts["pairs"] / parsed["atoms"])[is_train] if counts else np.zeros(0))
+    return partial_sums(frames_of(parsed), is_train, is_valid, counts)
 
 
 @stage(version=2, publishes=True)
 def statistics(
-    sink: Sink, tallies: list[Receipt[TallyFacts]], isolated: dict[int, float], rule: StatisticsRule
+    sink: Sink, tallies: list[Receipt[Sums]], isolated: dict[int, float], rule: StatisticsRule
 ) -> StatisticsFacts:
     """In: every shard's sums and the energies of the isolated atoms. Out: statistics.json."""
     sums = [shard.facts for shard in tallies]

@@ -35,7 +35,7 @@ def test_a_structure_in_two_sets_is_found_in_any_atom_order_and_with_other_label
     assert run(train, valid, test)["findings"] == [
         "Structures that are also in train: 1 validation frame and 1 test frame. "
         f"The first is at {place(valid, 3, 'valid.xyz')}, and equals {place(train, 17)}. "
-        "--drop leaks removes them from validation and test."
+        "To remove them from validation and test, add --drop leaks."
     ]
 
 
@@ -75,7 +75,7 @@ def test_overlaps_directly_across_a_boundary_and_in_a_tiny_cell(run, monkeypatch
     train[13].positions[0] = 1e200
     assert run(train, engine=engine)["findings"] == [
         f"Overlapping atoms, closer than 0.5 Å: 3 frames. The first is at {place(train, 4)}, with 0.20 Å. "
-        "--drop overlaps removes such frames."
+        "To remove such frames, add --drop overlaps."
     ]
 
 

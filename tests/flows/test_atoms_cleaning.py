@@ -3,13 +3,16 @@
 import csv
 import json
 import re
+from ast import literal_eval
 from pathlib import Path
 
 import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
+from ase.build import bulk
 from ase.neighborlist import neighbor_list
+from ase.units import GPa
 
 from helpers.mace import frames_in
 from helpers.molecules import STATISTICS, molecules
@@ -148,9 +151,48 @@ def test_drop_leaks_removes_the_held_out_copies_only(run):
     assert not trained & (energies_in("val") | energies_in("test/Default"))
 
 
-def test_another_charge_or_head_is_no_duplicate(run):
-    copies = [each for info in ({}, {"total_charge": 1}, {"head": "b"}, {}) for each in molecules(6, **info)]
-    assert run(copies, drop=["duplicates"], valid_fraction=0.3)["counts"]["dropped"] == {"duplicates": 6}
+def test_another_head_or_further_label_is_no_duplicate(run):
+    infos = [{}, {"total_charge": 1}, {"head": "b"}, {"elec_temp": 300}, {"xc": "pbe"}, {"xc": "scan"}]
+    copies = [each for info in infos for each in molecules(6, **info)]
+    for spins in [1.0, -1.0], [-1.0, 1.0]:
+        for each in molecules(6):
+            each.arrays["REF_magmom"] = np.outer(np.resize(spins, len(each)), [0, 0, 1])
+            copies.append(each)
+    options = {"drop": "duplicates", "keep_keys": ["xc"], "valid_fraction": 0.3}
+    assert run(copies, **options)["counts"]["dropped"] == {}
+    for shard_size in "1MB", "3kB":
+        summary = run([*copies, *(each[::-1] for each in copies)], shard_size=shard_size, **options)
+        assert summary["counts"]["dropped"] == {"duplicates": 48}
+
+
+def test_a_small_head_with_another_zero_is_no_outlier_but_its_own_outlier_is(run):
+    small = molecules(20, 1, "CH2", head="b")
+    for each in small:
+        each.info["REF_energy"] += 3000
+    small[4].info["REF_energy"] -= 3000
+    run([*molecules(300, head="a"), *small], drop="energy_outliers")
+    assert table("dropped_energy_outliers") == [("train.xyz", "305")]
+
+
+def test_dropping_failed_calculations_restores_the_e0s_of_a_real_set(run, shared_data):
+    frames = ase.io.read(shared_data / "xyz/solvent_xtb_train_200.xyz", "3:")
+    options = {"energy_key": "energy_xtb", "forces_key": "forces_xtb", "split": "stable", **STATISTICS}
+
+    def e0s(*frames, **more):
+        return literal_eval(run(*frames, **options, **more)["details"]["statistics"]["atomic_energies"])
+
+    sound = e0s(frames[3:])
+    for each in frames[:3]:
+        each.info["energy_xtb"] += 500 * len(each)
+    assert e0s(frames) != pytest.approx(sound, abs=5)
+    assert e0s(drop="energy_outliers") == pytest.approx(sound)
+
+
+@pytest.mark.parametrize("given", ["H,C", ["H", 6], ["H, C"]])
+def test_names_may_be_joined_by_commas(run, given):
+    frames = molecules(30, config_type="300,K")
+    run(frames, elements=given, drop="leaks,duplicates", config_types="300,K")
+    assert energies_in("train") | energies_in("val") == energies_of(each for each in frames if "O" not in each.symbols)
 
 
 def test_unconverged_frames_are_listed_and_dropped(run, monkeypatch):
@@ -241,3 +283,14 @@ def test_outliers_stand_beside_the_histogram_and_the_page_names_elements(run, pl
     page = Path("out/report.html").read_text()
     assert "1 at 1e+05 →" in page
     assert re.search(r"E0s \(eV\)</h3>.*?<dt>H</dt>", page, re.DOTALL)
+
+
+def test_virials_are_plotted_as_stress_and_a_collapsed_cell_stands_beside_the_neighbours(run, plots):
+    frames = [bulk("Cu", a=a, cubic=True) for a in [*np.linspace(3.2, 4.2, 40), 1.0]]
+    for each in frames:
+        each.info = {"REF_energy": -14.0, "REF_virials": np.eye(3) * each.get_volume() * 3 * GPa}
+    run(frames, **STATISTICS)
+    assert plots["Stress"].bins.edges[0] == pytest.approx(-3, abs=1e-4)
+    neighbours = plots["Neighbours within 5 Å"]
+    assert neighbours.above == (1, len(neighbor_list("i", frames[-1], 5.0)) / 4)
+    assert (sum(neighbours.bins.counts), neighbours.bins.edges[-1] < 100) == (36, True)

@@ -40,7 +40,7 @@ class Sieve:
     def drop_before_split(self, selected: Sequence[Receipt], rule: SplitRule) -> None:
         for reason, option in _SELECTING_OPTIONS.items():
             if selected and reason in selected[0].blobs:
-                self._drop(reason, column_of(selected, reason), option, "Select more, or leave that file out.")
+                self._drop(reason, column_of(selected, reason), option, "Select more.")
         if rule.max_force:
             is_over = column_of(self._parsed, "largest_forces") > rule.max_force
             self._drop("max_force", is_over, f"--max_force {rule.max_force:g}", "Raise it.")
@@ -91,7 +91,8 @@ class Sieve:
         for role, numbers in self.frames.items():
             if marks[numbers].all():
                 after = " that the other filters leave" if any(self.dropped.values()) else ""
-                raise InputError(f"{option} drops every frame of --{role}_file{after}. {remedy}")
+                other = "" if role == "train" else f" Or leave out --{role}_file."
+                raise InputError(f"{option} drops every frame of --{role}_file{after}. {remedy}{other}")
         gone = marks & self._left()
         self.slots[gone], self.dropped[reason] = DROPPED_SLOTS[reason], int(gone.sum())
         self.frames = {role: numbers[~marks[numbers]] for role, numbers in self.frames.items()}

@@ -6,9 +6,7 @@ from shardmill.atoms.checks.outliers import StoredFit
 from shardmill.atoms.checks.unit_measures import UnitMeasures
 from shardmill.atoms.dataset_statistics import DeficientFit, StatisticsFile
 from shardmill.atoms.labels import FileFacts, KeyFacts
-from shardmill.atoms.tally import Sums
 from shardmill.datasets.exchange import PileFacts
-from shardmill.report.bins import StoredBins
 from shardmill.report.tails import Trimmed
 from shardmill.storage.cache.receipts import Receipt
 
@@ -102,11 +100,6 @@ class RefusedFrame(TypedDict):
 
 class NeighbourFacts(TypedDict, total=False):
     refused: RefusedFrame
-
-
-class TallyFacts(Sums):
-    # Of each training frame's mean number of neighbours per atom.
-    neighbours: StoredBins
 
 
 class StatisticsFacts(TypedDict):

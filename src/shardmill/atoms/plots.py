@@ -3,12 +3,16 @@
 from collections import Counter
 from typing import Literal
 
-from shardmill.atoms.facts import Order, Scattered, TallyFacts
+import numpy as np
+
+from shardmill.atoms.facts import Order, Scattered
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.literals import symbols
+from shardmill.atoms.parsing import column_of
+from shardmill.atoms.tally import Sums
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Bars, Histogram, Plot
-from shardmill.report.tails import total_tails
+from shardmill.report.tails import total_tails, trimmed, usual_range
 from shardmill.storage.cache.receipts import Receipt
 
 
@@ -16,7 +20,7 @@ def label_counts(surveys: list[Scattered]) -> dict[str, int]:
     return {label: sum(shard.facts["labelled"][label] for shard in surveys) for label in LABELS}
 
 
-def plots(order: Order, surveys: list[Scattered], tallies: list[Receipt[TallyFacts]], r_max: float) -> list[Plot]:
+def plots(order: Order, surveys: list[Scattered], tallies: list[Receipt[Sums]], r_max: float) -> list[Plot]:
     frames = sum(order.facts["sets"].values())
     atoms: Counter[int] = Counter()
     for shard in surveys:
@@ -28,14 +32,13 @@ def plots(order: Order, surveys: list[Scattered], tallies: list[Receipt[TallyFac
         bins = Bins.total(part["bins"] for part in parts)
         return Histogram(title, unit, "frames", bins, is_log2, below=below, above=above)
 
-    neighbours = Bins.total(shard.facts["neighbours"] for shard in tallies)
     histograms = [
         histogram("sizes", "Size of a frame", "atoms"),
         histogram("energies", "Energy", "eV per atom"),
         histogram("residuals", "Energy, less a fit to composition", "eV per atom"),
         histogram("forces", "Largest force in a frame", "eV/Å", is_log2=True),
         histogram("stresses", "Stress", "mean of the diagonal, GPa"),
-        Histogram(f"Neighbours within {r_max:g} Å", "mean neighbours per atom", "training frames", neighbours),
+        _neighbours(tallies, r_max),
     ]
     bars = [
         Bars("Elements", "atoms", {symbols([element]): count for element, count in sorted(atoms.items())}),
@@ -45,6 +48,15 @@ def plots(order: Order, surveys: list[Scattered], tallies: list[Receipt[TallyFac
         _closest_distances(surveys, frames),
     ]
     return [*(plot for plot in bars if plot.values), *(plot for plot in histograms if plot.bins.counts)]
+
+
+def _neighbours(tallies: list[Receipt[Sums]], r_max: float) -> Histogram:
+    """The other histograms get their ranges from the split, which comes before neighbours are counted."""
+    values = column_of(tallies, "neighbours_per_atom") if tallies else np.zeros(0)
+    part = trimmed(values, usual_range(values))
+    below, above = total_tails([part])
+    title, unit = f"Neighbours within {r_max:g} Å", "mean neighbours per atom"
+    return Histogram(title, unit, "training frames", Bins.total([part["bins"]]), below=below, above=above)
 
 
 def _breakdown(surveys: list[Scattered], key: Literal["config_types", "heads"]) -> dict[str, int]:

@@ -43,8 +43,9 @@ def hold_out_groups(groups: Array, rule: SplitRule) -> tuple[Array, Array]:
     staying, held = hold_out(len(groups), rule)
     _, firsts, group_of, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
+        cause = "comes from the same file" if rule.by_file else "has the same value"
         raise InputError(
-            "--split_by: every training frame has the same value, so none can be held out. "
+            f"--split_by: every training frame {cause}, so none can be held out. "
             "Choose another key, or give a --valid_file."
         )
     drawn = np.random.default_rng(rule.seed).permutation(np.argsort(firsts))
@@ -61,10 +62,11 @@ def hold_out_stably(hashes: Array, rule: SplitRule) -> tuple[Array, Array]:
     is_held = seeded(hashes, rule.seed) < np.uint64(int(rule.valid_fraction * 2**64))
     if is_held.all() or not is_held.any():
         # A frame that was moved to fill the empty side would move back as the data grew.
+        drawn = "files" if rule.by_file else "distinct structures, or groups of --split_by,"
         raise InputError(
-            f"--split stable leaves no frame for {'training' if is_held.all() else 'validation'}: the distinct "
-            f"structures, or groups of --split_by, are too few ({len(np.unique(hashes)):,}) for --valid_fraction "
-            f"{rule.valid_fraction:g}. Add data, or choose another --valid_fraction or --seed."
+            f"--split stable leaves no frame for {'training' if is_held.all() else 'validation'}: the {drawn} "
+            f"are too few ({len(np.unique(hashes)):,}) for --valid_fraction {rule.valid_fraction:g}. "
+            "Add data, or choose another --valid_fraction or --seed."
         )
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 

@@ -11,7 +11,7 @@ from shardmill.atoms.checks.inputs import isolated_atoms
 from shardmill.atoms.checks.isolated import isolated_findings
 from shardmill.atoms.checks.placeholders import coverage_warnings, placeholder_findings, selection_warnings
 from shardmill.atoms.checks.units import unit_findings
-from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts, TallyFacts
+from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts
 from shardmill.atoms.file_names import Written, data_files
 from shardmill.atoms.last_split import moved_frame_warnings, validation_record
 from shardmill.atoms.left_behind import label_details
@@ -19,6 +19,7 @@ from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.plots import label_counts, plots
 from shardmill.atoms.sets import hdf5_files
+from shardmill.atoms.tally import Sums
 from shardmill.datasets.dropped import Listings, listing_files
 from shardmill.report.summary import Counts
 from shardmill.runtime.flow.outcome import Files, Outcome
@@ -29,7 +30,7 @@ from shardmill.storage.cache.receipts import Receipt
 class Statistics:
     """Empty without --compute_statistics."""
 
-    tallies: list[Receipt[TallyFacts]] = field(default_factory=list)
+    tallies: list[Receipt[Sums]] = field(default_factory=list)
     total: Receipt[StatisticsFacts] | None = None
 
 

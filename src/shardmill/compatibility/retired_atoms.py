@@ -10,8 +10,9 @@ from shardmill.atoms.buckets import as_frames, as_records
 from shardmill.atoms.checks.flags import flags_of
 from shardmill.atoms.checks.survey import survey_of
 from shardmill.atoms.cleaning import DROPPED_SLOTS
-from shardmill.atoms.facts import Order, ParsedShard, Scattered, ScatterFacts, Survey, TallyFacts
+from shardmill.atoms.facts import Order, ParsedShard, Scattered, ScatterFacts, Survey
 from shardmill.atoms.shard_order import ShardOrder
+from shardmill.atoms.tally import Sums
 from shardmill.datasets.exchange import KEY, Bucket, packets_by_range
 from shardmill.datasets.records import Records
 from shardmill.formats.frames import Frames
@@ -44,7 +45,7 @@ def write(
 
 
 @stage(version=atoms.tally.version, batch=8)
-def tally(sink: Sink, parsed: ParsedShard, order: Order, number: int, counted: Receipt | None) -> TallyFacts:
+def tally(sink: Sink, parsed: ParsedShard, order: Order, number: int, counted: Receipt | None) -> Sums:
     return atoms.tally.function(sink, parsed, ShardOrder.of(order, number), counted)
 
 

@@ -12,16 +12,26 @@ PythonLiteral = Annotated[
 FORMATS = ("hdf5", "extxyz", "aselmdb")
 
 
-def _format_list(value: object) -> object:
+def _one_or_more(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [] if value == "" else [value]
+
+
+def _names(value: object) -> list[str]:
     """One name or several, which may also be joined by commas."""
-    words = value if isinstance(value, list | tuple) else [value]
-    names = [name.strip() for word in words for name in str(word).split(",")]
+    return [name.strip() for word in _one_or_more(value) for name in str(word).split(",")]
+
+
+def _format_list(value: object) -> object:
+    names = _names(value)
     if not names or not set(names) <= set(FORMATS):
         raise ValueError(f"takes one or more of {', '.join(FORMATS)}")
     return [name for name in FORMATS if name in names]
 
 
 Formats = Annotated[list[str], BeforeValidator(_format_list)]
+Names = Annotated[list[str], BeforeValidator(_names)]
+# A comma may be part of one of these.
+Texts = Annotated[list[str], BeforeValidator(_one_or_more)]
 _LABELS = "Further labels"
 DropKind = Literal["duplicates", "leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"]
 _CLEANING = "Splitting and cleaning"
@@ -93,14 +103,14 @@ class AtomsOptions(CommonOptions):
         "`stable` keeps each frame on its side as the data changes. `mace` draws the split as MACE does.",
         group=_CLEANING,
     )
-    drop: list[str] = option(
+    drop: Names = option(
         [], f"Drop the frames that these checks flag: {', '.join(get_args(DropKind))}.", group=_CLEANING
     )
     stride: int = option(
         1, "Keep every Nth frame of each file, starting with its first.", ge=1, lt=2**62, group=_CLEANING
     )
-    elements: list[str] = option([], "Keep only frames that have no element but these, such as H C O.", group=_CLEANING)
-    config_types: list[str] = option([], "Keep only frames of these config_types.", group=_CLEANING)
+    elements: Names = option([], "Keep only frames that have no element but these, such as H C O.", group=_CLEANING)
+    config_types: Texts = option([], "Keep only frames of these config_types.", group=_CLEANING)
     energy_unit: Literal["eV", "Hartree", "Ry", "kcal/mol", "kJ/mol"] = option(
         "eV", "Unit of the input's energies and virials. The output is in eV, as is --E0s.", group=_UNITS
     )

@@ -9,8 +9,8 @@ from shardmill.ragged import Array
 from shardmill.report.bins import Bins, StoredBins
 
 _FEWEST_VALUES = 10
-# The axis may reach this many times the width of the middle 90% beyond it, on either side.
-_MARGIN = 2
+# The axis may reach this many times the width of the middle 80% beyond it, on either side.
+_MARGIN = 3
 
 
 class Tail(NamedTuple):
@@ -33,7 +33,7 @@ def usual_range(sample: Array) -> list[float]:
     sample = sample[np.isfinite(sample)]
     if len(sample) < _FEWEST_VALUES:
         return []
-    low, high = float(np.quantile(sample, 0.05, method="higher")), float(np.quantile(sample, 0.95, method="lower"))
+    low, high = float(np.quantile(sample, 0.1, method="higher")), float(np.quantile(sample, 0.9, method="lower"))
     return [low - _MARGIN * (high - low), high + _MARGIN * (high - low)] if high > low else []
 
 

@@ -19,7 +19,7 @@ def findings(
         yield (
             f"Structures that are also in train: {' and '.join(_counted(*side) for side in sides if side[0])}. "
             f"The first is at {places.of(leaks['first'])}, and equals {places.of(leaks['original'])}. "
-            "--drop leaks removes them from validation and test."
+            "To remove them from validation and test, add --drop leaks."
         )
     if found := flagged_in(surveys, "untrained"):
         yield (
@@ -38,20 +38,20 @@ def findings(
         yield (
             f"Overlapping atoms, closer than {OVERLAP} Å: {_counted(found['count'])}. "
             f"The first is at {places.of(found['first'])}, with {round(found['value'], 9):.2f} Å. "
-            "--drop overlaps removes such frames."
+            "To remove such frames, add --drop overlaps."
         )
     if found := flagged_in(surveys, "energy"):
         yield (
             f"Outlying energies: {_counted(found['count'])}. The first is at {places.of(found['first'])}, "
             f"{abs(found['value']):.4g} eV per atom {'above' if found['value'] > 0 else 'below'} what its "
             f"composition suggests, where the limit is {found['limit']:.3g}. "
-            "--drop energy_outliers removes such frames."
+            "To remove such frames, add --drop energy_outliers."
         )
     if found := flagged_in(surveys, "force"):
         yield (
             f"Outlying forces, above {norms['force_limit']:.4g} eV/Å: {_counted(found['count'])}. The first is at "
             f"{places.of(found['first'])}, with {found['value']:.4g} eV/Å. "
-            "--drop force_outliers or --max_force removes such frames."
+            "To remove such frames, set --max_force or add --drop force_outliers."
         )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardmill.formats.frames import Frames
+from shardmill.formats.frames import FURTHER_PROPERTIES, Frames
 from shardmill.ragged import Array
 
 # Coarser than the digits of a file, and finer than the steps of a finite difference. In ångströms.
@@ -19,16 +19,26 @@ def structure_hashes(frames: Frames) -> Array:
 
 
 def calculation_hashes(frames: Frames, structures: Array) -> Array:
-    """A structure that is labelled again for another head, total charge or total spin is no duplicate."""
-    heads, head_of = np.unique(frames.heads, return_inverse=True)
-    head_hashes = np.array([xxh3_64_intdigest(head) for head in heads.tolist()], np.uint64)
-    state = np.hstack([frames.headers["properties"][name]["values"] for name in ("total_charge", "total_spin")])
-    return _mixed(structures + head_hashes[head_of] + _combined(state))
+    """A structure is no duplicate under another head or other further labels, such as a charge or magnetic moments."""
+    state = np.hstack([frames.headers["properties"][name]["values"] for name in FURTHER_PROPERTIES])
+    hashes = structures + _text_hashes(frames.heads) + _combined(state)
+    for label, (present, _, values) in frames.further.items():
+        rows = _text_hashes(values) if label.kind == "text" else _combined(values.reshape(len(values), -1) * 1.0)
+        if label.per_atom:
+            rows = np.add.reduceat(_mixed(_mixed(rows) + _combined(frames.positions)), frames.offsets[:-1])
+        hashes += _mixed(rows + _text_hashes(np.array([label.name.encode()]))) * present
+    return _mixed(hashes)
 
 
 def seeded(hashes: Array, seed: int) -> Array:
-    """Other hashes for each seed. `--split stable` goes by these, so no release may change a hash in this file."""
+    """Other hashes for each seed. `--split stable` needs these and `structure_hashes` to be equal in all releases."""
     return _mixed(hashes ^ _mixed(np.array([seed + 1], np.uint64)))
+
+
+def _text_hashes(texts: Array) -> Array:
+    distinct, text_of = np.unique(texts, return_inverse=True)
+    hashes: Array = np.array([xxh3_64_intdigest(text) for text in distinct.tolist()], np.uint64)[text_of]
+    return hashes
 
 
 def _combined(lengths: Array) -> Array:

@@ -44,14 +44,19 @@ def measure(frames: Frames, engine: Literal["auto", "reference"]) -> dict[str, A
 
 
 def _mean_stresses(frames: Frames) -> Array:
-    """The mean of the diagonal, in GPa."""
-    stress = frames.headers["properties"]["stress"]
-    forms, values = stress["form"] % INTEGER, stress["values"]
+    """The mean of the diagonal, in GPa. A periodic frame that has only virials gives minus those over its volume."""
+    stresses, virials = (_mean_diagonals(frames.headers["properties"][name]) for name in ("stress", "virials"))
+    rows = np.flatnonzero(np.isnan(stresses) & ~np.isnan(virials) & frames.headers["pbc"].all(axis=1))
+    with np.errstate(all="ignore"):
+        stresses[rows] = -virials[rows] / np.abs(np.linalg.det(frames.headers["cell"][rows]))
+        return stresses * _GPA_PER_EV_PER_CUBIC_ANGSTROM
+
+
+def _mean_diagonals(tensors: Array) -> Array:
+    forms, values = tensors["form"] % INTEGER, tensors["values"]
     with np.errstate(over="ignore", invalid="ignore"):
         traces = np.where(forms == VECTOR_6, values[:, :3].sum(axis=1), values[:, ::4].sum(axis=1))
-        return np.where(
-            np.isin(forms, [VECTOR_6, VECTOR_9, MATRIX]), traces / 3 * _GPA_PER_EV_PER_CUBIC_ANGSTROM, np.nan
-        )
+    return np.where(np.isin(forms, [VECTOR_6, VECTOR_9, MATRIX]), traces / 3, np.nan)
 
 
 def overlaps(frames: Frames, engine: Literal["auto", "reference"]) -> Array:

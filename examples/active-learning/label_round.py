@@ -1,0 +1,48 @@
+"""Stands in for one round of exploring and labelling: short runs of copper-gold cells, labelled by ASE's EMT potential.
+
+The first round has two faults. In one frame an atom has run into another, and one frame is written twice.
+
+usage: python examples/active-learning/label_round.py FOLDER ROUND
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from ase.build import bulk
+from ase.calculators.emt import EMT
+from ase.io import write
+
+
+def trajectory(rng, name):
+    atoms = bulk("Cu", a=rng.uniform(3.7, 3.9), cubic=True)
+    atoms.numbers[: rng.integers(0, 4)] = 79
+    atoms.info["run"] = name
+    frames = []
+    for _ in range(8):
+        atoms.positions += rng.normal(0, 0.03, atoms.positions.shape)
+        frames.append(atoms.copy())
+    return frames
+
+
+def labelled(frame):
+    calculated = frame.copy()
+    calculated.calc = EMT()
+    frame.info["REF_energy"] = calculated.get_potential_energy()
+    frame.arrays["REF_forces"] = calculated.get_forces()
+    return frame
+
+
+def main(folder, number):
+    rng = np.random.default_rng(number)
+    runs = [trajectory(rng, f"round_{number}_md_{index}") for index in range(40)]
+    if number == 1:
+        runs[3][-1].positions[3] = runs[3][-1].positions[2] + [0.4, 0, 0]
+        runs[5].append(runs[5][-1])
+    (folder / f"round_{number}").mkdir(parents=True, exist_ok=True)
+    for index, frames in enumerate(runs):
+        write(folder / f"round_{number}/md_{index}.xyz", [labelled(frame) for frame in frames])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))
