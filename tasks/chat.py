@@ -25,7 +25,7 @@ from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 
 
-@stage(version=1)
+@stage(version=2)
 def tokenize_chat(
     sink: Sink, shard: Shard, key: str, template: ChatTemplate, skip: bool, tokenizer: FrozenTokenizer, engine: Engine
 ) -> ChatTokenFacts:

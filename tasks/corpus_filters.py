@@ -82,7 +82,7 @@ def word_runs(sink: Sink, texts: ShardTexts, width: int, engine: Engine) -> Eval
     return store_runs(sink, documents.texts, documents.rows, width, engine)
 
 
-@stage(version=1)
+@stage(version=2)
 def find_excluded(sink: Sink, texts: ShardTexts, evaluation: Sequence[Receipt], engine: Engine) -> NoFacts:
     """In: a shard of documents, and the evaluation sets' runs of words. Out: the `rows` that hold such a run."""
     documents = texts.read()

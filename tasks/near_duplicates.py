@@ -43,7 +43,7 @@ def find_near_duplicates(
     return list(clusters)
 
 
-@stage(version=1)
+@stage(version=2)
 def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
     """In: a shard of documents. Out: the `rows` of those that have words, and the hashes of their `bands`."""
     documents = texts.read()

@@ -43,7 +43,7 @@ def read_documents(shard: Shard, kind: Kind, text_key: str, skip: bool) -> Docum
         return _from_jsonl(lines, text_key, faults)
     fields = kind if isinstance(kind, Fields) else Fields(text_keys(text_key))
     texts = {row: text for row, (text,) in fields.read(lines, faults)}
-    return _joined(list(texts.values()), list(texts), faults)
+    return joined_documents(list(texts.values()), list(texts), faults)
 
 
 def _from_jsonl(lines: Lines, key: str, faults: Faults) -> Documents:
@@ -61,10 +61,10 @@ def _from_jsonl(lines: Lines, key: str, faults: Faults) -> Documents:
                 continue
             texts += found
         rows.append(row)
-    return _joined(texts, rows, faults)
+    return joined_documents(texts, rows, faults)
 
 
-def _joined(texts: list[bytes], rows: list[int], faults: Faults) -> Documents:
+def joined_documents(texts: list[bytes], rows: list[int], faults: Faults) -> Documents:
     offsets = offsets_of([len(text) for text in texts])
     return Documents(Texts(b"".join(texts), offsets[:-1], offsets[1:]), np.array(rows, np.int64), faults.broken)
 

@@ -1,4 +1,4 @@
-"""Cutting files of conversations into shards. Parquet is first copied into the cache as JSONL, a row per line."""
+"""Cutting files of conversations into shards. Parquet and Arrow are first copied into the cache as JSONL."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,30 +12,34 @@ from shardmill.corpus.documents import Kind
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.plan import Workspace
+from shardmill.runtime.flow.record_inputs import texts_and_parquet
 from shardmill.storage.cache.results import Cache
+from shardmill.storage.inputs.fields import Fields
 from shardmill.storage.inputs.json_fields import refuse_array
-from shardmill.storage.inputs.parquet import check_rows, is_parquet, opened
-from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.inputs.keys import some_names, splits
+from shardmill.storage.inputs.parquet import check_rows, opened
+from shardmill.storage.inputs.record_files import RecordFile, cut_records
+from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, converted
 
-_VERSION = 1
+_VERSION = 2
 _BATCH_ROWS = 64
+_WHOLE_LINE = Fields("line")
 
 
 def conversation_shards(space: Workspace[CorpusOptions], patterns: list[str]) -> list[tuple[Shard, Kind]]:
-    opened_files = space.sources(space.files(patterns), is_text=lambda source: not is_parquet(source))
-    filled = [(is_text, source) for is_text, source in opened_files if source.stop > source.start]
-    sources = space.with_cache(partial(_as_jsonl, space.options.chat_key), filled)
-    with_rows = [source for source in sources if source.size]
-    return [(shard, "jsonl") for shard in cut(with_rows, space.options.shard_bytes)]
+    filled = texts_and_parquet(space, space.files(patterns))
+    opened_files = space.with_cache(partial(_as_jsonl, space.options.chat_key), filled)
+    return [(shard, "jsonl") for shard, _ in cut_records(opened_files, space.options.shard_bytes)]
 
 
-def _as_jsonl(key: str, cache: Cache, file: tuple[bool, Source]) -> Source:
+def _as_jsonl(key: str, cache: Cache, file: tuple[bool, Source]) -> RecordFile:
     is_text, source = file
-    if not is_text:
-        return converted(source, cache, f"conversations {_VERSION} {key}", partial(_write_jsonl, source, key))
-    refuse_array(source)
-    return source
+    if is_text:
+        refuse_array(source)
+        return RecordFile(source, _WHOLE_LINE)
+    copy = converted(source, cache, f"conversations {_VERSION} {key}", partial(_write_jsonl, source, key))
+    return RecordFile(copy, _WHOLE_LINE, unit="row")
 
 
 def _write_jsonl(source: Source, key: str, target: Path) -> None:
@@ -47,13 +51,13 @@ def _write_jsonl(source: Source, key: str, target: Path) -> None:
 def _rows(source: Source, key: str) -> Iterator[dict[str, Any]]:
     with opened(source) as file:
         names, count = file.schema_arrow.names, 0
-        column = key if key in names else key.partition(".")[0]
-        if column not in names:
+        holders = {key, *(outer for outer, _ in splits(key))}
+        if holders.isdisjoint(names):
             raise InputError(
-                f"{source.name} has no column `{column}`. Its columns are: {', '.join(names)}. "
+                f"{source.name} has no column `{key}`. Its columns are: {some_names(names)}. "
                 "Choose one with --chat_key."
             )
-        columns = [name for name in names if name in (column, TOOLS_KEY, SYSTEM_KEY)]
+        columns = [name for name in names if name in (*holders, TOOLS_KEY, SYSTEM_KEY)]
         for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
             count += len(batch)
             yield from batch.to_pylist()
@@ -64,4 +68,7 @@ def _without_nulls(value: Any) -> Any:
     """A column gives each object every field that any has. Templates would write the absent ones as null."""
     if isinstance(value, dict):
         return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
+    # Arrow gives a map as a list of tuples.
+    if isinstance(value, list) and value and isinstance(value[0], tuple):
+        return _without_nulls({str(name): inner for name, inner in value})
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -1,8 +1,13 @@
 """A record's conversation, in the form in which transformers hands it to a chat template."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+from shardmill.storage.inputs.broken import SKIP, BrokenRecord
+from shardmill.storage.inputs.json_fields import field_at, field_names
+from shardmill.storage.inputs.keys import some_names
 
 Message = dict[str, Any]
 
@@ -17,12 +22,9 @@ _OTHER_NAMES_OF_THE_ASSISTANT = {ASSISTANT, "gpt", "model", "bot"}
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
-class BrokenConversationError(Exception):
-    """A fault of one record. `reason` is what it is counted under if it is skipped."""
-
+class BrokenConversationError(BrokenRecord):
     def __init__(self, reason: str, cause: str) -> None:
-        super().__init__(cause)
-        self.reason = reason
+        super().__init__(reason, f"{cause} {SKIP}")
 
 
 @dataclass(frozen=True)
@@ -46,28 +48,34 @@ def text_of(message: Message) -> str:
 
 
 def conversation_of(record: dict[str, Any], key: str) -> Conversation:
-    turns = _turns(record, key)
+    holder, name = field_at(record, key) or ({}, key)
+    if (turns := _turns(holder.get(name))) is None:
+        fault = "missing or null" if holder.get(name) is None else "not a list of messages"
+        cause = f"`{key}` is {fault}. The fields are: {some_names(field_names(record))}. Check --chat_key."
+        raise BrokenConversationError("no_messages", cause)
     messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
     if not any(message["role"] == ASSISTANT for message in messages):
         roles = ", ".join(dict.fromkeys(message["role"][:40] for message in messages)) or "none"
         raise BrokenConversationError(
             "no_assistant_turn", f"the conversation has no assistant turn to learn from. Its roles are: {roles}."
         )
-    # ShareGPT files often keep the system prompt beside the turns.
-    if "role" not in turns[0] and messages[0]["role"] != "system" and record.get(SYSTEM_KEY):
-        messages.insert(0, {"role": "system", "content": record[SYSTEM_KEY]})
-    return Conversation(messages, _tools(record.get(TOOLS_KEY)))
+    # Under a nested key, these stand beside the turns or at the top of the record.
+    system, tools = (holder.get(name) or record.get(name) for name in (SYSTEM_KEY, TOOLS_KEY))
+    # ShareGPT files often keep the system prompt apart from the turns.
+    if "role" not in turns[0] and messages[0]["role"] != "system" and system:
+        messages.insert(0, {"role": "system", "content": system})
+    return Conversation(messages, _tools(tools))
 
 
-def _turns(record: dict[str, Any], key: str) -> list[Any]:
-    value: Any = record
-    for name in [key] if key in record else key.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    if isinstance(turns := _parsed(value), list):
-        return turns
-    fault = "missing or null" if value is None else "not a list of messages"
-    fields = ", ".join(name[:40] for name in list(record)[:30])
-    raise BrokenConversationError("no_messages", f"`{key}` is {fault}. The fields are: {fields}. Check --chat_key.")
+def _turns(value: Any) -> list[Any] | None:
+    turns = _parsed(value)
+    if isinstance(turns, list):
+        return list(map(_parsed, turns))
+    # For a `Sequence` of messages, datasets stores a list of each field.
+    if isinstance(turns, dict) and all(isinstance(column, list) for column in turns.values()):
+        with suppress(ValueError):
+            return [dict(zip(turns, turn, strict=True)) for turn in zip(*turns.values(), strict=True)]
+    return None
 
 
 def _message(turn: Any, number: int) -> Message:

@@ -1,22 +1,22 @@
 """The conversations of a shard of JSONL, each rendered as one text."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import orjson
 
 from shardmill.corpus.chat.messages import BrokenConversationError, Conversation, conversation_of, text_of
 from shardmill.corpus.chat.rendering import Stretch
 from shardmill.corpus.chat.template import MARK_TURNS, ChatTemplate
 from shardmill.corpus.chat.turns import TurnsNotFoundError
-from shardmill.corpus.documents import Documents
-from shardmill.errors import InputError
-from shardmill.ragged import Array, Texts, offsets_of
-from shardmill.storage.inputs.lines import not_utf8, split_lines
+from shardmill.corpus.documents import Documents, joined_documents
+from shardmill.ragged import Array
+from shardmill.storage.inputs.broken import BrokenRecord, Faults
+from shardmill.storage.inputs.fields import faults_in
+from shardmill.storage.inputs.json_fields import json_record
+from shardmill.storage.inputs.lines import Lines, split_lines
 from shardmill.storage.inputs.shards import Shard
 
 
@@ -39,58 +39,32 @@ class _Row(NamedTuple):
 def read_conversations(shard: Shard, key: str, template: ChatTemplate, skip: bool) -> Conversations:
     special = re.compile("|".join(map(re.escape, template.special_tokens)) or "(?!)")
     texts, answers, spells_special = {}, [], []
-    broken: list[tuple[int, str]] = []
-    for row in _rows(shard, key, template, skip, broken):
+    lines = split_lines(shard)
+    faults = faults_in(lines, skip)
+    for row in _rows(lines, key, template, faults):
         texts[row.number] = row.text
         answers.append(row.answers)
         spells_special.append(any(special.search(text_of(message)) for message in row.conversation.messages))
-    return Conversations(_documents(texts, broken), answers, np.array(spells_special, bool))
+    documents = joined_documents(list(texts.values()), list(texts), faults)
+    return Conversations(documents, answers, np.array(spells_special, bool))
 
 
 def read_dialogue(shard: Shard, key: str, template: ChatTemplate, skip: bool) -> Documents:
     """The same rows, as filters compare them. The template's words and a system prompt would make all look alike."""
-    broken: list[tuple[int, str]] = []
-    texts = {row.number: row.conversation.dialogue() for row in _rows(shard, key, template, skip, broken)}
-    return _documents(texts, broken)
-
-
-def _rows(shard: Shard, key: str, template: ChatTemplate, skip: bool, broken: list[tuple[int, str]]) -> Iterator[_Row]:
-    """The number and reason of each row that is skipped go to `broken`."""
     lines = split_lines(shard)
+    faults = faults_in(lines, skip)
+    texts = {row.number: row.conversation.dialogue() for row in _rows(lines, key, template, faults)}
+    return joined_documents(list(texts.values()), list(texts), faults)
+
+
+def _rows(lines: Lines, key: str, template: ChatTemplate, faults: Faults) -> Iterator[_Row]:
     for number, line in enumerate(lines.texts.as_bytes()):
         try:
-            if (record := _record(line)) is not None:
+            if (record := json_record(line)) is not None:
                 conversation = conversation_of(record, key)
                 yield _Row(number, conversation, *_rendered(conversation, template))
-        except BrokenConversationError as fault:
-            if not skip:
-                raise InputError(f"{lines.where(number)}: {fault} Mend it, or pass --on_error skip.") from None
-            broken.append((number, fault.reason))
-
-
-def _documents(by_row: dict[int, bytes], broken: list[tuple[int, str]]) -> Documents:
-    offsets = offsets_of([len(text) for text in by_row.values()])
-    texts = Texts(b"".join(by_row.values()), offsets[:-1], offsets[1:])
-    return Documents(texts, np.array(list(by_row), np.int64), broken)
-
-
-def _record(line: bytes) -> dict[str, Any] | None:
-    """None for a blank line. The slower parser also takes NaN and raw control characters."""
-    try:
-        record = orjson.loads(line)
-    except ValueError:
-        try:
-            if not (decoded := line.decode().removeprefix("\ufeff").strip()):
-                return None
-            record = json.loads(decoded, strict=False)
-        except UnicodeDecodeError as error:
-            raise BrokenConversationError("not_utf8", not_utf8(line[error.start])) from None
-        except (ValueError, RecursionError) as error:
-            cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            raise BrokenConversationError("malformed", f"not valid JSON: {cause}.") from None
-    if not isinstance(record, dict):
-        raise BrokenConversationError("malformed", "not a JSON object.")
-    return record
+        except BrokenRecord as fault:
+            faults.add(number, fault)
 
 
 def _rendered(conversation: Conversation, template: ChatTemplate) -> tuple[bytes, list[Stretch]]:

@@ -13,7 +13,6 @@ from shardmill.storage.inputs.keys import SENTENCE_SEPARATOR, Keys, some_names, 
 from shardmill.storage.inputs.sources import Source
 
 SUFFIXES = ("jsonl", "ndjson", "json")
-_MISSING = object()
 _LISTED_DEPTH = 3
 
 
@@ -45,7 +44,7 @@ def json_record(line: bytes) -> dict[str, Any] | None:
 def _parsed_leniently(text: str) -> object:
     """The slow way, which also takes NaN and raw control characters, and explains a fault."""
     try:
-        return json.loads(text, parse_int=float, strict=False)
+        return json.loads(text, parse_int=_integer, strict=False)
     except json.JSONDecodeError as error:
         hint = "JSONL has one whole object a line. " if text == "{" else ""
         raise BrokenRecord("malformed", f"not valid JSON at column {error.colno}: {error.msg}. {hint}{SKIP}") from None
@@ -53,12 +52,18 @@ def _parsed_leniently(text: str) -> object:
         raise BrokenRecord("malformed", f"the JSON is nested too deeply. {SKIP}") from None
 
 
+def _integer(digits: str) -> int | float:
+    """Python refuses to convert thousands of digits."""
+    return int(digits) if len(digits) < 100 else float(digits)
+
+
 def _text_at(record: dict[str, Any], name: str, keys: Keys) -> bytes:
-    text = _value_at(record, name)
+    holder, own_name = field_at(record, name) or ({}, name)
+    text = holder.get(own_name)
     if keys.joins_lists and isinstance(text, list) and all(isinstance(sentence, str) for sentence in text):
         text = SENTENCE_SEPARATOR.join(text)
     if not isinstance(text, str):
-        fault = "missing" if text is _MISSING else "null" if text is None else "not a string"
+        fault = "missing" if not holder else "null" if text is None else "not a string"
         fields = some_names(field_names(record))
         raise BrokenRecord(
             "no_text", f"`{name}` is {fault}. The fields are: {fields}. Use {keys.flag}, or --on_error skip."
@@ -69,15 +74,13 @@ def _text_at(record: dict[str, Any], name: str, keys: Keys) -> bytes:
         raise BrokenRecord("lone_surrogate", f"the text has a lone surrogate, {text[error.start]!a}. {SKIP}") from None
 
 
-def _value_at(record: object, key: str) -> object:
+def field_at(record: object, key: str) -> tuple[dict[str, Any], str] | None:
+    """The object that holds the field of a dotted key, and the field's name there."""
     if not isinstance(record, dict):
-        return _MISSING
+        return None
     if key in record:
-        return record[key]
-    for outer, inner in splits(key):
-        if (value := _value_at(record.get(outer), inner)) is not _MISSING:
-            return value
-    return _MISSING
+        return record, key
+    return next(filter(None, (field_at(record.get(outer), inner) for outer, inner in splits(key))), None)
 
 
 def field_names(record: dict[str, Any], depth: int = _LISTED_DEPTH) -> Iterator[str]:
