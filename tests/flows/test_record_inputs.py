@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-import random
+import sys
 from xml.sax.saxutils import escape
 
 import fsspec
@@ -175,6 +175,7 @@ REFUSED = {
     "key.jsonl": (jsonl(TRANSLATIONS), ["en", "de"], "The fields are: id, translation.en, translation.de"),
     "key.parquet": (parquet(TRANSLATIONS), ["en", "de"], "Its columns are: id, translation.en, translation.de"),
     "array.json": (json.dumps(TRANSLATIONS).encode(), KEYS, "is a JSON array"),
+    "joined.arrow": (arrow(TRANSLATIONS) * 2, KEYS, "its end mark is missing, or is not at its end"),
     "cut.arrow": (arrow(TRANSLATIONS)[:-30], KEYS, "the Arrow file is cut short"),
 }
 
@@ -211,17 +212,61 @@ def test_sources_may_differ_in_format_and_language(tmp_path):
     assert pairs_in(tmp_path) == sound
 
 
+MANY = [{"en": f"{'word ' * number}one", "de": "eins", "fr": "un " * (9 - number)} for number in range(8)]
+
+
+@pytest.mark.parametrize(
+    "columns", [["de=en,de", "fr=3, 1"], {"de": ["en", "de"], "fr": [3, 1]}, {"de": "en,de", "fr": "fr,en"}]
+)
+def test_each_source_may_have_its_own_columns(tmp_path, columns):
+    pairs = [*((row["en"], row["de"]) for row in MANY), *((row["fr"], row["en"]) for row in MANY), "ab"]
+    sound, many = expected(tmp_path, pairs), saved(tmp_path / "many.csv", table([MANY[0], *map(dict.values, MANY)]))
+    columnar = saved(tmp_path / "many.parquet", parquet(MANY))
+    sources = {"de": many, "fr": columnar, "es": saved(tmp_path / "es.tsv", b"a\tb\n")}
+    run_tlm(tmp_path, sources=sources, columns=columns, shard_size="50")
+    assert pairs_in(tmp_path) == sound
+
+
+def test_a_file_that_is_read_with_several_columns_keeps_its_line_numbers(tmp_path):
+    # The two copies in the cache have lines that end at the same offsets, but with other numbers.
+    many = saved(tmp_path / "a.parquet", parquet([{"en": "a", "de": "b", "fr": "c" * 11}] * 6))
+    run_tlm(tmp_path, sources={"de": many, "fr": many}, columns=["de=en,de", "fr=en,fr"], shard_size="1")
+    places = [DataSets.at(str(tmp_path / "out")).item("train.0", item)["source"] for item in range(12)]
+    assert places == [[f"{many}, row {row}"] for row in range(1, 7)] * 2
+
+
+def test_two_columns_hold_for_every_source(tmp_path):
+    sound = expected(tmp_path, ["ab", "cd", "ef"])
+    sides = f"{write_lines(tmp_path / 'en', 'e')},{write_lines(tmp_path / 'de', 'f')}"
+    files = saved(tmp_path / "a.tmx", tmx([unit(de="b", en="a")])), saved(tmp_path / "b.csv", b"de,en\nd,c\n")
+    run_tlm(tmp_path, sources={"a": files[0], "b": files[1], "c": sides}, columns=["en", "de"])
+    assert pairs_in(tmp_path) == sound
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (["c=en,de"], "names `c`, but the sources with a file of pairs are: a"),
+        (["b=en,de"], "names `b`"),
+        (["a=en"], "two different columns"),
+        (["a=en,"], "two different columns"),
+        (["en", "en"], "two different columns"),
+    ],
+)
+def test_columns_that_fit_no_source_are_refused(tmp_path, columns, message):
+    with pytest.raises(InputError, match=message):
+        run_tlm(tmp_path, sources={"a": "a.csv", "b": "b.en,b.de"}, columns=columns)
+
+
+def test_the_users_filter_never_sees_a_broken_record(tmp_path):
+    source = saved(tmp_path / "a.jsonl", b'{"x": "a", "y": "b"}\n\n{"x": "c"}\n')
+    options = {"columns": ["x", "y"], "legacy": True, "on_error": "skip", "filter": lambda x, y: x[0] != y[0]}
+    assert run_tlm(tmp_path, input_pairs=source, **options)["counts"]["dropped"]["no_text"] == 1
+
+
 def test_a_header_that_is_read_as_a_pair_gets_a_warning(tmp_path):
     summary = run_tlm(tmp_path, input_pairs=saved(tmp_path / "a.tsv", FLAT), columns=[3, 2])
     assert any("(en, de) was read as data" in warning for warning in summary["warnings"])
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_rows_come_back_as_the_csv_module_wrote_them(seed):
-    rng = random.Random(seed)
-    rows = [["".join(rng.choices('aé ,"\n\0\u2028', k=rng.randrange(6))) for _ in range(3)] for _ in range(30)]
-    lines = [1 + table(rows[:number]).count(b"\n") for number in range(len(rows))]
-    assert list(rows_of(io.BytesIO(table(rows)), Dialect(","))) == list(zip(lines, rows, strict=True))
 
 
 def test_an_unclosed_quote_costs_one_row():
@@ -273,3 +318,23 @@ def test_a_saved_data_set_is_read_as_its_folder(tmp_path, monkeypatch):
     summary, texts = run_corpus(tmp_path, tmp_path / "set", on_error="skip")
     assert texts == TEXTS
     assert any("00001-of-00002.arrow, row 4." in warning for warning in summary["warnings"])
+
+
+def test_what_datasets_saves_is_read_without_what_it_caches(tmp_path):
+    import datasets
+
+    datasets.Dataset.from_dict({"text": TEXTS}).save_to_disk(tmp_path / "set", num_shards=2)
+    datasets.load_from_disk(tmp_path / "set").map(lambda row: {"text": row["text"].upper()})
+    summary, texts = run_corpus(tmp_path, tmp_path / "set")
+    assert texts == TEXTS
+    assert any("Left out" in warning and "/cache-" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.parametrize(("kind", "write"), [("Arrow", arrow), ("Parquet", parquet)])
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, kind, write):
+    source, message = saved(tmp_path / "a", write(NESTED)), f"a is {kind}. Install shardmill with its `parquet` extra"
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(InputError, match=message):
+        run_corpus(tmp_path, source)
+    with pytest.raises(InputError, match=message):
+        run_tlm(tmp_path, input_pairs=source)

@@ -3,7 +3,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import model_validator
 
 from shardmill.options.common import WritesToFolder
-from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.options.declare import Location, Locations, NamedValues, option, options_class
 from shardmill.options.filters import FILTERS_GROUP, Function
 from shardmill.options.mixture import MixtureOptions
 
@@ -51,9 +51,10 @@ class TlmOptions(WritesToFolder, MixtureOptions):
     input_pairs: Locations = option(
         [], "In place of the two sides: TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both.", group=_PAIRS
     )
-    columns: list[str] = option(
+    columns: NamedValues = option(
         [],
-        "The source and the target in a file of pairs: numbers from 1, header names, dotted keys or language codes.",
+        "The source and the target in a file of pairs: numbers from 1, header names, dotted keys or language codes. "
+        "With --sources, NAME=A,B gives one source its own.",
         group=_PAIRS,
     )
 
@@ -61,11 +62,19 @@ class TlmOptions(WritesToFolder, MixtureOptions):
     def _columns_are_used(self) -> Self:
         if self.input_pairs and (self.input_src or self.input_trg or self.input_tsv):
             raise ValueError("give --input_pairs alone, without --input_src, --input_trg or --input_tsv")
-        if self.columns and (len(self.columns) != 2 or self.columns[0] == self.columns[1]):
-            raise ValueError("--columns takes two different columns, the source and the target, as in --columns en de")
-        has_named_pairs = any(len(paths) == 1 for entries in self.inputs_by_source.values() for paths in entries)
-        if self.columns and not (self.input_pairs or self.input_tsv or has_named_pairs):
+        of_pairs = [name for name, entries in self.inputs_by_source.items() if 1 in map(len, entries)]
+        if self.columns and not (self.input_pairs or self.input_tsv or of_pairs):
             raise ValueError("--columns needs a file of pairs, such as --input_pairs")
+        for name in self._named_columns:
+            if name not in of_pairs:
+                known = ", ".join(of_pairs)
+                raise ValueError(f"--columns names `{name}`, but the sources with a file of pairs are: {known}")
+        for columns in self._named_columns.values() or [self.columns]:
+            if columns and not (len(columns) == len(set(columns)) == 2 and all(columns)):
+                raise ValueError(
+                    "--columns takes two different columns, the source and the target, as in --columns en de, "
+                    "or NAME=en,de for each of --sources"
+                )
         return self
 
     @model_validator(mode="after")
@@ -102,6 +111,18 @@ class TlmOptions(WritesToFolder, MixtureOptions):
             name: list(dict.fromkeys(tuple(path.strip() for path in entry.split(",")) for entry in entries))
             for name, entries in self.paths_by_source.items()
         }
+
+    @property
+    def _named_columns(self) -> dict[str, list[str]]:
+        """Empty unless --columns has the form NAME=A,B."""
+        named: dict[str, list[str]] = {}
+        if self.sources and all("=" in word for word in self.columns):
+            for name, _, columns in (word.partition("=") for word in self.columns):
+                named.setdefault(name, []).extend(column.strip() for column in columns.split(","))
+        return named
+
+    def columns_of(self, source: str) -> list[str]:
+        return self._named_columns.get(source, []) if self._named_columns else self.columns
 
     @property
     def input_patterns(self) -> list[str]:

@@ -22,7 +22,6 @@ from shardmill.tlm.pair_files import own_columns, pair_format, pair_keys
 from shardmill.tlm.sentences import Column, SideField
 
 _STRUCTURED = (".csv", ".json", ".jsonl", ".parquet", ".sgm", ".tmx", ".xlsx", ".xml")
-_REMEDY = "Name its source and target with --input_pairs FILE --columns A B."
 _TWO_COLUMNS = Fields(Columns((0, 1), width=2, counts_blank=True))
 
 InputSide: TypeAlias = tuple[Shard, Column]
@@ -32,7 +31,7 @@ def input_sides(space: Workspace[TlmOptions]) -> list[InputSide]:
     """The source and then the target of each shard."""
     options = space.options
     if patterns := options.input_pairs or options.input_tsv:
-        return sides_of_pairs(space, patterns)
+        return sides_of_pairs(space, patterns, options.columns)
     return sides_of(space, options.input_src, options.input_trg)
 
 
@@ -46,32 +45,33 @@ def sides_of(space: Workspace[TlmOptions], source_patterns: list[str], target_pa
     return [(shard, column) for both in aligned for shard in both]
 
 
-def sides_of_pairs(space: Workspace[TlmOptions], patterns: list[str]) -> list[InputSide]:
+def sides_of_pairs(space: Workspace[TlmOptions], patterns: list[str], columns: list[str]) -> list[InputSide]:
     """For files of any format that hold both sides."""
     options, skip = space.options, space.options.on_error == "skip"
     opened = texts_and_parquet(space, space.files(patterns))
     with_formats = zip(opened, files.in_threads(lambda each: pair_format(*each), opened), strict=True)
     sides: list[InputSide] = []
-    for is_plain, alike in groupby(with_formats, lambda each: each[1] == "tsv" and not options.columns):
+    for is_plain, alike in groupby(with_formats, lambda each: each[1] == "tsv" and not columns):
         if is_plain:
             shards = cut(_unquoted(space, [source for (_, source), _ in alike]), options.shard_bytes)
-            columns: list[Column] = [SideField(_TWO_COLUMNS, side, skip) if skip else side for side in (0, 1)]
-            sides += [(shard, column) for shard in shards for column in columns]
+            both: list[Column] = [SideField(_TWO_COLUMNS, side, skip) if skip else side for side in (0, 1)]
+            sides += [(shard, column) for shard in shards for column in both]
         else:
-            wanted = [(source, kind, pair_keys(_columns(space, source, kind))) for (_, source), kind in alike]
+            wanted = [(file, kind, pair_keys(columns or _own_columns(space, file, kind))) for (_, file), kind in alike]
             found = record_shards(space, wanted)
             sides += [(shard, SideField(fields, side, skip)) for shard, fields in found for side in (0, 1)]
     return sides
 
 
-def _columns(space: Workspace[TlmOptions], source: Source, kind: Format) -> list[str]:
-    if space.options.columns:
-        return space.options.columns
+def _own_columns(space: Workspace[TlmOptions], source: Source, kind: Format) -> list[str]:
     own = [] if kind == "csv" or space.options.input_tsv else own_columns(source, kind)
     if len(own) != 2:
         languages = f" Its languages are: {some_names(own)}." if own else ""
         name = "Arrow" if source.was_arrow else format_of(kind != "parquet", source) or "JSONL"
-        raise InputError(f"{source.name} is {name}, not plain text. {_REMEDY}{languages}")
+        remedy = "--columns NAME=A,B" if space.options.sources else "--input_pairs FILE --columns A B"
+        raise InputError(
+            f"{source.name} is {name}, not plain text. Name its source and target with {remedy}.{languages}"
+        )
     warning = f"Without --columns, `{own[0]}` was taken as the source and `{own[1]}` as the target."
     if warning not in space.warnings:
         space.warnings.append(warning)

@@ -105,7 +105,8 @@ def _sides_by_source(space: Workspace[TlmOptions]) -> dict[str, list[InputSide]]
     for name, entries in space.options.inputs_by_source.items():
         aligned = [sides_of(space, [paths[0]], [paths[1]]) for paths in entries if len(paths) == 2]
         of_pairs = [paths[0] for paths in entries if len(paths) == 1]
-        by_source[name] = list(chain(*aligned, sides_of_pairs(space, of_pairs) if of_pairs else []))
+        paired = sides_of_pairs(space, of_pairs, space.options.columns_of(name)) if of_pairs else []
+        by_source[name] = list(chain(*aligned, paired))
     return by_source or {UNNAMED_SOURCE: input_sides(space)}
 
 

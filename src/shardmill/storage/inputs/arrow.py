@@ -14,8 +14,9 @@ from shardmill.storage.inputs.line_limit import ARROW_MAGICS
 from shardmill.storage.inputs.parquet import require_pyarrow
 from shardmill.storage.inputs.sources import Source, converted
 
-_VERSION = 1
+_VERSION = 2
 _GROUP_BYTES = 4 << 20
+_END_MARK = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def is_arrow(source: Source) -> bool:
@@ -31,14 +32,18 @@ def _copy(source: Source, target: Path) -> None:
     import pyarrow.parquet
 
     settings = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    is_stream = not source.head().startswith(b"ARROW1")
     try:
         with files.open_stream(source.url) as stream:
-            whole_schema, batches = _batches(stream, is_stream=not source.head().startswith(b"ARROW1"))
+            whole_schema, batches = _batches(stream, is_stream)
             kept = [number for number, field in enumerate(whole_schema) if _fits_parquet(field)]
             schema = pyarrow.schema([whole_schema.field(number) for number in kept])
             with pyarrow.parquet.ParquetWriter(target, schema, **settings) as writer:
                 for group in _groups(batch.select(kept) for batch in batches):
                     writer.write_table(pyarrow.Table.from_batches(group, schema))
+            # Arrow stops in silence after the last whole batch of an unfinished stream, and at the first end mark.
+            if is_stream and (stream.read(1) or source.read(source.size - len(_END_MARK), source.size) != _END_MARK):
+                raise OSError("its end mark is missing, or is not at its end")
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
         if getattr(error, "errno", None) or isinstance(error, MemoryError):

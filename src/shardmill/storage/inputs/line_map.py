@@ -35,11 +35,12 @@ class LineMap:
     def __init__(self, piece_digests: Mapping[Piece, tuple[str, int]]) -> None:
         self._lines = {piece: lines for piece, (_, lines) in piece_digests.items()}
         self._first_lines: dict[Piece, int] = {}
-        lines_before: Counter[str] = Counter()
+        lines_before: Counter[tuple[str, str]] = Counter()
         # A file that is a side of several sources is cut anew for each, so its pieces may overlap.
-        lines_at_cut: dict[tuple[str, int, int], int] = {}
+        lines_at_cut: dict[tuple[tuple[str, str], int, int], int] = {}
         for piece in sorted(piece_digests, key=lambda piece: piece.start):
-            name = piece.source.name
+            # A file has a copy in the cache for each choice of its columns, and their offsets are unrelated.
+            name = piece.source.name, piece.source.url
             before = lines_at_cut.setdefault((name, piece.row_group, piece.start), lines_before[name])
             self._first_lines[piece] = 1 + piece.source.lines_before + before
             lines_before[name] = lines_at_cut[name, piece.row_group, piece.stop] = before + self._lines[piece]

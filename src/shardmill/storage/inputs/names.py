@@ -9,6 +9,7 @@ _SIDE_NAME = re.compile(
     r"""
     \..* | .*~                                                      # hidden files and backups
     | _[^.=]* | .*_\$folder\$                                       # _SUCCESS, _metadata, _temporary/ and the like
+    | cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow                         # what `map` of datasets leaves in a saved set
     | (LICEN[CS]E|COPYING)-[A-Z][\w.-]* | (NOTICE|AUTHORS|CHANGES|VERSION|MANIFEST)(\.(md|txt|rst))?
     | (?i:
         (readme|licen[cs]e|copying|changelog|citation|datasheet)(\.(md|txt|rst|cff|bib|html|pdf))?
