@@ -81,7 +81,9 @@ class TlmKeywords(CommonKeywords, total=False):
     input_pairs: Location | Sequence[Location] | None
     """In place of the two sides: TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both."""
     columns: Sequence[str] | None
-    """The source and the target in a file of pairs: numbers from 1, header names, dotted keys or language codes."""
+    """The source and the target in a file of pairs: numbers from 1, header names, dotted keys or language codes.
+    With --sources, NAME=A,B gives one source its own.
+    """
     shuffle: bool | None
     """Put all training items in one random order, across files and sources."""
     seed: int | None
