@@ -53,7 +53,7 @@ def start_connected_child(
 
 
 class ForkedChild:
-    """As much of `Popen` as a pool needs."""
+    """A forked process, with the part of the `Popen` interface that the pool uses."""
 
     def __init__(self, process: BaseProcess, stdin: IO[bytes]) -> None:
         self._process = process

@@ -33,7 +33,7 @@ def redact(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that would steer a terminal."""
+    """Escape control characters, so that the text is safe to print on a terminal."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -63,7 +63,7 @@ class ProgrammingError(RunError):
 
 
 class VerificationError(RunError):
-    """An output is not fit to train on. `faults` has a sentence for each fault, which names its file."""
+    """An output failed verification. `faults` has a sentence for each fault, which names its file."""
 
     faults: tuple[str, ...] = ()
 
@@ -89,10 +89,10 @@ def as_failure(error: Exception) -> ShardmillError:
         return error
     if isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
-        return OutageError(f"{where}{error.strerror}. Mend that and run again; finished shards are kept.")
+        return OutageError(f"{where}{error.strerror}. Fix that and run again; finished shards are kept.")
     if is_outage(error):
         return OutageError(describe(error))
-    return ProgrammingError(f"{describe(error).rstrip('.')}. This is a fault in the code. {_save_traceback(error)}")
+    return ProgrammingError(f"{describe(error).rstrip('.')}. This is a bug in the code. {_save_traceback(error)}")
 
 
 def _save_traceback(error: Exception) -> str:

@@ -63,7 +63,7 @@ class Ragged:
             slices = map(slice, starts.tolist(), (starts + lengths).tolist())
             return Ragged(np.concatenate(list(map(self.values.__getitem__, slices))), offsets)
         values = np.empty((offsets[-1], *self.values.shape[1:]), self.values.dtype)
-        # A few rows at a time, since an index costs eight bytes a value.
+        # A few rows at a time, since an index costs eight bytes per value.
         edges = [*np.searchsorted(offsets, range(0, len(values), 1 << 18)).tolist(), len(rows)]
         for first, last in pairwise(edges):
             positions = positions_of(self.offsets[rows[first:last]], lengths[first:last])

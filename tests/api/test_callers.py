@@ -105,6 +105,6 @@ except shardmill.ProgrammingError as error:
     environment = os.environ | prefect_server.environment | {"PYTHONPATH": str(tmp_path), "TMPDIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True)
     message, _, path = json.loads(done.stdout).partition(" Its traceback is in ")
-    assert message == "KeyError: 'typo'. This is a fault in the code."
+    assert message == "KeyError: 'typo'. This is a bug in the code."
     assert re.search(r'fifth\.py", line \d+, in upper', Path(path).read_text())
     assert (tmp_path / "tries").read_text() == "x"

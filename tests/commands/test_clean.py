@@ -65,7 +65,7 @@ def test_the_cache_and_leftovers_go_and_nothing_else(copy_of, call):
     assert [path for path in (state / "cache").rglob("*") if path.is_file()] == foreign[2:]
     foreign[0].unlink()
     assert (snapshot(output), call("inspect", output, "--item", 7)) == (published, item)
-    with pytest.raises(InputError, match="no record of what"):
+    with pytest.raises(InputError, match="no record of which"):
         call("clean", output, "--unused")
 
 
@@ -109,7 +109,7 @@ def test_another_outputs_unfinished_run_keeps_its_work_until_it_is_given_up(run_
     with pytest.raises(InputError, match="line 1"):
         run_shared("b", 1, input_format="jsonl")
     before = stamps(cache)
-    with pytest.raises(InputError, match=f"give it up with `shardmill clean {tmp_path}/b --cache_dir"):
+    with pytest.raises(InputError, match=f"abandon it with `shardmill clean {tmp_path}/b --cache_dir"):
         call("clean", tmp_path / "a", "--unused")
     assert stamps(cache) == before
     call("clean", tmp_path / "b")

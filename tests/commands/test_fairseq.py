@@ -79,7 +79,7 @@ def test_the_defaults_and_abbreviations():
         (f"{PAIR} --task cross_lingual_lm", "--task cross_lingual_lm would change"),
         (f"{PAIR} --task mine --user-dir code", "--user-dir with --task mine would change"),
         (f"{PAIR} --nwords 5", "Ambiguous option"),
-        (f"{PAIR} --validpref text/dev,", "a comma with no path"),
+        (f"{PAIR} --validpref text/dev,", "an empty path"),
         (f"{PAIR} --validpref text/dev,text/dev2.de", "no file text/dev2.de.de. --validpref is"),
         ("-s de -t fr --trainpref text/train", "no file text/train.fr.*--only_source"),
         ("--trainpref text/train.de", "Give --source-lang and --target-lang"),
@@ -108,7 +108,7 @@ def test_a_later_run_adds_to_the_folder():
 def test_no_set_is_left_beside_another_dictionary():
     run(ALL)
     before = snapshot("data-bin")
-    with pytest.raises(InputError, match=r"would change dict.de.txt, which test.de-en.de.bin of an earlier run"):
+    with pytest.raises(InputError, match=r"would change dict.de.txt, which test.de-en.de.bin from an earlier run"):
         run(f"{PAIR} --nwordssrc 9")
     assert snapshot("data-bin") == before
     run(f"{ALL} --nwordssrc 9")

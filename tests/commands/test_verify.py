@@ -28,7 +28,7 @@ def replace_and_list(output, name, data):
 @pytest.mark.parametrize("flow", FLOWS)
 def test_each_flipped_bit_cut_or_loss_names_its_file_alone(flow, copy_of, call):
     output, rng = copy_of(flow), random.Random(0)
-    assert "is whole" in call("verify", output)
+    assert "is intact" in call("verify", output)
     listed = {name: data for name, data in snapshot(output).items() if name != "manifest.json"}
     for name in rng.sample(sorted(listed), min(4, len(listed))):
         flipped = bytearray(listed[name])
@@ -85,7 +85,7 @@ def test_a_publish_that_fails_halfway_is_reported_until_a_run_completes_it(made,
     [fault] = faults(call, output)
     assert fault.startswith(f"{output}/publishing.json shows that publishing was interrupted")
     run_inline("corpus", made("corpus")[0], output)
-    assert "is whole" in call("verify", output)
+    assert "is intact" in call("verify", output)
 
 
 @pytest.mark.parametrize(

@@ -62,4 +62,4 @@ def test_inspect_shows_what_is_learned_and_no_set_of_labels(tmp_path):
     write_set(tmp_path, "megatron")
     assert shardmill.inspect(tmp_path)["sets"] == ["corpus"]
     shown = command("inspect", tmp_path, "--item", 1, "--tokenizer", "bytes").stdout
-    assert "labels     2 of the tokens are learned\n  learned    ok\n" in shown
+    assert "labels     2 tokens count towards the loss\n  learned    ok\n" in shown

@@ -25,4 +25,7 @@ command.main("tlm")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_that_python_drops_still_stops_the_run(number):
     done = subprocess.run([sys.executable, "-c", PROGRAM, str(int(number))], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (128 + number, "Stopped. Run again to go on from the finished shards.\n")
+    assert (done.returncode, done.stderr) == (
+        128 + number,
+        "Stopped. Run the same command again to resume; finished shards are kept.\n",
+    )

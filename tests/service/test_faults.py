@@ -113,7 +113,10 @@ def test_a_signal_stops_a_run_cleanly(runner, stop, tmp_path):
         drill.wait_for_receipts(3, run)
         run.send_signal(stop)
         _, errors = run.communicate(timeout=30)
-        assert (run.returncode, errors) == (128 + stop, "Stopped. Run again to go on from the finished shards.\n")
+        assert (run.returncode, errors) == (
+            128 + stop,
+            "Stopped. Run the same command again to resume; finished shards are kept.\n",
+        )
         run.wait_until_gone()
     assert snapshot(drill.output) == drill.earlier
     drill.check_recovery()

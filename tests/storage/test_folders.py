@@ -47,8 +47,8 @@ def test_side_files_are_listed_unless_they_are_named(tmp_path, root):
     fill(root, "a.jsonl", ".b.jsonl", "_temporary/a.jsonl", "state.json", *SIDE_FILES)
     summary = corpus(tmp_path, root, f"{root}/state.json")
     assert summary["counts"]["read"] == 2
-    assert all(f"{root}/{name}" in warning(summary, "Left out") for name in [*SIDE_FILES, ".b.jsonl", "_temporary"])
-    assert "state.json" not in warning(summary, "Left out")
+    assert all(f"{root}/{name}" in warning(summary, "Skipped as") for name in [*SIDE_FILES, ".b.jsonl", "_temporary"])
+    assert "state.json" not in warning(summary, "Skipped as")
     assert found(root, "/README*") == ["README.md"]
     assert found(root, "/_temp*/*.jsonl") == ["_temporary/a.jsonl"]
 
@@ -62,7 +62,7 @@ def test_frames_are_read_from_beside_side_files(tmp_path):
     job = make_job("atoms", tmp_path / "in")
     fill(tmp_path / "in", "README.md")
     summary = run_inline("atoms", job | {"train_file": tmp_path / "in"}, tmp_path / "out", compute_statistics=False)
-    assert "README.md" in warning(summary, "Left out")
+    assert "README.md" in warning(summary, "Skipped as")
 
 
 def test_a_folder_with_two_splits_is_a_finding(tmp_path, root):
@@ -92,7 +92,7 @@ def test_a_file_that_is_listed_twice_is_read_once_with_a_warning(tmp_path):
     for again in "a.jsonl", "link.jsonl", "a*.jsonl":
         summary = corpus(tmp_path, tmp_path / "a.jsonl", tmp_path / again)
         assert summary["counts"]["read"] == 1
-        assert str(tmp_path) in warning(summary, "Listed twice")
+        assert str(tmp_path) in warning(summary, "listed twice")
 
 
 @pytest.mark.parametrize("pattern", ["", "/*/*.jsonl", "/**/*.jsonl"])

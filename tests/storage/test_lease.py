@@ -40,10 +40,10 @@ def test_a_disk_without_locks_gets_a_lease_that_a_machine_with_locks_respects(tm
     with lock():
         pass
     with lock() as confirm:
-        with pytest.raises(InputError, match="its lease ends"), lock():
+        with pytest.raises(InputError, match="its lock expires"), lock():
             pass
         monkeypatch.undo()
-        with pytest.raises(InputError, match="its lease ends"), lock():
+        with pytest.raises(InputError, match="its lock expires"), lock():
             pass
         confirm()
     with lock():

@@ -92,7 +92,7 @@ def test_no_command_trips_over_a_damaged_manifest(tmp_path, change):
     path.write_text(json.dumps(record))
     assert verify(output)[0] == [f"{path} is damaged, or is not shardmill's."]
     assert overview(DataSets.at(output.prefix), ["corpus"])["warnings"] == verify(output)[0]
-    with pytest.raises(InputError, match="no record of what"):
+    with pytest.raises(InputError, match="no record of which"):
         clean(output, only_unused=True)
     assert clean(output, only_unused=False).freed_files
     run_inline("corpus", job, tmp_path / "out")

@@ -129,7 +129,7 @@ def test_bad_names_and_files_are_explained(cache, tmp_path, monkeypatch):
     ("file", "config", "message"),
     [
         ("config.json", {"model_type": "bert"}, "no vocabulary"),
-        ("tokenizer_config.json", {"tokenizer_class": "ByT5Tokenizer"}, "no fast form"),
+        ("tokenizer_config.json", {"tokenizer_class": "ByT5Tokenizer"}, "not a fast tokenizer"),
         ("tokenizer_config.json", {"auto_map": {"AutoTokenizer": ["mine.Mine", None]}}, "remote code"),
     ],
 )

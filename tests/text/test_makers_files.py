@@ -55,7 +55,7 @@ def test_a_unigram_model_in_a_bare_folder_takes_the_slow_path_and_says_why(tmp_p
     path = shutil.copy(hf_hub_download("google-t5/t5-small", "spiece.model"), tmp_path / "model")
     items, summary = run(tmp_path, documents, tmp_path / "model", append_eod=True)
     assert items == sentencepiece.SentencePieceProcessor(str(path)).encode(documents, add_eos=True)
-    assert "took the slow path, because neither gigatoken nor our kernels" in summary["warnings"][-1]
+    assert "slower reference engine, because neither gigatoken nor our kernels" in summary["warnings"][-1]
 
 
 def test_a_transformers_folder_with_only_a_sentencepiece_model_loads(tmp_path):
@@ -107,14 +107,14 @@ def test_a_vocab_json_finds_its_merges_and_notices_an_edit(tmp_path, documents):
     with pytest.raises(shardmill.InputError, match="after # does not exist"):
         freeze(f"{vocab}#absent.txt")
     merges.write_text("#version: 0.2\n")
-    assert "No merge makes 50,000 of" in freeze(str(vocab)).warnings[0]
+    assert "50,000 of the tokenizer's" in freeze(str(vocab)).warnings[0]
     assert len(shardmill.Tokenizer(vocab).encode("the")) == 3
 
 
 @pytest.mark.parametrize(
     ("name", "detail", "message"),
     [
-        ("qwen", "", "End the path in #llama3, #qwen"),
+        ("qwen", "", "Append one of these to the path: #llama3, #qwen"),
         ("qwen", "#quen", "#quen is unknown"),
         ("mistral", "#a", "nothing"),
     ],
@@ -136,7 +136,7 @@ def test_a_model_that_is_cut_between_two_pieces_is_refused():
     model = sentencepiece_model_pb2.ModelProto
     cut = whole[: model(pieces=model.FromString(whole).pieces[:1000]).ByteSize()]
     assert len(sentencepiece.SentencePieceProcessor(model_proto=cut)) == 1000
-    with pytest.raises(shardmill.InputError, match="cut short"):
+    with pytest.raises(shardmill.InputError, match="truncated"):
         load_file(cut)
 
 
@@ -149,4 +149,4 @@ def test_ranks_of_another_size_than_the_makers_get_a_warning(tmp_path):
     (tmp_path / "cut.model").write_bytes(b"".join(makers_file("llama3").read_bytes().splitlines(True)[:1000]))
     _, summary = run(tmp_path, ["Hello"], f"{tmp_path}/cut.model#llama3", append_eod=True)
     assert "has 1,000 ranks, but #llama3 has 128,000" in summary["warnings"][0]
-    assert size_warnings(128_000, "qwen")[0].endswith("Its size is that of #llama3.")
+    assert size_warnings(128_000, "qwen")[0].endswith("Its size matches #llama3.")

@@ -12,11 +12,13 @@ Location = str | PathLike[str]
 
 class CommonKeywords(TypedDict, total=False):
     encoding: str | None
-    """Encoding of the input files that are not UTF-8 and have no byte-order mark."""
+    """Encoding to assume for input files that are not valid UTF-8 and have no byte-order mark."""
     config: Location | Sequence[Location] | None
-    """YAML files of options. A key may stand in one of them; a flag overrides it."""
+    """YAML files of options. Each key may be set in only one file. Flags override the files."""
     runner: Literal["process", "inline", "dask"] | None
-    """Where tasks run: on a process pool, in this process with no Prefect server, or on Dask."""
+    """Where tasks run: on a local process pool (`process`), in this process with no Prefect server (`inline`), or on
+    a Dask cluster (`dask`, which needs the `dask` extra).
+    """
     dask_address: str | None
     """The scheduler for `--runner dask`. By default a local cluster is started."""
     dask_cluster: str | None
@@ -30,15 +32,15 @@ class CommonKeywords(TypedDict, total=False):
     engine: Literal["auto", "reference"] | None
     """`reference` turns the tuned code off. The result is the same."""
     shard_size: str | int | None
-    """Input bytes per shard, such as 64MB. A worker's memory grows with it."""
+    """Input bytes per shard (the unit of parallel work), such as 64MB. Larger shards need more memory per worker."""
     cache_dir: Location | None
-    """Folder for the stage cache, in place of `.shardmill/` at the output."""
+    """Folder for cached intermediate results. By default they go in `.shardmill/` in the output."""
     strict: bool | None
-    """Fail on a finding of the data checks, before anything is published."""
+    """Fail, and leave the output unchanged, if the data checks report any problem (a finding)."""
     max_dropped: float | None
-    """Dropping more than this share of the records as empty or broken is a finding."""
+    """Report a finding if more than this fraction of the records is dropped as empty or malformed."""
     overwrite: bool | None
-    """Replace files that have our names but that shardmill did not write."""
+    """Overwrite existing files with the same names as the output files, even if shardmill did not write them."""
     json: bool | None
     """Print the summary on standard output as one JSON object."""
 
@@ -85,19 +87,23 @@ class TlmKeywords(CommonKeywords, total=False):
     With --sources, NAME=A,B gives one source its own.
     """
     shuffle: bool | None
-    """Put all training items in one random order, across files and sources."""
+    """Shuffle the training items globally, across all files and sources."""
     seed: int | None
-    """Seed of the shuffle and of the sampling."""
+    """Random seed for shuffling and sampling."""
     sources: Sequence[str] | None
-    """Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times. For `tlm`, PATH is
-    SRC,TRG or one file of pairs.
+    """Named inputs to mix, as NAME=PATH, instead of the usual input options. Repeat a name to give it several paths.
+    For `tlm`, PATH is SRC,TRG or one file of pairs.
     """
     weights: Sequence[str] | None
-    """Each source's share of the output's tokens, as NAME=WEIGHT. They need not add up to 1."""
+    """Each source's share of the output tokens, as NAME=WEIGHT. The weights need not add up to 1."""
     alpha: float | None
-    """In place of --weights: each source's share is in proportion to its size to this power."""
+    """Instead of --weights, sample each source in proportion to its token count raised to this power. Values below 1
+    upsample the smaller sources.
+    """
     total_tokens: str | None
-    """The size of the training set, such as 500M or 10B. By default it is the sum of the sources."""
+    """Number of tokens in the training set, such as 500M or 10B. Sources are subsampled or repeated to reach it. The
+    default is the total of all sources.
+    """
 
 
 class AtomsKeywords(CommonKeywords, total=False):
@@ -253,59 +259,65 @@ class CorpusKeywords(CommonKeywords, total=False):
     keep_empty: bool | None
     """Give an empty document its place in the index, as Megatron-LM does."""
     shuffle: bool | None
-    """Put all training items in one random order, across files and sources."""
+    """Shuffle the training items globally, across all files and sources."""
     seed: int | None
-    """Seed of the shuffle and of the sampling."""
+    """Random seed for shuffling and sampling."""
     sources: Sequence[str] | None
-    """Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times. For `tlm`, PATH is
-    SRC,TRG or one file of pairs.
+    """Named inputs to mix, as NAME=PATH, instead of the usual input options. Repeat a name to give it several paths.
+    For `tlm`, PATH is SRC,TRG or one file of pairs.
     """
     weights: Sequence[str] | None
-    """Each source's share of the output's tokens, as NAME=WEIGHT. They need not add up to 1."""
+    """Each source's share of the output tokens, as NAME=WEIGHT. The weights need not add up to 1."""
     alpha: float | None
-    """In place of --weights: each source's share is in proportion to its size to this power."""
+    """Instead of --weights, sample each source in proportion to its token count raised to this power. Values below 1
+    upsample the smaller sources.
+    """
     total_tokens: str | None
-    """The size of the training set, such as 500M or 10B. By default it is the sum of the sources."""
+    """Number of tokens in the training set, such as 500M or 10B. Sources are subsampled or repeated to reach it. The
+    default is the total of all sources.
+    """
 
 
 class AsmKeywords(CommonKeywords, total=False):
     input: Location | None
-    """Folder of train.asm, valid.asm and test.asm, and of their .eqn files."""
+    """Folder that holds the source files train.asm, valid.asm and test.asm, and their .eqn targets."""
     output: Location | None
     """Folder for the tokenizer, the dictionaries and the data."""
     tokenizer: Location | None
-    """An asm_tokens.json to reuse, or `none` for tokenized text. By default one is trained."""
+    """An existing asm_tokens.json to reuse, or `none` if the text is already tokenized. By default a new tokenizer
+    is trained.
+    """
     vocab_size: int | None
-    """Most tokens in the trained tokenizer."""
+    """Maximum vocabulary size of the trained tokenizer."""
     source_lang: str | None
     """Suffix of the source files. With --only_source it may be empty."""
     target_lang: str | None
     """Suffix of the target files."""
     thresholdsrc: int | None
-    """Source words that occur fewer times become <unk>."""
+    """Map source words that occur fewer than this many times to <unk>."""
     thresholdtgt: int | None
-    """Target words that occur fewer times become <unk>."""
+    """Map target words that occur fewer than this many times to <unk>."""
     nwordssrc: int | None
-    """Size of the source dictionary, with its four special symbols, before padding. -1 keeps all."""
+    """Maximum size of the source dictionary before padding, including its four special symbols. -1 means no limit."""
     nwordstgt: int | None
-    """The same for the target dictionary."""
+    """Like --nwordssrc, for the target dictionary."""
     srcdict: Location | None
-    """A source dictionary to use as it is."""
+    """Use this source dictionary instead of building one."""
     tgtdict: Location | None
-    """A target dictionary to use as it is."""
+    """Use this target dictionary instead of building one."""
     joined_dictionary: bool | None
-    """One dictionary for both sides, under the source's options."""
+    """Build one dictionary for both source and target, using --thresholdsrc and --nwordssrc."""
     only_source: bool | None
     """Write the source side only."""
     padding_factor: int | None
     """Pad each dictionary's size to a multiple of this."""
     dict_only: bool | None
-    """Write the dictionaries, and no .bin or .idx files."""
+    """Write the dictionaries, but no .bin or .idx files."""
     keep_earlier: bool | None
-    """Add to the output: keep the files of earlier runs that this one does not write."""
+    """Add to an existing output folder: keep the files from earlier runs that this run does not rewrite."""
     trainpref: Location | None
-    """The path of the training files, without the suffix."""
+    """Path of the training files, without the language suffix."""
     validpref: Location | None
-    """The same for validation. Several, with commas between, become valid, valid1 and so on."""
+    """Like --trainpref, for validation. Several comma-separated prefixes become the sets valid, valid1 and so on."""
     testpref: Location | None
-    """The same for the test sets."""
+    """Like --validpref, for the test sets."""

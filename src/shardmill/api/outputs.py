@@ -16,7 +16,7 @@ from shardmill.storage.retries import with_retries
 
 @dataclass(frozen=True)
 class Verified:
-    """An output that is whole, and the size in bytes of each of its files."""
+    """An output that passed verification, and the size in bytes of each of its files."""
 
     output: str
     sizes: dict[str, int]
@@ -37,7 +37,7 @@ class Overview(TypedDict):
 
 
 class Item(TypedDict):
-    """One item: `ids` and `text` if it is tokens, or `frame` and `shard` if it is atoms."""
+    """One item: `ids` and `text` for token data, or `frame` and `shard` for atomic structures."""
 
     set: str
     item: int
@@ -45,10 +45,10 @@ class Item(TypedDict):
     warnings: list[str]
     ids: NotRequired[list[int]]
     text: NotRequired[str]
-    # Of a packed item.
+    # Only for a packed item.
     position_ids: NotRequired[list[int]]
     documents: NotRequired[list[Document]]
-    # Of a conversation. `learned` has the text of each run of tokens that counts in the loss.
+    # Only for a conversation. `learned` has the text of each span of tokens that counts in the loss.
     labels: NotRequired[list[int]]
     learned: NotRequired[list[str]]
     frame: NotRequired[dict[str, Any]]
@@ -63,7 +63,7 @@ def verify(path: Location) -> Verified:
         raise no_output(url)
     faults, sizes = verification.verify(output)
     if faults:
-        error = VerificationError("\n  ".join([f"{output.name} is not fit to train on:", *faults]))
+        error = VerificationError("\n  ".join([f"{output.name} failed verification, so do not train on it:", *faults]))
         error.faults = tuple(map(redact, faults))
         raise error
     return Verified(output.name, sizes)

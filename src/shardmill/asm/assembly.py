@@ -21,7 +21,7 @@ _TEXTS_PER_BATCH = 500
 
 @cache
 def _pre_tokenizer() -> Any:
-    """Whitespace; then a piece that starts with 0x, or is all digits to `str.isdigit`, falls into characters.
+    """Applies Whitespace, and then splits into characters each piece that starts with 0x or passes `str.isdigit`.
 
     The look-ahead lets only such a piece match its first character, and \\G carries on only after a match.
     """

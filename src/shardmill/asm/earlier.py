@@ -24,7 +24,7 @@ def earlier_files(output: Output) -> dict[str, list[Blob]]:
 
 
 def with_earlier(written: Files, earlier: Mapping[str, list[Blob]]) -> Files:
-    """Refuses to keep ids beside a dictionary that gives them another meaning."""
+    """This run's files and the earlier ones. Refuses to keep a .bin file whose dictionary would change."""
     kept = {name: parts for name, parts in earlier.items() if name not in written}
     for name, parts in kept.items():
         if parts and files.stat(parts[0].url)[0] != sum(part.size for part in parts):
@@ -33,8 +33,8 @@ def with_earlier(written: Files, earlier: Mapping[str, list[Blob]]) -> Files:
         is_rewritten = name.endswith(".bin") and dictionary in written.keys() & earlier.keys()
         if is_rewritten and _digests(written[dictionary]) != _digests(earlier[dictionary]):
             raise InputError(
-                f"This run would change {dictionary}, which {name} of an earlier run depends on. Give the earlier "
-                "dictionary as --srcdict or --tgtdict, write that set again too, or choose another folder."
+                f"This run would change {dictionary}, which {name} from an earlier run depends on. Give the earlier "
+                "dictionary as --srcdict or --tgtdict, include that set in this run, or choose another output folder."
             )
     return {**kept, **written}
 

@@ -34,7 +34,7 @@ def input_shards(space: Workspace[AsmOptions]) -> dict[Side, list[Shard]]:
 def one_file(space: Workspace[AsmOptions], name: str) -> InputFile:
     found = space.files([name])
     if len(found) > 1:
-        raise InputError(f"{name} stands for {len(found)} files. Name one.")
+        raise InputError(f"{name} matches {len(found)} files. Give exactly one.")
     return found[0]
 
 
@@ -65,8 +65,8 @@ def _texts_by_prefix(space: Workspace[AsmOptions]) -> dict[Side, Source]:
             if not (text := _find(space, name := with_suffix(prefix, suffix))):
                 advice = "Check -s and -t" if suffix == options.source_lang else "Check -t, or pass --only_source"
                 raise InputError(
-                    f"There is no file {name}. --{split.rstrip('0123456789')}pref is a file's path without its "
-                    f"language. {advice}."
+                    f"There is no file {name}. "
+                    f"--{split.rstrip('0123456789')}pref takes a file's path without the language suffix. {advice}."
                 )
             texts[Side(split, suffix)] = text
     return texts
@@ -77,7 +77,7 @@ def _find(space: Workspace[AsmOptions], stem: str) -> Source | None:
         return None
     if len(names) > 1:
         space.warnings.append(f"Of {listed(names)}, only {listed(names[:1])} is read.")
-    return space.plain_texts([one_file(space, names[0])], "Save it as an example a line.")[0]
+    return space.plain_texts([one_file(space, names[0])], "Save it as plain text, with one example per line.")[0]
 
 
 def _spellings(stem: str) -> list[str]:

@@ -55,7 +55,7 @@ def plan_asm(space: Workspace[AsmOptions]) -> AsmPlan:
 
 def _saved_tokenizer(space: Workspace[AsmOptions], name: str) -> str:
     url = files.absolute(name)
-    # The output's own tokenizer is published again, so it is no input that the run must keep clear of.
+    # The output's own tokenizer is not registered as an input, since the run refuses to overwrite an input.
     if not (
         url == space.output.prefix + TOKENIZER_FILE and TOKENIZER_FILE in space.output.recorded() and files.exists(url)
     ):
@@ -87,7 +87,8 @@ def _dictionaries(
         given = _given_dictionary(space, name, in_output) if name else None
         if not name and (lacking := [side for suffix in counted if (side := Side("train", suffix)) not in shards]):
             raise InputError(
-                f"{options.input} has no {lacking[0].name} to build a dictionary from. Add it, or --tgtdict."
+                f"{options.input} has no {lacking[0].name} to build a dictionary from. "
+                "Add that file, or give --tgtdict."
             )
         return DictionaryRule(threshold, size, options.padding_factor, given), [] if name else counted
 
@@ -102,7 +103,7 @@ def _dictionaries(
 
 
 def _given_dictionary(space: Workspace[AsmOptions], name: str, in_output: set[str]) -> fairseq_dictionary.Entries:
-    # One that stays in the output is no input that the run must keep clear of.
+    # A dictionary that stays in the output is not registered as an input, since inputs may not lie there.
     if files.absolute(name) in in_output:
         return fairseq_dictionary.read(files.absolute(name))
     [text] = space.texts([one_file(space, name)])

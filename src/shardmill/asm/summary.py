@@ -23,10 +23,10 @@ from shardmill.storage.inputs.line_map import LineMap, Span
 from shardmill.storage.publishing.origins import Trace
 
 # A few rare constants are always missing from a dictionary.
-_MOST_UNKNOWN = 0.1
+_MAX_UNKNOWN_RATE = 0.1
 # A rate among fewer tokens says little.
-_FEWEST_TOKENS = 100
-_MOST_EMPTY = 0.1
+_MIN_TOKENS = 100
+_MAX_EMPTY_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmR
     source_parts = [part for (_, suffix), parts in results.parts.items() if suffix == source for part in parts]
     lines = sum(_line_count(shards) for side, shards in results.tokens.items() if side.suffix == source)
     details: dict[str, Any] = {
-        # Less the </s> that ends each item.
+        # Not counting the </s> that ends each item.
         **({"longest_line": part_totals(source_parts)["longest"] - 1} if source_parts else {}),
         "dictionaries": {suffix or "dict": receipt.facts["size"] for suffix, receipt in results.dictionaries.items()},
         **{side.name: _side_details(parts) for side, parts in results.parts.items()},
@@ -101,11 +101,11 @@ def _leak_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]
 
 def _unknown_findings(results: AsmResults) -> list[str]:
     details = {side: _side_details(parts) for side, parts in results.parts.items()}
-    rates = {side: each["unknown_rate"] for side, each in details.items() if each["tokens"] >= _FEWEST_TOKENS}
+    rates = {side: each["unknown_rate"] for side, each in details.items() if each["tokens"] >= _MIN_TOKENS}
     return [
         f"{rate:.0%} of the tokens in {side.name} are not in the dictionary, and were written as <unk>."
         for side, rate in rates.items()
-        if rate > _MOST_UNKNOWN
+        if rate > _MAX_UNKNOWN_RATE
     ]
 
 
@@ -115,7 +115,7 @@ def _empty_findings(plan: AsmPlan, results: AsmResults) -> list[str]:
     for side, parts in results.parts.items():
         lines, spans = part_totals(parts)["items"], [results.lines.spans(shard) for shard in plan.shards[side]]
         empty = Found.in_shards([part.facts["empty"] for part in parts], spans)
-        if empty.count > _MOST_EMPTY * max(lines, SMALLEST_INPUT):
+        if empty.count > _MAX_EMPTY_RATE * max(lines, SMALLEST_INPUT):
             findings += empty.finding(lines, f"Empty lines in {side.name}", "Each is written as </s>.")
     return findings
 

@@ -11,7 +11,7 @@ _RUN = re.compile(rb"\w+|\W+")
 def number_words(texts: Texts, tuned: bool, cut: bool = False) -> tuple[Ragged, list[str]]:
     """Words are numbered as they appear. ASCII whitespace ends one, for tokenizers and fairseq alike.
 
-    With `cut`, a plain word gives way to the assembly tokenizer's pieces of it, of which far fewer are distinct.
+    With `cut`, each plain word is first split as the assembly pre-tokenizer would, which leaves far fewer to number.
     """
     if tuned and len(texts.data) >= SMALLEST_TUNED_BYTES:
         from shardmill.asm.word_table_kernel import number_words_tuned

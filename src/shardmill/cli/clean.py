@@ -13,13 +13,18 @@ from shardmill.storage.retries import with_retries
 
 def main(arguments: Sequence[str]) -> None:
     parser = output_parser("clean")
-    parser.add_argument("--unused", action="store_true", help="Keep what a rerun of the current output would use.")
+    parser.add_argument(
+        "--unused",
+        action="store_true",
+        help="Delete only the cached results that a rerun of the current output would not use.",
+    )
     parser.add_argument(
         "--cache_dir",
         "--cache-dir",
         default="",
         metavar="PATH",
-        help="Needed only if the output has been deleted or the cache moved. Default: each that its runs were given.",
+        help="The cache folder to clean. Needed only if the output was deleted or the cache was moved. "
+        "Default: every cache folder that this output's runs have used.",
     )
     flags = parser.parse_args(arguments)
     output = with_retries(

@@ -7,16 +7,16 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "serve": "Serve the flows in Prefect's UI, and run jobs on a schedule.",
-    "verify": "Check an output against its manifest, and its structure.",
+    "verify": "Check that an output's files match its manifest and are well formed.",
     "inspect": "Print an output's summary, or one item and where it came from.",
-    "clean": "Free an output's cache.",
+    "clean": "Delete an output's cached intermediate results to free disk space.",
 }
 # Each runs a flow. The module NAME_flags turns the other tool's flags into that flow's options.
 OLD_COMMANDS = {
-    "megatron": "Take the flags of Megatron-LM's or GPT-NeoX's preprocess_data.py, and write its files.",
-    "fairseq": "Take the flags of fairseq-preprocess, and write its files.",
+    "megatron": "Replace Megatron-LM's or GPT-NeoX's preprocess_data.py: same flags, same files.",
+    "fairseq": "Replace fairseq-preprocess: same flags, same files.",
 }
-# No module is named after a standard one.
+# A module named `inspect` could shadow the standard library's.
 MODULES = {name: name for name in COMMANDS} | {"inspect": "inspect_data"}
 
 

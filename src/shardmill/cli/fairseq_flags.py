@@ -40,12 +40,15 @@ def jobs_of(arguments: Sequence[str]) -> list[dict[str, Any]]:
     flags = _parser().parse_args(rest)
     require_mmap(flags.dataset_impl)
     if flags.task in _TASKS_WITH_OWN_DICTIONARY:
-        unsupported(f"--task {flags.task}", "That task has a dictionary of its own kind.")
+        unsupported(f"--task {flags.task}", "That task uses its own dictionary class.")
     if flags.user_dir and flags.task != "translation":
-        unsupported(f"--user-dir with --task {flags.task}", "If that task has a plain dictionary, leave both out.")
+        unsupported(
+            f"--user-dir with --task {flags.task}", "If that task uses fairseq's standard dictionary, leave both out."
+        )
     if not (flags.source_lang and flags.target_lang) and (flags.joined_dictionary or not flags.only_source):
         raise OptionError(
-            "Give --source-lang and --target-lang. For one side, give --only-source and no joined dictionary."
+            "Give --source-lang and --target-lang. "
+            "To process only the source side, give --only-source without --joined-dictionary."
         )
     if not (flags.trainpref or flags.validpref or flags.testpref):
         raise OptionError("Give --trainpref, --validpref or --testpref.")
@@ -64,8 +67,8 @@ def _parser() -> OldParser:
         shape: dict[str, Any] = {"metavar": "PATH" if option.is_path else "N"}
         shape = {"action": "store_true"} if option.type is bool else shape
         parser.add_argument(f"--{option.name.replace('_', '-')}", help=option.help, **shape)
-    parser.add_argument("--dataset-impl", default="mmap", metavar="FORMAT", help="Only mmap.")
-    parser.add_argument("--task", default="translation", help="Any task with a plain dictionary.")
+    parser.add_argument("--dataset-impl", default="mmap", metavar="FORMAT", help="Only mmap is supported.")
+    parser.add_argument("--task", default="translation", help="Any task that uses fairseq's standard dictionary.")
     parser.ignore(_UNUSED_SWITCHES, f"{_UNUSED_WITH_VALUES} --user-dir")
     parser.refuse(dict.fromkeys(["--alignfile", "--align-suffix"], "Use fairseq-preprocess for alignments."))
     return parser

@@ -10,10 +10,16 @@ from shardmill.outputs import showing
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = output_parser("inspect", " Also a .bin/.idx pair of fairseq or Megatron, or a folder of them.")
+    parser = output_parser(
+        "inspect", " It may also be a .bin/.idx pair written by fairseq or Megatron, or a folder of such pairs."
+    )
     parser.add_argument("--item", type=int, metavar="N", help="The item to print, counted from 0.")
-    parser.add_argument("--set", metavar="NAME", help="The data set, as the summary names it. Default: training.")
-    parser.add_argument("--tokenizer", default="", metavar="PATH", help="Decode with this tokenizer instead.")
+    parser.add_argument(
+        "--set", metavar="NAME", help="The data set to read, by its name in the summary. Default: the training set."
+    )
+    parser.add_argument(
+        "--tokenizer", default="", metavar="PATH", help="Decode with this tokenizer instead of the output's own."
+    )
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     flags = parser.parse_args(arguments)
     found = dict(inspect(flags.path, item=flags.item, set=flags.set, tokenizer=flags.tokenizer))
@@ -22,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _print(text: str) -> None:
-    """Data comes in any script and at any length, whatever the locale, and `head` may leave before its end."""
+    """Escapes what the locale cannot encode, and ends quietly if a reader such as `head` closes the pipe."""
     encoding = sys.stdout.encoding
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

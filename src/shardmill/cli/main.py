@@ -33,7 +33,7 @@ def main(command: str | None = None) -> NoReturn:
         print(f"Error: {failure}", file=sys.stderr)
         status = failure.exit_status
     except BaseException as stop:
-        advice = " Run again to go on from the finished shards." if _starts_a_run(arguments) else ""
+        advice = " Run the same command again to resume; finished shards are kept." if _starts_a_run(arguments) else ""
         print(f"Stopped.{advice}", file=sys.stderr)
         status = 128 + (signal.SIGINT if type(stop) is KeyboardInterrupt else signal.SIGTERM)
     sys.stdout.flush()

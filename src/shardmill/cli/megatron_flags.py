@@ -21,7 +21,7 @@ _REFUSED_OF_MEGATRON = {
     **dict.fromkeys(["--special-tokens", "--tokenizer-special-tokens"], _ADD_TOKENS),
     **dict.fromkeys(["--metadata-path", "--tokenizer-metadata"], "Leave it out."),
     **dict.fromkeys(
-        ["--legacy-tokenizer", "--tokenizer-sentencepiece-legacy"], "Leave it out for the current tokenizers."
+        ["--legacy-tokenizer", "--tokenizer-sentencepiece-legacy"], "Leave it out to use the non-legacy tokenizers."
     ),
 }
 # Each serves only speed, logging, or a flag or tokenizer type that is refused.
@@ -50,7 +50,7 @@ def _input_options(flags: Namespace, is_neox: bool) -> dict[str, Any]:
     if not all(paths):
         raise OptionError(f"--input has an empty path in `{flags.input}`.")
     if len(paths) > 1:
-        # --input would sort the files, where sources keep their order.
+        # --input would sort the files, whereas --sources keeps their order.
         return {"sources": [f"input{number}={path}" for number, path in enumerate(paths, 1)]}
     return {"input": paths, "keep_empty": not is_neox}
 
@@ -58,7 +58,9 @@ def _input_options(flags: Namespace, is_neox: bool) -> dict[str, Any]:
 def _parser(is_neox: bool) -> OldParser:
     """One tool's flags at a time, so that an abbreviation means what it does there."""
     parser = OldParser("megatron", OLD_COMMANDS["megatron"])
-    parser.add_argument("--input", required=True, metavar="PATH", help="A JSONL file, or several with commas between.")
+    parser.add_argument(
+        "--input", required=True, metavar="PATH", help="A JSONL file, or a comma-separated list of them."
+    )
     parser.add_argument("--output-prefix", required=True, metavar="P", help="Write P_KEY_document.bin and .idx.")
     parser.add_argument(
         "--jsonl-keys" if is_neox else "--json-keys",
@@ -69,13 +71,13 @@ def _parser(is_neox: bool) -> OldParser:
         help="The fields to tokenize. GPT-NeoX spells it --jsonl-keys. Default: text.",
     )
     parser.add_argument("--tokenizer-type", required=True, metavar="TYPE", help=f"{', '.join(SUPPORTED_TYPES)}.")
-    parser.add_argument("--vocab-file", metavar="PATH", help="The vocabulary, or for GPT-NeoX any tokenizer's file.")
-    parser.add_argument("--merge-file", metavar="PATH", help="The merges, for GPT2BPETokenizer.")
-    parser.add_argument("--append-eod", action="store_true", help="End each document with the end-of-document token.")
     parser.add_argument(
-        "--workers", metavar="N", help="Worker processes. Default: the cores that this process may use."
+        "--vocab-file", metavar="PATH", help="The vocabulary file. For GPT-NeoX's tokenizer types, the tokenizer file."
     )
-    parser.add_argument("--dataset-impl", default="mmap", metavar="FORMAT", help="Only mmap.")
+    parser.add_argument("--merge-file", metavar="PATH", help="The BPE merges file, for GPT2BPETokenizer.")
+    parser.add_argument("--append-eod", action="store_true", help="End each document with the end-of-document token.")
+    parser.add_argument("--workers", metavar="N", help="Number of worker processes. Default: one per available core.")
+    parser.add_argument("--dataset-impl", default="mmap", metavar="FORMAT", help="Only mmap is supported.")
     parser.set_defaults(tokenizer_model=None, special_tokens_added=None)
     parser.ignore(valued="--log-interval")
     if is_neox:
@@ -92,9 +94,15 @@ def _add_megatron_flags(parser: OldParser) -> None:
         ("--tokenizer-hf-include-special-tokens", True),
         ("--tokenizer-hf-no-include-special-tokens", False),
     ):
-        meaning = f"{'Add' if added else 'Do not add'} the tokenizer's own special tokens round each document."
+        meaning = f"{'Add' if added else 'Do not add'} the tokenizer's own special tokens around each document."
         parser.add_argument(flag, dest="special_tokens_added", action="store_const", const=added, help=meaning)
-    parser.add_argument("--partitions", type=int, default=1, metavar="N", help="Needs --keep-sequential-samples.")
+    parser.add_argument(
+        "--partitions",
+        type=int,
+        default=1,
+        metavar="N",
+        help="Has no effect. A value other than 1 needs --keep-sequential-samples.",
+    )
     parser.ignore("--keep-sequential-samples --keep-newlines --tokenizer-hf-use-fast", _UNUSED_OF_MEGATRON)
     parser.ignore(lists="--workers-to-check --tiktoken-special-tokens")
     parser.refuse(_REFUSED_OF_MEGATRON)

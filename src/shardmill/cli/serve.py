@@ -15,17 +15,25 @@ def main(arguments: Sequence[str]) -> None:
     parser = Parser(
         prog="shardmill serve",
         description=COMMANDS["serve"],
-        epilog="It uses the Prefect server that PREFECT_API_URL or your profile names, or else starts one on loopback.",
+        epilog="Uses the Prefect server set in PREFECT_API_URL or your Prefect profile. "
+        "If none is set, it starts one on 127.0.0.1.",
     )
-    parser.add_argument("jobs", nargs="?", metavar="JOBS.yaml", help="Jobs: for each a flow, its options and a cron.")
-    parser.add_argument("--port", type=int, metavar="N", help="The server's port. 0 takes a free one. Default: 4200.")
+    parser.add_argument(
+        "jobs",
+        nargs="?",
+        metavar="JOBS.yaml",
+        help="A YAML file of jobs, each with a flow, its options and an optional cron schedule.",
+    )
+    parser.add_argument("--port", type=int, metavar="N", help="The server's port. 0 picks a free port. Default: 4200.")
     parser.add_argument(
         "--state_dir",
         "--state-dir",
         metavar="PATH",
         help="Folder for the server's database. Default: shardmill/server in the user's data folder.",
     )
-    parser.add_argument("--limit", type=int, default=4, metavar="N", help="Most runs at a time. Default: 4.")
+    parser.add_argument(
+        "--limit", type=int, default=4, metavar="N", help="Maximum number of concurrent runs. Default: 4."
+    )
     flags = parser.parse_args(arguments)
     if not 0 <= (flags.port or 0) < 1 << 16:
         parser.error("--port must be from 0 to 65535")

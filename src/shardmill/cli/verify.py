@@ -1,4 +1,4 @@
-"""`shardmill verify`: exit 1, naming each file, unless an output is whole."""
+"""`shardmill verify`: check an output. If it is not intact, name each faulty file and exit with status 1."""
 
 from collections.abc import Sequence
 
@@ -13,4 +13,4 @@ def main(arguments: Sequence[str]) -> None:
     path = output_parser("verify").parse_args(arguments).path
     verified = verify(path)
     size = decimal(sum(verified.sizes.values()))
-    print(printable(f"{verified.output} is whole: {len(verified.sizes):,} files, {size}."))
+    print(printable(f"{verified.output} is intact: {len(verified.sizes):,} files, {size}."))

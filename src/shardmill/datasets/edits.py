@@ -26,7 +26,7 @@ def store_edits(sink: Sink, function: UserFunction, sides: Sequence[Texts], rows
         try:
             answer = call(*map(bytes.decode, record))
         except USER_ERRORS as error:
-            fault = f"raised {explained(error)}. Mend the function, or have it return False for such a record."
+            fault = f"raised {explained(error)}. Fix the function, or have it return False for such a record."
             raise InputError(f"{_where(shard, row)}: --filter {function.name} {fault}") from None
         if answer is None or isinstance(answer, bool | np.bool_):
             if not answer:

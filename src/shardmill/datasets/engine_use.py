@@ -29,7 +29,7 @@ def engines_used(shards: Sequence[Receipt[EngineFacts]]) -> str:
 def slow_path_warnings(shards: Sequence[Receipt[EngineFacts]]) -> list[str]:
     by_reason = sum((Counter(shard.facts["slow_bytes"]) for shard in shards), Counter[str]())
     return [
-        f"{size / 1e6:,.0f} MB of text took the slow path, because {reason}."
+        f"{size / 1e6:,.0f} MB of text was tokenized by the slower reference engine, because {reason}."
         for reason, size in by_reason.items()
         if size >= NOTABLE_SLOW_BYTES
     ]

@@ -117,7 +117,7 @@ def packets_by_range(
 
 
 def in_loads(packets: Sequence[Packet], most_bytes: int) -> list[Bucket]:
-    """Runs of packets that one task can hold."""
+    """Group consecutive packets so that each group fits in one task's memory."""
     loads: list[Bucket] = []
     room = 0
     for packet in packets:

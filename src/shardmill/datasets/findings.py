@@ -56,4 +56,4 @@ class Found:
         return [f"{what}: {share}. The first is at {self.first}. {remedy}".rstrip()]
 
     def unknown_finding(self, tokens: int) -> list[str]:
-        return self.finding(tokens, "Tokens that are unknown", "Does the tokenizer cover this language?")
+        return self.finding(tokens, "Unknown tokens", "Check that the tokenizer covers this language.")

@@ -4,10 +4,11 @@
 TRAINING_STEM = "train.0"
 
 UNSHUFFLED_WARNING = (
-    "The sources are written one after another. InfoXLM's trainer makes each batch of neighbouring items and stops at "
-    "the end of its shortest folder, so it would see one source at a time and might miss the last. Pass --shuffle."
+    "The sources are written one after another. InfoXLM's trainer builds each batch from consecutive items and stops "
+    "at the end of its smallest data folder, so it would see one source at a time and might never reach the last. "
+    "Pass --shuffle."
 )
 NO_VALIDATION_WARNING = (
-    f"InfoXLM's trainer reads only {TRAINING_STEM}, even to validate, so it will not use valid.0. "
-    "fairseq's own masked LM task reads that with --valid-subset valid.0."
+    f"InfoXLM's trainer reads only {TRAINING_STEM}, even for validation, so it will not use valid.0. "
+    "fairseq's own masked LM task can use it, with --valid-subset valid.0."
 )

@@ -36,7 +36,7 @@ class StockFacts(TypedDict):
 
 
 class Stock(NamedTuple):
-    """A chunk of one source, with the stage result that has its items' `sizes`, and any `records`."""
+    """A chunk of one source that mixing draws from. `measured` holds its items' `sizes`, and `records` if they vary."""
 
     chunk: Chunk
     measured: Receipt[StockFacts]

@@ -42,7 +42,7 @@ class MixingRule:
             if not size and name == UNNAMED_SOURCE:
                 raise InputError("--valid_fraction leaves no document to train on. Lower it.")
             if not size and self.weights.get(name, 1):
-                raise InputError(f"No record of the source `{name}` is left to train on. Take it out of --sources.")
+                raise InputError(f"The source `{name}` has no records left to train on. Remove it from --sources.")
         if not self.weights and self.alpha == 1 and not self.total_tokens:
             return dict(sizes)
         largest = max(sizes.values())

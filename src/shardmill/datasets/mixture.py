@@ -1,4 +1,4 @@
-"""A mixture as it came out: its account of the records, and what the summary says of each source."""
+"""The result of mixing: its record counts, and each source's figures for the summary."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -65,8 +65,8 @@ class Mixture:
             wanted = portion.target / wanted_tokens
             if abs(self._share(portion) - wanted) > _SHARE_TOLERANCE * wanted:
                 warnings.append(
-                    f"The source `{portion.name}` has {self._share(portion):.2%} of the tokens, where {wanted:.2%} was "
-                    "asked for. Records are taken whole, and these are long for an output of this size."
+                    f"The source `{portion.name}` has {self._share(portion):.2%} of the tokens, but {wanted:.2%} was "
+                    "requested. Records are never split, and this output holds too few of them to come closer."
                 )
         return warnings
 

@@ -27,7 +27,7 @@ def import_afresh(module: str, folder: Path) -> ModuleType:
     with _importing:
         sources = sources_of(module, folder)
         earlier = {name: sys.modules.pop(name) for name in sources if name in sys.modules}
-        # Python takes its compiled copy for current if an edit kept the file's size and second.
+        # Python reuses a .pyc file after an edit that keeps the file's size and falls within the same second.
         for path in sources.values():
             with suppress(OSError):
                 Path(cache_from_source(str(path))).unlink()

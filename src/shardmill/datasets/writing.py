@@ -60,7 +60,7 @@ def write_packed(sink: Sink, items: Packed, form: ItemFormat) -> WrittenFacts:
 
 
 def labels_of(items: Packed) -> Ragged:
-    """Unshifted. The first token of a piece is no label, since it would be predicted from another conversation."""
+    """Unshifted labels. A piece's first token is masked, since it would be predicted from another conversation."""
     ids = items.columns[IDS]
     labels = ids.values.astype(LABEL_DTYPE)
     labels[items.columns[MASK].values == 0] = IGNORED

@@ -34,16 +34,18 @@ class TlmCollator:
     def for_output(
         cls, output: Location, probability: float = 0.15, tokenizer: str = "", pad_token: str = "", mask_token: str = ""
     ) -> Self:
-        """With the ids of the tokenizer that made a `tlm` output. `tokenizer` says where that is, if it has moved."""
+        """A collator for the tokenizer that made a `tlm` output. Pass `tokenizer` if it has moved since."""
         prefix, record = published(output)
         if not record or record["flow"] != "tlm":
-            raise InputError(f"{prefix} has no manifest of the tlm flow. Give TlmCollator the ids themselves.")
+            raise InputError(f"{prefix} has no manifest of the tlm flow. Pass the token ids to TlmCollator() directly.")
         options = record["options"]
         if "tokenizer" not in record["details"] or not options.keys() >= {"model_name", "bos_token", "eos_token"}:
             raise InputError(f"{prefix}manifest.json is damaged: it does not name the tokenizer. Run the flow again.")
         frozen = freeze(tokenizer or options["model_name"])
         if frozen.digest != record["details"]["tokenizer"]["digest"]:
-            raise InputError(f"{frozen.name} is not the tokenizer that made {prefix}. Name that one with tokenizer=.")
+            raise InputError(
+                f"{frozen.name} is not the tokenizer that made {prefix}. Pass the right one as tokenizer=."
+            )
         role_ids = [frozen.cls_id, frozen.sep_id, frozen.bos_id, frozen.eos_id, frozen.unk_id]
         named_ids = [frozen.token_id(token) for token in (options["bos_token"], options["eos_token"]) if token]
         return cls(

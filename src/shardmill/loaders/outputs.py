@@ -12,7 +12,7 @@ Location = str | os.PathLike[str]
 
 
 def published(output: Location) -> tuple[str, manifest.Manifest | None]:
-    """What the output's file names follow, and its manifest. Another tool's folder has none."""
+    """The prefix of the output's files, and its manifest. A folder written by another tool has no manifest."""
     path = os.fspath(output)
     found = find_output(path) or Output.at(as_folder(path))
     if fault := interruption(found):
@@ -21,7 +21,7 @@ def published(output: Location) -> tuple[str, manifest.Manifest | None]:
 
 
 class Stamped:
-    """A file as it was when the dataset was made. A worker opens it later, and must not get another."""
+    """A file's state when the dataset was made, so that a worker that opens it later notices a replacement."""
 
     def __init__(self, url: str) -> None:
         self.url = url

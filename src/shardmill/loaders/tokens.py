@@ -43,7 +43,10 @@ class CorpusWindows(Dataset[dict[str, torch.Tensor]]):
             raise InputError(f"length and stride must be at least 1, not {self.length} and {self.stride}.")
         urls = find_set(output, stems_of(split))
         if urls[0].endswith(".jsonl"):
-            raise InputError(f"{urls[0]} has no windows. Write it with --format megatron, or use CorpusItems.")
+            raise InputError(
+                f"{urls[0]} is JSONL, which CorpusWindows cannot read. "
+                "Write it with --format megatron, or use CorpusItems."
+            )
         self._set = StampedSet(urls)
         count = cast(BinItems | ParquetItems, self._set.unchecked).token_count
         if count < length:

@@ -16,10 +16,16 @@ _SIZE = TypeAdapter(ByteSize)
 class CommonOptions:
     flow: ClassVar[str]
 
-    encoding: str = option("utf-8", "Encoding of the input files that are not UTF-8 and have no byte-order mark.")
-    config: Locations = option([], "YAML files of options. A key may stand in one of them; a flag overrides it.")
+    encoding: str = option(
+        "utf-8", "Encoding to assume for input files that are not valid UTF-8 and have no byte-order mark."
+    )
+    config: Locations = option(
+        [], "YAML files of options. Each key may be set in only one file. Flags override the files."
+    )
     runner: Literal["process", "inline", "dask"] = option(
-        "process", "Where tasks run: on a process pool, in this process with no Prefect server, or on Dask."
+        "process",
+        "Where tasks run: on a local process pool (`process`), in this process with no Prefect server (`inline`), or "
+        "on a Dask cluster (`dask`, which needs the `dask` extra).",
     )
     dask_address: str = option("", "The scheduler for `--runner dask`. By default a local cluster is started.")
     dask_cluster: str = option(
@@ -33,13 +39,22 @@ class CommonOptions:
         0, "Worker processes. 0 means the cores that this process may use, or one job of --dask_cluster.", ge=0
     )
     engine: Engine = option("auto", "`reference` turns the tuned code off. The result is the same.")
-    shard_size: str = option("32MB", "Input bytes per shard, such as 64MB. A worker's memory grows with it.")
-    cache_dir: Location = option("", "Folder for the stage cache, in place of `.shardmill/` at the output.")
-    strict: bool = option(False, "Fail on a finding of the data checks, before anything is published.")
-    max_dropped: float = option(
-        0.1, "Dropping more than this share of the records as empty or broken is a finding.", ge=0, le=1
+    shard_size: str = option(
+        "32MB",
+        "Input bytes per shard (the unit of parallel work), such as 64MB. Larger shards need more memory per worker.",
     )
-    overwrite: bool = option(False, "Replace files that have our names but that shardmill did not write.")
+    cache_dir: Location = option(
+        "", "Folder for cached intermediate results. By default they go in `.shardmill/` in the output."
+    )
+    strict: bool = option(
+        False, "Fail, and leave the output unchanged, if the data checks report any problem (a finding)."
+    )
+    max_dropped: float = option(
+        0.1, "Report a finding if more than this fraction of the records is dropped as empty or malformed.", ge=0, le=1
+    )
+    overwrite: bool = option(
+        False, "Overwrite existing files with the same names as the output files, even if shardmill did not write them."
+    )
     json: bool = option(False, "Print the summary on standard output as one JSON object.")
 
     @field_validator("shard_size")

@@ -23,7 +23,7 @@ class _Store(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """A mistake is one short message, like any other bad input."""
+    """Reports a usage error as one short message, like any other bad input."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
@@ -39,7 +39,7 @@ class Parser(argparse.ArgumentParser):
         ]
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """For the commands that have no summary to hold the warnings."""
+        """Also prints the warnings, for the commands that have no summary to put them in."""
         flags = super().parse_args(args, namespace)
         for warning in self.warnings():
             print(f"Warning: {warning}", file=sys.stderr)
@@ -59,7 +59,8 @@ def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tu
         prog=f"shardmill {cls.flow}",
         usage="%(prog)s [options]",
         description=inspect.getdoc(cls),
-        epilog="A flag may be spelt with _ or -. A switch is turned off by --no-NAME or --NAME false.",
+        epilog="Flags may be written with _ or -. Turn a boolean flag off with --no-NAME or --NAME false. "
+        "A path may be a URL; s3:// needs the `s3` extra.",
         argument_default=argparse.SUPPRESS,
     )
     common = declared(CommonOptions)

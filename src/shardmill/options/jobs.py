@@ -26,7 +26,7 @@ class Job:
     name: str
     origin: str
     options: CommonOptions
-    # With its line, as only the scheduler can tell whether it is valid.
+    # Keeps its line number for the error message, since it is validated later, by the scheduler.
     cron: Setting | None
     timezone: str
 
@@ -71,7 +71,7 @@ class _JobSection(_Section):
     @classmethod
     def _is_a_deployment_name(cls, name: str) -> str:
         if name == MANUAL or not re.fullmatch(r"[^/%&<>]+", name):
-            raise ValueError(f"expected one without / % & < >, and other than `{MANUAL}`")
+            raise ValueError(f"expected a name that contains none of / % & < > and is not `{MANUAL}`")
         return name
 
     @field_validator("timezone")
@@ -101,7 +101,7 @@ def read_jobs(file: str, read_file: Callable[[str], bytes]) -> JobsFile:
         for index, section in enumerate(written.jobs)
     ]
     _check_distinct(jobs, "name", lambda job: f"{job.options.flow}/{job.name}")
-    # With a file's name joined on, the folder out/ stays apart from the prefix out.
+    # A file name is appended so that the folder out/ and the prefix out do not compare equal.
     _check_distinct(jobs, "output", lambda job: _within(folder, f"{job.options.output_prefix}file"))
     return JobsFile(folder, jobs)
 

@@ -23,26 +23,30 @@ _MOST_TOKENS = 10**15
 
 @options_class
 class MixtureOptions(CommonOptions):
-    shuffle: bool = option(False, "Put all training items in one random order, across files and sources.", group=_GROUP)
-    seed: int = option(123, "Seed of the shuffle and of the sampling.", ge=0, group=_GROUP)
+    shuffle: bool = option(False, "Shuffle the training items globally, across all files and sources.", group=_GROUP)
+    seed: int = option(123, "Random seed for shuffling and sampling.", ge=0, group=_GROUP)
     sources: NamedValues = option(
         [],
-        "Named inputs as NAME=PATH, in place of the plain ones. A name may be given several times. "
-        "For `tlm`, PATH is SRC,TRG or one file of pairs.",
+        "Named inputs to mix, as NAME=PATH, instead of the usual input options. "
+        "Repeat a name to give it several paths. For `tlm`, PATH is SRC,TRG or one file of pairs.",
         group=_GROUP,
     )
     weights: NamedValues = option(
-        [], "Each source's share of the output's tokens, as NAME=WEIGHT. They need not add up to 1.", group=_GROUP
+        [], "Each source's share of the output tokens, as NAME=WEIGHT. The weights need not add up to 1.", group=_GROUP
     )
     alpha: float = option(
         1.0,
-        "In place of --weights: each source's share is in proportion to its size to this power.",
+        "Instead of --weights, sample each source in proportion to its token count raised to this power. "
+        "Values below 1 upsample the smaller sources.",
         ge=0,
         le=10,
         group=_GROUP,
     )
     total_tokens: str = option(
-        "", "The size of the training set, such as 500M or 10B. By default it is the sum of the sources.", group=_GROUP
+        "",
+        "Number of tokens in the training set, such as 500M or 10B. Sources are subsampled or repeated to reach it. "
+        "The default is the total of all sources.",
+        group=_GROUP,
     )
 
     @field_validator("sources")
@@ -115,6 +119,6 @@ def _weights(words: list[str]) -> dict[str, float]:
 
 
 def _count(text: str) -> int:
-    """0 for anything but a count."""
+    """The number that text such as 500M stands for, or 0 if it is not a count."""
     match = _COUNT.fullmatch(text.lower().replace("_", ""))
     return int(Decimal(match[1]).scaleb(_EXPONENTS[match[2]])) if match else 0

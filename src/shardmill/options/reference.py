@@ -12,9 +12,10 @@ _INTRODUCTION = """# Options
 
 `make docs` generates this page from the declarations in `src/shardmill/options/`.
 
-Each option is a flag, a YAML key, a keyword of the flow and a field of Prefect's run form, under one name.
-Flags and YAML keys may be spelt with `_` or `-`. A switch is turned off by `--no-NAME` or `--NAME false`.
-A path may be an fsspec URL. A relative path, in a YAML file too, starts from the working folder.
+Each option has the same name as a flag, a YAML key, a Python keyword argument and a field in Prefect's run form.
+Flags and YAML keys may be written with `_` or `-`. Turn a boolean flag off with `--no-NAME` or `--NAME false`.
+A path may be an fsspec URL; `s3://` needs the `s3` extra. Relative paths, including those in a YAML file, are relative
+to the working folder.
 """
 _SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 

@@ -35,7 +35,7 @@ class Cleaned:
 
 
 def clean(output: Output, only_unused: bool, cache_dir: str = "") -> Cleaned:
-    """Without a `cache_dir`, this covers each that the output's runs were given."""
+    """Without a `cache_dir`, this cleans every cache folder that the output's runs have used."""
     cleaned = Cleaned()
     with ExitStack() as stack:
         # Taking the lock of an output that has been deleted would bring its folder back.
@@ -57,7 +57,7 @@ def _current_run(output: Output, folders: list[str]) -> str:
     if record and any(usage.own(output.cache(folder)).run == usage.run_key(record) for folder in folders):
         return usage.run_key(record)
     raise InputError(
-        f"There is no record of what {output.name} uses of its cache. Run its flow again, or clean without --unused."
+        f"There is no record of which cached results {output.name} uses. Run its flow again, or clean without --unused."
     )
 
 
@@ -72,7 +72,7 @@ def _clear_leftovers(output: Output, cleaned: Cleaned) -> None:
 
 
 def _clean_cache(cache: Cache, cache_dir: str, run: str | None, cleaned: Cleaned) -> None:
-    # This output lets go first, so that two with unfinished runs do not each wait for the other.
+    # This output's own record is updated first, so that two outputs with unfinished runs do not block each other.
     own_usage = usage.own(cache)
     kept = set(own_usage.entries if own_usage.run == run else ())
     if kept:
@@ -95,11 +95,13 @@ def _clean_cache(cache: Cache, cache_dir: str, run: str | None, cleaned: Cleaned
 def _refuse_unfinished(others: Collection[usage.Usage], cache_dir: str) -> None:
     for other in others:
         if other.damaged_at:
-            raise InputError(f"{other.damaged_at}, the record of what another output uses, is damaged. Remove it.")
+            raise InputError(
+                f"{other.damaged_at} is damaged. It lists the cached results that another output uses. Remove it."
+            )
         if other.unfinished:
             raise InputError(
                 f"{other.owner} shares the cache in {cache_dir} and has a run that has not finished, so nothing there "
-                "was freed. Let it finish, or give it up with "
+                "was freed. Let it finish, or abandon it with "
                 f"`shardmill clean {shlex.quote(other.owner)} --cache_dir {shlex.quote(cache_dir)}`."
             )
 

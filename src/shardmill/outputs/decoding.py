@@ -31,7 +31,7 @@ def by_tokenizer(name: str, ids: Sequence[int], digest: str = "") -> str:
     content = _frozen_content(name, digest)
     load: Any = SentencePieceModel.from_frozen if SentencePieceModel.is_frozen_form(content) else Tokenizer.from_buffer
     tokenizer = load(content)
-    # tokenizers would pass over an id that it lacks, without a word.
+    # tokenizers would silently skip an id that is not in its vocabulary.
     runs = groupby(ids, lambda index: 0 <= index < 1 << 32 and tokenizer.id_to_token(index) is not None)
     return "".join(
         tokenizer.decode(list(run), skip_special_tokens=False) if in_vocabulary else "".join(map(_unknown, run))

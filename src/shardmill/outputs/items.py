@@ -8,7 +8,7 @@ from shardmill.formats.token_sets import IGNORED
 
 
 class Document(TypedDict):
-    """As much of one document as lies in a packed item. `source` is empty if the record of it is gone."""
+    """The part of one document that lies in a packed item. `source` is empty if the record of it is gone."""
 
     start: int
     tokens: int

@@ -62,7 +62,10 @@ def no_output(path: str) -> InputError:
 def interruption(output: Output) -> str | None:
     if not files.exists(journal := output.prefix + manifest.JOURNAL):
         return None
-    return f"{journal} shows that publishing was interrupted, or is under way. Running the flow again completes it."
+    return (
+        f"{journal} shows that publishing was interrupted, or is under way. "
+        "If no run is active, run the flow again to complete it."
+    )
 
 
 def whole_manifest(output: Output) -> manifest.Manifest | None:

@@ -1,4 +1,4 @@
-"""What `inspect` prints. No character that would steer a terminal gets through."""
+"""What `inspect` prints. Control characters are escaped."""
 
 import json
 from collections import Counter
@@ -48,7 +48,7 @@ def item_text(item: dict[str, Any]) -> str:
             rows.append(("text", item["text"]))
         if "labels" in item:
             count = sum(label != IGNORED for label in item["labels"])
-            rows.append(("labels", f"{count:,} of the tokens are learned"))
+            rows.append(("labels", f"{count:,} tokens count towards the loss"))
             rows += [("learned", text) for text in item.get("learned", [])]
     return _table(f"Item {item['item']} of {item['set']}", rows, item["warnings"])
 

@@ -53,7 +53,7 @@ def _damaged(output: Output, entries: dict[str, FileEntry]) -> dict[str, str]:
     def check(name: str) -> tuple[str, str | None]:
         return name, _attempt(output.prefix, partial(manifest.damage, output.prefix + name, entries[name]))
 
-    # A file's blocks are read side by side already, so only files of one block are, which bounds the memory.
+    # A large file's blocks are already read in parallel, so to bound memory only small files are checked in parallel.
     small = {name for name, entry in entries.items() if len(entry["blocks"]) <= 1}
     return {name: how for name, how in [*files.in_threads(check, small), *map(check, entries.keys() - small)] if how}
 

@@ -63,7 +63,7 @@ def locate(url: str) -> tuple[Any, str]:
 
 
 def kind_of(url: str) -> str:
-    """`file`, `directory`, `other`, or empty for nothing. Any library's `isfile` takes a failing store for nothing."""
+    """`file`, `directory`, `other`, or empty for nothing. Unlike `isfile`, this raises if the store fails."""
     try:
         if is_local(url):
             mode = os.stat(absolute(url)).st_mode

@@ -9,4 +9,4 @@ def turn_off_dropout(tokenizer: Any) -> list[str]:
     if not dropout:
         return []
     tokenizer.model.dropout = None
-    return [f"The tokenizer was saved with BPE dropout {dropout:.3g}. It is turned off, so that every run is the same."]
+    return [f"The tokenizer was saved with BPE dropout {dropout:.3g}. It is turned off, so that runs are reproducible."]

@@ -193,7 +193,9 @@ def _resolve(shown: str, named: Named) -> dict[str, Any]:
         finally:
             end_child(child)
         if status:
-            raise RunError(f"Tokenizer {shown}: freezing ended with status {status}. {last_line(log)}")
+            raise RunError(
+                f"Tokenizer {shown}: the process that loads it ended with exit status {status}. {last_line(log)}"
+            )
         facts: dict[str, Any] = json.loads(answer.read_bytes())
     if "error" in facts:
         raise InputError(f"Tokenizer {shown}: {facts['error']}")
@@ -233,6 +235,6 @@ def _intact_content(frozen: FrozenTokenizer) -> bytes:
         if freeze(frozen.name).digest == frozen.digest:
             return frozen_path(frozen.digest).read_bytes()
     raise RunError(
-        f"Tokenizer {frozen.name}: its frozen copy {redact(frozen.url)} is missing or damaged, "
-        "and its source no longer gives the same one. Run the command again."
+        f"Tokenizer {frozen.name}: its cached copy {redact(frozen.url)} is missing or damaged, and the original is "
+        "gone or has changed. Run the command again."
     )

@@ -33,7 +33,9 @@ class Named:
 
 def identify(name: str) -> Named:
     if not name.strip():
-        raise InputError("The tokenizer's name is empty. Give a Hub name, a folder, a tokenizer's file or bytes.")
+        raise InputError(
+            "The tokenizer's name is empty. Give a Hugging Face name, a folder, a tokenizer file or `bytes`."
+        )
     path, detail = name, ""
     if "#" in name and not files.exists(files.absolute(name)):
         path, _, detail = name.rpartition("#")
@@ -42,7 +44,10 @@ def identify(name: str) -> Named:
         if makers_file := _makers_file_in(Path(url)):
             return _file(str(makers_file), detail)
         if detail:
-            raise InputError(f"Tokenizer {redact(name)}: a model's folder takes nothing after #. Name the file.")
+            raise InputError(
+                f"Tokenizer {redact(name)}: a # suffix applies to a tokenizer file, not to a model folder. "
+                "Remove it, or give the file's path."
+            )
         return Named(f"folder {_folder_digest(Path(url))}", pretrained=url)
     looks_like_a_path = "://" in path or path.endswith((".json", ".model", ".txt")) or path.startswith((".", "/", "~"))
     if files.exists(url) or looks_like_a_path or detail:
@@ -71,7 +76,7 @@ def _read(url: str) -> bytes:
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(
             f"Tokenizer {redact(url)}: no such file or folder. "
-            "Give a Hub name, a local folder, or the path or URL of a tokenizer's file."
+            "Give a Hugging Face name, a local folder, or the path or URL of a tokenizer file."
         ) from None
 
 

@@ -30,7 +30,7 @@ def freeze_pretrained(name: str) -> dict[str, Any]:
         raise InputError(_explain(name, error)) from None
     tokenizer = getattr(auto, "backend_tokenizer", None)
     if not isinstance(tokenizer, Tokenizer):
-        raise InputError(f"{type(auto).__name__} has no fast form. Use a model that has a tokenizer.json.")
+        raise InputError(f"{type(auto).__name__} is not a fast tokenizer. Use a model that has a tokenizer.json.")
     # Given a model's configuration alone, transformers makes up a tokenizer of special tokens.
     if len(tokenizer.get_vocab().keys() - set(auto.all_special_tokens)) <= 1:
         raise InputError("it has no vocabulary. Save the tokenizer's files there with save_pretrained().")

@@ -1,4 +1,4 @@
-"""Cut and join rows of tokens. Masks of whole runs cost a byte a token, where an index would cost eight."""
+"""Cut and join rows of tokens. A boolean mask costs one byte per token, where an index would cost eight."""
 
 from collections.abc import Sequence
 

@@ -63,10 +63,14 @@ def size_warnings(ranks: int, name: str) -> list[str]:
     if ranks == PATTERNS[name].ranks:
         return []
     fitting = [other for other, pattern in PATTERNS.items() if pattern.ranks == ranks]
-    advice = f"Its size is that of #{fitting[0]}." if fitting else "Check that the file is whole and the name is right."
+    advice = (
+        f"Its size matches #{fitting[0]}."
+        if fitting
+        else "Check that the file is complete and that the name after # is right."
+    )
     return [
         f"The tokenizer's file has {ranks:,} ranks, but #{name} has {PATTERNS[name].ranks:,}, "
-        f"so special tokens such as the end of a document get other ids than the maker's. {advice}"
+        f"so special tokens such as end-of-document get different ids than in the original tokenizer. {advice}"
     ]
 
 

@@ -96,7 +96,7 @@ class Tokenizer:
             texts = Texts.from_strings(strings)
         except UnicodeEncodeError as error:
             raise InputError(f"A text has a lone surrogate at character {error.start}. Remove or replace it.") from None
-        # A caller with little text tends to call often, which repays loading the whole model.
+        # A caller with short texts tends to call often, so loading the full reference model once is worth it.
         is_little = len(texts.data) < engines.SMALLEST_TUNED_BYTES
         ids, messages = engines.encode(self._frozen, texts, "reference" if is_little else "auto")
         for message in messages:
@@ -106,14 +106,16 @@ class Tokenizer:
         return [np.concatenate([prefix, ids[row], suffix]) for row in range(len(ids))]
 
     def _checked(self, ids: Iterable[int]) -> list[int]:
-        """tokenizers would pass over an id that it lacks, without a word."""
+        """The ids as a list. tokenizers would silently skip an id that is not in its vocabulary."""
         listed = ids.tolist() if hasattr(ids, "tolist") else ids
         row = list(listed) if isinstance(listed, Iterable) else [listed]
         for index in row:
             if not isinstance(index, int | np.integer):
                 raise InputError(f"An id must be an integer, not {type(index).__name__}. Use decode_batch for rows.")
             if not 0 <= index < self.vocab_size:
-                raise InputError(f"Tokenizer {self._frozen.name} has no id {index}. Its last is {self.vocab_size - 1}.")
+                raise InputError(
+                    f"Tokenizer {self._frozen.name} has no id {index}. The largest id is {self.vocab_size - 1}."
+                )
         return row
 
     def _required(self, index: int | None, role: str) -> int:
@@ -132,5 +134,7 @@ def _convert(rows: list[Array], kind: TensorKind | None) -> list[Any]:
     try:
         import torch
     except ImportError:
-        raise InputError('return_tensors="pt" needs PyTorch. Install torch, or give "np".') from None
+        raise InputError(
+            'return_tensors="pt" needs PyTorch. Install torch or the `torch` extra, or give "np".'
+        ) from None
     return [torch.from_numpy(row) for row in rows]

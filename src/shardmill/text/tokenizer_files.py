@@ -28,14 +28,14 @@ class Loaded:
 def load_file(content: bytes, detail: str = "", merges: bytes | None = None) -> Loaded:
     """`detail` is what follows `#` in the tokenizer's name. `merges` is the file that goes with a vocab.json."""
     if not content:
-        raise InputError("the file is empty. Fetch it again, or give another file.")
+        raise InputError("the file is empty. Download it again, or give another file.")
     kind, load = _kind_of(content, detail, merges)
     try:
         return load()
     except InputError:
         raise
     except Exception as error:  # tokenizers raises nothing narrower
-        raise InputError(f"not {kind} ({first_line(error)}). Fetch it again, or give another file.") from None
+        raise InputError(f"not {kind} ({first_line(error)}). Download it again, or give another file.") from None
 
 
 def first_line(error: Exception) -> str:
@@ -58,13 +58,17 @@ def _kind_of(content: bytes, detail: str, merges: bytes | None) -> tuple[str, Ca
 
 
 def _tokenizer_json(content: bytes, detail: str) -> Loaded:
-    _check_detail(detail, [""], "A tokenizer.json takes nothing after #.")
+    _check_detail(detail, [""], "A tokenizer.json takes no # suffix.")
     return Loaded(Tokenizer.from_str(content.decode(json.detect_encoding(content))))
 
 
 def _tiktoken(content: bytes, detail: str) -> Loaded:
     choices = ", ".join(f"#{name}" for name in PATTERNS)
-    _check_detail(detail, list(PATTERNS), f"tiktoken ranks do not say how to split a text. End the path in {choices}.")
+    _check_detail(
+        detail,
+        list(PATTERNS),
+        f"tiktoken ranks do not say how to split a text. Append one of these to the path: {choices}.",
+    )
     pattern = PATTERNS[detail]
     tokenizer = from_ranks(content, pattern)
     warnings = size_warnings(tokenizer.get_vocab_size(with_added_tokens=False), detail)
@@ -72,10 +76,10 @@ def _tiktoken(content: bytes, detail: str) -> Loaded:
 
 
 def _sentencepiece(content: bytes, detail: str) -> Loaded:
-    _check_detail(detail, [""], "A SentencePiece model takes nothing after #.")
+    _check_detail(detail, [""], "A SentencePiece model takes no # suffix.")
     model = SentencePieceModel(content)
     if not model.has_settings():
-        raise InputError("it is cut short: the settings after its pieces are missing. Fetch it again.")
+        raise InputError("it is truncated: the settings after its pieces are missing. Download it again.")
     ids = {role: getattr(model.processor, f"{role}_id")() for role in ("bos", "eos", "unk", "pad")}
     return Loaded(model, {role: model.processor.id_to_piece(index) for role, index in ids.items() if index >= 0})
 
@@ -101,7 +105,9 @@ def _byte_level_bpe(text: str, detail: str, merges: bytes | None) -> Loaded:
     try:
         vocabulary = json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(f"not a tokenizer.json or a vocab.json: {error}. Was its download cut off?") from None
+        raise InputError(
+            f"not a tokenizer.json or a vocab.json: {error}. Check that the download is complete."
+        ) from None
     if merges is None and detail:
         raise InputError("the merges file after # does not exist, in the working folder or beside the vocabulary.")
     if merges is None:
@@ -131,8 +137,8 @@ def _missing_merge_warnings(vocabulary: dict[str, int], pairs: list[tuple[str, s
     if not lost:
         return []
     return [
-        f"No merge makes {lost:,} of the tokenizer's {len(vocabulary):,} tokens, so they never occur. "
-        "Check that the merges file is whole and belongs to this vocabulary."
+        f"{lost:,} of the tokenizer's {len(vocabulary):,} tokens are not produced by any merge, so they never occur. "
+        "Check that the merges file is complete and belongs to this vocabulary."
     ]
 
 

@@ -49,7 +49,7 @@ def test_a_wrong_kernel_is_caught_and_its_ids_are_forgotten(strings):
         patch.setattr(wordpiece, "encode", wrong)
         ids, (warning,) = encode(tokenizer, texts, "auto")
     assert ids.tolist() == reference(tokenizer, texts)
-    assert "redone on the reference" in warning
+    assert "tokenized again with the reference engine" in warning
     assert encode(tokenizer, texts, "auto")[1] == []
 
 

@@ -43,7 +43,9 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
     losses = loss_findings(outcome.counts, space.options.max_dropped)
     findings = list(map(redact, [*losses, *space.findings, *outcome.findings]))
     if findings and space.options.strict:
-        raise InputError("\n  ".join(["The checks have findings, so with --strict nothing was published:", *findings]))
+        raise InputError(
+            "\n  ".join(["--strict is set and the data checks found problems, so nothing was published:", *findings])
+        )
     stage_warnings = [warning for receipt in run.receipts for warning in receipt.facts.get("warnings", [])]
     warnings = list(dict.fromkeys(map(redact, [*findings, *space.warnings, *stage_warnings, *outcome.warnings])))
     old_names = with_retries(lambda: replaceable_files(space, plan))

@@ -1,4 +1,4 @@
-"""What a flow settles before its first task, and what it has to settle it with."""
+"""A flow's plan, which is made before its first task, and the workspace in which it finds and opens its input."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -75,9 +75,12 @@ class Workspace(Generic[Options]):
         repeats += [url for expansion in expansions for url in expansion.repeats]
         side_files = {url for expansion in expansions for url in expansion.side_files} - {file.url for file in found}
         if side_files:
-            self._warn(f"Left out as hidden or side files: {listed(side_files)}. To read one, name it as an input.")
+            self._warn(
+                f"Skipped as hidden or non-data files: {listed(side_files)}. "
+                "To read one, name it explicitly as an input."
+            )
         if repeats:
-            self._warn(f"Listed twice, or reached again through a link, and read only once: {listed(repeats)}.")
+            self._warn(f"Read only once, although listed twice or also reached through a link: {listed(repeats)}.")
         return found
 
     def _expand(self, pattern: str) -> Expansion:
@@ -97,7 +100,7 @@ class Workspace(Generic[Options]):
         searched = {file.name for file in found if not file.named}
         findings += [
             f"{name} is one of {total:,} numbered files, but only {present:,} of them are in the input. "
-            "Is a download or a copy unfinished? To read only some on purpose, name each of them."
+            "Check for an unfinished download or copy. To read a subset on purpose, name each file."
             for name, present, total in missing_parts(file.name for file in found)
             if name in searched
         ]
@@ -115,7 +118,7 @@ class Workspace(Generic[Options]):
         return plain_texts(self.sources(inputs, could_be_text), remedy)
 
     def sources(self, inputs: list[InputFile], is_text: Callable[[Source], bool]) -> list[tuple[bool, Source]]:
-        """Whether each file is text, and its content: unpacked and, if it is, in UTF-8."""
+        """For each file, whether it is text, and its decompressed content. Text is also converted to UTF-8."""
         opened = self.with_cache(partial(open_source, is_text, self.options.encoding), inputs)
         self.warnings += check_not_empty([source for _, source in opened])
         return opened

@@ -25,4 +25,6 @@ def end_tasks_of(flow_runs: dict[str, Any], tasks: dict[str, Any] | None = None)
             flow_run_filter=FlowRunFilter.model_validate(flow_runs),
             task_run_filter=TaskRunFilter.model_validate(_UNFINISHED | (tasks or {})),
         ):
-            client.set_task_run_state(task.id, Cancelled(message="Its run ended first."), force=True)
+            client.set_task_run_state(
+                task.id, Cancelled(message="The flow run ended before this task finished."), force=True
+            )

@@ -1,4 +1,4 @@
-"""What `serve` registers with Prefect: each flow for runs by hand, and each job."""
+"""What `serve` registers with Prefect: a deployment per flow for manual runs, and one per job."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ from shardmill.runtime.flow.pipeline import Pipeline
 from shardmill.runtime.flow.settings import public_values
 from shardmill.runtime.prefect.runner_internals import ever_fires
 
-# A queue would only grow behind a job that is slower than its schedule, and its next run takes up all that is new.
+# If a job is slower than its schedule, queued runs would pile up. They can be dropped: the next run reads all new
+# input.
 _NO_OVERLAP = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
 
 

@@ -1,4 +1,4 @@
-"""Serves deployments until it is stopped, and leaves Prefect's records true when it is."""
+"""Serves deployments until it is stopped, and then updates the state of the runs that it cut short."""
 
 import json
 import os
@@ -65,7 +65,10 @@ def serve(
 def _check_configured_server(has_server_flags: bool) -> None:
     url = get_current_settings().api.url
     if has_server_flags:
-        raise InputError(f"--port and --state_dir are for a server of our own, but PREFECT_API_URL is {url}.")
+        raise InputError(
+            "--port and --state_dir apply only when `shardmill serve` starts its own server, but PREFECT_API_URL is "
+            f"{url}. Remove the flags, or unset it."
+        )
     try:
         with temporary_settings(_NO_RETRIES), get_client(sync_client=True) as client:
             client.read_deployments(limit=1)
@@ -140,7 +143,7 @@ def _announce(deployments: Sequence[Deployment], served: Sequence[UUID]) -> None
     print(redact(f"Prefect UI: {settings.ui_url}\nPrefect API: {settings.api.url}"))
     with get_client(sync_client=True) as client:
         for deployment, deployment_id in zip(deployments, served, strict=True):
-            when = "by hand"
+            when = "no schedule"
             if schedule := deployment.schedule:
                 when = f"{schedule.cron} ({schedule.timezone})"
                 # A schedule that was switched off in the UI stays off across a restart.

@@ -63,7 +63,7 @@ def execute_batch(batch: Batch) -> State[Any]:
     return Completed(name="Completed" if computed else "Cached", data=_Done(receipts))
 
 
-def _may_pass_next_time(task: object, task_run: object, state: State[Any]) -> bool:
+def _is_worth_retrying(task: object, task_run: object, state: State[Any]) -> bool:
     return isinstance(state.data, Exception) and is_outage(state.data)
 
 
@@ -75,7 +75,7 @@ def _task(name: str) -> Task[..., Any]:
         task_run_name="{batch.label}",
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=list(RETRY_DELAYS),
-        retry_condition_fn=_may_pass_next_time,
+        retry_condition_fn=_is_worth_retrying,
         # Prefect's own cache does not look at files. Receipts do.
         cache_policy=NO_CACHE,
         persist_result=False,

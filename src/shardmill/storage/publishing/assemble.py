@@ -43,7 +43,7 @@ def _move_within_store(staging: str, target: str, size: int) -> None:
     """Azure's copy returns before it ends, so `mv` would remove its source too early. The staged file is left."""
     filesystem, source = files.locate(staging)
     path = files.locate(target)[1]
-    # Or an older file of the same size would pass for the finished copy.
+    # Otherwise an older file of the same size would be mistaken for the finished copy.
     with_retries(lambda: files.remove(target))
     try:
         with_retries(lambda: filesystem.cp_file(source, path))

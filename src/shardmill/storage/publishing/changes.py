@@ -43,7 +43,7 @@ class Changes:
 
     def warnings(self, outdated_indexes: Sequence[str]) -> list[str]:
         warnings = [
-            f"{url} does not describe this output: another run left it, and this one writes no such file."
+            f"{url} does not describe this output: another run left it there, and this run does not write that file."
             for url in self.outside.unwritten
             if url not in self.outdated_outside and files.exists(url)
         ]
@@ -94,7 +94,7 @@ def _differs(parts: Sequence[Blob], url: str, old_entry: FileEntry | None) -> bo
         return False
     entry = entry_of(parts)
     old_blocks = old_entry["blocks"] if old_entry else []
-    # A block of one size and two digests settles it without reading the file.
+    # If two blocks have the same size but different digests, the file differs and need not be read.
     for (size, digest), (old_size, old_digest) in zip(entry["blocks"], old_blocks, strict=False):
         if size != old_size:
             break

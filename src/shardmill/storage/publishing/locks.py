@@ -117,7 +117,7 @@ class _Lease:
             if (left := float(lease["expires"]) - time.time()) > 0:
                 raise InputError(
                     f"Another run ({lease['holder']}) is writing to {self._output}. Wait for it. "
-                    f"If it has died, its lease ends in {left:.0f} s."
+                    f"If it has died, its lock expires in {left:.0f} s."
                 )
         return numbers
 
@@ -138,7 +138,7 @@ class _Lease:
     def _confirm(self) -> None:
         self._write(time.time() + LEASE_SECONDS)
         if self._numbers()[-1] != self._number:
-            raise RunError(f"The lease on {self._output} expired and another run took it. Nothing was published.")
+            raise RunError(f"The lock on {self._output} expired and another run took it. Nothing was published.")
 
 
 def _store(url: str, data: bytes, mode: str) -> None:

@@ -82,7 +82,7 @@ def damage(url: str, entry: FileEntry) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
     if size != entry["size"]:
-        return f"has {size} bytes, where the manifest has {entry['size']}"
+        return f"has {size} bytes, but the manifest says {entry['size']}"
     start = 0
     blocks = []
     for length, digest in entry["blocks"]:

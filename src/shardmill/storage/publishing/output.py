@@ -104,7 +104,8 @@ class Output:
         recorded = self.recorded()
         if not overwrite and (other_flows := set(recorded.values()) - {flow}):
             raise InputError(
-                f"{self.name} holds the output of the {other_flows.pop()} flow. Choose another, or pass --overwrite."
+                f"{self.name} holds the output of the {other_flows.pop()} flow. "
+                "Choose another output, or pass --overwrite."
             )
         names = {*recorded, *self.present(claim)}
         real_inputs = set(map(_real_path, inputs))

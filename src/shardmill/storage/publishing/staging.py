@@ -15,15 +15,15 @@ from shardmill.storage.publishing.ownership import is_ours, remove_emptied_folde
 
 _STAGING = f"{STATE}/staging"
 _OF_ONE_PUBLISH = re.compile(rf"{re.escape(_STAGING)}/publish-[0-9a-f]{{32}}/.+")
-# These last until someone mends them, so they are refusals, and not outages to retry.
+# These persist until someone fixes them, so they are reported as bad input and not retried.
 _REASONS = {
     errno.EXDEV: "it is on another disk than {state}. Keep the two on one disk; --cache_dir can move the cache",
     errno.EACCES: "there is no permission to write there",
     errno.EPERM: "there is no permission to write there",
     errno.EROFS: "its disk is read-only",
     errno.ENOTDIR: "it is not a folder",
-    errno.ENOENT: "it is a link that leads nowhere",
-    errno.ELOOP: "it is a link that leads nowhere",
+    errno.ENOENT: "it is a broken symbolic link",
+    errno.ELOOP: "it is a broken symbolic link",
 }
 
 

@@ -100,7 +100,7 @@ def _url(cache: Cache) -> str:
 
 
 def _read(url: str) -> Usage | None:
-    """A damaged record may have stood for anything."""
+    """A damaged record counts as an unfinished run, since it may have listed any result."""
     try:
         return Usage(**json.loads(files.read_bytes(url)))
     except FileNotFoundError:

@@ -28,7 +28,7 @@ def damage_as_bad_input(url: str) -> Iterator[None]:
         raise
     # zipfile raises a RuntimeError for an encrypted member, or for a method that it lacks.
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
-        raise InputError(f"{url}: the archive cannot be read ({error}). Fetch it again, or unpack it.") from None
+        raise InputError(f"{url}: the archive cannot be read ({error}). Download it again, or unpack it.") from None
 
 
 def open_archive(protocol: str, url: str, open_stream: Opener) -> Any:

@@ -63,7 +63,8 @@ def encode_on_fastest(tokenizer: FrozenTokenizer, texts: Texts) -> Encoded:
             del _engines[key]  # Its cache holds wrong ids.
             warnings.append(
                 f"The {engine.name} engine and the reference disagree on {difference[:60]!r} with {tokenizer.name}, "
-                "so that shard was redone on the reference. To be sure of the others, use --engine reference."
+                "so that shard was tokenized again with the reference engine. "
+                "To rule out errors in other shards, use --engine reference."
             )
         else:
             reason = "neither gigatoken nor our kernels cover this tokenizer's model, normalizer and pre-tokenizer"

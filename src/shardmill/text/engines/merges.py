@@ -1,7 +1,7 @@
 """The back half of the byte-level BPE kernel: from a piece's bytes to its ids.
 
 `pairs` is an open-addressed table whose slots pack a left id, a right id and their merge's rank, or are -1.
-`wholes` is a shortcut, with one short piece a row that is known to merge into a single token.
+`wholes` is a shortcut, with one short piece per row that is known to merge into a single token.
 """
 
 import heapq

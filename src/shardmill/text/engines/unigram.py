@@ -1,4 +1,4 @@
-"""The kernel for XLM-R and its kin: Precompiled, then WhitespaceSplit and Metaspace, then Unigram."""
+"""The kernel for XLM-R and similar tokenizers: Precompiled, then WhitespaceSplit and Metaspace, then Unigram."""
 
 import numpy as np
 
