@@ -112,6 +112,7 @@ NAMES: dict[str, str] = {
     "shardmill.formats.mace_hdf5.objects:TEXTS_A_COLLECTION": (
         "shardmill.formats.mace_hdf5.objects:TEXTS_PER_COLLECTION"
     ),
+    "shardmill.outputs.decoding:dictionary_name": "shardmill.formats.fairseq_dictionary:name_for",
     "shardmill.runtime.prefect_server_internals:serve_throwaway_api": (
         "shardmill.runtime.prefect.throwaway_internals:serve_throwaway_api"
     ),

@@ -8,13 +8,10 @@ from typing import Any
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
 from shardmill.storage.digests import digest_of
+from shardmill.text.byte_vocabulary import BYTES
 from shardmill.text.engines.utf8 import decode_utf8
-from shardmill.text.frozen import BYTES, freeze, frozen_path
+from shardmill.text.frozen import freeze, frozen_path
 from shardmill.text.sentencepiece_model import SentencePieceModel
-
-
-def dictionary_name(data_set: str) -> str:
-    return fairseq_dictionary.name_for(data_set)
 
 
 def by_dictionary(url: str, ids: Sequence[int]) -> str:

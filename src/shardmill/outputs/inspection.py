@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from shardmill.errors import InputError, ShardmillError
+from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import FRAME_SUFFIXES, open_frames
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.token_sets import files_of_set, open_set
@@ -122,7 +123,7 @@ class DataSets:
         recorded = self.manifest["details"].get("tokenizer") if self.manifest else None
         if recorded:
             return decoding.by_tokenizer(recorded["name"], ids, recorded["digest"])
-        dictionary = self.output.prefix + decoding.dictionary_name(name)
+        dictionary = self.output.prefix + fairseq_dictionary.name_for(name)
         if not files.exists(dictionary):
             raise InputError(f"There is no {dictionary}.")
         return decoding.by_dictionary(dictionary, ids)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,18 +18,13 @@ from shardmill.storage import files
 from shardmill.storage.digests import digest_of
 from shardmill.storage.records import read_record, write_record
 from shardmill.storage.user_cache import user_cache
+from shardmill.text.byte_vocabulary import BYTE_ROLES, BYTE_TOKENS, BYTE_VOCAB_SIZE, BYTES, byte_id, byte_spec
 from shardmill.text.naming import Named, identify
 from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.tables import Tables, cached_tables
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
-
-BYTES = "bytes"
-BYTE_VOCAB_SIZE = 512
-BYTE_ROLES = {"eos": 0, "unk": 0, "pad": 1, "bos": 2, "mask": 3}
-# Visible ASCII names itself. No name holds whitespace, so each fits on a line of a fairseq dictionary.
-BYTE_TOKENS = [chr(byte) if 0x20 < byte < 0x7F else f"<0x{byte:02X}>" for byte in range(256)]
 
 _VERSION = 3
 
@@ -95,24 +89,6 @@ class FrozenTokenizer:
     def load(self) -> "Tokenizer | SentencePieceModel":
         """The reference tokenizer. The whole process shares it, so do not change it."""
         return _load(self)
-
-
-def byte_id(token: str) -> int | None:
-    """The byte that an ASCII character, or a name such as `<0x0A>`, stands for."""
-    if len(token) == 1 and token.isascii():
-        return ord(token)
-    return int(token[3:5], 16) if re.fullmatch("<0x[0-9A-Fa-f]{2}>", token) else None
-
-
-def byte_spec(tokens: list[str]) -> dict[str, Any]:
-    """A tokenizer.json for it: a BPE without merges that falls back to bytes."""
-    vocab = {token: index for index, token in enumerate(tokens)}
-    return dict.fromkeys(["normalizer", "pre_tokenizer", "post_processor"]) | {
-        "version": "1.0",
-        "added_tokens": [],
-        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
-        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True},
-    }
 
 
 def token_table(tokenizer: "Tokenizer | SentencePieceModel") -> Tables:

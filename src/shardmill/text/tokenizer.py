@@ -10,8 +10,9 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Texts
 from shardmill.text import engines
+from shardmill.text.byte_vocabulary import BYTE_ROLES
 from shardmill.text.engines.utf8 import decode_utf8
-from shardmill.text.frozen import BYTE_ROLES, freeze
+from shardmill.text.frozen import freeze
 
 TensorKind = Literal["np", "pt"]
 
