@@ -80,7 +80,7 @@ def test_the_defaults_and_abbreviations():
         (f"{PAIR} --task mine --user-dir code", "--user-dir with --task mine would change"),
         (f"{PAIR} --nwords 5", "Ambiguous option"),
         (f"{PAIR} --validpref text/dev,", "an empty path"),
-        (f"{PAIR} --validpref text/dev,text/dev2.de", "no file text/dev2.de.de. --validpref is"),
+        (f"{PAIR} --validpref text/dev,text/dev2.de", "no file text/dev2.de.de. --validpref takes"),
         ("-s de -t fr --trainpref text/train", "no file text/train.fr.*--only_source"),
         ("--trainpref text/train.de", "Give --source-lang and --target-lang"),
         ("-s de -t en", "Give --trainpref"),

@@ -92,7 +92,7 @@ def test_a_file_that_is_listed_twice_is_read_once_with_a_warning(tmp_path):
     for again in "a.jsonl", "link.jsonl", "a*.jsonl":
         summary = corpus(tmp_path, tmp_path / "a.jsonl", tmp_path / again)
         assert summary["counts"]["read"] == 1
-        assert str(tmp_path) in warning(summary, "listed twice")
+        assert str(tmp_path) in warning(summary, "Read only once")
 
 
 @pytest.mark.parametrize("pattern", ["", "/*/*.jsonl", "/**/*.jsonl"])

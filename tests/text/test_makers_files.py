@@ -116,7 +116,7 @@ def test_a_vocab_json_finds_its_merges_and_notices_an_edit(tmp_path, documents):
     [
         ("qwen", "", "Append one of these to the path: #llama3, #qwen"),
         ("qwen", "#quen", "#quen is unknown"),
-        ("mistral", "#a", "nothing"),
+        ("mistral", "#a", "no # suffix"),
     ],
 )
 def test_a_missing_or_wrong_pattern_is_refused(name, detail, message):

@@ -1,4 +1,4 @@
-"""The kernel for GPT-2 and similar tokenizers: no normalizer, ByteLevel with its regex, perhaps after Digits, then BPE."""
+"""The kernel for GPT-2-style tokenizers: no normalizer, ByteLevel with its regex, perhaps after Digits, then BPE."""
 
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines.merges import merge, merge_tables
