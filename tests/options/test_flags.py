@@ -41,7 +41,7 @@ def test_a_command_without_a_summary_prints_the_warning(capsys):
         ("corpus", "--json-keys", "text_key"),
         ("corpus", "--tokeniser", "tokenizer"),
         ("corpus", "--tokenizer-type", None),
-        ("atoms", "--total_charge_key", None),
+        ("atoms", "--total_energy_key", None),
         ("atoms", "--energy_weight", None),
         ("atoms", "--e0s", "E0s"),
         ("atoms", "--force_key", "forces_key"),
