@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 COMPILER := program/cc program/objdump
 
-.PHONY: demo test test-outside test-all lint docs bench constraints stage-record
+.PHONY: demo test test-outside test-all drills lint docs bench constraints stage-record
 
 demo: $(VENV)/runtime $(COMPILER)
 	$(BIN)/shardmill tlm --config examples/tlm/job.yaml
@@ -26,6 +26,12 @@ test-outside: $(VENV)/development $(COMPILER) program/h5dump program/chromium pr
 	$(PYTEST) -m outside
 
 test-all: test test-outside
+
+# `make drills COUNT=1 SEED=17` repeats one drill.
+COUNT ?= 300
+SEED ?= 0
+drills: $(VENV)/development
+	PYTHONPATH=tests $(BIN)/python -m drills --count $(COUNT) --first-seed $(SEED)
 
 lint: $(VENV)/development
 	$(BIN)/ruff check .
