@@ -12,9 +12,11 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from drills.jobs import EVERY_RUN
-from drills.moments import moments_in_every_stage, seeded_moment
+from drills.moments import moments_in_every_stage, moments_of_publishing, seeded_moment
 from shardmill.children import ONE_THREAD
 from shardmill.runtime.prefect.server import EmbeddedServer
+
+_PUBLISHING = "publishing"
 
 
 @cache
@@ -41,8 +43,12 @@ def _passes(folder, moment):
     return True
 
 
-def _in_every_stage(folder, flow):
-    moments = moments_in_every_stage(flow, lambda variant: _drills_in(folder).fresh(variant).summary["stages"])
+def _sweep(folder, name):
+    drills = _drills_in(folder)
+    if name == _PUBLISHING:
+        moments = moments_of_publishing(drills.changes_in_place)
+    else:
+        moments = moments_in_every_stage(name, lambda variant: drills.fresh(variant).summary["stages"])
     return [_passes(folder, moment) for moment in moments]
 
 
@@ -51,7 +57,7 @@ def main():
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--at-once", type=int, default=2, help="drills that run side by side")
-    parser.add_argument("--every-stage", nargs="+", choices=EVERY_RUN, help="in place of seeds: each stage of flows")
+    parser.add_argument("--sweep", nargs="+", choices=[*EVERY_RUN, _PUBLISHING], help="in place of seeded moments")
     options = parser.parse_args()
 
     folder, server = Path(tempfile.mkdtemp(prefix="shardmill-drills-")).resolve(), EmbeddedServer(records=True)
@@ -59,9 +65,8 @@ def main():
         assert server.wait_until_ready()
         os.environ.update(ONE_THREAD, PREFECT_API_URL=server.url, PREFECT_API_AUTH_STRING=server.auth, DO_NOT_TRACK="1")
         with ProcessPoolExecutor(options.at_once, get_context("fork")) as pool:
-            if options.every_stage:
-                of_flows = pool.map(partial(_in_every_stage, folder), options.every_stage)
-                passed = [each for of_flow in of_flows for each in of_flow]
+            if options.sweep:
+                passed = [each for sweep in pool.map(partial(_sweep, folder), options.sweep) for each in sweep]
             else:
                 seeds = range(options.first_seed, options.first_seed + options.count)
                 passed = list(pool.map(partial(_passes, folder), map(seeded_moment, seeds)))

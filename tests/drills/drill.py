@@ -53,7 +53,10 @@ class Drills:
         place = moment.place or rng.choice(sorted(stages or changes))
         # Publishing makes the last changes to a stage's folder. Each unit makes three to its receipt before that.
         most = 3 * stages[place] if moment.victim == "worker" and place in stages else changes[place]
-        return place, rng.randint(1, most)
+        return place, moment.change or rng.randint(1, most)
+
+    def changes_in_place(self, moment):
+        return self._rehearsal(moment)[0][moment.place]
 
     def carry_out(self, moment, place, change):
         killed, final = self.fresh(moment.killed), self.fresh(moment.final)
@@ -83,7 +86,7 @@ class Drills:
             assert not again, f"finished work was done again: {dict(again)}"
 
     def _rehearsal(self, moment):
-        """What the killed run would do if it were left alone: its changes in each place, and its units of each stage."""
+        """What the killed run does if it is left alone: its changes in each place, and its units of each stage."""
         key = moment.earlier, moment.has_cache, moment.killed
         if key not in self._rehearsals:
             expected = self.fresh(moment.killed)

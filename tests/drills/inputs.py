@@ -1,9 +1,11 @@
 """The drills' input files. The second edition changes the later records, so some shards stay as they were."""
 
+import csv
 import json
 import random
 
 import pyarrow
+import pyarrow.feather
 import pyarrow.parquet
 
 from helpers.conversations import chat, write_chats
@@ -38,13 +40,29 @@ def _texts(seed, edition):
     ]
 
 
+def _records(folder, edition):
+    """The same pairs in each kind of file. The CSV and the JSONL end in a broken record."""
+    pairs = [{"en": en, "de": de} for en, de in zip(_texts(0, edition), _texts(1, edition), strict=True)]
+    with (folder / "pairs.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([["en", "de"], *(pair.values() for pair in pairs), ["mill"]])
+    write_lines(folder / "pairs.jsonl", [*(json.dumps(pair | {"nested": pair}) for pair in pairs), "{broken"])
+    table = pyarrow.Table.from_pylist(pairs)
+    pyarrow.parquet.write_table(table, folder / "pairs.parquet", row_group_size=30)
+    pyarrow.feather.write_feather(table, folder / "pairs.arrow", chunksize=30)
+    units = ["".join(f'<tuv xml:lang="{code}"><seg>{pair[code]}</seg></tuv>' for code in pair) for pair in pairs]
+    body = [f"<tu>{unit}</tu>" for unit in units]
+    write_lines(folder / "pairs.tmx", ['<tmx version="1.4"><body>', *body, "</body></tmx>"])
+
+
 def _pairs(folder, edition):
+    _records(folder, edition)
     write_lines(folder / "a.txt", _texts(0, edition))
     write_lines(folder / "b.txt", _texts(1, edition))
     write_lines(folder / "pairs.tsv", map("\t".join, zip(sentences(10, 2), sentences(10, 3), strict=True)))
 
 
 def _documents(folder, edition):
+    _records(folder, edition)
     texts = _texts(0, edition)
     write_lines(folder / "documents.jsonl", [json.dumps({"text": text}) for text in texts])
     pyarrow.parquet.write_table(pyarrow.table({"text": texts}), folder / "documents.parquet", row_group_size=30)

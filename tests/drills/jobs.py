@@ -40,6 +40,16 @@ JOBS = {
     ),
     "tlm mixed": Job("tlm", _MIXED_PAIRS, [{"seed": 1}, {"alpha": 0.2}, {"shuffle": False}]),
     "tlm for XlCo": Job("tlm", _MIXED_PAIRS | {"layout": "xlco"}, [{"seed": 1}, {"max_pos": 12}]),
+    "tlm from records": Job(
+        "tlm",
+        _SHARDS | {"input_pairs": "in/pairs.csv", "columns": ["en", "de"], "on_error": "skip"},
+        [{"input_pairs": f"in/pairs.{suffix}"} for suffix in ("jsonl", "parquet", "arrow", "tmx")],
+    ),
+    "corpus from records": Job(
+        "corpus",
+        {"input": "in/pairs.csv", "text_key": "en", "on_error": "skip"},
+        [{"input": "in/pairs.arrow"}, {"text_key": "de"}, {"input": "in/pairs.jsonl", "text_key": "nested.en"}],
+    ),
     "corpus": Job("corpus", _DOCUMENTS, [{"valid_fraction": 0.2}, {"format": "fairseq"}, {"format": "jsonl"}]),
     "corpus with empty documents": Job("corpus", _DOCUMENTS | {"keep_empty": True}, [{"name": "other"}]),
     "corpus mixed and packed": Job(
@@ -77,6 +87,16 @@ JOBS = {
     "asm with a saved tokenizer": Job("asm", _SHARDS | {"tokenizer": "in/words.json"}, [{"dict_only": True}]),
     "atoms": Job("atoms", _STATISTICS, [{"seed": 1}, {"r_max": 3}, {"num_process": 2}, {"test_file": "in/test.xyz"}]),
     "atoms in groups": Job("atoms", {"split_by": "run", "max_force": 10}, [{"valid_fraction": 0.3}, {"seed": 1}]),
+    "atoms cleaned": Job(
+        "atoms",
+        {"split": "stable", "drop": ["duplicates", "force_outliers"], "test_file": "in/test.xyz"},
+        [{"drop": ["leaks", "overlaps"]}, {"stride": 2}, {"config_types": ["kind1"]}, {"split": "mace"}],
+    ),
+    "atoms in other units": Job(
+        "atoms",
+        {"energy_unit": "kcal/mol", "num_process": 1},
+        [{"seed": 1}, {"length_unit": "Bohr"}, {"forces_are_gradients": True}],
+    ),
     "atoms in ASE's formats": Job(
         "atoms", {"format": ["extxyz", "aselmdb"]}, [{"format": ["hdf5", "extxyz"]}, {"format": "aselmdb", "seed": 1}]
     ),

@@ -41,8 +41,9 @@ class Moment(NamedTuple):
     final: Variant
     victim: str
     runner: str = "process"
-    # If empty, the seed picks one of the places that the run changes.
+    # The kill comes just before this change in this place. The seed picks what is not given.
     place: str = ""
+    change: int = 0
 
     def __str__(self):
         start = f"{self.earlier}{' without its cache' * (not self.has_cache)}" if self.earlier else "nothing"
@@ -82,3 +83,10 @@ def moments_in_every_stage(flow, stages_of):
             reached.add(place)
             yield Moment(len(reached), earlier, False, killed, killed, "parent", runner="inline", place=place)
     yield Moment(0, None, False, variants[-1], variants[0], "worker")
+
+
+def moments_of_publishing(changes_in_place):
+    """Every change outside the cache. Each seed gives `atoms` another file outside its output, which must not stay."""
+    first, other_seed = Variant("atoms in other units"), Variant("atoms in other units", change=0)
+    moment = Moment(0, first, True, other_seed, first, "parent", runner="inline", place=OUTPUT)
+    return [moment._replace(change=change) for change in range(1, changes_in_place(moment) + 1)]

@@ -12,11 +12,11 @@ from helpers.support import ROOT
 pytestmark = pytest.mark.outside
 
 
-def test_a_run_recovers_from_a_kill_in_every_stage(tmp_path):
+def test_a_run_recovers_from_a_kill_in_every_stage_and_every_step_of_publishing(tmp_path):
     """In a process of its own, because the drills fork, which is safe only without threads."""
     search_path = os.pathsep.join([str(ROOT / "tests"), *filter(None, sys.path)])
     done = subprocess.run(
-        [sys.executable, "-m", "drills", "--every-stage", *EVERY_RUN],
+        [sys.executable, "-m", "drills", "--sweep", "publishing", *EVERY_RUN],
         env=os.environ | {"PYTHONPATH": search_path, "TMPDIR": str(tmp_path)},
         capture_output=True,
         text=True,

@@ -1,6 +1,6 @@
 """What each step of a job asks of the store, at a given number of shards of one size.
 
-The output and the cache lie in memory://, which shardmill treats as an object store. The input is local, and not counted.
+The output and the cache lie in memory://, which shardmill treats as an object store. The input is not counted.
 """
 
 import io
@@ -71,11 +71,14 @@ class _Meter:
         self.costs = defaultdict(Counter)
         self._step = self._latest_step = _OUTSIDE_STAGES
         self._lock = Lock()
+        # Reading a packet counts towards the exchange that wrote it.
+        self._step_of_pile = {}
         self._execute, self._locate = Work.execute, files.locate
 
-    def add(self, **amounts):
+    def add(self, path="", **amounts):
+        step = self._step_of_pile.setdefault(path, self._step) if path.endswith(".packets") else self._step
         with self._lock:
-            self.costs[self._step].update(amounts)
+            self.costs[step].update(amounts)
 
     def execute(self, unit, cache):
         if unit.stage.name != "deal":
@@ -103,13 +106,13 @@ class _CountingStore:
         return getattr(self._filesystem, name)
 
     def cat_file(self, path, **limits):
-        self._meter.add(requests=1)
+        self._meter.add(path, requests=1)
         data = self._filesystem.cat_file(path, **limits)
-        self._meter.add(bytes=len(data))
+        self._meter.add(path, bytes=len(data))
         return data
 
     def put_file(self, local_path, path):
-        self._meter.add(requests=1, bytes=os.path.getsize(local_path))
+        self._meter.add(path, requests=1, bytes=os.path.getsize(local_path))
         self._filesystem.put_file(local_path, path)
 
 

@@ -17,11 +17,11 @@ from shardmill.storage.publishing.locks import exclusive
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.publishing.ownership import remove_emptied_folders, remove_ours
 from shardmill.storage.publishing.staging import clear_staging
+from shardmill.storage.publishing.strays import remove_stray
 from shardmill.storage.retries import with_retries
 
-_TEMPORARY = rf"\.[0-9a-f]{{32}}{re.escape(files.TEMPORARY_SUFFIX)}"
-_IN_CACHE = re.compile(rf"(?P<entry>\w+/[0-9a-f]{{32}})\.\w+|\w+/{_TEMPORARY}")
-_LEFT_IN_STATE = re.compile(rf"origins/rows\.tmp|(origins/|cache/(\.outputs/)?)?{_TEMPORARY}")
+_IN_CACHE = re.compile(rf"(?P<entry>\w+/[0-9a-f]{{32}})\.\w+|\w+/{files.TEMPORARY_NAME}")
+_LEFT_IN_STATE = re.compile(rf"origins/rows\.tmp|(origins/|cache/(\.outputs/)?)?{files.TEMPORARY_NAME}")
 
 
 @dataclass
@@ -64,6 +64,7 @@ def _current_run(output: Output, folders: list[str]) -> str:
 def _clear_leftovers(output: Output, cleaned: Cleaned) -> None:
     """What a killed run left. With the lock held, no run is at work on it."""
     _count(clear_staging(output), cleaned)
+    remove_stray(output)
     found = files.list_files(output.state)
     _remove(output.state, {name: size for name, size in found.items() if _LEFT_IN_STATE.fullmatch(name)}, cleaned)
     records = [manifest.read(output.prefix + name) for name in (manifest.NAME, manifest.JOURNAL)]

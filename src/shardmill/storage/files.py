@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -31,6 +32,7 @@ from shardmill.storage.threads import threads_for as threads_for
 
 STREAM_BLOCK = 4 << 20
 TEMPORARY_SUFFIX = ".tmp"
+TEMPORARY_NAME = rf"\.[0-9a-f]{{32}}{re.escape(TEMPORARY_SUFFIX)}"
 # botocore's own limit is 10.
 S3_CONNECTIONS = 64
 
@@ -170,6 +172,10 @@ def read_blocks(url: str, start: int, stop: int) -> Iterator[bytes]:
 
 def temporary_name() -> str:
     return f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}"
+
+
+def is_temporary(name: str) -> bool:
+    return bool(re.fullmatch(TEMPORARY_NAME, name))
 
 
 @contextmanager

@@ -74,7 +74,7 @@ def changes_to(
         replaced=[name for name in altered if name in old_names],
         trainer=TRAINERS[trainer] if trainer else None,
         outside=outside,
-        outdated_outside=_outdated_outside(earlier or manifest.read_whole(output.ledger), outside),
+        outdated_outside=_outdated_outside(output, earlier or manifest.read_whole(output.ledger), outside),
     )
 
 
@@ -103,13 +103,16 @@ def _differs(parts: Sequence[Blob], url: str, old_entry: FileEntry | None) -> bo
     return not holds_one_of(url, [entry])
 
 
-def _outdated_outside(earlier: manifest.Manifest | None, outside: OutsideFiles) -> list[str]:
+def _outdated_outside(output: Output, earlier: manifest.Manifest | None, outside: OutsideFiles) -> list[str]:
     """Anyone may write in these folders, so only its bytes show a file to be ours."""
     folders = {os.path.dirname(url) for url in (*outside.written, *outside.unwritten)}
-    recorded = earlier.get("outside_files", {}) if earlier else {}
-    return [
-        url
-        for folder in sorted(folders)
-        for name, entry in recorded.items()
-        if "/" not in name and holds_one_of(url := f"{folder}/{name}", [entry])
-    ]
+    published = earlier.get("outside_files", {}) if earlier else {}
+    interrupted = manifest.outside_files_in_journal(output.prefix + manifest.JOURNAL)
+    return sorted(
+        {
+            url
+            for folder in folders
+            for name, entry in (*published.items(), *interrupted.items())
+            if "/" not in name and holds_one_of(url := f"{folder}/{name}", [entry])
+        }
+    )

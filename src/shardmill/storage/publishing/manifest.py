@@ -10,7 +10,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.digests import digest_of_range
-from shardmill.storage.publishing.schema import ClaimEntry, FileEntry, Listing
+from shardmill.storage.publishing.schema import ClaimEntry, FileEntry, Journal, Listing
 from shardmill.storage.publishing.schema import Manifest as Manifest
 
 NAME = "manifest.json"
@@ -44,6 +44,11 @@ def read_whole(url: str) -> Manifest | None:
     """A manifest that has every part that the commands rely on, or None."""
     record = read(url)
     return record if is_whole(record) else None
+
+
+def outside_files_in_journal(url: str) -> dict[str, FileEntry]:
+    record = read(url)
+    return cast(Journal, record)["outside_files"] if _fits(Journal, record) else {}
 
 
 def is_whole(record: object) -> TypeGuard[Manifest]:

@@ -23,6 +23,7 @@ from shardmill.storage.publishing.output import Output
 from shardmill.storage.publishing.ownership import is_ours, remove_emptied_folders, remove_ours
 from shardmill.storage.publishing.schema import RunDescription
 from shardmill.storage.publishing.staging import check_targets, clear_staging, staging_folder
+from shardmill.storage.publishing.strays import copy_outside
 from shardmill.storage.retries import with_retries
 
 Result = TypeVar("Result")
@@ -48,9 +49,14 @@ def publish(
     removable = _removable_once_copied(changed, cache)
     published = _manifest(record, contents, report, changes)
     stale = sorted(set(old_names) - set(published["files"]) - {manifest.NAME, manifest.JOURNAL})
+    journal = {
+        "flow": record["flow"],
+        "files": dict.fromkeys(stale) | published["files"],
+        "outside_files": published["outside_files"],
+    }
     records = {
         manifest.REPORT: report,
-        manifest.JOURNAL: manifest.encode({"flow": record["flow"], "files": dict.fromkeys(stale) | published["files"]}),
+        manifest.JOURNAL: manifest.encode(journal),
         manifest.NAME: manifest.encode(published),
     }
     removed = [prefix + name for name in stale]
@@ -72,7 +78,7 @@ def publish(
             _withdraw(output, stale, changes)
             files.in_threads(lambda commit: commit(), commits)
             for url, blob in changes.outside.written.items():
-                with_retries(partial(blob.copy_to, url))
+                with_retries(partial(copy_outside, output, blob, url))
             # A trainer that started meanwhile may have indexed the old data again.
             _remove_indexes(output, changes)
             commit_manifest()

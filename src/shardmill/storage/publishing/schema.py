@@ -109,7 +109,12 @@ class Manifest(RunDescription):
 
 
 class Listing(TypedDict):
-    """Which files a flow wrote. This is all of the journal, and the part of a manifest that proves the files ours."""
+    """Which files a flow wrote. This is the part of a manifest or a journal that proves the files ours."""
 
     flow: str
     files: list[RelativePath] | dict[RelativePath, Any]
+
+
+class Journal(Listing):
+    # The outside files that the run was about to write.
+    outside_files: dict[RelativePath, FileEntry]

@@ -12,6 +12,7 @@ from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.publishing.output import STATE, Output
 from shardmill.storage.publishing.ownership import is_ours, remove_emptied_folders, remove_ours
+from shardmill.storage.publishing.strays import noted_temporary
 
 _STAGING = f"{STATE}/staging"
 _OF_ONE_PUBLISH = re.compile(rf"{re.escape(_STAGING)}/publish-[0-9a-f]{{32}}/.+")
@@ -80,11 +81,12 @@ def _nearest_folder(path: str) -> str:
 
 def _try_move(source: str, folder: str, output: Output) -> None:
     """Only a real move knows of every mount and access list."""
-    name = files.temporary_name()
     try:
-        open(f"{source}/{name}", "x").close()
-        os.rename(f"{source}/{name}", f"{folder}/{name}")
-        os.remove(f"{folder}/{name}")
+        with noted_temporary(output, folder) as target:
+            probe = f"{source}/{os.path.basename(target)}"
+            open(probe, "x").close()
+            os.rename(probe, target)
+            os.remove(target)
     except OSError as error:
         if error.errno not in _REASONS:
             raise
