@@ -50,7 +50,7 @@ class Drills:
         """The place of the kill, and which of the changes there it comes before."""
         changes, stages = self._rehearsal(moment)
         rng = random.Random(f"aim {moment.seed}")
-        place = moment.place or rng.choice(sorted(stages or changes))
+        place = moment.place or rng.choice(sorted(stages if moment.victim == "worker" and stages else changes))
         # Publishing makes the last changes to a stage's folder. Each unit makes three to its receipt before that.
         most = 3 * stages[place] if moment.victim == "worker" and place in stages else changes[place]
         return place, moment.change or rng.randint(1, most)
