@@ -1,0 +1,66 @@
+"""Which frames of a head's files are its own, by the head that each frame names."""
+
+from dataclasses import dataclass, replace
+from typing import TypedDict
+
+import numpy as np
+
+from shardmill.atoms.facts import ParsedShard
+from shardmill.atoms.parsing import OTHER_HEADS
+from shardmill.ragged import Array
+from shardmill.storage.cache.receipts import Receipt
+
+# MACE's name for the head of a frame that names none.
+UNNAMED = "Default"
+
+
+@dataclass(frozen=True)
+class Membership:
+    head: str
+    # All heads that read these very files.
+    readers: list[str]
+    # Under `heads:`, a frame that names no head belongs to each head that reads it.
+    takes_unnamed: bool
+
+
+class Stranger(TypedDict):
+    row: int
+    head: str
+
+
+class MembershipFacts(TypedDict):
+    others: int
+    # The first frame that belongs to no head.
+    stranger: Stranger | None
+
+
+def of_other_heads(heads: Array, rule: Membership) -> tuple[Array, MembershipFacts]:
+    names = np.where(heads == b"", UNNAMED.encode(), heads)
+    is_own = (names == rule.head.encode()) | ((names == UNNAMED.encode()) & rule.takes_unnamed)
+    strangers = np.flatnonzero(~is_own & ~np.isin(names, [name.encode() for name in rule.readers]))
+    first: list[Stranger] = [{"row": row, "head": heads[row].decode()} for row in strangers[:1].tolist()]
+    return ~is_own, {"others": int((~is_own).sum()), "stranger": first[0] if first else None}
+
+
+def stranger_message(stranger: Stranger, rule: Membership) -> str:
+    known = ", ".join(rule.readers)
+    if rule.takes_unnamed:
+        return (
+            f"unknown head `{stranger['head']}`. This file is read for: {known}. Correct the frame, give the file "
+            "to that head too, or pass --head_key '' to ignore what the frames say, as MACE does."
+        )
+    cause = f"unknown head `{stranger['head']}`" if stranger["head"] else "the frame names no head"
+    return f"{cause}. --head_names has: {known}. Correct the frame, or add {stranger['head'] or UNNAMED} to the names."
+
+
+def as_seen_by(rule: Membership, parsed: ParsedShard, marked: Receipt[MembershipFacts]) -> ParsedShard:
+    """The shard with the other heads' frames marked, and without their isolated atoms."""
+    facts = parsed.facts.copy()
+    if rule.head != rule.readers[0] and (marked.facts["others"] or not rule.takes_unnamed):
+        # A broken frame's head is not known, so the first head counts it.
+        facts["dropped"], facts["first_dropped"] = {}, []
+    if not marked.facts["others"]:
+        return replace(parsed, facts=facts)
+    is_other = marked[OTHER_HEADS]
+    facts["isolated"] = [atom for atom in facts["isolated"] if not is_other[atom["row"]]]
+    return replace(parsed, facts=facts, blobs=parsed.blobs | marked.blobs)

@@ -1,0 +1,55 @@
+"""The outcomes of all heads as one, with the way to train on it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shardmill.atoms.heads.plan import TRAINING_FILE, HeadsPlan
+from shardmill.atoms.heads.training import Prepared, training_command, training_findings, training_warnings
+from shardmill.atoms.summary import atoms_outcome
+from shardmill.report.summary import Counts
+from shardmill.runtime.flow.outcome import Outcome
+from shardmill.storage.cache.receipts import Receipt
+
+
+def heads_outcome(plan: HeadsPlan, prepared: list[Prepared], training_file: Receipt | None) -> Outcome:
+    outcomes = {
+        each.head.name: atoms_outcome(
+            each.head.plan, each.results, each.places, [*each.warnings, *training_warnings(plan, each)]
+        )
+        for each in prepared
+    }
+    whole = outcomes.get("") or _joined(outcomes, {head.name: head.folder for head in plan.heads})
+    return replace(
+        whole,
+        files=whole.files | ({TRAINING_FILE: [training_file.blobs["yaml"]]} if training_file else {}),
+        findings=[*training_findings(plan), *whole.findings],
+        train_command=training_command(plan, prepared),
+    )
+
+
+def _joined(outcomes: Mapping[str, Outcome], folders: Mapping[str, str]) -> Outcome:
+    heads, counts = outcomes.items(), [outcome.counts for outcome in outcomes.values()]
+    return Outcome(
+        files={folders[head] + name: parts for head, each in heads for name, parts in each.files.items()},
+        counts=Counts.total({"read": each.read, "kept": each.kept, "dropped": each.dropped} for each in counts),
+        details={"heads": {head: {"counts": each.counts.as_json(), **each.details} for head, each in heads}},
+        warnings=_by_head({head: each.warnings for head, each in heads}),
+        findings=_by_head({head: each.findings for head, each in heads}),
+        plots=[replace(plot, title=f"{plot.title} ({head})") for head, each in heads for plot in each.plots],
+        traces={folders[head] + name: trace for head, each in heads for name, trace in each.traces.items()},
+        notes={folders[head] + name: note for head, each in heads for name, note in each.notes.items()},
+        outside_files={url: blob for _, each in heads for url, blob in each.outside_files.items()},
+        unwritten_outside_files=[url for _, each in heads for url in each.unwritten_outside_files],
+    )
+
+
+def _by_head(messages: Mapping[str, list[str]]) -> list[str]:
+    """A message names its head, unless every head has it."""
+    times = Counter(message for own in messages.values() for message in set(own))
+    named = [
+        message if times[message] == len(messages) else f"Head {head}: {message}"
+        for head, own in messages.items()
+        for message in own
+    ]
+    return list(dict.fromkeys(named))
