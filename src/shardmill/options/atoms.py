@@ -1,9 +1,12 @@
-from typing import Annotated, ClassVar, Literal, Self, get_args
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
 
 from shardmill.options.common import CommonOptions, usable_cores
 from shardmill.options.declare import Location, Locations, NamedValues, option, options_class
+from shardmill.options.train_config import TrainConfig
+from shardmill.options.yaml_files import Setting
 
 # MACE takes these as the text of a Python literal. YAML and Python callers may give the thing itself.
 PythonLiteral = Annotated[
@@ -28,6 +31,7 @@ def _format_list(value: object) -> object:
     return [name for name in FORMATS if name in names]
 
 
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Formats = Annotated[list[str], BeforeValidator(_format_list)]
 Names = Annotated[list[str], BeforeValidator(_names)]
 # A comma may be part of one of these.
@@ -35,6 +39,7 @@ Texts = Annotated[list[str], BeforeValidator(_one_or_more)]
 _LABELS = "Further labels"
 DropKind = Literal["duplicates", "leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"]
 _CLEANING = "Splitting and cleaning"
+_TRAINING = "Heads and training"
 _IGNORED = "Accepted for mace_prepare_data's sake. As there, it has no effect."
 _UNITS = "Units and signs"
 ForcesUnit = Literal[
@@ -88,6 +93,12 @@ class AtomsOptions(CommonOptions):
     keep_keys: NamedValues = option(
         [], "Further header keys and columns to store. NAME=KEY stores one under another name.", group=_LABELS
     )
+    train_config: Location = option(
+        "", "A YAML file of mace_run_train's. Its data keys are read, and train.yaml is written.", group=_TRAINING
+    )
+    head_names: Names = option(
+        [], "Sort the frames into these heads by --head_key, and prepare each by itself.", group=_TRAINING
+    )
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken frame.")
     max_force: float = option(0.0, "Drop each frame with a larger force on any atom, in eV/Å. 0 means none.", ge=0)
     split_by: str = option(
@@ -139,6 +150,15 @@ class AtomsOptions(CommonOptions):
         if unknown := [kind for kind in self.drop if kind not in get_args(DropKind)]:
             raise ValueError(f"--drop takes {', '.join(get_args(DropKind))}; got {unknown[0]}")
         return self
+
+    @classmethod
+    def implied_settings(cls, given: Mapping[str, Any], read_file: Callable[[str], bytes]) -> dict[str, Setting]:
+        file = given.get("train_config")
+        return TrainConfig.read(str(file), read_file).settings(given) if file else {}
+
+    @property
+    def option_files(self) -> list[str]:
+        return [*self.config, self.train_config] if self.train_config else self.config
 
     @property
     def worker_count(self) -> int:

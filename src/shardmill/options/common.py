@@ -1,12 +1,14 @@
 """The options of every flow."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import ByteSize, TypeAdapter, ValidationError, field_validator, model_validator
 
 from shardmill.options.cluster_settings import ClusterSettings
 from shardmill.options.cores import usable_cores as usable_cores
 from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.options.yaml_files import Setting
 
 Engine = Literal["auto", "reference"]
 _SIZE = TypeAdapter(ByteSize)
@@ -87,6 +89,15 @@ class CommonOptions:
         if self.dask_settings and not self.dask_cluster:
             raise ValueError("--dask_settings needs --dask_cluster")
         return self
+
+    @classmethod
+    def implied_settings(cls, given: Mapping[str, Any], read_file: Callable[[str], bytes]) -> dict[str, Setting]:
+        """What a file that the given options name says about the others. The given ones override it."""
+        return {}
+
+    @property
+    def option_files(self) -> list[str]:
+        return self.config
 
     @property
     def shard_bytes(self) -> int:

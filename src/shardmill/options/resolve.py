@@ -27,7 +27,9 @@ def resolve(cls: type[Options], given: Mapping[str, Any], read_file: Callable[[s
             raise OptionError(f"--config {name}: {error.strerror or 'no such file'}.") from None
         add_settings(settings, name, compose(name, data), options.keys() - {"config"})
     settings |= {name: Setting(value, "") for name, value in given.items() if value is not None}
-    return validate(cls, settings)
+    chosen = {name: setting for name, setting in settings.items() if setting.value is not None}
+    implied = cls.implied_settings({name: setting.value for name, setting in chosen.items()}, read_file)
+    return validate(cls, implied | chosen)
 
 
 def validate(cls: type[Options], settings: Mapping[str, Setting]) -> Options:

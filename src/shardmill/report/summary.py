@@ -22,6 +22,8 @@ class Summary(TypedDict):
     # Once the output is published: its absolute path or URL, and its report's.
     location: NotRequired[str]
     report: NotRequired[str]
+    # The trainer's command for the output, where the flow knows it.
+    train_command: NotRequired[str]
     # The names of the earlier data files that were changed or removed, and of the trainer's indexes of them.
     replaced: NotRequired[list[str]]
     removed_indexes: NotRequired[list[str]]
@@ -94,8 +96,11 @@ def headline_of(summary: Summary) -> Headline:
 
 
 def other_details(summary: Summary) -> dict[str, Any]:
-    """All but the table of sources, with the packing in words."""
+    """All but the table of sources, with the packing in words and each head's details in rows of their own."""
     details = dict(summary["details"])
+    for head, of_head in details.pop("heads", {}).items():
+        own = with_symbols(of_head | {"counts": counts_line(of_head["counts"])})
+        details |= {f"{head}: {name}": value for name, value in own.items()}
     if sources_table(details):
         del details["sources"]
     if isinstance(packing := details.get("packing"), dict) and isinstance(packing.get("fill"), float):
@@ -125,6 +130,7 @@ def _publishing_rows(summary: Summary) -> list[tuple[str, str]]:
         "replaced": _some_files(summary.get("replaced", [])),
         "removed indexes": _some_files(summary.get("removed_indexes", []), most=1),
         "report": summary.get("report", ""),
+        "train with": summary.get("train_command", ""),
     }
     return [(name, value) for name, value in values.items() if value]
 

@@ -31,7 +31,7 @@ _LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "ase", 
 def replaceable_files(space: Workspace[Any], plan: Plan) -> set[str]:
     inputs = [file.url for input_files in space.inputs.values() for file in input_files]
     options = space.options
-    names = space.output.replaceable(options.flow, plan.claim, [*inputs, *options.config], options.overwrite)
+    names = space.output.replaceable(options.flow, plan.claim, [*inputs, *options.option_files], options.overwrite)
     # Publishing checks each file's place. What can be known sooner saves the user a whole run.
     check_targets(space.output, [NAME, *(f"{folder}/{NAME}" for folder in plan.claim.folders)])
     return names
@@ -79,6 +79,8 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
     summary["report"] = redact(space.output.prefix + REPORT)
     summary["replaced"] = list(changes.replaced)
     summary["removed_indexes"] = outdated_indexes
+    if outcome.train_command:
+        summary["train_command"] = outcome.train_command
     return summary
 
 
