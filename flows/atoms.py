@@ -1,4 +1,4 @@
-"""xyz → parse → split → statistics, and the sets as HDF5 for MACE, extxyz or aselmdb."""
+"""For each head: xyz → parse → split → statistics, and the sets as HDF5 for MACE, extxyz or aselmdb."""
 
 if __name__ == "__main__":
     from shardmill.cli.main import main
@@ -6,22 +6,34 @@ if __name__ == "__main__":
     main("atoms")
 
 from shardmill.atoms.checks.inputs import check_parsed
+from shardmill.atoms.heads.outcome import heads_outcome
+from shardmill.atoms.heads.plan import Head, HeadsPlan, errors_naming, plan_heads
+from shardmill.atoms.heads.training import Prepared
 from shardmill.atoms.places import Places
-from shardmill.atoms.plan import AtomsPlan, filters_of, plan_atoms
-from shardmill.atoms.summary import AtomsResults, Statistics, atoms_outcome
+from shardmill.atoms.plan import filters_of
+from shardmill.atoms.summary import AtomsResults, Statistics
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
 from shardmill.tasks.atoms import compute_statistics, parse_inputs, shuffle_frames, split_frames, write_formats
 from shardmill.tasks.atoms_cleaning import list_flags
+from shardmill.tasks.atoms_heads import frames_of_head, write_training_file
 from shardmill.tasks.dropped import list_drops
 
 
-@pipeline(AtomsOptions, plan_atoms)
-def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
-    engine = options.engine
-    parsed = parse_inputs(run, options, plan)
+@pipeline(AtomsOptions, plan_heads)
+def atoms(run: Run, options: AtomsOptions, plan: HeadsPlan) -> Outcome:
+    prepared = []
+    for head in plan.heads:
+        with errors_naming(head.name):
+            prepared.append(prepare(run, head))
+    return heads_outcome(plan, prepared, write_training_file(run, plan, prepared))
+
+
+def prepare(run: Run, head: Head) -> Prepared:
+    options, plan, engine = head.options, head.plan, head.options.engine
+    parsed = frames_of_head(run, head, parse_inputs(run, options, plan))
     warnings = check_parsed(plan, parsed, run.lines())
     places = Places(plan, parsed, run.lines())
 
@@ -36,4 +48,4 @@ def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
     results = AtomsResults(
         parsed, order, statistics, scattered=scattered, written=written, listings=listings, flagged=flagged
     )
-    return atoms_outcome(plan, results, places, warnings)
+    return Prepared(head, results, places, warnings)

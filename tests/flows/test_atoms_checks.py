@@ -97,7 +97,8 @@ def test_mixtures_heads_free_atoms_and_unsampled_compositions_are_no_outliers(ru
         each.arrays["REF_forces"] *= 30
     other_zero = molecules(15, seed=2, symbols="H2O", head="other", REF_energy=-14.0)
     rare = [*molecules(1, symbols="H2"), *molecules(1, symbols="O"), *molecules(1, symbols="CH4")]
-    assert run(calm + hot + other_zero + rare, valid=molecules(3, seed=3, symbols="H2O"))["findings"] == []
+    [finding] = run(calm + hot + other_zero + rare, valid=molecules(3, seed=3, symbols="H2O"))["findings"]
+    assert finding.startswith("The frames name 2 heads")
 
 
 def test_one_wrong_energy_among_compounds_of_many_elements():

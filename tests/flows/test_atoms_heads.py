@@ -121,7 +121,10 @@ def test_a_head_may_be_missing_from_a_shared_test_file():
     summary = run(train_file="both.xyz", test_file=test, head_names=list(E0S), format="extxyz", max_force=9)
     assert [head["frames"].get("test/Default") for head in summary["details"]["heads"].values()] == [None, 3]
     words = shlex.split(summary["train_command"])
-    assert ["test_file" in head for head in ast.literal_eval(words[words.index("--heads") + 1]).values()] == [False, True]
+    assert ["test_file" in head for head in ast.literal_eval(words[words.index("--heads") + 1]).values()] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize(("energies", "ending"), [("foundation", "out/train"), ("estimated", "out/train.xyz")])

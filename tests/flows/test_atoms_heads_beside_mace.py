@@ -59,10 +59,14 @@ def test_the_fine_tuning_guide_runs(tmp_path):
             continue
         for program, *words in map(shlex.split, code.splitlines()):
             if program == "shardmill":
-                done = command(*words, *(["--runner", "inline", "--strict"] if words[0] == "atoms" else []), cwd=tmp_path)
+                done = command(
+                    *words, *(["--runner", "inline", "--strict"] if words[0] == "atoms" else []), cwd=tmp_path
+                )
                 assert done.returncode == 0, done.stderr
             else:
-                log = python(*{"python": [], "mace_run_train": ["-m", "mace.cli.run_train"]}[program], *words, cwd=tmp_path)
+                log = python(
+                    *{"python": [], "mace_run_train": ["-m", "mace.cli.run_train"]}[program], *words, cwd=tmp_path
+                )
     assert "for head morse: {29: -1250.0, 79: -870.0}" in log
     fitted = json.loads((tmp_path / "demo-output/base/statistics.json").read_text())["atomic_energies"]
     assert f"for head emt: {fitted}" in log

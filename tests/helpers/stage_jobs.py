@@ -145,6 +145,14 @@ def _atoms_cleaned():
     return job
 
 
+def _heads():
+    job = _atoms()
+    text = job["inputs"]["memory://job/in.xyz"].replace("config_type=kind", "head=level")
+    config = "heads: {level0: {E0s: foundation}, level1: {}}\n"
+    options = job["options"] | {"train_config": "memory://job/own.yaml", "h5_prefix": "memory://job/out/"}
+    return job | {"options": options, "inputs": {"memory://job/in.xyz": text, "memory://job/own.yaml": config}}
+
+
 def _asm(**options):
     inputs = {}
     for split, numbers in ("train", range(12)), ("valid", (3, 40)):
@@ -173,6 +181,7 @@ JOBS = {
     "atoms in ASE's formats": _atoms(format=["extxyz", "aselmdb"]),
     "atoms cleaned": _atoms_cleaned(),
     "atoms in other units": _atoms(energy_unit="kcal/mol", length_unit="Bohr", forces_are_gradients=True),
+    "atoms with two heads": _heads(),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),
     "asm with a saved tokenizer": _asm(tokenizer="tokenizer.json"),

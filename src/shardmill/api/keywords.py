@@ -165,6 +165,10 @@ class AtomsKeywords(CommonKeywords, total=False):
     """Header key of the frame's weight."""
     keep_keys: Sequence[str] | None
     """Further header keys and columns to store. NAME=KEY stores one under another name."""
+    train_config: Location | None
+    """A YAML file of mace_run_train's. Its data keys are read, and train.yaml is written."""
+    head_names: Sequence[str] | None
+    """Sort the frames into these heads by --head_key, and prepare each by itself."""
     on_error: Literal["fail", "skip"] | None
     """`skip` drops and counts a broken frame."""
     max_force: float | None

@@ -19,6 +19,8 @@ from shardmill.storage.inputs.shards import Shard
 
 # In ångströms. No crystal has its atoms this far apart.
 _EMPTY_SPACE = 7.0
+# Where heads share a file, this array of a parsed shard marks the frames that one of them leaves to the others.
+OTHER_HEADS = "other_heads"
 
 
 def store_frames(sink: Sink, parsed: Parsed) -> None:
@@ -96,8 +98,14 @@ def frames_of(parsed: ParsedShard) -> Frames:
     return Frames.load(parsed.__getitem__, parsed.blobs)
 
 
+def own_rows(parsed: ParsedShard) -> Array:
+    """The frames that are not left to other heads."""
+    return np.flatnonzero(~parsed[OTHER_HEADS]) if OTHER_HEADS in parsed.blobs else np.arange(parsed.facts["frames"])
+
+
 def rows_without_isolated_atoms(parsed: ParsedShard) -> Array:
-    return np.delete(np.arange(parsed.facts["frames"]), [atom["row"] for atom in parsed.facts["isolated"]])
+    rows = own_rows(parsed)
+    return np.delete(rows, np.searchsorted(rows, [atom["row"] for atom in parsed.facts["isolated"]]))
 
 
 def compositions_of(parsed: ParsedShard) -> Array:

@@ -92,7 +92,8 @@ def default_keys() -> dict[str, str]:
     return keys_of(DEFAULTS).chosen()
 
 
-def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
+def plan_atoms(space: Workspace[AtomsOptions], folder: str = "") -> AtomsPlan:
+    """`folder` is that of a named head, such as heads/dft/."""
     options = space.options
     if not options.valid_file and not options.valid_fraction:
         raise InputError(
@@ -124,9 +125,10 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
         by_file=options.split_by == BY_FILE,
         drop=tuple(sorted(set(options.drop))),
     )
-    indices = f"{work_dir.rstrip('/')}/valid_indices_{options.seed}.txt"
+    head = folder.partition("/")[2].replace("/", "_")
+    indices = f"{work_dir.rstrip('/')}/{head}valid_indices_{options.seed}.txt"
     return AtomsPlan(
-        claim=_claim(options),
+        claim=claim_for(options),
         width=len(inputs),
         inputs=inputs,
         keys=keys_of(options),
@@ -135,7 +137,7 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
         type_weights=weights,
         valid_indices_url=indices,
         selection=_selection(options),
-        last_validation=b"" if options.valid_file else origins.recalled(space.output, VALIDATION_RECORD),
+        last_validation=b"" if options.valid_file else origins.recalled(space.output, folder + VALIDATION_RECORD),
         units=Units.of(options),
     )
 
@@ -153,7 +155,7 @@ def _inputs(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> l
     return inputs
 
 
-def _claim(options: AtomsOptions) -> Claim:
+def claim_for(options: AtomsOptions) -> Claim:
     data = claim_of(options.format, ("train", "val", "test") if options.test_file else ("train", "val"))
     writes = data.writes
     if options.compute_statistics:

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.atoms.arrangement import Arrangement, Hdf5File, arrange
 from shardmill.atoms.cleaning import Sieve
 from shardmill.atoms.facts import Order, ParsedShard
-from shardmill.atoms.parsing import column_of, input_places, rows_without_isolated_atoms
+from shardmill.atoms.parsing import column_of, input_places, own_rows, rows_without_isolated_atoms
 from shardmill.atoms.split import SplitRule, by_config_type, hold_out, hold_out_groups, hold_out_stably, shuffle_both
 from shardmill.errors import InputError
 from shardmill.ragged import Array, offsets_of
@@ -82,12 +82,15 @@ def choose_sets(
 def _frames_by_role(parsed: Sequence[ParsedShard], roles: list[str]) -> dict[str, Array]:
     by_shard: dict[str, list[Array]] = {role: [] for role in roles}
     for shard, role, first in zip(parsed, roles, first_frames(parsed), strict=False):
-        rows = rows_without_isolated_atoms(shard) if role == "train" else np.arange(shard.facts["frames"])
+        rows = rows_without_isolated_atoms(shard) if role == "train" else own_rows(shard)
         by_shard[role].append(first + rows)
     frames = {role: np.concatenate(numbers) for role, numbers in by_shard.items()}
     if not len(frames.get("train", [])):
         raise InputError("--train_file has no frame to train on, other than isolated atoms and broken frames.")
-    return frames
+    if "valid" in frames and not len(frames["valid"]):
+        raise InputError("--valid_file has no frame of this head.")
+    # A test file that heads share need not cover them all.
+    return {role: numbers for role, numbers in frames.items() if len(numbers)}
 
 
 def _hold_out(

@@ -83,10 +83,10 @@ def by_config_type(frames: Array, config_types: Array) -> dict[str, Array]:
     names, first, group = np.unique(config_types, return_index=True, return_inverse=True)
     members = np.split(frames[np.argsort(group, kind="stable")], np.cumsum(np.bincount(group))[:-1])
     taken: set[str] = set()
-    return {_safe_name(names[number].decode(), taken): members[number] for number in np.argsort(first)}
+    return {safe_name(names[number].decode(), taken): members[number] for number in np.argsort(first)}
 
 
-def _safe_name(config_type: str, taken: set[str]) -> str:
+def safe_name(config_type: str, taken: set[str]) -> str:
     """The trainer globs the folder and names the set by its stem. Some file systems ignore case."""
 
     def stem(name: str) -> str:

@@ -15,6 +15,7 @@ from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts
 from shardmill.atoms.file_names import Written, data_files
 from shardmill.atoms.last_split import moved_frame_warnings, validation_record
 from shardmill.atoms.left_behind import label_details
+from shardmill.atoms.parsing import own_rows
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.plots import label_counts, plots
@@ -95,7 +96,7 @@ def describe_atoms(
     broken = sum((Counter(shard.facts["dropped"]) for shard in parsed), Counter[str]())
     dropped = broken + Counter(isolated_atom=len(isolated_atoms(plan, parsed))) + Counter(order.facts["dropped"])
     counts = Counts(
-        read=sum(shard.facts["frames"] for shard in parsed) + broken.total(),
+        read=sum(len(own_rows(shard)) for shard in parsed) + broken.total(),
         kept=sum(order.facts["sets"].values()),
         dropped=dict(dropped),
     )

@@ -67,7 +67,9 @@ class TrainConfig:
         """What the top level says. `given` holds the options that override it."""
         heads = self.own_heads
         # Beside `heads`, the trainer ignores a test_file.
-        keys = [key for key in (*DATA_KEYS, "seed", "r_max") if key in self.values and (key != "test_file" or not heads)]
+        keys = [
+            key for key in (*DATA_KEYS, "seed", "r_max") if key in self.values and (key != "test_file" or not heads)
+        ]
         settings = {key: Setting(self.values[key], self.origin(key)) for key in keys}
         settings |= _label_settings(self._embedding_keys(), self.origin("embedding_specs"))
         if heads and "train_file" not in settings and not given.get("train_file"):

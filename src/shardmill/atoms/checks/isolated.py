@@ -47,7 +47,7 @@ def _conflicts(training: list[ParsedShard], places: Places) -> Iterator[str]:
         yield (
             f"Isolated atoms of several heads ({', '.join(elements_by_head)}) share one table of E0s, in which the "
             f"last frame for each element wins. The first is at {places.in_shard(number, atom['row'])}. "
-            "Prepare each head in a run of its own."
+            "--head_names gives each head its own."
         )
     elif overruled:
         number, atom = overruled[0]

@@ -59,8 +59,6 @@ def as_seen_by(rule: Membership, parsed: ParsedShard, marked: Receipt[Membership
     if rule.head != rule.readers[0] and (marked.facts["others"] or not rule.takes_unnamed):
         # A broken frame's head is not known, so the first head counts it.
         facts["dropped"], facts["first_dropped"] = {}, []
-    if not marked.facts["others"]:
-        return replace(parsed, facts=facts)
     is_other = marked[OTHER_HEADS]
-    facts["isolated"] = [atom for atom in facts["isolated"] if not is_other[atom["row"]]]
-    return replace(parsed, facts=facts, blobs=parsed.blobs | marked.blobs)
+    facts["isolated"] = [{**atom, "head": rule.head} for atom in facts["isolated"] if not is_other[atom["row"]]]
+    return replace(parsed, facts=facts, blobs=parsed.blobs | (marked.blobs if marked.facts["others"] else {}))

@@ -23,7 +23,7 @@ def heads_outcome(plan: HeadsPlan, prepared: list[Prepared], training_file: Rece
     return replace(
         whole,
         files=whole.files | ({TRAINING_FILE: [training_file.blobs["yaml"]]} if training_file else {}),
-        findings=[*training_findings(plan), *whole.findings],
+        findings=[*training_findings(plan, prepared), *whole.findings],
         train_command=training_command(plan, prepared),
     )
 

@@ -90,7 +90,8 @@ def _head_options(options: AtomsOptions, config: TrainConfig | None, name: str) 
     settings = {key: Setting(getattr(options, key), "") for key in declared(AtomsOptions)}
     settings["keep_keys"] = Setting([*options.keep_keys, *config.kept_keys(name)], "")
     if "valid_file" in (own := config.head_settings(name)):
-        del settings["split_by"]
+        # The options of the split are for the other heads.
+        del settings["split_by"], settings["split"]
     return validate(AtomsOptions, settings | own)
 
 

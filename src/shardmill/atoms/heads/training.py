@@ -19,6 +19,7 @@ _REPLACED = (*DATA_KEYS, "statistics_file", "keep_isolated_atoms", "info_keys", 
 # The trainer would overrule these with a statistics_file.
 _OWN_STATISTICS = {"mean", "std", "avg_num_neighbors", "compute_avg_num_neighbors"}
 _UNKNOWN_ENERGIES = "E0S"
+_MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,15 @@ def training_command(plan: HeadsPlan, prepared: list[Prepared]) -> str:
     return command
 
 
-def training_findings(plan: HeadsPlan) -> Iterator[str]:
+def training_findings(plan: HeadsPlan, prepared: list[Prepared]) -> Iterator[str]:
+    named = sorted({name or UNNAMED for shard in prepared[0].results.scattered for name in shard.facts["heads"]})
+    if len(named) > 1 and not plan.heads[0].name:
+        listed = named if len(named) <= _MOST_LISTED else [*named[:_MOST_LISTED], "..."]
+        yield (
+            f"The frames name {len(named):,} heads, but are written as one set with one table of E0s, and MACE would "
+            f"train them as one head. To keep them apart, pass --head_names {shlex.join(listed)} --format extxyz, "
+            "as MACE cannot train several heads from HDF5. To merge them on purpose, pass --head_key ''."
+        )
     if not trainer_format(plan):
         yield (
             f"Several heads ({', '.join(head.name for head in plan.heads)}) are written only as HDF5, which "

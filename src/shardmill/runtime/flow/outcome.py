@@ -31,3 +31,4 @@ class Outcome:
     unwritten_outside_files: list[str] = field(default_factory=list)
     # What the next run may want to know of this output, by name. These are kept with the traces.
     notes: dict[str, Blob] = field(default_factory=dict)
+    train_command: str = ""
