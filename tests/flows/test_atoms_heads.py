@@ -178,7 +178,6 @@ def test_every_run_prints_its_training_command(options, expected):
         ("train_file: [dft.xyz\n", {}, "not valid YAML"),
         ("- a\n", {}, "expected lines of"),
         (None, {"train_config": "absent.yaml"}, "--train_config absent.yaml: "),
-        (None, {"train_config": "out/train.yaml", "train_file": "dft.xyz"}, "is an input of this run"),
         (TWO_FILES, {"head_names": "dft"}, "--head_names cannot go with"),
         ({"train_file": "dft.xyz", "E0s": "estimated"}, {"format": "hdf5"}, "only from xyz"),
     ],
@@ -189,6 +188,11 @@ def test_a_mistake_is_named_and_the_earlier_output_stays(config, options, messag
     with pytest.raises(InputError, match=message):
         run(config, **options)
     assert data_files(Path("out")) == before
+
+
+def test_the_users_own_train_yaml_is_never_replaced():
+    with pytest.raises(InputError, match="train.yaml is an input of this run"):
+        run(train_config=write("train.yaml", "train_file: dft.xyz"), h5_prefix="", overwrite=True)
 
 
 def test_the_frames_heads_can_be_ignored():

@@ -43,7 +43,7 @@ class TrainConfig:
         if not isinstance(document, yaml.MappingNode):
             raise OptionError(f"{file}, line 1: expected lines of `key: value`, as mace_run_train --config takes.")
         try:
-            values = next(filter(None, yaml.safe_load_all(data)), {})
+            values: Section = next(filter(None, yaml.safe_load_all(data)), {})
         except (yaml.YAMLError, ValueError) as error:
             raise OptionError(f"{file}: not valid YAML: {' '.join(str(error).split())}.") from None
         return cls(file, document, _given(values))
