@@ -191,7 +191,7 @@ def test_a_mistake_is_named_and_the_earlier_output_stays(config, options, messag
 
 
 def test_the_users_own_train_yaml_is_never_replaced():
-    with pytest.raises(InputError, match="train.yaml is an input of this run"):
+    with pytest.raises(InputError, match=r"train\.yaml is an input of this run"):
         run(train_config=write("train.yaml", "train_file: dft.xyz"), h5_prefix="", overwrite=True)
 
 
