@@ -23,8 +23,8 @@ def frames(head, count=10, label=None, key="REF_energy", isolated=True):
     lone = [f"1\n{key}={E0S[head]} config_type=IsolatedAtom {label}\nH 0 0 0\n"] * isolated
     header = "Properties=species:S:1:pos:R:3:REF_forces:R:3 {}={} {}"
     return lone + [
-        f"2\n{header.format(key, 2 * E0S[head] - rng.random(), label)}\nH 0 0 0 1 0 0\nH 0 0 {0.7 + rng.random() / 9} 1 0 0\n"
-        for _ in range(count)
+        f"2\n{header.format(key, 2 * E0S[head] - rng.random(), label)}\nH 0 0 0 1 0 0\nH 0 0 0.7{at:02} 1 0 0\n"
+        for at in range(count)
     ]
 
 
