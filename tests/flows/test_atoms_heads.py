@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from flows.atoms import atoms
-from helpers.support import computed, data_files
+from helpers.support import command, computed, data_files
 from shardmill.errors import InputError
 from shardmill.report.summary import as_text
 
@@ -117,14 +117,13 @@ def test_one_file_serves_two_heads_by_their_keys():
 
 
 def test_a_head_may_be_missing_from_a_shared_test_file():
-    test = write("test.xyz", frames("xtb", 13, isolated=False)[10:])
+    test = write("test.xyz", frames("dft", 13, isolated=False)[10:])
     summary = run(train_file="both.xyz", test_file=test, head_names=list(E0S), format="extxyz", max_force=9)
-    assert [head["frames"].get("test/Default") for head in summary["details"]["heads"].values()] == [None, 3]
+    assert [head["frames"].get("test/Default") for head in summary["details"]["heads"].values()] == [3, None]
+    assert command("inspect", "out", "--item", 0).stdout.startswith("Item 0 of heads/dft/train")
     words = shlex.split(summary["train_command"])
-    assert ["test_file" in head for head in ast.literal_eval(words[words.index("--heads") + 1]).values()] == [
-        False,
-        True,
-    ]
+    heads = ast.literal_eval(words[words.index("--heads") + 1])
+    assert ["test_file" in head for head in heads.values()] == [True, False]
 
 
 @pytest.mark.parametrize(("energies", "ending"), [("foundation", "out/train"), ("estimated", "out/train.xyz")])

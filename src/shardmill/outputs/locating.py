@@ -96,4 +96,5 @@ def data_sets(names: Iterable[str]) -> dict[str, list[str]]:
 
 def _rank(stem: str) -> int:
     """`corpus --name` can give the training set any name but the validation set's."""
+    stem = re.sub(r"^heads/[^/]+/", "", stem)
     return 0 if stem.startswith(("train", "corpus")) else 2 if stem.startswith("valid") else 1
