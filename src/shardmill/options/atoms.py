@@ -31,7 +31,6 @@ def _format_list(value: object) -> object:
     return [name for name in FORMATS if name in names]
 
 
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Formats = Annotated[list[str], BeforeValidator(_format_list)]
 Names = Annotated[list[str], BeforeValidator(_names)]
 # A comma may be part of one of these.
@@ -96,7 +95,7 @@ class AtomsOptions(CommonOptions):
     train_config: Location = option(
         "", "A YAML file of mace_run_train's. Its data keys are read, and train.yaml is written.", group=_TRAINING
     )
-    head_names: Names = option(
+    head_names: Texts = option(
         [], "Sort the frames into these heads by --head_key, and prepare each by itself.", group=_TRAINING
     )
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken frame.")
