@@ -108,6 +108,7 @@ SPLIT_MODULES: dict[str, list[str]] = {
 NAMES: dict[str, str] = {
     "shardmill.atoms.buckets:gather": f"{RETIRED_ATOMS}:gather",
     "shardmill.atoms.buckets:scatter": f"{RETIRED_ATOMS}:scatter_frames",
+    "shardmill.atoms.reading.atom_kernel:read_atoms": "shardmill.compatibility.retired_kernels:read_atoms",
     "shardmill.atoms.reading.columns:Layout": "shardmill.atoms.reading.columns:ColumnLayout",
     "shardmill.formats.mace_hdf5.objects:TEXTS_A_COLLECTION": (
         "shardmill.formats.mace_hdf5.objects:TEXTS_PER_COLLECTION"

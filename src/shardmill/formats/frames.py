@@ -60,7 +60,7 @@ class Frames:
     further: dict[Label, Values] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, column: Callable[[str], Array], names: Iterable[str]) -> Self:
+    def load(cls, column: Callable[[str], Array], names: Iterable[str] = ()) -> Self:
         """`names` lists the columns that there are. Any that is no part of frames is passed over."""
         columns = {name: column(name) for name in _FIXED_COLUMNS}
         return cls(**columns | {"headers": columns["headers"].view(HEADER)}, further=from_columns(column, names))

@@ -4,7 +4,7 @@ from itertools import accumulate, product
 
 import numpy as np
 
-from shardmill.atoms.reading.columns import ELEMENTS, ColumnLayout
+from shardmill.atoms.reading.columns import ELEMENTS, WIDTHS, ColumnLayout
 from shardmill.atoms.reading.decimals import UNSURE, WHOLE, byte_at, read_number
 from shardmill.jit import kernel
 from shardmill.ragged import Array
@@ -36,10 +36,11 @@ def steps_of(layout: ColumnLayout) -> Array | None:
     steps = np.array([_UNUSED] * layout.width + [_END], np.int64)
     places = further_places(layout)
     for role, column in layout.columns.items():
-        target = steps[column.first : column.first + column.width]
+        width = column.width or WIDTHS[role]
+        target = steps[column.first : column.first + width]
         if (target != _UNUSED).any():
             return None
-        axes = np.arange(column.width)
+        axes = np.arange(width)
         target[:] = _FURTHER * (places[role] + axes + 1) if role in places else _FIRST_STEP[role] + axes
         target += _AS_INTEGER * column.integer
     return steps
@@ -52,7 +53,7 @@ def further_places(layout: ColumnLayout) -> dict[str, int]:
 
 
 @kernel
-def read_atoms(
+def read_atom_lines(
     data: Array,
     line_starts: Array,
     rows: Array,

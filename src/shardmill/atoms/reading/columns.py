@@ -23,7 +23,7 @@ class Column:
     name: str
     first: int
     integer: bool
-    width: int
+    width: int = 0  # 0 stands for the role's entry in WIDTHS
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from shardmill.atoms.reading.atom_kernel import further_places, read_atoms, steps_of
+from shardmill.atoms.reading.atom_kernel import further_places, read_atom_lines, steps_of
 from shardmill.atoms.reading.columns import PLAIN_PROPERTIES, ColumnLayout, layout_of
 from shardmill.atoms.reading.faults import MAX_NAME_BYTES, Fault
 from shardmill.atoms.reading.header import header_roles, read_pbc
@@ -49,7 +49,7 @@ def read_frames(texts: Texts, table: Table, keys: Keys, sure: Array, pieces: Arr
         batch.find_values(memory, begins_piece[slots])
         batch.read_cells()
         batch.read_names()
-        batch.read_atoms(pieces[slots])
+        batch.read_atom_lines(pieces[slots])
         batch.read_labels()
         batch.read_further()
     return has_new_keys
@@ -99,7 +99,7 @@ class _Batch:
             copy_texts(self.data, self.spans[role], self.sure, names)
             self.table.names_of_width(role, width)[self.slots] = names.view(f"S{width}")[:, 0]
 
-    def read_atoms(self, pieces: Array) -> None:
+    def read_atom_lines(self, pieces: Array) -> None:
         steps, first_steps = np.zeros(0, np.int64), np.zeros(len(self.rows), np.int64)
         for text, frames in self._groups("Properties"):
             self.has_new_keys[frames[np.diff(pieces[frames], prepend=-1) != 0]] = True
@@ -120,7 +120,7 @@ class _Batch:
         widths = [sum(each.columns[role].width for role in further_places(each)) for each, _ in self.further_layouts]
         self.further_values = np.zeros((offsets[-1] - offsets[0], max(widths, default=0)))
         columns = table.numbers, table.positions, table.forces, table.charges, self.further_values
-        read_atoms(self.data, self.texts.starts, self.rows, offsets, steps, first_steps, self.sure, *columns)
+        read_atom_lines(self.data, self.texts.starts, self.rows, offsets, steps, first_steps, self.sure, *columns)
 
     def read_labels(self) -> None:
         forms, _, values = self._numbers("config_weight", (SCALAR,))
