@@ -136,7 +136,7 @@ def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     )
 
 
-@stage(version=5)
+@stage(version=6)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
@@ -175,7 +175,7 @@ def shuffle_frames(
     return scattered, into_buckets(run, scattered, partition, shard_bytes)
 
 
-@stage(version=6, batch=4)
+@stage(version=7, batch=4)
 def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int]) -> ScatterFacts:
     """In: a shard and its slots. Out: a pile of its frames, cut by their slots, and its survey for the checks."""
     frames, slots = frames_of(parsed), order.slots()

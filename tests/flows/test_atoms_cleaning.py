@@ -17,6 +17,7 @@ from ase.units import GPa
 from helpers.mace import frames_in
 from helpers.molecules import STATISTICS, molecules
 from helpers.support import computed, data_files
+from shardmill.atoms.checks import closest, survey
 from shardmill.atoms.checks.flagged_table import text_cell
 from shardmill.atoms.split import SplitRule, hold_out_stably
 from shardmill.errors import InputError
@@ -269,6 +270,17 @@ def test_closest_distances_equal_ases(run, plots):
                 expected[pair] = min(distance, expected.get(pair, 9))
     run(frames, shard_size="2kB")
     assert plots["Closest distance by element pair"].values == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_sample_for_distances_takes_overlaps_first_and_searches_each_structure_once(run, plots, monkeypatch):
+    searched = []
+    monkeypatch.setattr(closest, "_BUDGET", 20_000)
+    monkeypatch.setattr(survey, "closest_pairs", lambda some: searched.append(len(some)) or closest.closest_pairs(some))
+    frames = molecules(30, symbols="CH")
+    frames[17].positions[1] = frames[17].positions[0] + [0.3, 0, 0]
+    run(frames * 3, shard_size="4kB")
+    plot = plots["Closest distance by element pair"]
+    assert (sum(searched), plot.unit, plot.values) == (6, "Å, in a sample of 18 of 90 frames", {"H–C": 0.3})
 
 
 def test_outliers_stand_beside_the_histogram_and_the_page_names_elements(run, plots):

@@ -74,8 +74,9 @@ class Norms(TypedDict):
     energy_fits: dict[str, StoredFit]
     # By histogram, the values that its bins may hold.
     ranges: dict[str, list[float]]
-    # The frames whose key is below this are searched for the closest distances.
-    pair_sample_end: int
+    # The frames that are searched for the closest distances, and their number with their copies.
+    pair_sample: list[int]
+    pair_sample_covers: int
 
 
 class SplitFacts(TypedDict):
@@ -135,9 +136,8 @@ class Survey(TypedDict):
     # By check.
     flagged: dict[str, Flagged | None]
     histograms: dict[str, Trimmed]
-    # Two atomic numbers and their least distance, in a sample of so many frames.
+    # Two atomic numbers and their least distance, in the shard's part of the sample.
     closest: list[tuple[int, int, float]]
-    closest_frames: int
 
 
 class ScatterFacts(Survey, PileFacts):

@@ -45,7 +45,7 @@ def plots(order: Order, surveys: list[Scattered], tallies: list[Receipt[Sums]], 
         Bars("Label coverage", "frames", label_counts(surveys), whole=frames),
         Bars("Frames by config_type", "frames", _breakdown(surveys, "config_types")),
         Bars("Frames by head", "frames", _breakdown(surveys, "heads")),
-        _closest_distances(surveys, frames),
+        _closest_distances(surveys, frames, sampled=order.facts["norms"]["pair_sample_covers"]),
     ]
     return [*(plot for plot in bars if plot.values), *(plot for plot in histograms if plot.bins.counts)]
 
@@ -68,12 +68,11 @@ def _breakdown(surveys: list[Scattered], key: Literal["config_types", "heads"]) 
     return {} if counts.keys() == {"Default"} else dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 
-def _closest_distances(surveys: list[Scattered], frames: int) -> Bars:
+def _closest_distances(surveys: list[Scattered], frames: int, sampled: int) -> Bars:
     least: dict[str, float] = {}
     for distance, one, other in sorted(
         (far, one, other) for shard in surveys for one, other, far in shard.facts["closest"]
     ):
         least.setdefault(f"{symbols([one])}–{symbols([other])}", distance)
-    sampled = sum(shard.facts["closest_frames"] for shard in surveys)
     unit = "Å" if sampled == frames else f"Å, in a sample of {sampled:,} of {frames:,} frames"
     return Bars("Closest distance by element pair", unit, least, decimals=2)

@@ -13,21 +13,16 @@ CUTOFF = 3.5
 # The sample's budget in pairs of atoms, and what a frame takes from it besides its own pairs.
 _BUDGET = 2_000_000
 _FRAME_COST = 3000
-MOST_ATOMS = 1000
-_NEVER = np.uint64(2**64 - 1)
+_MOST_ATOMS = 1000
 
 
-def sample_keys(hashes: Array, overlaps: Array, atoms: Array) -> Array:
-    """The sample is the frames with the lowest keys. Those with overlapping atoms come first."""
-    keys: Array = hashes >> np.where(np.isfinite(overlaps), np.uint64(32), np.uint64(1))
-    return np.where(atoms > MOST_ATOMS, _NEVER, keys)
-
-
-def sample_end(keys: Array, atoms: Array) -> int:
-    """The lowest key that the budget leaves out."""
-    distinct, firsts = np.unique(keys, return_index=True)
-    beyond = distinct[np.cumsum(atoms[firsts].astype(float) ** 2 + _FRAME_COST) > _BUDGET]
-    return int(beyond[0] if len(beyond) else _NEVER)
+def pair_sample(hashes: Array, overlaps: Array, atoms: Array) -> tuple[Array, int]:
+    """The frames to search, and how many frames they stand for with their copies. Overlapping atoms come first."""
+    small = np.flatnonzero(atoms <= _MOST_ATOMS)
+    keys = hashes[small] >> np.where(np.isfinite(overlaps[small]), np.uint64(32), np.uint64(1))
+    _, firsts, copies = np.unique(keys, return_index=True, return_counts=True)
+    is_taken = np.cumsum(atoms[small[firsts]].astype(float) ** 2 + _FRAME_COST) <= _BUDGET
+    return np.sort(small[firsts[is_taken]]), int(copies[is_taken].sum())
 
 
 def closest_pairs(frames: Frames) -> list[tuple[int, int, float]]:

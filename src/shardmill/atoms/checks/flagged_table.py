@@ -47,11 +47,15 @@ def write_table(path: Path, parts: FlagParts, parsed: Sequence[ParsedShard], spa
         stream.write("file\tframe\tfinding\tvalue\n")
         for start in range(0, len(frames), _ROWS_AT_ONCE):
             rows = worst_first[start : start + _ROWS_AT_ONCE]
-            columns = (column[rows].tolist() for column in (span_numbers, numbers, findings, values))
-            stream.writelines(
-                f"{file_cells[span]}\t{number}\t{names[finding]}\t{_number_cell(value)}\n"
+            # Millions of duplicates share a few values, so each is formatted once.
+            distinct, value_numbers = np.unique(values[rows] + 0.0, return_inverse=True)
+            value_cells = list(map(_number_cell, distinct.tolist()))
+            columns = (each.tolist() for each in (span_numbers[rows], numbers[rows], findings[rows], value_numbers))
+            lines = [
+                f"{file_cells[span]}\t{number}\t{names[finding]}\t{value_cells[value]}\n"
                 for span, number, finding, value in zip(*columns, strict=True)
-            )
+            ]
+            stream.write("".join(lines))
 
 
 def text_cell(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from ase.data import chemical_symbols
 
-from shardmill.atoms.checks.closest import sample_end, sample_keys
+from shardmill.atoms.checks.closest import pair_sample
 from shardmill.atoms.checks.outliers import energy_fits, force_limit, judged_energies, sample_of
 from shardmill.atoms.facts import Leaks, Norms, ParsedShard
 from shardmill.atoms.parsing import column_of, compositions_of
@@ -66,11 +66,13 @@ def norms(
     energies = np.arange(len(chemical_symbols)), joined["counts"], joined["energies_an_atom"], joined["heads"]
     fits = {head: fit.stored() for head, fit in energy_fits(*energies).items()}
     plotted = plotted_values(joined, residuals=judged_energies(fits, *energies)[0])
-    hashes, overlaps, atoms = (column_of(parsed, name)[slots >= 0] for name in ("hashes", "overlaps", "atoms"))
+    written = np.flatnonzero(slots >= 0)
+    searched, covered = pair_sample(*(column_of(parsed, name)[written] for name in ("hashes", "overlaps", "atoms")))
     return {
         "trained": np.unique(joined["trained"]).tolist(),
         "force_limit": force_limit(joined["largest_forces"]),
         "energy_fits": fits,
         "ranges": {name: usual_range(values) for name, values in plotted.items()},
-        "pair_sample_end": sample_end(sample_keys(hashes, overlaps, atoms), atoms),
+        "pair_sample": written[searched].tolist(),
+        "pair_sample_covers": covered,
     }

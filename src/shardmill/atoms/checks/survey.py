@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardmill.atoms.checks.closest import closest_pairs, sample_keys
+from shardmill.atoms.checks.closest import closest_pairs
 from shardmill.atoms.checks.flags import Flag
 from shardmill.atoms.checks.norms import PLOTTED, plotted_values
 from shardmill.atoms.facts import ParsedShard, Survey
@@ -18,9 +18,7 @@ def survey_of(frames: Frames, parsed: ParsedShard, order: ShardOrder, flags: dic
     rows = np.flatnonzero(order.slots() >= 0)
     elements, counts = parsed["elements"], compositions_of(parsed)[rows]
     plotted = plotted_values({name: parsed[name][rows] for name in PLOTTED}, flags["energy"].values[rows])
-    keys = sample_keys(*(parsed[name][rows] for name in ("hashes", "overlaps", "atoms")))
-    is_sampled = keys < np.uint64(order.norms["pair_sample_end"])
-    distinct = rows[is_sampled][np.unique(keys[is_sampled], return_index=True)[1]]
+    searched = [number - order.first for number in order.norms["pair_sample"] if order.first <= number < order.stop]
     return {
         "labelled": {label: int(frames.has(label)[rows].sum()) for label in LABELS},
         "config_types": _counted(frames.config_types[rows]),
@@ -32,8 +30,7 @@ def survey_of(frames: Frames, parsed: ParsedShard, order: ShardOrder, flags: dic
         ],
         "flagged": {check: flag.summary(order.first) for check, flag in flags.items()},
         "histograms": {name: trimmed(values, order.norms["ranges"][name]) for name, values in plotted.items()},
-        "closest": closest_pairs(frames.take(distinct)) if len(distinct) else [],
-        "closest_frames": int(is_sampled.sum()),
+        "closest": closest_pairs(frames.take(np.array(searched))) if searched else [],
     }
 
 
