@@ -1,7 +1,7 @@
 """The asm flow's outcome: the names of its files, its findings, figures and plots."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardmill.asm.earlier import with_earlier
@@ -56,6 +56,12 @@ def asm_files(
 
 
 def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmResults) -> Outcome:
+    # A flow written against 0.1.0 names each side with a plain pair.
+    results = replace(
+        results,
+        tokens={Side(*side): shards for side, shards in results.tokens.items()},
+        parts={Side(*side): parts for side, parts in results.parts.items()},
+    )
     source = options.source_lang
     source_parts = [part for (_, suffix), parts in results.parts.items() if suffix == source for part in parts]
     lines = sum(_line_count(shards) for side, shards in results.tokens.items() if side.suffix == source)
