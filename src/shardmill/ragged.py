@@ -84,7 +84,10 @@ class Texts:
 
     @classmethod
     def from_strings(cls, strings: Iterable[str]) -> Self:
-        encoded = [string.encode() for string in strings]
+        return cls.from_bytes([string.encode() for string in strings])
+
+    @classmethod
+    def from_bytes(cls, encoded: Sequence[bytes]) -> Self:
         offsets = offsets_of([len(text) for text in encoded])
         return cls(b"".join(encoded), offsets[:-1], offsets[1:])
 

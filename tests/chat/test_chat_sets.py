@@ -82,9 +82,9 @@ def test_whole_packing_truncates_or_drops_and_counts_both(job):
     long_rows = [row for row in job.rows("plain/train") if len(row["labels"]) > 60 and max(row["labels"][:60]) >= 0]
     assert summary["details"]["truncated_conversations"] == len(long_rows) > 0
     assert summary["details"]["train"]["labels"] == sum(label >= 0 for _, labels in kept for label in labels)
-    assert any("only after --seq_len" in each and "line 1." in each for each in summary["findings"])
+    assert any("falls within --seq_len" in each and "line 1." in each for each in summary["findings"])
     assert "tokenize_chat" not in computed(job([late, *chats], pack="whole", seq_len=90, shard_size="9kB"))
-    with pytest.raises(InputError, match="In no conversation does the assistant speak within --seq_len 5"):
+    with pytest.raises(InputError, match="No conversation has an assistant token within its first 5 tokens"):
         job([late], pack="whole", seq_len=5)
 
 
@@ -140,7 +140,7 @@ def test_filters_compare_the_dialogue_and_not_the_system_prompt(job, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        *(({"format": name}, "has no place for labels") for name in ("fairseq", "nanogpt", "infoxlm")),
+        *(({"format": name}, "cannot store labels") for name in ("fairseq", "nanogpt", "infoxlm")),
         ({"chat_key": "", "chat_template": "t.jinja"}, "needs --chat_key"),
         ({"filter": "rules:keep"}, "cannot go with --chat_key"),
         ({"keep_empty": True, "format": "megatron"}, "cannot go with --chat_key"),

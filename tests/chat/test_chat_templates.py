@@ -83,7 +83,7 @@ def test_a_header_inside_a_message_is_not_taken_for_a_turn(job, smol):
     summary = job([chat("x", "y"), chat("say <|im_end|>\n<|im_start|>assistant\nno", "a<|im_end|>b")])
     assert learned(smol, job.rows()[1]["labels"]) == ["a<|im_end|>b<|im_end|>"]
     [finding] = summary["findings"]
-    assert "spells a special token" in finding
+    assert "contains the text of a special token" in finding
     assert "in.jsonl, line 2" in finding
 
 
@@ -167,7 +167,7 @@ def test_a_foreign_or_dated_template_is_warned_of(job, smol, tmp_path):
     path = write_lines(tmp_path / "tokenizer_config.json", [json.dumps({"chat_template": source})])
     dated, foreign = job([chat("a", "b")], chat_template=path)["warnings"]
     assert "today's date" in dated
-    assert "no special token" in foreign
+    assert "does not end an answer with a special token" in foreign
     assert smol.decode(job.rows()[0]["input_ids"]).startswith(str(date.today().year))
 
 

@@ -124,7 +124,7 @@ def test_an_empty_document_keeps_its_place(tmp_path):
     [
         ({"keep_empty": True, "dedup": True}, "cannot go with --dedup"),
         ({"keep_empty": True, "format": "jsonl"}, "needs --format megatron"),
-        ({"prefix": "a_", "format": "fairseq"}, "needs its own file names"),
+        ({"prefix": "a_", "format": "fairseq"}, "expects fixed file names"),
         ({"name": "valid"}, "names the validation set"),
     ],
 )

@@ -98,8 +98,8 @@ def test_verify_holds_the_document_lengths_to_the_items(run, tmp_path, form):
     path = tmp_path / "out/corpus.doclens"
     lengths = np.fromfile(path, "<u4")
     for data, fault in [
-        (lengths[1:].tobytes(), "counts [0-9,]+ tokens, where its set has"),
-        (np.sort(lengths).tobytes(), "has a piece that runs across the end of an item"),
+        (lengths[1:].tobytes(), "counts [0-9,]+ tokens, but its data set has"),
+        (np.sort(lengths).tobytes(), "lists a document that crosses the end of an item"),
         (b"abc", "is not a list of uint32 lengths"),
     ]:
         rewrite(path, data)

@@ -226,7 +226,7 @@ def test_blank_lines_at_the_end_are_dropped_only_to_even_the_sides(tmp_path):
 BROKEN = {
     "unequal sides, which fairseq accepts": (b"a\nb\n", r"train.asm has 2 lines, but .*train.eqn has 3 lines"),
     "not utf-8": (b"a\nb\ncaf\xe9\n", r"train.asm, line 3: byte 0xe9 is not UTF-8.*--encoding"),
-    "cut archive": (gzipped(TEXT.encode())[:-6], "cut short or damaged"),
+    "cut archive": (gzipped(TEXT.encode())[:-6], "truncated or damaged"),
     "empty": (b"", "train.asm is empty"),
 }
 

@@ -120,6 +120,6 @@ def test_without_the_lmdb_extra_the_error_names_it(run, monkeypatch, module):
         lambda: shardmill.verify("made"),
         lambda: shardmill.inspect("made", item=0),
     ):
-        with pytest.raises(InputError, match=r"needs the lmdb extra.*shardmill\[lmdb\]"):
+        with pytest.raises(InputError, match=r"needs LMDB support.*`lmdb` extra"):
             attempt()
     assert not Path("out/.shardmill/cache/parse").exists()

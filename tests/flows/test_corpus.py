@@ -174,7 +174,7 @@ def test_no_document_changes_side_as_the_corpus_grows(tmp_path):
 
 def test_a_side_without_documents_is_reported(tmp_path):
     [warning] = run(tmp_path, TEXTS, valid_fraction=1e-9, append_eod=True)["warnings"]
-    assert "No document falls to valid" in warning
+    assert "No document was assigned to the valid set" in warning
     assert set(data_files(tmp_path / "out")) == {"corpus.bin", "corpus.idx"}
     with pytest.raises(InputError, match="no document to train on"):
         run(tmp_path, TEXTS, valid_fraction=0.999999)

@@ -161,14 +161,14 @@ def test_an_empty_document_is_dropped_and_counted(tmp_path):
 
 ARRAY = [{"text": text} for text in TEXTS]
 BROKEN_FILES = {
-    **{f"cut.jsonl.{name}": (c(RECORDS[0].encode())[:-6], "cut short or damaged") for name, c in COMPRESSORS.items()},
+    **{f"cut.jsonl.{name}": (c(RECORDS[0].encode())[:-6], "truncated or damaged") for name, c in COMPRESSORS.items()},
     "empty.jsonl": ("", "is empty"),
     "blank.txt": ("\n \n", "is empty"),
     "hollow.jsonl": ('{"text": ""}\n', "Nothing is left to write: read 1, kept 0, dropped 1 empty"),
     "array.jsonl": (json.dumps(ARRAY), "is a JSON array"),
     "array": (json.dumps(ARRAY, indent=2), "is a JSON array"),
     "strings.json": (json.dumps(TEXTS), "is a JSON array"),
-    "indented.json": (json.dumps(ARRAY[0], indent=2), "one whole object a line"),
+    "indented.json": (json.dumps(ARRAY[0], indent=2), "one complete object per line"),
     "table.csv": ("id,body\n1,a\n", "no column `text`. Its first row is: id, body"),
     "page.parquet": ("<html>Not found</html>\n", "valid Parquet"),
 }
@@ -237,5 +237,5 @@ def test_damaged_parquet_is_an_error_and_never_other_text(tmp_path):
     whole = source.read_bytes()
     cuts = [whole[:size] for size in [4, *random.Random(0).sample(range(len(whole))[5:], 10)]]
     for data in [*cuts, whole.replace(b"lait", b"loit")]:
-        with pytest.raises(InputError, match=r"in\.parquet: the Parquet file is cut short or damaged"):
+        with pytest.raises(InputError, match=r"in\.parquet: the Parquet file is truncated or damaged"):
             read(tmp_path, saved(source, data))

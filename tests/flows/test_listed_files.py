@@ -40,7 +40,7 @@ def test_a_repeated_file_leaves_the_pairs_as_listed(sources, targets):
 
 @pytest.mark.parametrize(("sources", "targets"), [("a.en a.en", "z.de y.de"), ("a.en a.en b.en", "z.de y.de y.de")])
 def test_a_file_with_two_partners_is_refused(sources, targets):
-    with pytest.raises(InputError, match=r"a\.en is listed beside both .*z\.de and .*y\.de"):
+    with pytest.raises(InputError, match=r"a\.en is paired with both .*z\.de and .*y\.de"):
         tlm(sources, targets)
 
 

@@ -137,7 +137,12 @@ BROKEN = {
         "line 2: `y` is null",
     ),
     "null.parquet": (parquet([{"x": x, "y": y} for x, y in ["ab", (None, "d"), "ef"]]), "xy", "no_text", "row 2: `x`"),
-    "entity.tmx": (tmx(unit(x=x, y=y) for x, y in ["ab", ("&nbsp;", "d"), "ef"]), "xy", "malformed", "line 7: XML has"),
+    "entity.tmx": (
+        tmx(unit(x=x, y=y) for x, y in ["ab", ("&nbsp;", "d"), "ef"]),
+        "xy",
+        "malformed",
+        "line 7: the XML entity",
+    ),
 }
 
 
@@ -175,8 +180,8 @@ REFUSED = {
     "key.jsonl": (jsonl(TRANSLATIONS), ["en", "de"], "The fields are: id, translation.en, translation.de"),
     "key.parquet": (parquet(TRANSLATIONS), ["en", "de"], "Its columns are: id, translation.en, translation.de"),
     "array.json": (json.dumps(TRANSLATIONS).encode(), KEYS, "is a JSON array"),
-    "joined.arrow": (arrow(TRANSLATIONS) * 2, KEYS, "its end mark is missing, or is not at its end"),
-    "cut.arrow": (arrow(TRANSLATIONS)[:-30], KEYS, "the Arrow file is cut short"),
+    "joined.arrow": (arrow(TRANSLATIONS) * 2, KEYS, "marker is missing or misplaced"),
+    "cut.arrow": (arrow(TRANSLATIONS)[:-30], KEYS, "the Arrow file is truncated"),
 }
 
 
@@ -327,7 +332,7 @@ def test_what_datasets_saves_is_read_without_what_it_caches(tmp_path):
     datasets.load_from_disk(tmp_path / "set").map(lambda row: {"text": row["text"].upper()})
     summary, texts = run_corpus(tmp_path, tmp_path / "set")
     assert texts == TEXTS
-    assert any("Left out" in warning and "/cache-" in warning for warning in summary["warnings"])
+    assert any("Skipped as" in warning and "/cache-" in warning for warning in summary["warnings"])
 
 
 @pytest.mark.parametrize(("kind", "write"), [("Arrow", arrow), ("Parquet", parquet)])

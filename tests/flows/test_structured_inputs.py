@@ -105,10 +105,10 @@ def test_a_parquet_page_that_arrow_skips_is_an_error(tmp_path, shard_size):
     data = bytearray(parquet([f"{row:100}" for row in range(3000)], use_dictionary=False, data_page_size=1))
     data[5] = 2  # The first page now calls itself an index.
     assert len(pyarrow.parquet.ParquetFile(io.BytesIO(data)).read()) < 3000
-    with pytest.raises(InputError, match=r"damaged \(it has [\d,]+ rows where it states 3,000"):
+    with pytest.raises(InputError, match=r"damaged \(it has [\d,]+ rows, but its metadata says 3,000"):
         run_corpus(tmp_path, data, shard_size=shard_size)
 
 
 def test_parquet_gets_no_advice_on_encodings(tmp_path):
-    with pytest.raises(InputError, match=r"byte 0xff is not UTF-8\. Mend it, or pass --on_error skip\.$"):
+    with pytest.raises(InputError, match=r"byte 0xff is not UTF-8\. Fix it, or pass --on_error skip\.$"):
         run_corpus(tmp_path, parquet([b"\xff"]))

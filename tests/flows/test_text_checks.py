@@ -51,7 +51,7 @@ def test_a_slip_is_one_finding_across_shards_and_tasks(tmp_path, news, monkeypat
     whole = run_tlm(tmp_path, english, slipped)
     monkeypatch.setattr(slip_search, "ROWS_PER_TASK", 500)
     cut = run_tlm(tmp_path, english, slipped, shard_size="9KB")
-    [finding] = [finding for finding in whole["findings"] if "slipped" in finding]
+    [finding] = [finding for finding in whole["findings"] if "misaligned" in finding]
     assert "2 lines earlier" in finding
     assert cut["stages"]["align"]["computed"] == 4
     assert cut["findings"] == whole["findings"]
@@ -121,7 +121,7 @@ def test_exclude_matches_decomposed_accents_and_refuses_what_it_cannot_match(tmp
     sides = ["Café", "Tea"], ["a", "b"]
     summary = run_tlm(tmp_path, *sides, exclude=write_lines(tmp_path / "eval.txt", ["Cafe\u0301"]))
     assert summary["counts"]["dropped"] == {"excluded": 1}
-    with pytest.raises(InputError, match=r"eval\.CSV: no line of such a file is a sentence"):
+    with pytest.raises(InputError, match=r"eval\.CSV: --exclude compares whole lines"):
         run_tlm(tmp_path, *sides, exclude=write_lines(tmp_path / "eval.CSV", ["Tea,b"]))
 
 

@@ -116,7 +116,7 @@ def test_tsv_as_a_spreadsheet_quotes_it(tmp_path, quoting):
 
 
 BROKEN = {
-    **{f"cut {name}": (c(TEXT.encode())[:-6], "cut short or damaged") for name, c in COMPRESSORS.items()},
+    **{f"cut {name}": (c(TEXT.encode())[:-6], "truncated or damaged") for name, c in COMPRESSORS.items()},
     "empty": (b"", "source is empty"),
     "blank": (b"\n \n", "source is empty"),
     "short": (b"a\nb\n", r"source has 2 lines, but .*target has 3 lines"),

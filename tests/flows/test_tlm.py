@@ -82,7 +82,7 @@ def test_empty_sides_are_dropped_and_a_literal_eos_is_reported(tmp_path):
     summary, items = run(tmp_path, *AWKWARD)
     assert items == oracle(XLMR, *AWKWARD)
     assert summary["counts"] == {"read": 7, "kept": 5, "dropped": {"empty": 2}}
-    assert any(warning.startswith("3 pairs hold") and "a, line 3" in warning for warning in summary["warnings"])
+    assert any(warning.startswith("3 pairs contain") and "a, line 3" in warning for warning in summary["warnings"])
 
 
 def test_legacy_keeps_empty_sides_and_strips_trailing_eos(tmp_path):

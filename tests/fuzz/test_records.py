@@ -177,7 +177,7 @@ def test_arrow_that_is_cut_short_is_refused(read, rng):
     with rng.choice([pyarrow.ipc.new_stream, pyarrow.ipc.new_file])(stream, table.schema) as writer:
         writer.write_table(table, max_chunksize=3)
     size = rng.choice([stream.tell() - 8, rng.randrange(8, stream.tell())])
-    with pytest.raises(InputError, match="the Arrow file is cut short or damaged"):
+    with pytest.raises(InputError, match="the Arrow file is truncated or damaged"):
         read(stream.getvalue()[:size], "parquet", "text")
 
 

@@ -54,7 +54,9 @@ def test_windows_have_the_sets_own_labels(tmp_path, form):
 @pytest.mark.parametrize("form", ["megatron", "jsonl", "parquet"])
 def test_labels_that_do_not_fit_their_items_are_a_fault(tmp_path, form):
     urls = write_set(tmp_path, form, LABELS[::-1])
-    with pytest.raises(InputError, match=r"other sizes than|one (label|value) for each token"):
+    with pytest.raises(
+        InputError, match=r"different item sizes than|number of labels differs|one (label|value) for each token"
+    ):
         open_set(urls).check()
 
 

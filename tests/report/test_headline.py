@@ -54,7 +54,7 @@ def test_the_verdicts_agree(tmp_path, case):
     )
     assert re.search(r"checks +(.*)", as_text(summary))[1] == text
     if tone == "bad":
-        with pytest.raises(shardmill.InputError, match="were dropped"):
+        with pytest.raises(shardmill.InputError, match="(?i)dropped records|dropped as unusable"):
             corpus(tmp_path, lines, **options, strict=True)
     else:
         assert corpus(tmp_path, lines, **options, strict=True)["findings"] == []
@@ -70,7 +70,7 @@ def test_the_verdicts_agree(tmp_path, case):
 )
 def test_a_separator_inside_a_document_is_a_finding(tmp_path, tokenizer, options, text):
     [finding] = corpus(tmp_path, [*numbered(200), text], tokenizer=tokenizer, **options)["findings"]
-    assert re.search(r"separates documents.*: 1 of 201 .*in\.txt, line 201", finding)
+    assert re.search(r"document separator.*: 1 of 201 .*in\.txt, line 201", finding)
 
 
 def test_a_filter_that_drops_most_records_is_a_finding(tmp_path):
@@ -80,7 +80,7 @@ def test_a_filter_that_drops_most_records_is_a_finding(tmp_path):
     }
     excluded = write_lines(tmp_path / "test", numbered(6))
     summary = shardmill.run("tlm", **sides, exclude=excluded, model_name=BERT, output=tmp_path / "out", runner="inline")
-    assert summary["findings"][0].startswith("Records that were dropped: 6 of 10 (60%), counted as 6 excluded.")
+    assert summary["findings"][0].startswith("Dropped records: 6 of 10 (60%), counted as 6 excluded.")
 
 
 def test_documents_may_bring_their_own_separators(tmp_path):

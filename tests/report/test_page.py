@@ -39,7 +39,7 @@ def test_each_flow_publishes_its_findings_plots_options_and_versions(flow, tmp_p
     assert page.count("<svg") >= 2
     assert "No values" not in page
     assert set(re.findall("<dt>(.*?)</dt>", page)) >= {*manifest["options"], *manifest["versions"]}
-    assert page.index("<dt>shard_size") < page.index("at their defaults") < page.index("<dt>overwrite")
+    assert page.index("<dt>shard_size") < page.index("at their default values") < page.index("<dt>overwrite")
 
 
 def test_findings_come_first_and_are_not_repeated_as_warnings(marked_up):

@@ -44,7 +44,7 @@ def test_a_damaged_or_cut_later_stream_is_an_error(tmp_path, kind):
     flipped = [second[:at] + bytes([second[at] ^ 0x55]) + second[at + 1 :] + b"".join(rest) for at in (0, 1, 2, 12)]
     cut = [second[:size] for size in (1, 2, 3, 5, 11, len(second) // 2, len(second) - 1)]
     for tail in [*flipped, *cut, b"a line that was appended\n"]:
-        with pytest.raises(InputError, match="in: the archive is cut short or damaged"):
+        with pytest.raises(InputError, match="in: the archive is truncated or damaged"):
             text_of(tmp_path, first + tail)
 
 
@@ -58,7 +58,7 @@ def test_an_archive_in_an_archive_is_unpacked_up_to_the_limit(tmp_path):
     for pack in PACKERS.values():
         data = pack(data)
         assert text_of(tmp_path, data) == PARTS[0]
-    with pytest.raises(InputError, match="compressed more than 4 times"):
+    with pytest.raises(InputError, match="more than 4 layers of compression"):
         text_of(tmp_path, gzip.compress(data))
 
 

@@ -20,17 +20,23 @@ class CommonKeywords(TypedDict, total=False):
     a Dask cluster (`dask`, which needs the `dask` extra).
     """
     dask_address: str | None
-    """The scheduler for `--runner dask`. By default a local cluster is started."""
+    """Address of a running Dask scheduler, for `--runner dask`. By default a local cluster is started."""
     dask_cluster: str | None
-    """For `--runner dask`: a cluster manager that starts the workers, such as dask_jobqueue.SLURMCluster."""
+    """For `--runner dask`: the cluster manager class that starts the workers, such as dask_jobqueue.SLURMCluster,
+    which comes with the `dask` extra.
+    """
     dask_settings: str | None
-    """That manager's keyword arguments: a mapping in YAML, or JSON."""
+    """Keyword arguments for the --dask_cluster class, as JSON or as a mapping in a YAML file."""
     dask_wait: int | None
-    """Minutes to wait for the first Dask worker. 0 means 10, or a day for a queued job."""
+    """Minutes to wait for the first Dask worker. 0 means 10 minutes, or one day with --dask_cluster."""
     workers: int | None
-    """Worker processes. 0 means the cores that this process may use, or one job of --dask_cluster."""
+    """Number of worker processes. 0 means one per available core or, with --dask_cluster, as many as one cluster job
+    runs.
+    """
     engine: Literal["auto", "reference"] | None
-    """`reference` turns the tuned code off. The result is the same."""
+    """`reference` uses only the standard libraries (tokenizers, ASE, h5py) instead of the optimized code. It is
+    slower and gives the same data.
+    """
     shard_size: str | int | None
     """Input bytes per shard (the unit of parallel work), such as 64MB. Larger shards need more memory per worker."""
     cache_dir: Location | None
@@ -51,40 +57,50 @@ class TlmKeywords(CommonKeywords, total=False):
     input_trg: Location | Sequence[Location] | None
     """Target sentences, aligned with the source line by line."""
     input_tsv: Location | Sequence[Location] | None
-    """In place of the two sides: lines of a source, a tab and a target."""
+    """Files with one tab-separated source and target per line, instead of --input_src and --input_trg."""
     output: Location | None
     """Folder for train.0.bin and train.0.idx."""
     model_name: Location | None
-    """The tokenizer: a Hugging Face name, a folder or a tokenizer's file."""
+    """The tokenizer: a Hugging Face name, a folder or a tokenizer file."""
     max_pos: int | None
-    """Each side is cut to max_pos - 2 tokens."""
+    """Truncate the source and the target to max_pos - 2 tokens each."""
     max_length: int | None
-    """Cap on a whole item, met by trimming the longer side first. 0 means none."""
+    """Maximum tokens per item, counting both sides and the special tokens. The longer side is truncated first. 0
+    means no limit.
+    """
     layout: Literal["tlm", "xlco"] | None
     """`tlm` joins a pair into one item. `xlco` writes its sides as two items, for InfoXLM's --xlco_data."""
     directions: Literal["both", "forward"] | None
-    """`both` adds each pair again with its sides swapped. --layout xlco always has one direction."""
+    """`both` writes each pair twice, once with source and target swapped. `forward` writes it once, as --layout xlco
+    always does.
+    """
     legacy: bool | None
-    """Write what InfoXLM's script writes, byte for byte, defects included."""
+    """Reproduce the output of InfoXLM's script byte for byte, including its bugs."""
     bos_token: str | None
     """The token that starts an item, in place of the tokenizer's CLS."""
     eos_token: str | None
     """The token that ends each side, in place of the tokenizer's SEP."""
     dedup: bool | None
-    """Drop each pair whose two sides have both occurred in one earlier pair."""
+    """Drop each pair whose source and target both equal those of an earlier pair."""
     max_ratio: float | None
-    """Drop a pair if one side has more than this many times the other's tokens. 0 means no limit."""
+    """Drop a pair if its length ratio (tokens in the longer side over tokens in the shorter) exceeds this. 0 means
+    no limit.
+    """
     exclude: Location | Sequence[Location] | None
-    """Evaluation sets, as lines or TSV. Drop a pair if either side is in one."""
+    """Evaluation sets, as plain text or TSV. Drop a pair if its source or its target occurs in any of them."""
     on_error: Literal["fail", "skip"] | None
-    """`skip` drops and counts a broken record."""
+    """What to do with a malformed record: stop the run (`fail`), or drop and count it (`skip`)."""
     filter: str | Callable[..., Any] | None
-    """Your own `module:function`. Given both sides, it returns True to keep them, False to drop them, or others."""
+    """Your own `module:function`. It is called with the source and the target, and returns True to keep the pair,
+    False to drop it, or two strings to replace it.
+    """
     input_pairs: Location | Sequence[Location] | None
-    """In place of the two sides: TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both."""
+    """TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both sides, instead of --input_src and --input_trg.
+    Parquet and Arrow need the `parquet` extra.
+    """
     columns: Sequence[str] | None
-    """The source and the target in a file of pairs: numbers from 1, header names, dotted keys or language codes.
-    With --sources, NAME=A,B gives one source its own.
+    """Where the source and the target are in a file of pairs: two column numbers (from 1), header names, dotted keys
+    or language codes. With --sources, NAME=A,B sets them for one named input.
     """
     shuffle: bool | None
     """Shuffle the training items globally, across all files and sources."""
@@ -213,55 +229,70 @@ class AtomsKeywords(CommonKeywords, total=False):
 
 class CorpusKeywords(CommonKeywords, total=False):
     input: Location | Sequence[Location] | None
-    """JSONL, Parquet, Arrow, CSV, TSV, or text with a document per line: files, globs or folders."""
+    """Files, globs or folders of JSONL, Parquet, Arrow, CSV, TSV, or plain text with one document per line. Parquet
+    and Arrow need the `parquet` extra.
+    """
     output: Location | None
-    """Folder for the tokens."""
+    """Folder for the tokenized data."""
     tokenizer: Location | None
     """A Hugging Face name, a folder, `bytes`, or a file: tokenizer.json, a SentencePiece .model, vocab.json,
-    vocab.txt#cased, or tiktoken ranks with their pattern, as in tokenizer.model#llama3.
+    vocab.txt#cased, or a tiktoken file followed by the name of its splitting pattern, as in
+    tokenizer.model#llama3.
     """
     format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] | None
-    """What to write. GPT-NeoX reads `megatron`, and transformers reads `parquet`."""
+    """Output format. Use `megatron` for GPT-NeoX too, and `parquet` for transformers. `parquet` needs the `parquet`
+    extra.
+    """
     input_format: Literal["auto", "jsonl", "text", "csv", "tsv"] | None
-    """How to read files other than Parquet and Arrow. `auto` goes by the name, and then by the first line."""
+    """How to read files other than Parquet and Arrow. `auto` decides by the file extension, and then by the first
+    line.
+    """
     text_key: str | None
-    """The field or column that holds the text, or a list of sentences. `a.b` is a nested field."""
+    """The field or column that holds the text, as a string or a list of sentences. Write a nested field as `a.b`."""
     add_special_tokens: bool | None
-    """Add the tokenizer's own special tokens round each document."""
+    """Add the tokenizer's own special tokens around each document."""
     append_eod: bool | None
     """End each document with the end-of-document token."""
     eod_token: str | None
     """The end-of-document token, in place of the tokenizer's EOS."""
     valid_fraction: float | None
-    """Share of the documents for valid.*, chosen by a hash of their text."""
+    """Fraction of the documents to hold out for validation, chosen by a hash of their text."""
     dedup: bool | None
-    """Drop each document whose text has occurred before, byte for byte."""
+    """Drop exact duplicates, keeping the first copy of each document."""
     on_error: Literal["fail", "skip"] | None
-    """`skip` drops and counts a broken record."""
+    """What to do with a malformed record: stop the run (`fail`), or drop and count it (`skip`)."""
     filter: str | Callable[..., Any] | None
-    """Your own `module:function`. Given a text, it returns True to keep it, False to drop it, or another text."""
+    """Your own `module:function`. It is called with each document's text, and returns True to keep it, False to drop
+    it, or a string to replace it.
+    """
     exclude: Location | Sequence[Location] | None
-    """Evaluation sets. Drop a document that shares a run of words with one of their texts."""
+    """Evaluation sets to decontaminate against. Drop each document that shares a word n-gram with any of their
+    texts.
+    """
     exclude_ngram: int | None
-    """Words in such a run. A shorter evaluation text must occur whole."""
+    """Length in words of the n-grams for --exclude. A shorter evaluation text matches only if all of it occurs."""
     exclude_key: str | None
-    """The field of the evaluation sets, if it is not --text_key."""
+    """The field that holds the text in the --exclude files. The default is --text_key."""
     near_dedup: bool | None
-    """Keep only the first of each cluster of nearly equal documents, found by MinHash."""
+    """Drop near duplicates, found by MinHash. The first document of each cluster is kept."""
     pack: Literal["none", "concat", "whole"] | None
-    """`concat` cuts the stream of tokens every --seq_len. `whole` fits whole documents into items of at most that."""
+    """`concat` joins the documents and cuts them into sequences of exactly --seq_len tokens. `whole` packs whole
+    documents into sequences of at most --seq_len tokens.
+    """
     seq_len: int | None
-    """Tokens per item, for --pack. For --format infoxlm it is 512 by default."""
+    """Sequence length in tokens, for --pack. For --format infoxlm it is 512 by default."""
     chat_key: str | None
     """The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels."""
     chat_template: Location | None
     """A Jinja file, in place of the tokenizer's chat template."""
     prefix: str | None
-    """What each file's name starts with, the manifest's too. Outputs with different prefixes can share a folder."""
+    """Prefix for the name of every output file, including the manifest. Outputs with different prefixes can share a
+    folder.
+    """
     name: str | None
-    """The name of the training files, in place of `corpus`."""
+    """Base name of the training files. The default is `corpus`."""
     keep_empty: bool | None
-    """Give an empty document its place in the index, as Megatron-LM does."""
+    """Keep an entry in the .idx file for each empty document, as Megatron-LM does."""
     shuffle: bool | None
     """Shuffle the training items globally, across all files and sources."""
     seed: int | None

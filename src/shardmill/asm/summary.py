@@ -128,7 +128,7 @@ def _empty_findings(plan: AsmPlan, results: AsmResults) -> list[str]:
 
 def _plots(source: str, results: AsmResults) -> list[Plot]:
     lengths = [
-        Histogram(f"Lengths, {side.name}", "tokens", "lines", Bins.total(part.facts["lengths"] for part in parts))
+        Histogram(f"Line lengths, {side.name}", "tokens", "lines", Bins.total(part.facts["lengths"] for part in parts))
         for side, parts in results.parts.items()
     ]
     first = next(side for side in results.tokens if side.suffix == source)

@@ -8,11 +8,15 @@ from shardmill.datasets.findings import Found
 from shardmill.datasets.parts import bin_and_idx
 from shardmill.datasets.repeats import Repeats
 from shardmill.formats.indexed import Flavour
+from shardmill.formats.token_lines import TokenLines
 from shardmill.ragged import Ragged, Texts
 from shardmill.runtime.flow.outcome import Files
 from shardmill.runtime.stages.run import Run
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.inputs.parquet import shards_of_groups, stored_groups
+from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.sources import Source
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import index_sets
 from shardmill.tasks.repeats import find_overlap, find_repeats
@@ -35,6 +39,15 @@ def indexed_files(run: Run, parts: dict[str, list[Receipt[Any]]], flavour: Flavo
 def encode_checked(tokenizer: FrozenTokenizer, texts: Texts) -> tuple[Ragged, list[str]]:
     encoded = encode_on_fastest(tokenizer, texts)
     return encoded.ids, encoded.warnings
+
+
+def read_token_line(url: str, item: int) -> list[int]:
+    ids: list[int] = TokenLines(url)[item]["input_ids"].tolist()
+    return ids
+
+
+def cut_parquet(sources: Sequence[Source], column: str, shard_size: int) -> list[Shard]:
+    return shards_of_groups([stored_groups(source, column) for source in sources], shard_size)
 
 
 class FoundMethods:

@@ -113,6 +113,7 @@ NAMES: dict[str, str] = {
     "shardmill.formats.mace_hdf5.objects:TEXTS_A_COLLECTION": (
         "shardmill.formats.mace_hdf5.objects:TEXTS_PER_COLLECTION"
     ),
+    "shardmill.formats.token_lines:read_token_line": f"{RETIRED}:read_token_line",
     "shardmill.outputs.decoding:dictionary_name": "shardmill.formats.fairseq_dictionary:name_for",
     "shardmill.runtime.prefect_server_internals:serve_throwaway_api": (
         "shardmill.runtime.prefect.throwaway_internals:serve_throwaway_api"
@@ -120,6 +121,7 @@ NAMES: dict[str, str] = {
     "shardmill.runtime.runners:execute_batch": "shardmill.runtime.stages.prefect_tasks:execute_batch",
     "shardmill.runtime.runners:prefect_runner": "shardmill.runtime.stages.prefect_tasks:prefect_runner",
     "shardmill.runtime.run:Outcome": "shardmill.runtime.flow.outcome:Outcome",
+    "shardmill.storage.parquet:cut_parquet": f"{RETIRED}:cut_parquet",
     "shardmill.storage.publish:SMALLEST_SPENT": "shardmill.storage.publishing.publish:SMALLEST_REMOVED_EARLY",
     "shardmill.text.documents:kind_of": "shardmill.corpus.inputs:kind_of",
     "shardmill.text.engines.checked:encode_checked": f"{RETIRED}:encode_checked",

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import orjson
 
-from shardmill.ragged import Array, Texts, offsets_of
+from shardmill.ragged import Array, Texts
 from shardmill.storage.inputs.broken import SKIP, BrokenRecord, Faults, decoded, not_utf8_in_binary
 from shardmill.storage.inputs.fields import Fields, faults_in
 from shardmill.storage.inputs.json_fields import json_texts
@@ -65,8 +65,7 @@ def _from_jsonl(lines: Lines, key: str, faults: Faults) -> Documents:
 
 
 def joined_documents(texts: list[bytes], rows: list[int], faults: Faults) -> Documents:
-    offsets = offsets_of([len(text) for text in texts])
-    return Documents(Texts(b"".join(texts), offsets[:-1], offsets[1:]), np.array(rows, np.int64), faults.broken)
+    return Documents(Texts.from_bytes(texts), np.array(rows, np.int64), faults.broken)
 
 
 def _valid_rows(
@@ -85,7 +84,7 @@ def _valid_rows(
 
 
 def _from_text(lines: Lines, faults: Faults) -> Documents:
-    """A line is a document as it stands, less its line end and any byte-order mark. Whitespace alone is empty."""
+    """Each line is a document, without its line end and any byte-order mark. A blank line is an empty one."""
     rows = np.arange(len(lines.texts)) if lines.first_bad_byte() is None else _valid_rows(lines.texts, faults)
     texts = lines.texts.take(rows)
     view = np.frombuffer(texts.data, np.uint8)

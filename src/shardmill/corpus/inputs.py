@@ -34,7 +34,7 @@ def document_shards(space: Workspace[CorpusOptions], patterns: list[str]) -> lis
     plain = [source.name for source, kind in filled if kind == "text"]
     if 0 < len(plain) < len(filled):
         space.warnings.append(
-            f"{len(plain)} of the files, such as {plain[0]}, are read as plain text, a document a line."
+            f"{len(plain)} of the files, such as {plain[0]}, are read as plain text, with one document per line."
         )
     shards: list[tuple[Shard, Kind]] = []
     for kind, of_one_kind in groupby(filled, lambda pair: pair[1]):
@@ -49,7 +49,7 @@ def document_shards(space: Workspace[CorpusOptions], patterns: list[str]) -> lis
 
 
 def kind_of(source: Source, chosen: str) -> TextKind:
-    """For a file of text. A mistaken kind would be tokenized in silence, so a doubtful one is refused."""
+    """For a file of text. A wrong guess would silently tokenize markup, so a doubtful file is refused."""
     if chosen == "text":
         return "text"
     suffix, head = suffix_of(source.name), source.head().lstrip()

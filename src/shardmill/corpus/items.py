@@ -19,7 +19,7 @@ from shardmill.text.splice import join, occurrences, spans
 
 @dataclass(frozen=True)
 class Wrapping:
-    """The ids round each document, and how they are stored. An empty dtype means JSONL."""
+    """The ids around each document, and how they are stored. An empty dtype means JSONL."""
 
     before: tuple[int, ...]
     after: tuple[int, ...]

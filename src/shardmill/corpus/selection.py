@@ -7,6 +7,7 @@ import numpy as np
 from shardmill.corpus.facts import Selection, Tokens
 from shardmill.corpus.items import Wrapping
 from shardmill.datasets.items import IDS, MASK, ORIGIN, Chunk, Stock
+from shardmill.datasets.mixing import NO_TRAINING_DOCUMENTS
 from shardmill.datasets.records import Records
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Ragged
@@ -51,8 +52,10 @@ def check_any_selected(training: list[Selection], seq_len: int) -> None:
     if any(each.facts["items"] for each in training):
         return
     if any(each.facts["unlabelled"]["count"] for each in training):
-        raise InputError(f"In no conversation does the assistant speak within --seq_len {seq_len:,} tokens. Raise it.")
-    raise InputError("--valid_fraction leaves no document to train on. Lower it.")
+        raise InputError(
+            f"No conversation has an assistant token within its first {seq_len:,} tokens. Raise --seq_len."
+        )
+    raise InputError(NO_TRAINING_DOCUMENTS)
 
 
 class SelectedSets(NamedTuple):

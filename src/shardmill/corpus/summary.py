@@ -14,6 +14,7 @@ from shardmill.datasets.counts import total_counts
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
 from shardmill.datasets.findings import Found
+from shardmill.datasets.mixing import NO_TRAINING_DOCUMENTS
 from shardmill.datasets.parts import PartFacts, part_totals, trace_parts
 from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.tokenizer_plan import tokenizer_details
@@ -23,6 +24,7 @@ from shardmill.report.plots import Histogram
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.flow.outcome import Files, Outcome
 from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.inputs.broken import skip_warning
 from shardmill.storage.inputs.line_map import Span, where
 from shardmill.storage.publishing.origins import Trace
 
@@ -52,9 +54,13 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
         counts = counts.dropping(empty=-counts.dropped.get("empty", 0))
     if not totals[plan.sets[0]]["items"]:
         if arranged:
-            raise InputError(f"There are too few tokens to train on for one item of --seq_len {plan.seq_len:,}.")
-        raise InputError("--valid_fraction leaves no document to train on. Lower it.")
-    warnings = [f"No document falls to {name}, so it is not written." for name in totals if not totals[name]["items"]]
+            raise InputError(f"The training set has too few tokens to fill one item of --seq_len {plan.seq_len:,}.")
+        raise InputError(NO_TRAINING_DOCUMENTS)
+    warnings = [
+        f"No document was assigned to the {name} set, so it is not written."
+        for name in totals
+        if not totals[name]["items"]
+    ]
 
     every_part = list(chain(*sets.values()))
     drops_duplicates = any({DUPLICATE, NEAR_DUPLICATE} & each.facts["dropped"].keys() for each in results.deduplicated)
@@ -81,20 +87,20 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
         },
         warnings=[*_skip_warnings(results), *warnings, *slow_path_warnings(results.tokens)],
         findings=[
-            *duplicates.finding(counts.kept, "Documents that are duplicates", "--dedup drops them."),
+            *duplicates.finding(counts.kept, "Duplicate documents", "--dedup drops them."),
             *unknown.unknown_finding(sum(part.facts["tokens"] for part in every_part)),
             *_truncated(results).finding(
-                counts.kept, f"Records that were truncated to fit --seq_len {plan.seq_len:,}", least_share=0
+                counts.kept, f"Records truncated to fit --seq_len {plan.seq_len:,}", least_share=0
             ),
             *stray.finding(
                 counts.kept,
-                "Documents whose text holds a token that separates documents, such as <|endoftext|>",
-                "A trainer will take it for a boundary.",
+                "Documents whose text contains a document separator token, such as <|endoftext|>",
+                "A trainer will treat it as a document boundary.",
                 least_share=0,
             ),
         ],
         plots=[
-            Histogram("Lengths", "tokens", "documents", lengths, is_log2=True),
+            Histogram("Document lengths", "tokens", "documents", lengths, is_log2=True),
             density_plot("Tokens per byte", "documents", results.tokens),
             *(arranged.mixture.plots() if arranged else []),
         ],
@@ -122,4 +128,4 @@ def _truncated(results: CorpusResults) -> Found:
 def _skip_warnings(results: CorpusResults) -> list[str]:
     located = zip(results.spans, results.tokens, strict=True)
     skipped = [where(lines, row) for lines, shard in located for row in shard.facts["first_broken"]]
-    return [f"Broken records were skipped. The first is at {skipped[0]}."] if skipped else []
+    return [skip_warning(skipped[0])] if skipped else []

@@ -55,8 +55,7 @@ def edited(texts: Texts, rows: Array, edits: Receipt, side: int = 0) -> tuple[Te
         strings = list(texts.as_bytes())
         for number, place in enumerate(replaced.tolist()):
             strings[place] = new[number].tobytes()
-        offsets = offsets_of([len(string) for string in strings])
-        texts = Texts(b"".join(strings), offsets[:-1], offsets[1:])
+        texts = Texts.from_bytes(strings)
     return texts, ~is_among(rows, edits[DROPPED])
 
 

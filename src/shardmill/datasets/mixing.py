@@ -18,6 +18,8 @@ from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 from shardmill.ragged import Array
 from shardmill.storage.cache.receipts import Receipt
 
+NO_TRAINING_DOCUMENTS = "--valid_fraction leaves no document to train on. Lower it."
+
 _BIN_BITS = 16
 _BYTES_PER_TOKEN, _BYTES_PER_ITEM = 4, 24
 
@@ -40,7 +42,7 @@ class MixingRule:
         """The tokens to take from each source, given how many each has."""
         for name, size in sizes.items():
             if not size and name == UNNAMED_SOURCE:
-                raise InputError("--valid_fraction leaves no document to train on. Lower it.")
+                raise InputError(NO_TRAINING_DOCUMENTS)
             if not size and self.weights.get(name, 1):
                 raise InputError(f"The source `{name}` has no records left to train on. Remove it from --sources.")
         if not self.weights and self.alpha == 1 and not self.total_tokens:

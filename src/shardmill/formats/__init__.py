@@ -1,1 +1,1 @@
-"""One module a trainer's format, its reader beside its writer."""
+"""One module per trainer's format, with the reader beside the writer."""

@@ -51,7 +51,7 @@ def is_taken(name: str) -> bool:
 
 
 def small_chunks(frames: Frames) -> Iterator[Frames]:
-    """As text and Python objects, a frame takes many times its room in arrays."""
+    """A few frames at a time, since they take far more memory as text or Python objects than as arrays."""
     cuts = np.flatnonzero(np.diff(frames.offsets[:-1] // _ATOMS_PER_CHUNK)) + 1
     return (frames.take(rows) for rows in np.split(np.arange(len(frames)), cuts) if len(rows))
 

@@ -32,7 +32,7 @@ _ONE_READER = threading.Lock()
 
 def require_lmdb(what: str) -> None:
     if not all(map(importlib.util.find_spec, ("lmdb", "ase_db_backends"))):
-        raise InputError(f"{what} needs the lmdb extra. Install it with: pip install 'shardmill[lmdb]'")
+        raise InputError(f"{what} needs LMDB support. Install shardmill with its `lmdb` extra.")
 
 
 def write_aselmdb(path: Path, chunks: Iterable[Frames]) -> None:

@@ -50,10 +50,10 @@ _FIXED_COLUMNS = ("headers", "config_types", "heads", *_PER_ATOM_COLUMNS)
 
 @dataclass(frozen=True)
 class Frames:
-    headers: Array  # HEADER, a row a frame
-    config_types: Array  # UTF-8 in an "S" array, a row a frame
+    headers: Array  # HEADER, one row per frame
+    config_types: Array  # UTF-8 in an "S" array, one row per frame
     heads: Array  # the same
-    numbers: Array  # uint8, a row an atom
+    numbers: Array  # uint8, one row per atom
     positions: Array  # float64 (atoms, 3)
     forces: Array  # float64 (atoms, 3), zero where absent
     charges: Array  # float64 (atoms,), zero where absent

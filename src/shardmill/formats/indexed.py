@@ -88,7 +88,7 @@ class IndexedFile:
         is_megatron = self.flavour == "megatron"
         self._sizes_at = _HEADER.size + (_COUNT.size if is_megatron else 0)
         self._boundaries = int.from_bytes(head[_HEADER.size :], "little") if is_megatron else 0
-        # A multimodal Megatron index ends with one more byte an item.
+        # A multimodal Megatron index ends with one more byte per item.
         if size - self._sizes_at - 12 * items - 8 * self._boundaries not in (0, items):
             raise InputError(f"{self._idx} has {size} bytes, which does not fit its {items} items.")
         self._bin_size = files.stat(self._bin)[0]
@@ -142,7 +142,7 @@ class IndexedFile:
                 raise InputError(f"{self._idx}: item {first + wrong_items[0]} has a wrong size or offset.")
             position = int(expected[-1])
         if position != self._bin_size:
-            raise InputError(f"{self._bin} has {self._bin_size} bytes, where its index has {position}.")
+            raise InputError(f"{self._bin} has {self._bin_size} bytes, but its index describes {position}.")
         if self.flavour == "megatron" and not self._documents_tile_items():
             raise InputError(f"{self._idx}: the document boundaries do not cover the items.")
 

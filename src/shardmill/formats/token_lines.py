@@ -64,11 +64,6 @@ def read_token_lines(url: str) -> Iterator[list[int]]:
             yield _columns(url, number, line)["input_ids"]
 
 
-def read_token_line(url: str, item: int) -> list[int]:
-    ids: list[int] = TokenLines(url)[item]["input_ids"].tolist()
-    return ids
-
-
 def _columns(url: str, number: int, line: bytes) -> dict[str, list[int]]:
     with suppress(ValueError, LookupError, TypeError):
         record = orjson.loads(line)
@@ -78,7 +73,7 @@ def _columns(url: str, number: int, line: bytes) -> dict[str, list[int]]:
                 return {"input_ids": tokens}
             if _are_ids(labels := record["labels"]) and len(labels) == len(tokens):
                 return {"input_ids": tokens, "labels": labels}
-            raise InputError(f"{url}, line {number}: there is not one label for each token.")
+            raise InputError(f"{url}, line {number}: the number of labels differs from the number of tokens.")
     raise InputError(f"{url}, line {number}: not an object with a list of tokens.")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Ragged, offsets_of
 from shardmill.storage import files
-from shardmill.storage.inputs.parquet import require_pyarrow
+from shardmill.storage.inputs.parquet import arrow_errors_as_bad_input, require_pyarrow
 
 _COLUMNS = ("input_ids", "labels", "position_ids")
 # A reader holds a whole row group to get at one row.
@@ -94,7 +94,9 @@ class ParquetItems:
             ids = columns["input_ids"]
             stated = [int(firsts[group + 1] - firsts[group]) for firsts in (self._first_items, self._first_tokens)]
             if [len(ids), len(ids.values)] != stated:
-                raise InputError(f"{self._urls[file]}: row group {number} does not have the size that it states.")
+                raise InputError(
+                    f"{self._urls[file]}: row group {number} does not have the size given in its metadata."
+                )
             self._last_read = group, columns
         return columns
 
@@ -105,7 +107,7 @@ def _group_sizes(url: str) -> list[tuple[int, int]]:
         paths = [file.schema.column(number).path for number in range(len(file.schema))]
         column = next((number for number, path in enumerate(paths) if path.startswith("input_ids.")), None)
         if column is None:
-            raise InputError(f"{url} has no column of lists that is named input_ids.")
+            raise InputError(f"{url} has no list column named input_ids.")
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         return [(group.num_rows, group.column(column).num_values) for group in groups]
 
@@ -128,13 +130,12 @@ def _opened(url: str) -> Iterator[Any]:
     require_pyarrow(f"{url} is Parquet.")
     import pyarrow.parquet
 
-    try:
-        with files.open_stream(url, read_ahead=False) as stream:
-            yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
-    except FileNotFoundError:
-        raise InputError(f"{url} is missing.") from None
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
-        if getattr(error, "errno", None) or isinstance(error, MemoryError):
-            raise
-        raise InputError(f"{url} is not a readable Parquet file ({error}). Run the flow again.") from None
+    def unreadable(error: Exception) -> str:
+        return f"{url} is not a readable Parquet file ({error}). Run the flow again."
+
+    with arrow_errors_as_bad_input(unreadable):
+        try:
+            with files.open_stream(url, read_ahead=False) as stream:
+                yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+        except FileNotFoundError:
+            raise InputError(f"{url} is missing.") from None

@@ -56,7 +56,7 @@ class BinItems:
         for first, last in _steps(len(self)):
             sizes = self.file.sizes(first, last)
             if (labels := self._columns.get("labels")) and not np.array_equal(labels.sizes(first, last), sizes):
-                raise InputError(f"{labels.prefix}.idx has other sizes than {self.file.prefix}.idx.")
+                raise InputError(f"{labels.prefix}.idx lists different item sizes than {self.file.prefix}.idx.")
             if self._pieces:
                 _check_edges(self._pieces, position + offsets_of(sizes))
             position += int(sizes.sum())
@@ -120,9 +120,9 @@ def _steps(items: int) -> Iterator[tuple[int, int]]:
 
 def _check_total(pieces: DocumentLengths, tokens: int) -> None:
     if pieces.token_count != tokens:
-        raise InputError(f"{pieces.url} counts {pieces.token_count:,} tokens, where its set has {tokens:,}.")
+        raise InputError(f"{pieces.url} counts {pieces.token_count:,} tokens, but its data set has {tokens:,}.")
 
 
 def _check_edges(pieces: DocumentLengths, item_edges: Array) -> None:
     if not np.isin(item_edges, pieces.edges(int(item_edges[0]), int(item_edges[-1]))).all():
-        raise InputError(f"{pieces.url} has a piece that runs across the end of an item.")
+        raise InputError(f"{pieces.url} lists a document that crosses the end of an item.")

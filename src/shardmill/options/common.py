@@ -29,18 +29,31 @@ class CommonOptions:
         "Where tasks run: on a local process pool (`process`), in this process with no Prefect server (`inline`), or "
         "on a Dask cluster (`dask`, which needs the `dask` extra).",
     )
-    dask_address: str = option("", "The scheduler for `--runner dask`. By default a local cluster is started.")
-    dask_cluster: str = option(
-        "", "For `--runner dask`: a cluster manager that starts the workers, such as dask_jobqueue.SLURMCluster."
+    dask_address: str = option(
+        "", "Address of a running Dask scheduler, for `--runner dask`. By default a local cluster is started."
     )
-    dask_settings: ClusterSettings = option("", "That manager's keyword arguments: a mapping in YAML, or JSON.")
+    dask_cluster: str = option(
+        "",
+        "For `--runner dask`: the cluster manager class that starts the workers, such as dask_jobqueue.SLURMCluster, "
+        "which comes with the `dask` extra.",
+    )
+    dask_settings: ClusterSettings = option(
+        "", "Keyword arguments for the --dask_cluster class, as JSON or as a mapping in a YAML file."
+    )
     dask_wait: int = option(
-        0, "Minutes to wait for the first Dask worker. 0 means 10, or a day for a queued job.", ge=0
+        0, "Minutes to wait for the first Dask worker. 0 means 10 minutes, or one day with --dask_cluster.", ge=0
     )
     workers: int = option(
-        0, "Worker processes. 0 means the cores that this process may use, or one job of --dask_cluster.", ge=0
+        0,
+        "Number of worker processes. "
+        "0 means one per available core or, with --dask_cluster, as many as one cluster job runs.",
+        ge=0,
     )
-    engine: Engine = option("auto", "`reference` turns the tuned code off. The result is the same.")
+    engine: Engine = option(
+        "auto",
+        "`reference` uses only the standard libraries (tokenizers, ASE, h5py) instead of the optimized code. "
+        "It is slower and gives the same data.",
+    )
     shard_size: str = option(
         "32MB",
         "Input bytes per shard (the unit of parallel work), such as 64MB. Larger shards need more memory per worker.",

@@ -11,7 +11,7 @@ _PACKING = "Packing"
 _MEGATRON = "File names and empty documents"
 _CHAT = "Conversations"
 _INFOXLM_LENGTH = 512
-_RUN_OF_WORDS = 13
+_DEFAULT_NGRAM = 13
 # Any other option of the flow drops, moves or joins documents.
 _GO_WITH_KEEP_EMPTY = {
     *("input", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),
@@ -27,61 +27,80 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
     flow: ClassVar[str] = "corpus"
 
     input: Locations = option(
-        [], "JSONL, Parquet, Arrow, CSV, TSV, or text with a document per line: files, globs or folders."
+        [],
+        "Files, globs or folders of JSONL, Parquet, Arrow, CSV, TSV, or plain text with one document per line. "
+        "Parquet and Arrow need the `parquet` extra.",
     )
-    output: Location = option("", "Folder for the tokens.", required=True)
+    output: Location = option("", "Folder for the tokenized data.", required=True)
     tokenizer: Location = option(
         "",
         "A Hugging Face name, a folder, `bytes`, or a file: tokenizer.json, a SentencePiece .model, vocab.json, "
-        "vocab.txt#cased, or tiktoken ranks with their pattern, as in tokenizer.model#llama3.",
+        "vocab.txt#cased, or a tiktoken file followed by the name of its splitting pattern, as in "
+        "tokenizer.model#llama3.",
         required=True,
     )
     format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] = option(
-        "megatron", "What to write. GPT-NeoX reads `megatron`, and transformers reads `parquet`."
+        "megatron",
+        "Output format. Use `megatron` for GPT-NeoX too, and `parquet` for transformers. "
+        "`parquet` needs the `parquet` extra.",
     )
     input_format: Literal["auto", "jsonl", "text", "csv", "tsv"] = option(
-        "auto", "How to read files other than Parquet and Arrow. `auto` goes by the name, and then by the first line."
+        "auto",
+        "How to read files other than Parquet and Arrow. "
+        "`auto` decides by the file extension, and then by the first line.",
     )
     text_key: str = option(
-        "text", "The field or column that holds the text, or a list of sentences. `a.b` is a nested field."
+        "text",
+        "The field or column that holds the text, as a string or a list of sentences. Write a nested field as `a.b`.",
     )
-    add_special_tokens: bool = option(True, "Add the tokenizer's own special tokens round each document.")
+    add_special_tokens: bool = option(True, "Add the tokenizer's own special tokens around each document.")
     append_eod: bool = option(False, "End each document with the end-of-document token.")
     eod_token: str = option("", "The end-of-document token, in place of the tokenizer's EOS.")
     valid_fraction: float = option(
-        0.0, "Share of the documents for valid.*, chosen by a hash of their text.", ge=0, lt=1
+        0.0, "Fraction of the documents to hold out for validation, chosen by a hash of their text.", ge=0, lt=1
     )
-    dedup: bool = option(False, "Drop each document whose text has occurred before, byte for byte.")
-    on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken record.")
+    dedup: bool = option(False, "Drop exact duplicates, keeping the first copy of each document.")
+    on_error: Literal["fail", "skip"] = option(
+        "fail", "What to do with a malformed record: stop the run (`fail`), or drop and count it (`skip`)."
+    )
 
     filter: Function = option(
         "",
-        "Your own `module:function`. Given a text, it returns True to keep it, False to drop it, or another text.",
+        "Your own `module:function`. It is called with each document's text, and returns True to keep it, False to "
+        "drop it, or a string to replace it.",
         group=FILTERS_GROUP,
     )
     exclude: Locations = option(
-        [], "Evaluation sets. Drop a document that shares a run of words with one of their texts.", group=FILTERS_GROUP
+        [],
+        "Evaluation sets to decontaminate against. "
+        "Drop each document that shares a word n-gram with any of their texts.",
+        group=FILTERS_GROUP,
     )
     exclude_ngram: int = option(
-        _RUN_OF_WORDS,
-        "Words in such a run. A shorter evaluation text must occur whole.",
+        _DEFAULT_NGRAM,
+        "Length in words of the n-grams for --exclude. A shorter evaluation text matches only if all of it occurs.",
         ge=1,
         le=1000,
         group=FILTERS_GROUP,
     )
-    exclude_key: str = option("", "The field of the evaluation sets, if it is not --text_key.", group=FILTERS_GROUP)
+    exclude_key: str = option(
+        "", "The field that holds the text in the --exclude files. The default is --text_key.", group=FILTERS_GROUP
+    )
     near_dedup: bool = option(
-        False, "Keep only the first of each cluster of nearly equal documents, found by MinHash.", group=FILTERS_GROUP
+        False,
+        "Drop near duplicates, found by MinHash. The first document of each cluster is kept.",
+        group=FILTERS_GROUP,
     )
 
     pack: Literal["none", "concat", "whole"] = option(
         "none",
-        "`concat` cuts the stream of tokens every --seq_len. `whole` fits whole documents into items of at most that.",
+        "`concat` joins the documents and cuts them into sequences of exactly --seq_len tokens. "
+        "`whole` packs whole documents into sequences of at most --seq_len tokens.",
         group=_PACKING,
     )
     seq_len: int = option(
         0,
-        f"Tokens per item, for --pack. For --format infoxlm it is {_INFOXLM_LENGTH} by default.",
+        f"Sequence length in tokens, for --pack. For --format infoxlm it is {_INFOXLM_LENGTH} by default.",
         ge=0,
         le=2**20,
         group=_PACKING,
@@ -102,34 +121,35 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
             return self
         if self.format not in ("parquet", "megatron", "jsonl"):
             raise ValueError(
-                f"--format {self.format} has no place for labels, so --chat_key needs parquet, megatron or jsonl"
+                f"--format {self.format} cannot store labels, so --chat_key needs parquet, megatron or jsonl"
             )
         if self.text_key != "text" or self.input_format == "text":
             raise ValueError("--chat_key reads messages, so it cannot go with --text_key or --input_format text")
         if self.filter:
             raise ValueError("--filter tests and replaces a single text, so it cannot go with --chat_key")
         if self.pack != "none" and 0 < self.seq_len < 3:
-            raise ValueError("--seq_len must be at least 3 to hold any of a conversation")
+            raise ValueError("--seq_len must be at least 3 for conversations")
         return self
 
     prefix: str = option(
         "",
-        "What each file's name starts with, the manifest's too. Outputs with different prefixes can share a folder.",
+        "Prefix for the name of every output file, including the manifest. "
+        "Outputs with different prefixes can share a folder.",
         pattern=r"^[^/]*$",
         group=_MEGATRON,
     )
     name: str = option(
-        "", "The name of the training files, in place of `corpus`.", pattern=r"^[\w.-]*$", group=_MEGATRON
+        "", "Base name of the training files. The default is `corpus`.", pattern=r"^[\w.-]*$", group=_MEGATRON
     )
     keep_empty: bool = option(
-        False, "Give an empty document its place in the index, as Megatron-LM does.", group=_MEGATRON
+        False, "Keep an entry in the .idx file for each empty document, as Megatron-LM does.", group=_MEGATRON
     )
 
     @model_validator(mode="after")
     def _names_suit_the_format(self) -> Self:
         if (self.prefix or self.name) and self.format not in ("megatron", "jsonl"):
             raise ValueError(
-                f"the trainer of --format {self.format} needs its own file names, so no --prefix or --name"
+                f"the trainer of --format {self.format} expects fixed file names, so --prefix and --name cannot be used"
             )
         if self.name.startswith("valid"):
             raise ValueError("--name must not start with `valid`, which names the validation set")
@@ -163,14 +183,14 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
                     "--pack, --append_eod, --eod_token or --no-add_special_tokens"
                 )
             if self.item_length < 3:
-                raise ValueError("--seq_len must be at least 3: two special tokens, and one of text")
+                raise ValueError("--seq_len must be at least 3: two special tokens and one token of text")
         elif (self.pack != "none") != bool(self.seq_len):
             raise ValueError("--pack and --seq_len go together, as in --pack whole --seq_len 2048")
         return self
 
     @model_validator(mode="after")
     def _exclusion_has_files(self) -> Self:
-        if not self.exclude and (self.exclude_key or self.exclude_ngram != _RUN_OF_WORDS):
+        if not self.exclude and (self.exclude_key or self.exclude_ngram != _DEFAULT_NGRAM):
             raise ValueError("--exclude_ngram and --exclude_key need --exclude")
         return self
 

@@ -18,43 +18,62 @@ class TlmOptions(WritesToFolder, MixtureOptions):
 
     input_src: Locations = option([], "Source sentences, one per line: files, globs or folders.")
     input_trg: Locations = option([], "Target sentences, aligned with the source line by line.")
-    input_tsv: Locations = option([], "In place of the two sides: lines of a source, a tab and a target.")
+    input_tsv: Locations = option(
+        [], "Files with one tab-separated source and target per line, instead of --input_src and --input_trg."
+    )
     output: Location = option("", "Folder for train.0.bin and train.0.idx.", required=True)
     model_name: Location = option(
-        "FacebookAI/xlm-roberta-base", "The tokenizer: a Hugging Face name, a folder or a tokenizer's file."
+        "FacebookAI/xlm-roberta-base", "The tokenizer: a Hugging Face name, a folder or a tokenizer file."
     )
-    max_pos: int = option(256, "Each side is cut to max_pos - 2 tokens.", ge=3, lt=2**30)
+    max_pos: int = option(256, "Truncate the source and the target to max_pos - 2 tokens each.", ge=3, lt=2**30)
     max_length: int = option(
-        0, "Cap on a whole item, met by trimming the longer side first. 0 means none.", ge=0, lt=2**31
+        0,
+        "Maximum tokens per item, counting both sides and the special tokens. The longer side is truncated first. "
+        "0 means no limit.",
+        ge=0,
+        lt=2**31,
     )
     layout: Literal["tlm", "xlco"] = option(
         "tlm", "`tlm` joins a pair into one item. `xlco` writes its sides as two items, for InfoXLM's --xlco_data."
     )
     directions: Literal["both", "forward"] = option(
-        "both", "`both` adds each pair again with its sides swapped. --layout xlco always has one direction."
+        "both",
+        "`both` writes each pair twice, once with source and target swapped. "
+        "`forward` writes it once, as --layout xlco always does.",
     )
-    legacy: bool = option(False, "Write what InfoXLM's script writes, byte for byte, defects included.")
+    legacy: bool = option(False, "Reproduce the output of InfoXLM's script byte for byte, including its bugs.")
     bos_token: str = option("", "The token that starts an item, in place of the tokenizer's CLS.")
     eos_token: str = option("", "The token that ends each side, in place of the tokenizer's SEP.")
-    dedup: bool = option(False, "Drop each pair whose two sides have both occurred in one earlier pair.")
+    dedup: bool = option(False, "Drop each pair whose source and target both equal those of an earlier pair.")
     max_ratio: float = option(
-        0.0, "Drop a pair if one side has more than this many times the other's tokens. 0 means no limit.", ge=0
+        0.0,
+        "Drop a pair if its length ratio (tokens in the longer side over tokens in the shorter) exceeds this. "
+        "0 means no limit.",
+        ge=0,
     )
-    exclude: Locations = option([], "Evaluation sets, as lines or TSV. Drop a pair if either side is in one.")
-    on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken record.")
+    exclude: Locations = option(
+        [], "Evaluation sets, as plain text or TSV. Drop a pair if its source or its target occurs in any of them."
+    )
+    on_error: Literal["fail", "skip"] = option(
+        "fail", "What to do with a malformed record: stop the run (`fail`), or drop and count it (`skip`)."
+    )
     filter: Function = option(
         "",
-        "Your own `module:function`. Given both sides, it returns True to keep them, False to drop them, or others.",
+        "Your own `module:function`. It is called with the source and the target, and returns True to keep the pair, "
+        "False to drop it, or two strings to replace it.",
         group=FILTERS_GROUP,
     )
 
     input_pairs: Locations = option(
-        [], "In place of the two sides: TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both.", group=_PAIRS
+        [],
+        "TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both sides, instead of --input_src and --input_trg. "
+        "Parquet and Arrow need the `parquet` extra.",
+        group=_PAIRS,
     )
     columns: NamedValues = option(
         [],
-        "The source and the target in a file of pairs: numbers from 1, header names, dotted keys or language codes. "
-        "With --sources, NAME=A,B gives one source its own.",
+        "Where the source and the target are in a file of pairs: two column numbers (from 1), header names, dotted "
+        "keys or language codes. With --sources, NAME=A,B sets them for one named input.",
         group=_PAIRS,
     )
 
@@ -87,7 +106,7 @@ class TlmOptions(WritesToFolder, MixtureOptions):
                 "give both --input_src and --input_trg, or --input_tsv alone, or --input_pairs, or --sources"
             )
         if 0 < self.max_length < 5:
-            raise ValueError("--max_length must be at least 5: three special tokens, and one of each side")
+            raise ValueError("--max_length must be at least 5: three special tokens and one token per side")
         if 0 < self.max_ratio < 1:
             raise ValueError("--max_ratio must be at least 1: it is the longer side over the shorter")
         if self.max_length and self.layout == "xlco":
@@ -100,7 +119,7 @@ class TlmOptions(WritesToFolder, MixtureOptions):
             if any(len(paths) > 2 or not all(paths) for paths in entries):
                 raise ValueError(
                     f"--sources: expected {name}=SRC,TRG with no space, or {name}=FILE for a file of pairs. "
-                    "Write ? in place of a comma that is part of a path"
+                    "If a path contains a comma, write the wildcard ? in its place"
                 )
         return self
 

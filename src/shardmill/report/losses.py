@@ -20,9 +20,9 @@ def loss_findings(counts: Counts, max_dropped: float) -> list[str]:
     lost = {reason: count for reason, count in counts.dropped.items() if count and reason not in NOT_LOST}
     unusable = {reason: count for reason, count in lost.items() if reason not in FILTERS}
     if sum(lost.values()) > max(MOST_FILTERED, max_dropped) * counts.read:
-        return [_finding("Records that were dropped", lost, counts.read)]
+        return [_finding("Dropped records", lost, counts.read)]
     if sum(unusable.values()) > max_dropped * max(counts.read, SMALLEST_INPUT):
-        return [_finding("Records that were dropped as unusable", unusable, counts.read)]
+        return [_finding("Records dropped as unusable", unusable, counts.read)]
     return []
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.ragged import Array
+from shardmill.storage.inputs.broken import skip_warning
 from shardmill.storage.inputs.line_map import Span, where
 from shardmill.tlm.facts import Side, Sides
 from shardmill.tlm.sentences import FAULT_CODES, NO_RECORD, SOUND
@@ -34,5 +35,5 @@ def skip_warnings(shards: Sequence[Sides], spans: Sequence[Sequence[Sequence[Spa
         ]
         if places:
             row, lines = min(places, key=lambda place: place[0])
-            return [f"Broken records were skipped. The first is at {where(lines, row)}."]
+            return [skip_warning(where(lines, row))]
     return []

@@ -38,7 +38,10 @@ def input_sides(space: Workspace[TlmOptions]) -> list[InputSide]:
 def sides_of(space: Workspace[TlmOptions], source_patterns: list[str], target_patterns: list[str]) -> list[InputSide]:
     """For two sets of files that are aligned line by line."""
     sources, targets = _paired_files(space, source_patterns, target_patterns)
-    remedy = "Save each side as a sentence a line. If it holds both sides, use --input_pairs FILE --columns A B."
+    remedy = (
+        "Save each side as plain text with one sentence per line. "
+        "If the file holds both sides, use --input_pairs FILE --columns A B."
+    )
     texts = space.plain_texts(sources + targets, remedy)
     aligned = space.aligned(texts[: len(sources)], texts[len(sources) :], keep_blank=space.options.legacy)
     column = SideField(Fields("line"), 0, skip=True) if space.options.on_error == "skip" else None
@@ -81,7 +84,7 @@ def _own_columns(space: Workspace[TlmOptions], source: Source, kind: Format) -> 
 def _unquoted(space: Workspace[TlmOptions], tables: list[Source]) -> list[Source]:
     for number, table in enumerate(tables):
         if b"\t" in table.head() and tsv.is_quoted(table):
-            space.warnings.append(f"{table.name} is quoted as a spreadsheet saves it, so the quoting was removed.")
+            space.warnings.append(f"{table.name} uses spreadsheet-style quoting, which was removed.")
             tables[number] = tsv.unquoted(table, space.cache)
     return tables
 
@@ -92,10 +95,10 @@ def evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
     for file in inputs:
         if plain_name(file.name).lower().endswith(_STRUCTURED):
             raise InputError(
-                f"--exclude {file.name}: no line of such a file is a sentence, so it would exclude nothing. "
-                "Save it as a sentence a line, or as TSV."
+                f"--exclude {file.name}: --exclude compares whole lines, so a file in this format would exclude "
+                "nothing. Save it with one sentence per line, or as TSV."
             )
-    remedy = "As --exclude it would match nothing. Save it as a sentence a line, or as TSV."
+    remedy = "As an --exclude file it would match nothing. Save it with one sentence per line, or as TSV."
     return cut(_unquoted(space, space.plain_texts(inputs, remedy)), space.options.shard_bytes)
 
 
@@ -122,6 +125,6 @@ def _refuse_two_partners(side: list[InputFile], other_side: list[InputFile]) -> 
     for file, partner in zip(side, other_side, strict=True):
         if partners.setdefault(file, partner) != partner:
             raise InputError(
-                f"{file.name} is listed beside both {partners[file].name} and {partner.name}, but a file is read "
+                f"{file.name} is paired with both {partners[file].name} and {partner.name}, but a file is read "
                 "only once. List it once, or make a copy of it for each partner."
             )

@@ -11,7 +11,12 @@ from shardmill.storage.inputs.record_files import Format
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.structured import format_of
 
-_FORMATS: dict[str | None, Format] = {"JSON": "jsonl", "JSONL": "jsonl", "XML": "tmx", "CSV by its name": "csv"}
+_FORMATS: dict[str | None, Format] = {
+    "JSON": "jsonl",
+    "JSONL": "jsonl",
+    "XML": "tmx",
+    "CSV (judging by its name)": "csv",
+}
 # The field that holds the languages in the Hugging Face Hub's parallel corpora.
 _TRANSLATION = "translation."
 _SAMPLE_UNITS = 1000
@@ -22,7 +27,7 @@ def pair_format(is_text: bool, source: Source) -> Format:
         return "parquet"
     suffix = suffix_of(source.name)
     if suffix in ("arrow", "parquet"):
-        raise InputError(f"{source.name} is not valid Parquet or Arrow. Fetch it again.")
+        raise InputError(f"{source.name} is not valid Parquet or Arrow. Download it again.")
     return _FORMATS.get(format_of(is_text, source), "jsonl" if suffix in json_fields.SUFFIXES else "tsv")
 
 

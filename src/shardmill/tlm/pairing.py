@@ -62,7 +62,7 @@ def _without_outer(tokens: Ragged, eos: int) -> tuple[Array, Array]:
 
 
 def truncate(lengths: Array, max_pos: int, max_length: int) -> Array:
-    """`max_length` takes a token at a time from the longer side, and from the target on a tie."""
+    """`max_length` removes one token at a time from the longer side, and from the target on a tie."""
     lengths = np.minimum(lengths, max_pos - 2)
     if not max_length:
         return lengths

@@ -17,7 +17,7 @@ from shardmill.tlm.facts import CutFacts, Pairs, Side, Sides
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.sentences import NO_RECORD
 
-# Sound translations pass 3 often enough, where the tokenizer suits one language better.
+# Good translations often exceed a ratio of 3 when the tokenizer suits one language better.
 EXTREME_RATIO = 5
 # Odd, so that a pair's hash depends on both sides and on their order.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)

@@ -7,14 +7,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from shardmill.ragged import Array, Texts, offsets_of
+from shardmill.ragged import Array, Texts
 from shardmill.storage.inputs.broken import REASONS
 from shardmill.storage.inputs.fields import Fields, faults_in
 from shardmill.storage.inputs.lines import read_lines, split_lines, stripped
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.tsv import tsv_column
 
-# What a row is, unless it is a broken record: then it has the number of its reason, counted from 1.
+# A row's state is one of these two or, for a broken record, the code of its reason in FAULT_CODES.
 SOUND, NO_RECORD = 0, 255
 FAULT_CODES = {reason: code for code, reason in enumerate(REASONS, 1)}
 _BREAKS = re.compile(rb"[\t\r\n]+")
@@ -34,7 +34,7 @@ Column: TypeAlias = SideField | int | None
 
 
 def read_side(shard: Shard, column: Column) -> tuple[Texts, Array | None]:
-    """A sentence for every row, and what each row is, unless all are sound."""
+    """A sentence for every row, and each row's state. The states are None if all rows are sound."""
     if isinstance(column, SideField):
         return _read_field(shard, column)
     lines = read_lines(shard)
@@ -51,8 +51,7 @@ def _read_field(shard: Shard, side: SideField) -> tuple[Texts, Array | None]:
         states[row] = FAULT_CODES[reason]
     if side.fields.may_hold_breaks:
         sentences = [_BREAKS.sub(b" ", sentence) for sentence in sentences]
-    offsets = offsets_of([len(sentence) for sentence in sentences])
-    texts_of_side = stripped(Texts(b"".join(sentences), offsets[:-1], offsets[1:]))
+    texts_of_side = stripped(Texts.from_bytes(sentences))
     return texts_of_side, np.frombuffer(states, np.uint8) if any(states) else None
 
 

@@ -1,4 +1,4 @@
-"""The search for slipped lines. It goes by rows of a source, so the shard size does not change what it finds."""
+"""The search for misaligned lines (slips). It works on fixed row ranges, so the shard size does not affect it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ def joined_slips(sections: Sequence[Section], searched: Sequence[Receipt[SlipFac
 def slip_findings(slips: list[Slip], source: list[Span]) -> list[str]:
     findings = [_finding(slip, source) for slip in slips[:_MOST_NAMED]]
     if rest := len(slips[_MOST_NAMED:]):
-        findings.append(f"The sides have slipped in further stretches: {rest:,}.")
+        findings.append(f"Further misaligned line ranges that are not listed here: {rest:,}.")
     return findings
 
 
@@ -71,12 +71,13 @@ def _finding(slip: Slip, source: list[Span]) -> str:
     place = f"at about {file}, lines {first} to {end}"
     if slip.is_unrelated:
         return (
-            f"The sides do not look like translations of each other {place}: their lengths do not correlate. "
-            "Check that they are the right files, and that neither was shuffled, sorted or filtered alone."
+            f"The source and target do not look like translations of each other {place}: their line lengths do not "
+            "correlate. "
+            "Check that they are the right files, and that neither was shuffled, sorted or filtered without the other."
         )
     distance = "1 line" if abs(slip.shift) == 1 else f"{abs(slip.shift)} lines"
     direction = "later" if slip.shift > 0 else "earlier"
     return (
-        f"The sides have slipped out of line {place}: "
-        f"each translation stands {distance} {direction} than its source (shift {slip.shift:+d})."
+        f"The source and target are misaligned {place}: each translation is {distance} {direction} than its source "
+        f"(shift {slip.shift:+d})."
     )

@@ -1,4 +1,4 @@
-"""Stretches where two aligned sides have slipped, found from the lengths of their lines alone.
+"""Slips: line ranges where the source and target are misaligned, found from the lengths of their lines alone.
 
 A sentence and its translation are about equally long. So where log lengths correlate at some lag, and hardly at lag 0,
 the target is that many lines away from its source.

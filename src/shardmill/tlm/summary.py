@@ -121,17 +121,17 @@ def _oddities(options: TlmOptions, results: TlmResults, spans: list[list[Span]])
 
 def _findings(found: _Oddities, pairs: int, tokens: int, is_aligned: bool) -> list[str]:
     # Dropping the worst of misaligned pairs would only hide the rest.
-    ratio_remedy = "--max_ratio drops them." if is_aligned else "Mend the alignment first."
+    ratio_remedy = "--max_ratio drops them." if is_aligned else "Fix the alignment first."
     findings = [
-        *found.duplicates.finding(pairs, "Pairs that are duplicates", "--dedup drops them."),
-        *found.identical.finding(pairs, "Pairs with identical sides"),
+        *found.duplicates.finding(pairs, "Duplicate pairs", "--dedup drops them."),
+        *found.identical.finding(pairs, "Pairs whose source and target are identical"),
         *found.ratio.finding(pairs, f"Pairs with a length ratio over {EXTREME_RATIO}", ratio_remedy),
-        *found.truncated.finding(pairs, "Pairs that are truncated", "See --max_pos and --max_length."),
+        *found.truncated.finding(pairs, "Truncated pairs", "Raise --max_pos or --max_length to keep more of them."),
         *found.unknown.unknown_finding(tokens),
     ]
     if found.inner_eos.count:
         findings.append(
-            f"{found.inner_eos.count:,} pairs hold the end-of-sentence token, such as </s>, in their text, which "
+            f"{found.inner_eos.count:,} pairs contain the end-of-sentence token, such as </s>, in their text, which "
             f"breaks XLM-Align's spans. The first is at {found.inner_eos.first}."
         )
     return findings
@@ -140,13 +140,13 @@ def _findings(found: _Oddities, pairs: int, tokens: int, is_aligned: bool) -> li
 def _plots(options: TlmOptions, results: TlmResults) -> list[Plot]:
     # Under --max_length, a side that takes no more than its half of the room is never cut.
     longest = min(options.max_pos - 2, (options.max_length - 3) // 2 if options.max_length else options.max_pos)
-    mark = longest, "cut beyond" if longest == options.max_pos - 2 else "may be cut beyond"
-    axis = f"tokens (longer than {2 * options.max_pos - 1:,} counts as that)"
+    mark = longest, "truncated above" if longest == options.max_pos - 2 else "may be truncated above"
+    axis = f"tokens (capped at {2 * options.max_pos - 1:,} in this plot)"
     source_lengths = Bins.total(shard.facts["source"] for shard in results.cuts)
     target_lengths = Bins.total(shard.facts["target"] for shard in results.cuts)
     return [
-        Histogram("Lengths, source", axis, "sentences", source_lengths, mark=mark),
-        Histogram("Lengths, target", axis, "sentences", target_lengths, mark=mark),
+        Histogram("Sentence lengths, source", axis, "sentences", source_lengths, mark=mark),
+        Histogram("Sentence lengths, target", axis, "sentences", target_lengths, mark=mark),
         density_plot("Tokens per byte, source", "sentences", [source for source, _ in results.sides]),
         density_plot("Tokens per byte, target", "sentences", [target for _, target in results.sides]),
     ]

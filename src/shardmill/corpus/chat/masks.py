@@ -1,4 +1,4 @@
-"""From the characters that the assistant says to a mask of tokens. A token counts if any part of it is said."""
+"""Turns the assistant's character ranges into a token mask. A token is included if it overlaps such a range."""
 
 from dataclasses import replace
 

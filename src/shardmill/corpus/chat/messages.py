@@ -106,7 +106,7 @@ def _from_sharegpt(turn: Message, number: int) -> Message:
         return {"role": ASSISTANT, "content": "", "tool_calls": tool_calls}
     if speaker not in _SHAREGPT_ROLES:
         known = ", ".join([*_SHAREGPT_ROLES, _SHAREGPT_CALL])
-        raise _bad_message(number, f"is from `{speaker[:40]}`, which is none of {known}")
+        raise _bad_message(number, f"is from `{speaker[:40]}`, which is not one of {known}")
     return {"role": _SHAREGPT_ROLES[speaker], **({} if value is None else {"content": value}), **turn}
 
 

@@ -25,7 +25,7 @@ class Conversations:
     documents: Documents
     # For each text, where the assistant speaks.
     answers: list[list[Stretch]]
-    # For each text, whether a message spells a special token itself.
+    # For each text, whether a message contains the literal text of a special token.
     spells_special: Array
 
 
@@ -74,7 +74,7 @@ def _rendered(conversation: Conversation, template: ChatTemplate) -> tuple[bytes
     except MemoryError:
         raise
     except Exception as error:  # A template is a program, and may raise anything.
-        cause = f"the chat template refuses the conversation: {str(error).rstrip('.')[:300]}."
+        cause = f"the chat template rejects the conversation: {str(error).rstrip('.')[:300]}."
         raise BrokenConversationError("template_error", cause) from None
     _check_is_written(conversation, rendered.text)
     try:
@@ -83,7 +83,7 @@ def _rendered(conversation: Conversation, template: ChatTemplate) -> tuple[bytes
         cause = f"the chat template does not show where the assistant's turns are: {error}. {MARK_TURNS}"
         raise BrokenConversationError("turns_not_found", cause) from None
     if not any(start < stop for start, stop in stretches):
-        raise BrokenConversationError("no_assistant_turn", "the chat template writes nothing that the assistant says.")
+        raise BrokenConversationError("no_assistant_turn", "the chat template outputs none of the assistant's text.")
     try:
         return rendered.text.encode(), stretches
     except UnicodeEncodeError as error:

@@ -36,11 +36,14 @@ def with_conversations(
         findings=[
             *outcome.findings,
             *unlabelled.finding(
-                read, "Conversations dropped as the assistant speaks only after --seq_len", "Raise it.", least_share=0
+                read,
+                "Conversations dropped because no assistant token falls within --seq_len",
+                "Raise --seq_len to keep them.",
+                least_share=0,
             ),
             *special.finding(
                 read,
-                "Conversations in which a message spells a special token",
+                "Conversations in which a message contains the text of a special token",
                 "It is encoded as that token, so a model may take it for the end of a turn.",
                 least_share=0,
             ),

@@ -15,7 +15,7 @@ from shardmill.storage import files
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.spelling import special_tokens_of
 
-MARK_TURNS = "Put {% generation %} and {% endgeneration %} round what the assistant says, and pass --chat_template."
+MARK_TURNS = "Put {% generation %} and {% endgeneration %} around the assistant's text, and pass --chat_template."
 _DEFAULT, _WITH_TOOLS = "default", "tool_use"
 _USUAL_TOKENS = {"bos_token", "eos_token"}
 
@@ -50,7 +50,7 @@ def chat_template(tokenizer: FrozenTokenizer, path: str, warnings: list[str]) ->
     if tokenizer.is_sentencepiece or tokenizer.split_special_tokens:
         raise InputError(
             f"{tokenizer.name} reads special tokens in a text as plain text, so it cannot encode what a chat template "
-            "writes. Give the model's Hub name or its folder."
+            "writes. Give the model's Hugging Face name or its folder."
         )
     sources = {_DEFAULT: _read(path)} if path else dict(tokenizer.chat_templates)
     if _DEFAULT not in sources:
@@ -73,8 +73,8 @@ def chat_template(tokenizer: FrozenTokenizer, path: str, warnings: list[str]) ->
         warnings.append(f"{name} uses {' and '.join(missing)}, which {tokenizer.name} does not define.")
     if not finder.has_end_token:
         warnings.append(
-            f"{name} ends an answer with no special token of {tokenizer.name}, so a model may not learn to stop. "
-            "Do the two belong together?"
+            f"{name} does not end an answer with a special token of {tokenizer.name}, so a model may not learn to "
+            "stop. Check that the template is meant for this tokenizer."
         )
     return template
 

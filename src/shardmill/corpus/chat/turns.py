@@ -25,7 +25,7 @@ class TurnsNotFoundError(Exception):
 
 @dataclass(frozen=True)
 class TurnShape:
-    """What a template writes round each answer."""
+    """What a template writes around each answer."""
 
     header: str = ""
     # What follows the end-of-turn token in the same pass of the loop, longest first.

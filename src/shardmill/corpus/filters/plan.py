@@ -79,5 +79,6 @@ def plan_filters(
 
 def in_evaluation_set(error: InputError) -> InputError:
     return InputError(
-        f"{error} (This is a file of --exclude: --exclude_key names its field, and none of its records is skipped.)"
+        f"{error} (This is an --exclude file: name its text field with --exclude_key. "
+        "--on_error skip does not apply to it.)"
     )

@@ -74,7 +74,7 @@ def _blocks(chunks: Iterable[Frames]) -> Iterator[Frames]:
             if frames == BLOCK_FRAMES or atoms >= BLOCK_ATOMS:
                 yield parts[0] if len(parts) == 1 else Frames.concatenate(parts)
                 parts, frames, atoms = [], 0, 0
-        # Or it would stay in memory while the next one is made.
+        # Otherwise it would stay in memory while the next one is made.
         del chunk
     if parts:
         yield Frames.concatenate(parts)

@@ -53,7 +53,7 @@ class Compact:
 
 
 class PerAtom:
-    """A dataset with a row an atom, whose values follow its header."""
+    """A dataset with one row per atom, whose values follow its header."""
 
     def __init__(self, values: Array, atoms: Array) -> None:
         self.values, self.atoms = values, atoms.astype("<i8")

@@ -18,7 +18,7 @@ _BLOCK = 1 << 20
 
 
 def count_lines(cache: Cache, source: Source) -> Array:
-    """The line ends in each block. Of an object store they are remembered by stamp."""
+    """The number of line ends in each block. For a remote file they are cached under its stamp."""
 
     def count(start: int) -> list[int]:
         data = source.read(start, min(start + 8 * _BLOCK, source.size))
@@ -132,7 +132,8 @@ def _lines_to_use(left: list[LineIndex], right: list[LineIndex], keep_blank: boo
             lines = most if keep_blank else least
             return [*heads[0], lines - sum(heads[0])], [*heads[1], lines - sum(heads[1])]
     raise InputError(
-        f"The sides differ in length: {_describe_length(left)}, but {_describe_length(right)}. Align them line by line."
+        f"The source and target differ in length: {_describe_length(left)}, but {_describe_length(right)}. "
+        "Align them line by line."
     )
 
 
@@ -147,7 +148,8 @@ def _counts_to_try(left: list[LineIndex], right: list[LineIndex], keep_blank: bo
         first = next(index for index in left[:-1] + right[:-1] if index.total > index.content)
         raise InputError(
             f"{first.source.name}, line {first.content + 1}: blank lines at the end of this file could be padding "
-            "or empty sentences, and the sides pair differently each way. Remove padding, or join each side's files."
+            "or empty sentences, and the two readings give different pairs. "
+            "Remove the padding, or concatenate each side's files."
         )
     keep = keep_blank if as_padding == as_sentences else as_sentences
     return ("total", "content") if keep else ("content", "total")

@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.inputs.line_limit import ARROW_MAGICS
-from shardmill.storage.inputs.parquet import require_pyarrow
+from shardmill.storage.inputs.parquet import arrow_errors_as_bad_input, damaged, require_pyarrow
 from shardmill.storage.inputs.sources import Source, converted
 
 _VERSION = 2
@@ -33,22 +32,16 @@ def _copy(source: Source, target: Path) -> None:
 
     settings = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     is_stream = not source.head().startswith(b"ARROW1")
-    try:
-        with files.open_stream(source.url) as stream:
-            whole_schema, batches = _batches(stream, is_stream)
-            kept = [number for number, field in enumerate(whole_schema) if _fits_parquet(field)]
-            schema = pyarrow.schema([whole_schema.field(number) for number in kept])
-            with pyarrow.parquet.ParquetWriter(target, schema, **settings) as writer:
-                for group in _groups(batch.select(kept) for batch in batches):
-                    writer.write_table(pyarrow.Table.from_batches(group, schema))
-            # Arrow stops in silence after the last whole batch of an unfinished stream, and at the first end mark.
-            if is_stream and (stream.read(1) or source.read(source.size - len(_END_MARK), source.size) != _END_MARK):
-                raise OSError("its end mark is missing, or is not at its end")
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
-        if getattr(error, "errno", None) or isinstance(error, MemoryError):
-            raise
-        raise InputError(f"{source.name}: the Arrow file is cut short or damaged ({error}). Fetch it again.") from None
+    with arrow_errors_as_bad_input(partial(damaged, source, "Arrow")), files.open_stream(source.url) as stream:
+        whole_schema, batches = _batches(stream, is_stream)
+        kept = [number for number, field in enumerate(whole_schema) if _fits_parquet(field)]
+        schema = pyarrow.schema([whole_schema.field(number) for number in kept])
+        with pyarrow.parquet.ParquetWriter(target, schema, **settings) as writer:
+            for group in _groups(batch.select(kept) for batch in batches):
+                writer.write_table(pyarrow.Table.from_batches(group, schema))
+        # Arrow stops silently after the last whole batch of an unfinished stream, and at the first end mark.
+        if is_stream and (stream.read(1) or source.read(source.size - len(_END_MARK), source.size) != _END_MARK):
+            raise OSError("its end-of-stream marker is missing or misplaced")
 
 
 def _batches(stream: IO[bytes], is_stream: bool) -> tuple[Any, Iterator[Any]]:

@@ -7,7 +7,7 @@ from shardmill.errors import InputError
 from shardmill.storage.inputs.lines import not_utf8
 
 REASONS = ("malformed", "no_text", "lone_surrogate", "not_utf8")
-SKIP = "Mend it, or pass --on_error skip."
+SKIP = "Fix it, or pass --on_error skip."
 
 
 class BrokenRecord(Exception):
@@ -27,6 +27,10 @@ class Faults:
         if not self.skip:
             raise InputError(f"{self.where(row)}: {fault}") from None
         self.broken.append((row, fault.reason))
+
+
+def skip_warning(first_place: str) -> str:
+    return f"Broken records were skipped. The first is at {first_place}."
 
 
 def decoded(data: bytes, explain: Callable[[int], str] = not_utf8) -> str:

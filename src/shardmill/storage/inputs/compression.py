@@ -104,4 +104,4 @@ def decompress(url: str, name: str, head: bytes, target: Path, line_limit: int |
             # gzip and bz2 report bad data as an OSError, but without the number that real I/O errors have.
             if getattr(error, "errno", None):
                 raise
-            raise InputError(f"{name}: the archive is cut short or damaged ({error}). Fetch it again.") from None
+            raise InputError(f"{name}: the archive is truncated or damaged ({error}). Download it again.") from None

@@ -19,7 +19,7 @@ _LISTED_DEPTH = 3
 def refuse_array(source: Source) -> None:
     head = source.head().lstrip()
     if head.startswith(b"[") and (head[1:].lstrip().startswith(b"{") or suffix_of(source.name) == "json"):
-        raise InputError(f"{source.name} is a JSON array, not JSONL. Write one object a line, as `jq -c '.[]'` does.")
+        raise InputError(f"{source.name} is a JSON array, not JSONL. Write one object per line, as `jq -c '.[]'` does.")
 
 
 def json_texts(keys: Keys, line: bytes) -> list[bytes] | None:
@@ -46,7 +46,7 @@ def _parsed_leniently(text: str) -> object:
     try:
         return json.loads(text, parse_int=_integer, strict=False)
     except json.JSONDecodeError as error:
-        hint = "JSONL has one whole object a line. " if text == "{" else ""
+        hint = "JSONL has one complete object per line. " if text == "{" else ""
         raise BrokenRecord("malformed", f"not valid JSON at column {error.colno}: {error.msg}. {hint}{SKIP}") from None
     except RecursionError:
         raise BrokenRecord("malformed", f"the JSON is nested too deeply. {SKIP}") from None
@@ -66,7 +66,8 @@ def _text_at(record: dict[str, Any], name: str, keys: Keys) -> bytes:
         fault = "missing" if not holder else "null" if text is None else "not a string"
         fields = some_names(field_names(record))
         raise BrokenRecord(
-            "no_text", f"`{name}` is {fault}. The fields are: {fields}. Use {keys.flag}, or --on_error skip."
+            "no_text",
+            f"`{name}` is {fault}. The fields are: {fields}. Choose a field with {keys.flag}, or pass --on_error skip.",
         )
     try:
         return text.encode()

@@ -17,7 +17,10 @@ ReadRange = Callable[[int, int], bytes]
 
 
 def find_long_line(read: ReadRange, start: int, size: int, limit: int) -> int | None:
-    """An offset in the first line that is too long. Such a line holds a multiple of the limit, so few are measured."""
+    """An offset in the first line that is too long.
+
+    Such a line must cross a multiple of the limit, so only the lines at those offsets are measured.
+    """
 
     def is_too_long(offset: int) -> bool:
         first = _line_start(read, offset, lowest=max(start, offset - limit - 2))

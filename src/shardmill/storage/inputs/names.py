@@ -25,7 +25,21 @@ _SIDE_NAME = re.compile(
 _SIDE_FOLDER = re.compile(r"\..*|_[^.=]*|lost\+found", re.DOTALL)
 _RECORDS = (".parquet", ".jsonl", ".ndjson", ".arrow", ".tmx", ".xyz", ".extxyz")
 # Plain text is input too, so these are side files only beside files of records.
-_PAPERS = (".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".ipynb", ".sh", ".yaml", ".yml", ".toml")
+_DOCUMENTATION = (
+    ".md",
+    ".rst",
+    ".html",
+    ".pdf",
+    ".png",
+    ".jpg",
+    ".svg",
+    ".py",
+    ".ipynb",
+    ".sh",
+    ".yaml",
+    ".yml",
+    ".toml",
+)
 # As in train-00002-of-00016.parquet. Short numbers, as in best-3-of-5.txt, may mean anything.
 _NUMBERED = re.compile(r"(?P<stem>.*[-_./])(?P<number>\d{3,9})[-_]of[-_](?P<total>\d{3,9})(?!\d)[^/]*")
 _TRAINING = {"train", "training"}
@@ -36,12 +50,12 @@ def is_side_name(name: str, is_folder: bool) -> bool:
     return bool((_SIDE_FOLDER if is_folder else _SIDE_NAME).fullmatch(name))
 
 
-def papers_beside_records(names: Iterable[str]) -> set[str]:
+def documentation_beside_records(names: Iterable[str]) -> set[str]:
     """The notes, pictures and scripts among these names, if the rest include files of records."""
     plain = {name: plain_name(name).lower() for name in names}
     if not any(name.endswith(_RECORDS) for name in plain.values()):
         return set()
-    return {name for name in plain if plain[name].endswith(_PAPERS)}
+    return {name for name in plain if plain[name].endswith(_DOCUMENTATION)}
 
 
 def mixed_splits(names: Iterable[str]) -> tuple[str, str] | None:

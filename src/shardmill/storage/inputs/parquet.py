@@ -1,7 +1,8 @@
 """One text column of Parquet files, cut by row group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,23 +35,33 @@ def require_pyarrow(reason: str) -> None:
 
 
 @contextmanager
+def arrow_errors_as_bad_input(message: Callable[[Exception], str]) -> Iterator[None]:
+    import pyarrow
+
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        raise InputError(message(error)) from None
+
+
+def damaged(source: Source, kind: str, error: Exception) -> str:
+    return f"{source.name}: the {kind} file is truncated or damaged ({error}). Download it again."
+
+
+@contextmanager
 def opened(source: Source, **settings: Any) -> Iterator[Any]:
     require_pyarrow(f"{source.name} is Parquet.")
     import pyarrow.parquet
 
     try:
-        with files.open_stream(source.url) as stream:
+        with arrow_errors_as_bad_input(partial(damaged, source, "Parquet")), files.open_stream(source.url) as stream:
             # With a buffer, Arrow holds a page of a column at a time, and not all of a group's.
             yield pyarrow.parquet.ParquetFile(
                 stream, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False, **settings
             )
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
-        if getattr(error, "errno", None) or isinstance(error, MemoryError):
-            raise
-        raise InputError(
-            f"{source.name}: the Parquet file is cut short or damaged ({error}). Fetch it again."
-        ) from None
     finally:
         source.file.check_unchanged()
 
@@ -58,12 +69,7 @@ def opened(source: Source, **settings: Any) -> Iterator[Any]:
 def check_rows(found: int, stated: int) -> None:
     """For use within `opened`. Arrow skips a page whose type it does not know, and returns fewer rows."""
     if found != stated:
-        raise OSError(f"it has {found:,} rows where it states {stated:,}")
-
-
-def cut_parquet(sources: Sequence[Source], column: str, shard_size: int) -> list[Shard]:
-    """Shards of whole row groups, by their stored size."""
-    return shards_of_groups(files.in_threads(lambda source: stored_groups(source, column), sources), shard_size)
+        raise OSError(f"it has {found:,} rows, but its metadata says {stated:,}")
 
 
 def shards_of_groups(groups_by_file: Sequence[list[tuple[Piece, int]]], shard_size: int) -> list[Shard]:

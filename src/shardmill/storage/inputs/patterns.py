@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from shardmill.errors import InputError, redact
 from shardmill.storage import files
 from shardmill.storage.inputs.search import Search
+from shardmill.storage.stores.urls import real_path
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class InputFile:
             unchanged = files.stat(self.url)[1] == self.stamp
         except FileNotFoundError:
             raise InputError(
-                f"{self.name} is not there for {socket.gethostname()}. "
+                f"{self.name} cannot be found on the host {socket.gethostname()}. "
                 "It was removed during the run, or is not shared with that machine."
             ) from None
         if not unchanged:
@@ -65,7 +66,11 @@ def expansion_of(pattern: str, is_ours: Callable[[str], bool]) -> Expansion:
         raise InputError(f"{pattern}: no such file or folder.")
     search = Search(url, is_folder=bool(kind), is_ours=is_ours)
     if not search.names:
-        but = f" but side files, which are read only if named: {listed(search.side_files)}" if search.side_files else ""
+        but = (
+            f" except hidden or non-data files, which are read only if named explicitly: {listed(search.side_files)}"
+            if search.side_files
+            else ""
+        )
         raise InputError(f"{pattern}: {'the folder has' if kind else 'the glob matches'} no files{but}.")
     described = files.in_threads(lambda found: _describe(found, named=False), search.names, files.SMALL_REQUESTS)
     kept, repeats = each_once(described)
@@ -81,7 +86,7 @@ def each_once(found: Iterable[InputFile]) -> tuple[list[InputFile], list[str]]:
     """The distinct files in sorted order, and the URLs of the repeats. A file's own name wins over a link to it."""
     kept: dict[object, InputFile] = {}
     repeats = []
-    for file in sorted(found, key=lambda file: (not file.named, _real_path(file.url) != file.url, file.url)):
+    for file in sorted(found, key=lambda file: (not file.named, real_path(file.url) != file.url, file.url)):
         identity = _identity(file.url)
         if identity in kept:
             repeats.append(file.url)
@@ -101,15 +106,11 @@ def listed(urls: Iterable[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _real_path(url: str) -> str:
-    return os.path.realpath(url) if files.is_local(url) else url
-
-
 def _identity(url: str) -> object:
     # Only hard links are told by their inode, since some FUSE mounts give all files the same one.
     if files.is_local(url) and (status := os.stat(url)).st_nlink > 1 and status.st_ino:
         return status.st_dev, status.st_ino
-    return _real_path(url)
+    return real_path(url)
 
 
 def _describe(url: str, named: bool) -> InputFile:
@@ -120,4 +121,4 @@ def _describe(url: str, named: bool) -> InputFile:
     try:
         return InputFile(url, *files.stat(url), named)
     except FileNotFoundError:
-        raise InputError(f"{url} is listed in its folder, but is not there.") from None
+        raise InputError(f"{url} appears in its folder's listing, but cannot be opened.") from None

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from shardmill.storage import files
-from shardmill.storage.inputs.names import is_side_name, papers_beside_records
+from shardmill.storage.inputs.names import documentation_beside_records, is_side_name
 from shardmill.storage.listing import Kind, entries
 from shardmill.storage.publishing.output import STATE
-from shardmill.storage.stores.urls import child, split_archive
+from shardmill.storage.stores.urls import child, real_path, split_archive
 
 _EVERYTHING = ("**",)
 
@@ -39,9 +39,9 @@ class Search:
             for step, found in zip(steps, files.in_threads(_list, steps, files.threads_for(url)), strict=True):
                 for name, kind in found:
                     self._match(step, name, kind, step.parts)
-        papers = papers_beside_records(self.names.values())
-        self.side_files += [found for found, name in self.names.items() if name in papers]
-        self.names = {found: name for found, name in self.names.items() if name not in papers}
+        documentation = documentation_beside_records(self.names.values())
+        self.side_files += [found for found, name in self.names.items() if name in documentation]
+        self.names = {found: name for found, name in self.names.items() if name not in documentation}
 
     def _next_steps(self) -> list[_Step]:
         """Links wait until last, so that a folder is found under its own name if it has one."""
@@ -51,7 +51,7 @@ class Search:
         return list(dict.fromkeys(folders or links))
 
     def _is_new(self, step: _Step) -> bool:
-        real = os.path.realpath(step.url) if files.is_local(step.url) else step.url
+        real = real_path(step.url)
         # A link to a folder above the root is a loop too, and would bring in all that lies beside the root.
         leads_up = bool(step.name) and _is_link(step.url) and _holds(real, os.path.realpath(self._root))
         if leads_up or (real, step.parts) in self._seen:

@@ -66,7 +66,7 @@ class Shard:
         return "digests", key_of(_DIGESTS_VERSION, self.pieces)
 
     def piece_digests(self, cache: Cache) -> list[tuple[str, int]]:
-        """The digest and line count of each piece. Of an object store they are remembered by stamp."""
+        """The digest and line count of each piece. For a remote file they are cached under its stamp."""
         if self.is_local:
             self._digests = self._measure()
         else:

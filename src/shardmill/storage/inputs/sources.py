@@ -68,11 +68,13 @@ def open_binary(file: InputFile, cache: Cache) -> Source:
         # Later steps read by range, and remember what they learn of a remote file under its URL and stamp.
         source = _copied(file, cache)
     if file.size < 10 and compression.plain_name(file.url) != file.url:
-        raise InputError(f"{file.name}: the archive is empty or cut short. Fetch it again.")
+        raise InputError(f"{file.name}: the archive is empty or truncated. Download it again.")
     layers = 0
     while compression.is_compressed(head := source.head()):
         if (layers := layers + 1) > compression.MAX_LAYERS:
-            raise InputError(f"{file.name} is compressed more than {compression.MAX_LAYERS} times over. Unpack it.")
+            raise InputError(
+                f"{file.name} has more than {compression.MAX_LAYERS} layers of compression. Decompress it first."
+            )
         unpack = partial(compression.decompress, source.url, file.name, head, line_limit=MAX_LINE_BYTES)
         source = converted(source, cache, "decompress", unpack)
     return source
@@ -132,7 +134,7 @@ def _copied(file: InputFile, cache: Cache) -> Source:
             file.check_unchanged()
             is_whole = path.stat().st_size == file.size
             if not is_whole or not (has_version(file.stamp) or digest_of_range(str(path), 0, file.size) == content):
-                raise OutageError(f"{file.name} was cut short, or changed, while it was being copied.")
+                raise OutageError(f"{file.name} was truncated or changed while it was being copied.")
         return {}
 
     file.check_unchanged()

@@ -1,4 +1,4 @@
-"""Files whose lines are not sentences. Read as plain text, their markup would be tokenized in silence."""
+"""Files whose lines are not sentences. Read as plain text, their markup would silently be tokenized."""
 
 import json
 import re
@@ -46,7 +46,7 @@ def format_of(is_text: bool, source: Source) -> str | None:
         return "XML"
     # Sentences have commas too, so only the name tells CSV.
     if name.endswith(".csv") and lines and "\t" not in lines[0]:
-        return "CSV by its name"
+        return "CSV (judging by its name)"
     return None
 
 

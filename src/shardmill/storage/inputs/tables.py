@@ -62,7 +62,7 @@ def table_of(source: Source, keys: Keys, usual_delimiter: str) -> Table:
     missing = next((name for name in keys.names if not _places(name, first_row)), keys.names[0])
     raise InputError(
         f"{source.name} has no column `{missing}`. Its first row is: {some_names(first_row)}. "
-        f"Give {keys.flag} the names in its header, or numbers from 1 if it has none."
+        f"Give {keys.flag} column names from the header or, if there is no header, column numbers counted from 1."
     )
 
 
@@ -94,7 +94,7 @@ def _by_numbers(source: Source, keys: Keys, dialect: Dialect, rows: list[Row]) -
     if first and all(map(_USUAL_HEADING.fullmatch, first)):
         warnings.append(
             f"The first row of {source.name} ({some_names(first)}) was read as data. "
-            f"If it is a header, give {keys.flag} its names in place of numbers."
+            f"If it is a header, give {keys.flag} the column names instead of numbers."
         )
     return Table(dialect, Columns(indexes, width), header_line=0, warnings=warnings)
 

@@ -87,7 +87,7 @@ def units_of(source: Source) -> Iterator[Unit]:
     except expat.ExpatError as error:
         raise InputError(
             f"{source.name}, line {error.lineno}: not well-formed XML at column {error.offset + 1} "
-            f"({expat.ErrorString(error.code)}). Mend it, fetch it again if it is cut short, or check --encoding."
+            f"({expat.ErrorString(error.code)}). Fix it, download it again if it is truncated, or check --encoding."
         ) from None
 
 
@@ -129,9 +129,9 @@ class _Reader:
     def _declared(self, entity: str, *_: object) -> None:
         raise InputError(
             f"{self._name}, line {self.parser.CurrentLineNumber}: it declares the entity `{entity[:40]}`, "
-            "and entities are not expanded. Write their text in place."
+            "and entities are not expanded. Replace each entity with its text."
         )
 
     def _undeclared(self, entity: str, _: bool) -> None:
         if self._targets and self._targets[-1] is not None:
-            self._unit.fault = BrokenRecord("malformed", f"XML has no entity &{entity[:40]};. {SKIP}")
+            self._unit.fault = BrokenRecord("malformed", f"the XML entity &{entity[:40]}; is not defined. {SKIP}")

@@ -23,8 +23,9 @@ _CELL = re.compile(rb"(" + _QUOTED + rb'|[^"\t\n]*?)(\t|\r?\n|\Z)')
 def is_quoted(source: Source) -> bool:
     """Whether quotation marks are a spreadsheet's, and not the text's.
 
-    A sentence may well stand in quotation marks. So it takes no stray mark anywhere, and one of these: every
-    cell is quoted, a cell has doubled marks, or a cell has a break that plain columns could not explain.
+    A plain sentence may also be in quotation marks. So a file counts as quoted only if it has no stray quotation
+    mark, and either every cell is quoted, a cell has doubled quotation marks, or a quoted cell holds a tab or a line
+    break that unquoted columns could not explain.
     """
     stop = min(source.stop, source.line_end(source.start + _EVIDENCE_BYTES))
     head = source.read(source.start, stop)

@@ -1,6 +1,5 @@
 """An output, and which of the files at it are ours to replace."""
 
-import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from shardmill.storage.cache.results import Cache
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.ownership import holds_one_of, is_ours
 from shardmill.storage.publishing.schema import Listing
+from shardmill.storage.stores.urls import real_path
 
 STATE = ".shardmill"
 _WRITTEN_BY_EVERY_FLOW = "|".join(map(re.escape, (manifest.NAME, manifest.JOURNAL, manifest.REPORT)))
@@ -108,10 +108,10 @@ class Output:
                 "Choose another output, or pass --overwrite."
             )
         names = {*recorded, *self.present(claim)}
-        real_inputs = set(map(_real_path, inputs))
+        real_inputs = set(map(real_path, inputs))
         for name in sorted(names):
             url = self.prefix + name
-            if _real_path(url) in real_inputs:
+            if real_path(url) in real_inputs:
                 raise InputError(
                     f"{url} is an input of this run, and lies where the output goes. Choose another output."
                 )
@@ -122,7 +122,3 @@ class Output:
             if not overwrite:
                 raise InputError(f"{url} was not written by shardmill. Move it away, or pass --overwrite.")
         return names
-
-
-def _real_path(url: str) -> str:
-    return os.path.realpath(url) if files.is_local(url) else url

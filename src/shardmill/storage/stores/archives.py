@@ -62,5 +62,5 @@ def _open_tar(url: str, open_stream: Opener) -> Any:
     # tarfile takes a damaged or missing header for the end of the archive.
     filesystem.fo.seek(filesystem.tar.offset)
     if filesystem.fo.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        raise tarfile.ReadError("it is cut short or damaged")
+        raise tarfile.ReadError("it is truncated or damaged")
     return filesystem

@@ -33,6 +33,11 @@ def absolute(url: str) -> str:
     return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
 
 
+def real_path(url: str) -> str:
+    """A local path with its links resolved. Any other URL is returned as it is."""
+    return os.path.realpath(url) if is_local(url) else url
+
+
 def child(folder: str, name: str) -> str:
     path, archive = split_archive(folder)
     joined = path + name if path.endswith("/") else f"{path}/{name}"
