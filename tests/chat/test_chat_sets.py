@@ -118,7 +118,7 @@ def test_duplicates_are_found_across_spellings_and_never_straddle_the_split(job,
     again = [{"id": 1, "messages": [dict(reversed(message.items())) for message in messages]} for messages in chats]
     inputs = [write_chats(tmp_path / "a.jsonl", chats), write_lines(tmp_path / "b.jsonl", map(json.dumps, again))]
     [finding] = job(input=inputs, valid_fraction=0.3)["findings"]
-    assert "duplicates: 40 of 80" in finding
+    assert "Duplicate documents: 40 of 80" in finding
     train, valid = ({tuple(row["input_ids"]) for row in job.rows(f"out/{name}")} for name in ("train", "valid"))
     assert valid
     assert not train & valid
