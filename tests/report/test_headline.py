@@ -54,7 +54,7 @@ def test_the_verdicts_agree(tmp_path, case):
     )
     assert re.search(r"checks +(.*)", as_text(summary))[1] == text
     if tone == "bad":
-        with pytest.raises(shardmill.InputError, match="(?i)dropped records|dropped as unusable"):
+        with pytest.raises(shardmill.InputError, match=r"(?i)dropped records|dropped as unusable"):
             corpus(tmp_path, lines, **options, strict=True)
     else:
         assert corpus(tmp_path, lines, **options, strict=True)["findings"] == []
