@@ -64,12 +64,20 @@ def test_a_wheel_and_a_git_url_work_without_extras(tmp_path):
     assert any(installed.home.rglob("*.nbc"))
 
     job = ["corpus", "--tokenizer", "bytes", "--input", write_lines(tmp_path / "in.txt", ["text"]), "--output"]
-    for extra, more in ("dask", ["out", "--runner", "dask"]), ("s3", ["s3://bucket/out"]):
-        assert f"`{extra}` extra" in installed.run("shardmill", *job, *more, status=2).stderr
+    structures = ["atoms", "--train_file", ROOT / "tests/released/format-1/input/train.xyz", "--h5_prefix", "out/"]
+    needing = {
+        "dask": [*job, "out", "--runner", "dask"],
+        "s3": [*job, "s3://bucket/out"],
+        "parquet": [*job, "out", "--format", "parquet"],
+        "lmdb": [*structures, "--format", "aselmdb"],
+    }
+    for extra, arguments in needing.items():
+        assert f"`{extra}` extra" in installed.run("shardmill", *arguments, status=2).stderr
     assert "`torch` extra" in installed.run("python", "-c", "from shardmill.loaders import *", status=1).stderr
 
     installed.install(f"git+{ROOT.as_uri()}")
     installed.check_flows(tmp_path / "git", "--runner", "inline")
     assert "--max_pos" in installed.run("python", "-m", "flows.tlm", "--help").stdout
+    assert "--max_pos" in installed.run("python", "-m", "shardmill", "tlm", "--help").stdout
     write_lines(installed.home / "flows/etl.py", ["print('my own flow')"])
     assert installed.run("python", "-m", "flows.etl").stdout == "my own flow\n"
