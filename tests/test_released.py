@@ -2,42 +2,98 @@
 
 import json
 import shutil
+from pathlib import Path
 
+import ase.io
 import numpy as np
+import pyarrow.parquet
 import pytest
+from ase.io.jsonio import encode
 
 from flows.asm import asm
 from flows.atoms import atoms
 from flows.corpus import corpus
 from flows.tlm import tlm
 from helpers.support import ROOT, command, data_files, summary_of
-from shardmill.loaders import AtomFrames, CorpusWindows, TlmItems
+from shardmill.loaders import AtomFrames, CorpusItems, CorpusWindows, TlmItems
 
 RELEASED = ROOT / "tests/released"
 FLOWS = {flow.name: flow for flow in (tlm, atoms, corpus, asm)}
+OUTPUTS = sorted(str(manifest.parent.relative_to(RELEASED)) for manifest in RELEASED.glob("*/*/manifest.json"))
 
 
-@pytest.fixture(params=["format-1"])
-def release(request, tmp_path):
-    return shutil.copytree(RELEASED / request.param, tmp_path / "release")
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(RELEASED, tmp_path / "released")
 
 
-@pytest.mark.parametrize("flow", FLOWS)
-def test_it_verifies_and_its_options_still_give_the_same_data(release, flow, monkeypatch):
-    monkeypatch.chdir(release)
-    assert command("verify", flow).returncode == 0
-    stored, before = json.loads((release / flow / "manifest.json").read_text()), data_files(release / flow)
-    assert summary_of("inspect", flow)["counts"] == stored["counts"]
-    summary = FLOWS[flow](**stored["options"])
+def contents(output, made_in):
+    """Each data file's bytes, or its values where a library writes it and may change the bytes."""
+    # ASE leaves a lock file beside each database that it opens.
+    files = {name: data for name, data in data_files(output).items() if not name.endswith(".aselmdb-lock")}
+    for name in files:
+        if name.endswith(".parquet"):
+            files[name] = pyarrow.parquet.read_table(output / name).to_pylist()
+        elif name.endswith(".aselmdb"):
+            files[name] = [encode(atoms) for atoms in ase.io.read(output / name, ":")]
+        elif name == "train.yaml":
+            files[name] = files[name].replace(bytes(made_in), b"")
+    return files
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_it_verifies_and_its_options_still_give_the_same_data(released, name, monkeypatch):
+    output = released / name
+    monkeypatch.chdir(output.parent)
+    assert command("verify", output.name).returncode == 0
+    stored, before = json.loads((output / "manifest.json").read_text()), contents(output, made_in=Path("/data"))
+    assert summary_of("inspect", output.name)["counts"] == stored["counts"]
+    summary = FLOWS[stored["flow"]](**stored["options"])
     assert summary["counts"] == stored["counts"]
     assert summary["details"].keys() >= stored["details"].keys()
-    assert data_files(release / flow) == before
+    assert contents(output, made_in=output.parent) == before
 
 
-def test_it_loads(release):
+def test_the_first_formats_load(released):
+    release = released / "format-1"
     assert TlmItems(release / "tlm")[1].tolist() == [101, 1135, 19267, 119, 102, 142, 1116, 1231, 8376, 1204, 119, 102]
     assert bytes(CorpusWindows(release / "corpus", 9)[0]["input_ids"].tolist()) == b"The mill "
     assert TlmItems(release / "asm/train.asm-eqn.asm")[0].tolist() == [10, 4, 5, 8, 12, 9, 6, 7, 2]
     [frame] = AtomFrames(f"{release}/atoms/", "val")
+    assert (frame["atomic_numbers"].tolist(), frame["properties"]["energy"]) == ([1, 1], -1.0)
+    assert np.array_equal(frame["positions"], [[0, 0, 0], [0, 0, 0.8]])
+
+
+def items_of(output):
+    dataset = CorpusItems(output)
+    return [{key: ids.tolist() for key, ids in dataset[number].items()} for number in range(len(dataset))]
+
+
+@pytest.mark.parametrize("name", ["packed", "parquet", "nanogpt"])
+def test_packed_sets_load(released, name):
+    assert items_of(released / "0.2.0" / name) == [
+        {"input_ids": [4, 5, 6, 2, 10, 11, 12, 2], "position_ids": [0, 1, 2, 3, 0, 1, 2, 3]},
+        {"input_ids": [4, 9, 6, 2, 15, 16, 12, 2], "position_ids": [0, 1, 2, 3, 0, 1, 2, 3]},
+        {"input_ids": [7, 8, 2, 13, 14, 2], "position_ids": [0, 1, 2, 0, 1, 2]},
+    ]
+
+
+@pytest.mark.parametrize("name", ["chat", "chat-parquet"])
+def test_conversations_load(released, name):
+    assert items_of(released / "0.2.0" / name) == [
+        {"input_ids": [17, 4, 5, 2, 18, 7, 6, 2], "labels": [-100] * 5 + [7, 6, 2]},
+        {"input_ids": [17, 4, 9, 2, 18, 7, 8, 2], "labels": [-100] * 5 + [7, 8, 2]},
+    ]
+
+
+def test_infoxlm_folders_load(released):
+    blocks, sentences = items_of(released / "0.2.0/infoxlm"), TlmItems(released / "0.2.0/xlco")
+    assert blocks == [{"input_ids": [0, 4, 5, 6, 2, 7, 8, 2]}, {"input_ids": [0, 4, 9, 6, 2]}]
+    assert (len(sentences), sentences[2].tolist(), sentences[3].tolist()) == (6, [0, 7, 8, 2], [0, 13, 14, 2])
+
+
+@pytest.mark.parametrize(("name", "split"), [("extxyz", "val"), ("aselmdb", "val"), ("heads", "heads/second/val")])
+def test_structures_load(released, name, split):
+    [frame] = AtomFrames(f"{released}/0.2.0/{name}/", split)
     assert (frame["atomic_numbers"].tolist(), frame["properties"]["energy"]) == ([1, 1], -1.0)
     assert np.array_equal(frame["positions"], [[0, 0, 0], [0, 0, 0.8]])
