@@ -99,5 +99,5 @@ def main() -> None:
     repeated = 1 - sum(map(len, set(functions()))) / sum(map(len, functions()))
     report("assembly in lines that repeat an earlier one", 100 * repeated, "%")
     baseline = peer_rate()
-    report("the peer: the recipe and fairseq-preprocess, on a tenth, less start-up", baseline, "MB/s")
+    report("the peer: the recipe and fairseq-preprocess, on a tenth, without start-up", baseline, "MB/s")
     measure(WORKLOAD, baseline, floor=6, aim=12)

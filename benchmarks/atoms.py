@@ -43,7 +43,7 @@ def main() -> None:
         tenth, theirs = job(kind, 0.1), scratch("mace")
         arguments = [*tenth.flags, "--num_process", 2, "--h5_prefix", f"{theirs}/"]
         baseline = tenth.amount / float(timed(*PEER, "prepare", *arguments, env=PEER_ENVIRONMENT).output.split()[-1])
-        report(f"{kind}: the peer: mace_prepare_data, on a tenth, less start-up", baseline, "frames/s")
+        report(f"{kind}: the peer: mace_prepare_data, on a tenth, without start-up", baseline, "frames/s")
         workload(kind).run(tenth, "--num_process", 2)  # compiles the kernels, too
         folders = SCRATCH / "out/train", theirs / "train"
         smaller = megabytes(folders[1]) / megabytes(folders[0])

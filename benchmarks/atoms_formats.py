@@ -23,7 +23,7 @@ def main() -> None:
     for form, suffix in SUFFIXES.items():
         seconds = timed(*PEER, small.folder / "0000.xyz", scratch("ase") / f"copy.{suffix}").output.split()[-1]
         peer_rates[form] = small.amount / float(seconds)
-        report(f"{form}: the peer: ASE on {small.amount:,.0f} frames, less start-up", peer_rates[form], "frames/s")
+        report(f"{form}: the peer: ASE on {small.amount:,.0f} frames, without start-up", peer_rates[form], "frames/s")
     _run(small, "extxyz")  # compiles the kernels
     shutil.rmtree(small.folder)
 

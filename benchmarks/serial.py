@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import atoms
 from benchmarks.harness import report, scratch
-from shardmill.atoms.plan import plan_atoms
+from shardmill.atoms.heads.plan import plan_heads
 from shardmill.formats.indexed import write_index
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Workspace
@@ -37,10 +37,11 @@ def main() -> None:
     keys = {"energy_key": "energy", "forces_key": "forces"}
     given = {"train_file": str(job.folder), "h5_prefix": f"{folder}/", "shard_size": "256MB", **keys}
     space = Workspace(load_options(AtomsOptions, given))
-    plan = plan_atoms(space)
+    plan = plan_heads(space).heads[0].plan
     [only] = plan.inputs
-    parsed = [parse(only.shard, "", plan.keys, "auto", False).execute(space.cache)] * (FRAMES // int(job.amount))
-    work = split(parsed, [], ["train"] * len(parsed), plan.split, space.options.shard_bytes, 0, "auto")
+    parsed = [parse(only.shard, "", plan.keys, "auto", skip=False).execute(space.cache)] * (FRAMES // int(job.amount))
+    roles, shard_bytes = ["train"] * len(parsed), space.options.shard_bytes
+    work = split(parsed, [], roles=roles, rule=plan.split, shard_bytes=shard_bytes, shards=0, engine="auto")
     report(f"split of {FRAMES:,} frames", _seconds(lambda: work.execute(space.cache)), "s")
     report("  its process", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3, "MB")
     shutil.rmtree(folder)

@@ -51,7 +51,7 @@ def main() -> None:
     recipe = ROOT / "benchmarks/peers/infoxlm_recipe.py"
     peer = timed(sys.executable, recipe, MODEL, *sorted(tenth.folder.glob("*/*")), SCRATCH / "peer.bin")
     baseline = tenth.amount / float(peer.output)
-    report("the peer: InfoXLM's recipe, on a tenth, less start-up", baseline, "MB/s")
+    report("the peer: InfoXLM's recipe, on a tenth, without start-up", baseline, "MB/s")
     unrepeated = WORKLOAD.run(once, runs=3).seconds
     report(f"whole command, unrepeated ({once.amount:.0f} MB)", unrepeated, "s")
     report("  against the peer", once.amount / unrepeated / baseline, "×")

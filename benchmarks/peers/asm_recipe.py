@@ -1,4 +1,4 @@
-"""The original recipe: BPE with immediates split in a Python callback. Prints its seconds, less start-up.
+"""The original recipe: BPE with immediates split in a Python callback. Prints its seconds, without start-up.
 
 The tests use it as their oracle.
 """

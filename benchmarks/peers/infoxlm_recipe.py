@@ -1,4 +1,4 @@
-"""InfoXLM's recipe: encode a line at a time, a tensor an item, all in memory. Prints its seconds, less start-up."""
+"""InfoXLM's recipe: encode a line at a time, a tensor an item, all in memory. Prints its seconds, without start-up."""
 
 import sys
 import time
