@@ -81,9 +81,9 @@ def parse(
     isolated_types: Sequence[str] = (),
     units: Units = AS_GIVEN,
 ) -> ParseFacts:
-    """In: a shard of xyz, or the file `ase_name` in another format. Out: its frames as arrays."""
+    """In: a shard of xyz, or the files `ase_name` in other formats. Out: its frames as arrays."""
     if ase_name:
-        parsed = reading.parse_with_ase(shard, ase_name, keys, skip)
+        parsed = reading.parse_files(shard, ase_name, keys, skip)
     else:
         parsed = reading.parse_xyz(shard, keys, engine, skip)
     parsed = replace(parsed, frames=converted(parsed.frames, units))
@@ -112,7 +112,10 @@ def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str
     rows = rows_without_isolated_atoms(parsed)
     lines, groups = parsed["lines"][rows], np.zeros(parsed.facts["frames"], np.uint64)
     try:
-        groups[rows] = ase_groups(shard, ase_name, lines, key) if ase_name else xyz_groups(shard, lines, key, engine)
+        if ase_name:
+            groups[rows] = ase_groups(shard, ase_name, lines, key, parsed.facts["piece_frames"])
+        else:
+            groups[rows] = xyz_groups(shard, lines, key, engine)
     except KeyMissing as missing:
         return {"missing": {"row": int(rows[missing.frame]), "keys": missing.keys}}
     sink.array("groups", groups)
@@ -227,7 +230,7 @@ def compute_statistics(
 ) -> Statistics:
     """In: all parsed shards and the order. Out: statistics.json, and each shard's sums."""
     counted = run.each(neighbours(shard, plan.statistics.r_max, engine) for shard in parsed[: plan.training_shards])
-    check_neighbours(plan, counted, run.lines())
+    check_neighbours(plan, counted, Places(plan, parsed, run.lines()))
     tallies = run.each(
         tally(shard, ShardOrder.of(order, number), counted[number] if number < len(counted) else None)
         for number, shard in enumerate(parsed)

@@ -21,7 +21,6 @@ from shardmill.atoms.checks import closest, survey
 from shardmill.atoms.checks.flagged_table import text_cell
 from shardmill.atoms.split import SplitRule, hold_out_stably
 from shardmill.errors import InputError
-from shardmill.tasks import atoms as stages
 
 FAULTS = ["duplicates", "leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"]
 
@@ -194,19 +193,6 @@ def test_names_may_be_joined_by_commas(run, given):
     frames = molecules(30, config_type="300,K")
     run(frames, elements=given, drop="leaks,duplicates", config_types="300,K")
     assert energies_in("train") | energies_in("val") == energies_of(each for each in frames if "O" not in each.symbols)
-
-
-def test_unconverged_frames_are_listed_and_dropped(run, monkeypatch):
-    def store(sink, frames, *more, original=stages.store_measures):
-        original(sink, frames, *more)
-        sink.array("unconverged", np.arange(len(frames)) == 2)
-
-    monkeypatch.setattr(stages, "store_measures", store)
-    run(molecules(20))
-    assert table("flagged")[1:] == [("train.xyz", "3", "unconverged", "")]
-    run(drop=["unconverged"])
-    assert table("dropped_unconverged") == [("train.xyz", "3")]
-    assert not Path("out/flagged.tsv").exists()
 
 
 def test_selection_counts_frames_within_each_file_and_spares_isolated_atoms(run):

@@ -153,6 +153,26 @@ def _heads():
     return job | {"options": options, "inputs": {"memory://job/in.xyz": text, "memory://job/own.yaml": config}}
 
 
+def _vasp_runs():
+    def structure(x):
+        basis = '<crystal><varray name="basis"><v>4 0 0</v><v>0 4 0</v><v>0 0 4</v></varray></crystal>'
+        return f'{basis}<varray name="positions"><v>{x} 0 0</v></varray></structure>'
+
+    def step(number):
+        energy = f'<energy><i name="e_fr_energy">{-number}</i><i name="e_0_energy">{-number}</i></energy>'
+        return f"<calculation><scstep>{energy}</scstep><structure>{structure(number / 8)}{energy}</calculation>"
+
+    run = (
+        '<modeling><kpoints><varray name="kpointlist"/><varray name="weights"/></kpoints>'
+        '<parameters><i name="EDIFF">3.5</i><i type="int" name="NELM">1</i></parameters>'
+        '<atominfo><array name="atoms"><set><rc><c>H</c></rc></set></array></atominfo>'
+        f'<structure name="initialpos">{structure(0)}{"".join(map(step, range(1, 5)))}</modeling>'
+    )
+    inputs = {"memory://job/a/vasprun.xml": run[:-50], "memory://job/b/OUTCAR": "x", "memory://job/c/vasprun.xml": run}
+    options = {"train_file": list(inputs), "energy_key": "energy", "on_error": "skip", "valid_fraction": 0.3}
+    return {"flow": "atoms", "options": options | {"h5_prefix": "out/"}, "inputs": inputs}
+
+
 def _asm(**options):
     inputs = {}
     for split, numbers in ("train", range(12)), ("valid", (3, 40)):
@@ -180,6 +200,7 @@ JOBS = {
     "atoms": _atoms(),
     "atoms in ASE's formats": _atoms(format=["extxyz", "aselmdb"]),
     "atoms cleaned": _atoms_cleaned(),
+    "atoms from VASP runs": _vasp_runs(),
     "atoms in other units": _atoms(energy_unit="kcal/mol", length_unit="Bohr", forces_are_gradients=True),
     "atoms with two heads": _heads(),
     "asm": _asm(vocab_size=280),

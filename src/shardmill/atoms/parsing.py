@@ -30,6 +30,9 @@ def store_frames(sink: Sink, parsed: Parsed) -> None:
     sink.array("atoms", frames.headers["atoms"])
     sink.array("lines", frames.headers["line"])
     sink.array("ordinals", parsed.ordinals)
+    if parsed.unconverged:
+        changes = [parsed.unconverged.get(line, np.nan) for line in frames.headers["line"].tolist()]
+        sink.array("unconverged", np.array(changes, float))
 
 
 def store_measures(sink: Sink, frames: Frames, shard: Shard, engine: Engine) -> None:

@@ -20,14 +20,14 @@ class Places:
     def __init__(self, plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> None:
         self._shards, self._parsed, self._lines = [each.shard for each in plan.inputs], parsed, lines
         self._firsts = offsets_of([shard.facts["frames"] for shard in parsed])
-        frames = LineMap(
+        self._frames = LineMap(
             {
                 piece: ("", count)
                 for shard, receipt in zip(self._shards, parsed, strict=True)
                 for piece, count in zip(shard.pieces, receipt.facts["piece_frames"], strict=True)
             }
         )
-        self.spans: list[list[Span]] = [frames.spans(Shard(shard.pieces, unit="frame")) for shard in self._shards]
+        self.spans: list[list[Span]] = [self._frames.spans(Shard(shard.pieces, unit="frame")) for shard in self._shards]
 
     def of(self, frame: int) -> str:
         """`frame` counts the sound frames of all shards."""
@@ -37,6 +37,10 @@ class Places:
     def file_of(self, frame: int) -> str:
         spans = self.spans[int(np.searchsorted(self._firsts, frame, side="right")) - 1]
         return spans[0].file if len(spans) == 1 else re.sub(r"(, line \d+)?, frame \d+$", "", self.of(frame))
+
+    def where(self, shard: Shard, line: int) -> str:
+        """As `LineMap.where`, which cannot count the frames of the files that ASE reads."""
+        return (self._frames if shard.unit == "frame" else self._lines).where(shard, line)
 
     def in_shard(self, number: int, row: int) -> str:
         line, ordinal = (int(self._parsed[number].blobs[name].array(row, row + 1)[0]) for name in ("lines", "ordinals"))

@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import groupby
 
 from shardmill.atoms import literals, reading
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.file_names import check_formats, claim_of
+from shardmill.atoms.input_shards import Input as Input
+from shardmill.atoms.input_shards import inputs_of
 from shardmill.atoms.selection import Selection
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.unit_plan import unit_warnings
@@ -17,22 +17,12 @@ from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.storage import files
-from shardmill.storage.inputs.compression import plain_name
-from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.publishing import origins
 from shardmill.storage.publishing.output import Claim
 
 DEFAULTS = AtomsOptions(train_file=["any"])
 BY_FILE = "@file"
 VALIDATION_RECORD = "validation"
-
-
-@dataclass(frozen=True)
-class Input:
-    role: str  # train, valid or test
-    shard: Shard
-    # The file's name, where the format is not xyz: ASE goes by it.
-    ase_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -110,7 +100,7 @@ def plan_atoms(space: Workspace[AtomsOptions], folder: str = "") -> AtomsPlan:
     )
     weights = literals.type_weights(options.config_type_weights)
     patterns = {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}
-    inputs = [each for role, given in patterns.items() for each in _inputs(space, role, given)]
+    inputs = [each for role, given in patterns.items() for each in inputs_of(space, role, given)]
     ase_names = {piece.source.name: each.ase_name for each in inputs for piece in each.shard.pieces}
     space.warnings += unit_warnings(options, ase_names)
     work_dir = files.absolute(options.work_dir)
@@ -140,19 +130,6 @@ def plan_atoms(space: Workspace[AtomsOptions], folder: str = "") -> AtomsPlan:
         last_validation=b"" if options.valid_file else origins.recalled(space.output, folder + VALIDATION_RECORD),
         units=Units.of(options),
     )
-
-
-def _inputs(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> list[Input]:
-    inputs = []
-    for is_xyz, group in groupby(space.sources(space.files(patterns), reading.is_xyz), lambda pair: pair[0]):
-        sources = [source for _, source in group if source.stop > source.start]
-        if is_xyz:
-            inputs += [Input(role, shard) for shard in cut(sources, space.options.shard_bytes, reading.frame_end)]
-        else:
-            cut_files = space.with_cache(partial(reading.ase_shards, space.options.shard_bytes), sources)
-            for source, shards in zip(sources, cut_files, strict=True):
-                inputs += [Input(role, shard, ase_name=plain_name(os.path.basename(source.name))) for shard in shards]
-    return inputs
 
 
 def claim_for(options: AtomsOptions) -> Claim:

@@ -40,6 +40,12 @@ def findings(
             f"The first is at {places.of(found['first'])}, with {round(found['value'], 9):.2f} Å. "
             "To remove such frames, add --drop overlaps."
         )
+    if found := flagged_in(surveys, "unconverged"):
+        yield (
+            f"Unconverged SCF loops in VASP's output: {_counted(found['count'])}. The first is at "
+            f"{places.of(found['first'])}, whose last iteration changed the energy by {found['value']:.2g} eV. "
+            "--drop unconverged removes such frames."
+        )
     if found := flagged_in(surveys, "energy"):
         yield (
             f"Outlying energies: {_counted(found['count'])}. The first is at {places.of(found['first'])}, "

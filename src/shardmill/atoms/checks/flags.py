@@ -25,6 +25,8 @@ FINDING_NAMES = {
     "weightless": "no_weight",
     "untrained": "elements_not_in_train",
 }
+# In eV. It ranks an unconverged frame among the others, since EDIFF may be far smaller than matters.
+_NOTABLE_CHANGE = 0.01
 
 
 class Flag(NamedTuple):
@@ -53,13 +55,13 @@ def faults_of(parsed: ParsedShard, norms: Norms) -> dict[str, Flag]:
         norms["energy_fits"], parsed["elements"], compositions_of(parsed), energies, parsed["heads"]
     )
     nothing, force_limit = np.full(len(energies), np.nan), norms["force_limit"]
-    unconverged = parsed["unconverged"] if "unconverged" in parsed.blobs else np.zeros(len(energies), bool)
+    last_changes = parsed["unconverged"] if "unconverged" in parsed.blobs else nothing
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         return {
             "overlap": Flag(np.isfinite(overlaps), overlaps, OVERLAP, OVERLAP / overlaps),
             "energy": Flag(np.abs(residuals) > limits, residuals, limits, np.abs(residuals) / limits),
             "force": Flag(forces > force_limit, forces, force_limit, forces / force_limit),
-            "unconverged": Flag(unconverged, nothing),
+            "unconverged": Flag(~np.isnan(last_changes), last_changes, excess=1 + last_changes / _NOTABLE_CHANGE),
             "unlabelled": Flag(parsed["unlabelled"], nothing),
         }
 

@@ -1,7 +1,7 @@
 """Faults of the input that a stage can only note, because it does not know which file its shard came from."""
 
 from shardmill.atoms.checks.files import key_warnings
-from shardmill.atoms.facts import GroupFacts, IsolatedAtom, NeighbourFacts, ParsedShard
+from shardmill.atoms.facts import GroupFacts, IsolatedAtom, NeighbourFacts, ParsedShard, ParseFacts
 from shardmill.atoms.left_behind import further_key_warnings
 from shardmill.atoms.literals import symbols
 from shardmill.atoms.places import Places
@@ -9,11 +9,13 @@ from shardmill.atoms.plan import AtomsPlan
 from shardmill.errors import InputError
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import LineMap
+from shardmill.storage.inputs.patterns import listed
+from shardmill.storage.inputs.shards import Shard
 
 
 def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> list[str]:
     """Raises where a role or a file has nothing to learn from. Returns the warnings."""
-    warnings = []
+    warnings, places = [], Places(plan, parsed, lines)
     for role in dict.fromkeys(plan.roles):
         shards = [each.shard for each in plan.inputs if each.role == role]
         facts = [shard.facts for each, shard in zip(plan.inputs, parsed, strict=True) if each.role == role]
@@ -22,16 +24,27 @@ def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> 
         if not any(found["frames"] for found in facts):
             raise InputError(f"Nothing is left of {name}: every frame is broken. Drop --on_error skip to see why.")
         located = zip(shards, facts, strict=True)
-        if skipped := [lines.where(shard, row) for shard, found in located for row in found["first_dropped"]]:
+        if skipped := [places.where(shard, row) for shard, found in located for row in found["first_dropped"]]:
             count = sum(sum(found["dropped"].values()) for found in facts)
-            warnings.append(f"{count:,} broken frames were skipped. The first is at {skipped[0]}.")
+            damaged = _damaged_files(shards, facts)
+            others = f" They are in these files: {listed(damaged)}." if len(damaged) > 1 else ""
+            warnings.append(f"{count:,} broken frames were skipped. The first is at {skipped[0]}.{others}")
     warnings += key_warnings(plan, parsed) + further_key_warnings(plan.keys, parsed)
     if unlabelled := [atom["element"] for atom in isolated_atoms(plan, parsed) if "energy" not in atom["labels"]]:
         warnings.append(f"The isolated atoms of {symbols(unlabelled)} have no energy. As in MACE, it is taken as 0.")
     return warnings
 
 
-def check_neighbours(plan: AtomsPlan, counted: list[Receipt[NeighbourFacts]], lines: LineMap) -> None:
+def _damaged_files(shards: list[Shard], facts: list[ParseFacts]) -> set[str]:
+    return {
+        piece.source.name
+        for shard, found in zip(shards, facts, strict=True)
+        for piece, frames, index in zip(shard.pieces, found["piece_frames"], found["piece_facts"], strict=True)
+        if found["file_facts"][index]["frames"] < frames
+    }
+
+
+def check_neighbours(plan: AtomsPlan, counted: list[Receipt[NeighbourFacts]], lines: LineMap | Places) -> None:
     for each, shard in zip(plan.inputs, counted, strict=False):
         if refused := shard.facts.get("refused"):
             raise InputError(f"{lines.where(each.shard, refused['row'])}: {refused['cause']}")

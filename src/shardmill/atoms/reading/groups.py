@@ -1,8 +1,8 @@
 """The value that each frame has under `--split_by`, as a 64-bit hash of its text. No atom of an xyz file is read."""
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
+from typing import Any, Literal
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -11,6 +11,7 @@ from shardmill.atoms.reading import xyz
 from shardmill.atoms.reading.header import split_header
 from shardmill.atoms.reading.keys import SeenKeys, Spellings
 from shardmill.atoms.reading.other_formats import frame_values
+from shardmill.atoms.reading.several_files import named_files
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage.inputs.lines import split_lines
 from shardmill.storage.inputs.shards import Shard
@@ -43,12 +44,20 @@ def xyz_groups(shard: Shard, first_lines: Array, key: str, engine: Literal["auto
     return groups
 
 
-def ase_groups(shard: Shard, file_name: str, indices: Array, key: str) -> Array:
-    wanted = set(indices.tolist())
-    # What follows the last of them may be damaged.
-    frames = islice(frame_values(shard, file_name), max(wanted, default=-1) + 1)
-    values = (found for index, found in enumerate(frames) if index in wanted)
+def ase_groups(shard: Shard, file_name: str, indices: Array, key: str, piece_frames: Sequence[int] = ()) -> Array:
+    """A shard of several files needs `piece_frames`, as the parser counted them."""
+    edges = pairwise(offsets_of(piece_frames)) if piece_frames else [(0, np.inf)]
+    values = chain.from_iterable(
+        _values_at(file, name, set((indices[(indices >= first) & (indices < stop)] - first).tolist()))
+        for (file, name), (first, stop) in zip(named_files(shard, file_name), edges, strict=True)
+    )
     return np.array([_group(frame, list(found.items()), key) for frame, found in enumerate(values)], np.uint64)
+
+
+def _values_at(file: Shard, name: str, wanted: set[int]) -> Iterator[dict[str, Any]]:
+    # What follows the last of them may be damaged.
+    frames = islice(frame_values(file, name), max(wanted, default=-1) + 1)
+    return (found for index, found in enumerate(frames) if index in wanted)
 
 
 def _group(frame: int, pairs: Sequence[tuple[str, object]], key: str) -> int:

@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from shardmill.atoms.reading.columns import WIDTHS
-from shardmill.atoms.reading.damage import extent_of
+from shardmill.atoms.reading.convergence import unconverged_steps
+from shardmill.atoms.reading.damage import Extent, extent_of
 from shardmill.atoms.reading.faults import Fault, excerpt
 from shardmill.atoms.reading.keys import Keys, SeenKeys, Spellings
 from shardmill.atoms.reading.labels import Structure, check_count, store
@@ -33,10 +35,15 @@ _XYZ_START = re.compile(
 )
 _PER_ATOM_RESULTS = ("forces", "stresses", "charges", "magmoms", "energies", "born_effective_charges")
 _BATCH = 1024
+_REMEDY = "Check that the file is whole and that its name shows its format, or pass --on_error skip."
+
+
+def has_xyz_name(name: str) -> bool:
+    return plain_name(name).lower().endswith(_XYZ_SUFFIXES)
 
 
 def is_xyz(source: Source) -> bool:
-    if plain_name(source.name).lower().endswith(_XYZ_SUFFIXES):
+    if has_xyz_name(source.name):
         return True
     head = source.read(source.start, min(source.size, source.start + (1 << 16)))
     is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -45,15 +52,14 @@ def is_xyz(source: Source) -> bool:
 
 
 def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) -> Parsed:
-    """`file_name` tells ASE the format. A frame's "line" is its index in the shard."""
+    """One file, whose `file_name` tells ASE the format. A frame's "line" is its index in the shard."""
     name, seen = shard.pieces[0].source.name, SeenKeys()
     _, frames_before = shard.pieces[0].copied_from or (0, 0)
     parts: list[Frames] = []
     dropped: list[tuple[int, str]] = []
     with _local_copy(shard, file_name) as path:
-        with as_input_error(path, name):
-            extent = extent_of(_format_of(path), path.read_bytes())
-        images = enumerate(islice(_images(path, name), extent.readable))
+        file = _File(path, name, skip_errors)
+        images = enumerate(file.images())
         while batch := [(index, _structure(atoms, keys, seen)) for index, atoms in islice(images, _BATCH)]:
             table = Table(np.array([len(each.numbers) for _, each in batch]), np.array([index for index, _ in batch]))
             kept = np.zeros(len(batch), bool)
@@ -67,14 +73,18 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
                         raise fault.at(f"{name}, frame {frames_before + index + 1}") from None
                     dropped.append((index, fault.reason))
             parts.append(table.finish(kept, [], seen, []).frames)
-    if not parts:
-        raise InputError(f"{name}: ASE finds no structure in it. Check that the file is whole and rightly named.")
-    frames = Frames.concatenate(parts)
-    if (read := len(frames) + len(dropped)) < extent.begun:
+    if not parts and not skip_errors:
+        raise InputError(f"{name}: ASE finds no structure in it. {_REMEDY}")
+    frames = Frames.concatenate(parts) if parts else _no_frames()
+    read, begun = len(frames) + len(dropped), file.extent.begun
+    if file.has_failed or not (read or begun):
+        # Where the format does not tell how many frames are lost, the rest of the file counts as one.
+        dropped += [(index, "unreadable") for index in range(read, max(begun, shard.pieces[0].rows, read + 1))]
+    elif read < begun:
         if not skip_errors:
-            cause = f"{extent.cause}, so only {read:,} of its {extent.begun:,} frames can be read"
+            cause = f"{file.extent.cause}, so only {read:,} of its {begun:,} frames can be read"
             raise Fault("cut_short", cause).at(name)
-        dropped += [(index, "cut_short") for index in range(read, extent.begun)]
+        dropped += [(index, "cut_short") for index in range(read, begun)]
     return Parsed(
         frames=frames,
         dropped=dropped,
@@ -82,7 +92,39 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
         column_keys=list(seen.columns),
         piece_frames=[len(frames) + len(dropped)],
         piece_keys=[seen],
+        unconverged={index: change for index, change in file.unconverged.items() if index < read},
     )
+
+
+@dataclass
+class _File:
+    """The last three fields are known once `images` is used up."""
+
+    path: Path
+    name: str
+    skip_errors: bool
+    extent: Extent = field(default_factory=lambda: Extent(begun=0))
+    unconverged: dict[int, float] = field(default_factory=dict)
+    has_failed: bool = False
+
+    def images(self) -> Iterator[Any]:
+        try:
+            self._scan()
+            yield from islice(_images(self.path, self.name), self.extent.readable)
+        except InputError:
+            if not self.skip_errors:
+                raise
+            self.has_failed = True
+
+    def _scan(self) -> None:
+        with as_input_error(self.path, self.name):
+            kind, content = _format_of(self.path), self.path.read_bytes()
+        self.extent, self.unconverged = extent_of(kind, content), unconverged_steps(kind, content)
+
+
+def _no_frames() -> Frames:
+    nothing = np.zeros(0, np.int64)
+    return Table(nothing, nothing).finish(np.zeros(0, bool), [], SeenKeys(), []).frames
 
 
 def frame_values(shard: Shard, file_name: str) -> Iterator[dict[str, Any]]:
@@ -135,10 +177,7 @@ def as_input_error(path: Path, name: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL, errno.ENOENT):
             raise
         detail = excerpt(str(error).replace(str(path), path.name))
-        raise InputError(
-            f"{name}: ASE cannot read it ({type(error).__name__}: {detail}). "
-            "Check that the file is whole and that its name shows its format, or convert it to extended xyz."
-        ) from None
+        raise InputError(f"{name}: ASE cannot read it ({type(error).__name__}: {detail}). {_REMEDY}") from None
 
 
 def _labels(atoms: Any) -> tuple[dict[str, Any], dict[str, Any]]:

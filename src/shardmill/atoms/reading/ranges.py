@@ -12,6 +12,7 @@ from typing import TypedDict
 
 from shardmill.atoms.reading import repacking
 from shardmill.atoms.reading.other_formats import as_input_error
+from shardmill.errors import InputError
 from shardmill.formats.aselmdb import require_lmdb
 from shardmill.storage.cache.receipts import Sink
 from shardmill.storage.cache.results import Cache, key_of
@@ -29,11 +30,17 @@ class CopyFacts(TypedDict):
     edges: list[tuple[int, int]]
 
 
-def ase_shards(shard_size: int, cache: Cache, source: Source) -> list[Shard]:
+def ase_shards(shard_size: int, cache: Cache, source: Source, skip_errors: bool = False) -> list[Shard]:
     if _is_lmdb(source):
         require_lmdb(source.name)
     repack = _repacker(source) if source.size > shard_size else None
-    pieces = _copied_pieces(source, repack, shard_size, cache) if repack else []
+    try:
+        pieces = _copied_pieces(source, repack, shard_size, cache) if repack else []
+    except InputError:
+        if not skip_errors:
+            raise
+        # The parser takes the file whole, keeps what it can read and counts the rest.
+        pieces = []
     return [Shard([piece], unit="frame") for piece in pieces or [Piece(source, 0, source.size)]]
 
 

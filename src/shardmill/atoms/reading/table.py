@@ -22,6 +22,8 @@ class Parsed:
     piece_keys: list[SeenKeys] = field(default_factory=list)
     # How many words each frame's first atom line has beyond its declared columns.
     undeclared: Array | int = 0
+    # By line, the last change of energy of each frame whose SCF loop did not converge.
+    unconverged: dict[int, float] = field(default_factory=dict)
 
     @property
     def ordinals(self) -> Array:

@@ -57,6 +57,10 @@ class Shard:
             self._contents = files.in_threads(lambda piece: piece.source.read(piece.start, piece.stop), self.pieces)
         return self._contents
 
+    def by_piece(self) -> list["Shard"]:
+        """A shard for each piece, which need not read it again."""
+        return [Shard([piece], self.unit, [data]) for piece, data in zip(self.pieces, self.contents(), strict=True)]
+
     @property
     def is_local(self) -> bool:
         return all(files.is_local(piece.source.url) for piece in self.pieces)
