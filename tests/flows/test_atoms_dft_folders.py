@@ -132,6 +132,14 @@ def test_a_broken_file_is_an_error_or_is_counted(run, case, shard_size):
     assert re.search(rf"The first is at \S*runs/b/{name}, frame {saved + 1}\.", " ".join(summary["warnings"]))
 
 
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8", "utf-8-sig"])
+def test_a_title_in_any_encoding(run, encoding):
+    write("runs/a/OUTCAR", outcar("0", "0").replace("SYSTEM =", "SYSTEM = 5 Å", 1).encode(encoding))
+    write("runs/b/vasprun.xml", vasprun(GOOD, GOOD).replace('"SYSTEM">', '"SYSTEM">5 Å', 1).encode(encoding))
+    assert not any(path.read_bytes().isascii() for path in Path("runs").glob("*/*"))
+    assert run()["counts"]["kept"] == 4
+
+
 def test_nothing_but_broken_files(run):
     write("runs/a/OUTCAR", "")
     write("runs/b/OUTCAR", "killed")

@@ -34,6 +34,8 @@ _XYZ_START = re.compile(
     re.IGNORECASE,
 )
 _PER_ATOM_RESULTS = ("forces", "stresses", "charges", "magmoms", "energies", "born_effective_charges")
+_VASP_OUTPUT = re.compile(r"OUTCAR[^.]*(\.\d+)?$|vasp.*\.xml$")
+_ASCII_ONLY = bytes(range(128)) + b"?" * 128
 _BATCH = 1024
 _REMEDY = "Check that the file is whole and that its name shows its format, or pass --on_error skip."
 
@@ -138,7 +140,11 @@ def frame_values(shard: Shard, file_name: str) -> Iterator[dict[str, Any]]:
 def _local_copy(shard: Shard, file_name: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
         path = Path(folder, PurePosixPath(plain_name(file_name)).name or "structures")
-        path.write_bytes(shard.contents()[0])
+        content = shard.contents()[0]
+        if _VASP_OUTPUT.search(path.name) and not content.isascii():
+            # VASP copies the user's title and comments byte for byte, and ASE decodes them by the locale.
+            content = content.removeprefix(codecs.BOM_UTF8).translate(_ASCII_ONLY)
+        path.write_bytes(content)
         yield path
 
 
