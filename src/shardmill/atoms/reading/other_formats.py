@@ -34,7 +34,8 @@ _XYZ_START = re.compile(
     re.IGNORECASE,
 )
 _PER_ATOM_RESULTS = ("forces", "stresses", "charges", "magmoms", "energies", "born_effective_charges")
-_VASP_OUTPUT = re.compile(r"OUTCAR[^.]*(\.\d+)?$|vasp.*\.xml$")
+# The names that ASE takes for it.
+_VASP_OUTPUT = re.compile(r"OUTCAR|vasp.*\.xml$")
 _ASCII_ONLY = bytes(range(128)) + b"?" * 128
 _BATCH = 1024
 _REMEDY = "Check that the file is whole and that its name shows its format, or pass --on_error skip."
