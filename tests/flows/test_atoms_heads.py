@@ -123,6 +123,7 @@ def test_a_head_may_be_missing_from_a_shared_test_file():
     assert command("inspect", "out", "--item", 0).stdout.startswith("Item 0 of heads/dft/train")
     words = shlex.split(summary["train_command"])
     heads = ast.literal_eval(words[words.index("--heads") + 1])
+    assert "'\"'\"'" not in summary["train_command"]
     assert ["test_file" in head for head in heads.values()] == [True, False]
 
 
@@ -146,6 +147,16 @@ def test_replay_data_keeps_its_keys_and_embeddings_get_ours():
     head, info = written["heads"]["Default"], ase.io.read("out/train.xyz").info
     assert info[head["energy_key"]] < 0
     assert [info[head["info_keys"][name]] for name in specs] == [300, 2]
+
+
+@pytest.mark.parametrize("replay", [{}, {"pt_train_file": "replay.xyz"}])
+def test_the_trainer_is_told_the_key_of_the_dipoles_in_extxyz(replay):
+    write("own.xyz", frames("dft", label='mu="1 2 3"'))
+    run({"train_file": "own.xyz", "dipole_key": "mu"} | replay, format="extxyz")
+    head = train_yaml()["heads"]["Default"] if replay else train_yaml()
+    assert ase.io.read("out/train.xyz").info[head["dipole_key"]].tolist() == [1, 2, 3]
+    summary = run(train_file="own.xyz", dipole_key="mu", format="extxyz")
+    assert f"--dipole_key {head['dipole_key']}" in summary["train_command"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What mace_run_train is to be given for an output: as train.yaml, or as a command."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +11,10 @@ from shardmill.atoms.checks.inputs import isolated_energies
 from shardmill.atoms.heads.membership import UNNAMED
 from shardmill.atoms.heads.plan import TRAINING_FILE, Head, HeadsPlan
 from shardmill.atoms.places import Places
+from shardmill.atoms.plots import label_counts
 from shardmill.atoms.summary import AtomsResults
 from shardmill.formats.ase_keys import MACE_KEYS
+from shardmill.formats.extxyz.spelling import XYZ_KEYS
 from shardmill.options.train_config import DATA_KEYS, FILE_KEYS, LABEL_KEYS, REPLAY_HEAD, Section, TrainConfig
 
 _SUFFIXES = {"hdf5": "", "extxyz": ".xyz", "aselmdb": "_lmdb"}
@@ -53,8 +56,8 @@ def training_command(plan: HeadsPlan, prepared: list[Prepared]) -> str:
         return ""
     if plan.config:
         return shlex.join(["mace_run_train", "--config", plan.trainer_prefix + TRAINING_FILE])
-    settings = _settings(plan, prepared)
-    command = shlex.join(["mace_run_train", *(word for key in settings for word in (f"--{key}", str(settings[key])))])
+    flags = [(f"--{key}", _as_word(value)) for key, value in _settings(plan, prepared).items()]
+    command = shlex.join(["mace_run_train", *(word for flag in flags for word in flag)])
     if any(head.trainer_energies for head in plan.heads):
         return f"{command}  # add your --foundation_model"
     if any(_energies(each, trainer_format(plan)) == _UNKNOWN_ENERGIES for each in prepared):
@@ -90,6 +93,11 @@ def training_warnings(plan: HeadsPlan, prepared: Prepared) -> Iterator[str]:
         yield f"mace_run_train reads no test set from aselmdb, so {TRAINING_FILE} names none. Add extxyz to --format."
 
 
+def _as_word(value: object) -> str:
+    """A mapping gets double quotes, which need no escapes inside the shell's single ones."""
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
+
+
 def _settings(plan: HeadsPlan, prepared: list[Prepared]) -> Section:
     config, first = plan.config, prepared[0].head
     settings = {"name": "model"} | (_passed_through(config) if config else {}) | {"r_max": first.options.r_max}
@@ -99,7 +107,7 @@ def _settings(plan: HeadsPlan, prepared: list[Prepared]) -> Section:
     if not first.name and not (config and (_has_replay_data(config) or config.embeddings)):
         return settings | sections[UNNAMED]
     if config:
-        ours = {name: _head_section(config, name, section) for name, section in sections.items()}
+        ours = {name: _head_section(config, name, section, trainer_format(plan)) for name, section in sections.items()}
         sections = config.heads | ours
     return settings | {"heads": sections}
 
@@ -114,23 +122,23 @@ def _passed_through(config: TrainConfig) -> Section:
     return {key: value for key, value in config.values.items() if key not in replaced}
 
 
-def _head_section(config: TrainConfig, name: str, data: Section) -> Section:
+def _head_section(config: TrainConfig, name: str, data: Section, form: str) -> Section:
     """The head's own settings, with the keys of our files wherever the top level has others."""
     section = {key: value for key, value in config.heads.get(name, {}).items() if key not in _REPLACED} | data
     inherited = _passed_through(config)
-    section |= {key: _stored_key(key.removesuffix("_key")) for key in LABEL_KEYS if key in inherited}
+    section |= {key: _stored_key(key.removesuffix("_key"), form) for key in LABEL_KEYS if key in inherited}
     if "config_type_weights" in inherited:
         # The frames' weights already include these.
         section["config_type_weights"] = "{}"
     for field, per in ("info_keys", "graph"), ("arrays_keys", "atom"):
         labels = [label for label, spec in config.embeddings.items() if spec.get("per") == per]
         if labels := [*labels, *config.mapped_keys(name, field)]:
-            section[field] = {label: _stored_key(label) for label in labels}
+            section[field] = {label: _stored_key(label, form) for label in labels}
     return section
 
 
-def _stored_key(label: str) -> str:
-    return MACE_KEYS.get(label, label)
+def _stored_key(label: str, form: str) -> str:
+    return (XYZ_KEYS if form == "extxyz" else MACE_KEYS).get(label, label)
 
 
 def _data_settings(plan: HeadsPlan, prepared: Prepared) -> Section:
@@ -138,6 +146,9 @@ def _data_settings(plan: HeadsPlan, prepared: Prepared) -> Section:
     settings = {"train_file": f"{stem}train{_SUFFIXES[form]}", "valid_file": f"{stem}val{_SUFFIXES[form]}"}
     if len(results.order.facts["sets"]) > 2 and form != "aselmdb":
         settings["test_dir" if form == "hdf5" else "test_file"] = f"{stem}test{_SUFFIXES[form]}"
+    if form == "extxyz" and label_counts(results.scattered)["dipole"]:
+        # The one label whose key in our files is not the trainer's default.
+        settings["dipole_key"] = _stored_key("dipole", form)
     if results.statistics.total and _suits_statistics_file(plan):
         return settings | {"statistics_file": f"{stem}statistics.json"}
     return settings | {"E0s": _energies(prepared, form), "atomic_numbers": _elements(prepared)}
