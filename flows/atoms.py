@@ -26,7 +26,7 @@ from shardmill.tasks.dropped import list_drops
 def atoms(run: Run, options: AtomsOptions, plan: HeadsPlan) -> Outcome:
     prepared = []
     for head in plan.heads:
-        with errors_naming(head.name):
+        with errors_naming(head.name, plan.config):
             prepared.append(prepare(run, head))
     return heads_outcome(plan, prepared, write_training_file(run, plan, prepared))
 

@@ -1,10 +1,17 @@
 """The stages of the atoms flow that tell heads apart, and that write the trainer's YAML."""
 
 from shardmill.atoms.facts import ParsedShard
-from shardmill.atoms.heads.membership import Membership, MembershipFacts, as_seen_by, of_other_heads, stranger_message
+from shardmill.atoms.heads.membership import (
+    Membership,
+    MembershipFacts,
+    UnknownHeadError,
+    as_seen_by,
+    of_other_heads,
+    stranger_message,
+)
 from shardmill.atoms.heads.plan import Head, HeadsPlan
 from shardmill.atoms.heads.training import Prepared, training_yaml
-from shardmill.atoms.parsing import OTHER_HEADS
+from shardmill.atoms.parsing import OTHER_HEADS, own_rows
 from shardmill.atoms.places import Places
 from shardmill.errors import InputError
 from shardmill.runtime.stages.run import Run
@@ -21,8 +28,12 @@ def frames_of_head(run: Run, head: Head, parsed: list[ParsedShard]) -> list[Pars
     for number, (shard, rule) in enumerate(zip(marked, rules, strict=True)):
         if stranger := shard.facts["stranger"]:
             place = Places(head.plan, parsed, run.lines()).in_shard(number, stranger["row"])
-            raise InputError(f"{place}: {stranger_message(stranger, rule)}")
-    return list(map(as_seen_by, rules, parsed, marked))
+            raise UnknownHeadError(f"{place}: {stranger_message(stranger, rule)}")
+    own = list(map(as_seen_by, rules, parsed, marked))
+    training = slice(head.plan.training_shards)
+    if any(shard.facts["others"] for shard in marked[training]) and not any(len(own_rows(s)) for s in own[training]):
+        raise InputError(f"No training frame has {head.options.head_key}={head.name}. Correct or remove this head.")
+    return own
 
 
 @stage(version=1, batch=64)

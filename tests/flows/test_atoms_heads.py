@@ -129,11 +129,13 @@ def test_a_head_may_be_missing_from_a_shared_test_file():
 
 @pytest.mark.parametrize(("energies", "ending"), [("foundation", "out/train"), ("estimated", "out/train.xyz")])
 def test_energies_from_the_model_pass_through(energies, ending):
-    summary = run({"train_file": "dft.xyz", "E0s": energies, "foundation_model": "small"})
+    summary = run({"train_file": "dft.xyz", "E0s": energies, "foundation_model": "base.model"})
     written = train_yaml()
     assert (written["E0s"], written["atomic_numbers"]) == (energies, "[1]")
     assert written["train_file"].endswith(ending)
     assert not Path("out/statistics.json").exists()
+    assert summary["train_command"].endswith("train.yaml")
+    assert run({"train_file": "dft.xyz", "E0s": energies})["train_command"].endswith("add your --foundation_model")
     assert any("isolated atoms in the training file are not used" in warning for warning in summary["warnings"])
 
 
@@ -147,6 +149,48 @@ def test_replay_data_keeps_its_keys_and_embeddings_get_ours():
     head, info = written["heads"]["Default"], ase.io.read("out/train.xyz").info
     assert info[head["energy_key"]] < 0
     assert [info[head["info_keys"][name]] for name in specs] == [300, 2]
+
+
+def test_the_settings_that_choose_maces_own_replay_data_stay():
+    kept = {"foundation_model": "small", "atomic_numbers": "[1]", "valid_fraction": 0.3}
+    assert not run({"train_file": "dft.xyz"} | kept)["warnings"]
+    assert kept.items() <= train_yaml().items()
+    assert train_yaml()["heads"]["Default"]["train_file"].endswith("train.xyz")
+
+
+@pytest.mark.parametrize(
+    ("switch", "formats", "ending", "warns"),
+    [(True, "hdf5,extxyz", "train.xyz", False), (True, "hdf5", "train", True), (False, None, "train", False)],
+)
+def test_replay_trains_from_extxyz_where_it_can(switch, formats, ending, warns):
+    config = {"train_file": "dft.xyz", "pt_train_file": "replay.xyz", "multiheads_finetuning": switch}
+    summary = run(config, format=formats)
+    assert train_yaml().get("heads", {"Default": train_yaml()})["Default"]["train_file"].endswith(ending)
+    assert any("balance" in warning for warning in summary["warnings"]) == warns
+
+
+def test_an_embedding_without_a_key_is_read_by_the_key_of_its_label():
+    write("own.xyz", frames("dft", label="spin=2"))
+    specs = {"total_spin": {"per": "graph"}}
+    run({"train_file": "own.xyz", "total_spin_key": "spin", "embedding_specs": specs}, format="extxyz")
+    assert ase.io.read("out/train.xyz").info[train_yaml()["heads"]["Default"]["info_keys"]["total_spin"]] == 2
+
+
+def test_a_model_without_energies_needs_none():
+    write("own.xyz", [f'2\ndipole="0 0 {at}"\nH 0 0 0\nF 0 0 1.{at}\n' for at in range(10)])
+    run({"train_file": "own.xyz", "model": "AtomicDipolesMACE", "E0s": "average"})
+    assert train_yaml()["E0s"] == "{1: 0.0, 9: 0.0}"
+
+
+def test_e0s_isolated_means_the_isolated_atoms():
+    summary = run({"train_file": "dft.xyz", "E0s": "isolated"})
+    assert (summary["details"]["statistics"]["atomic_energies"], summary["warnings"]) == ("{1: -13.6}", [])
+
+
+def test_a_key_that_a_head_cannot_have_is_a_warning():
+    [warning] = run("heads:\n  a:\n    train_file: dft.xyz\n    valid_files: xtb.xyz\n")["warnings"]
+    assert warning.startswith("own.yaml, line 4: `valid_files` has no effect")
+    assert warning.endswith("Did you mean valid_file?")
 
 
 @pytest.mark.parametrize("replay", [{}, {"pt_train_file": "replay.xyz"}])
@@ -164,6 +208,8 @@ def test_the_trainer_is_told_the_key_of_the_dipoles_in_extxyz(replay):
     [
         ({}, "--E0s '{1: -13.6}' --atomic_numbers '[1]'"),
         ({"compute_statistics": True}, "out/statistics.json"),
+        ({"train_file": "bare.xyz", "E0s": "{8: -2, 1: -1}"}, "--E0s '{1: -1.0}' --atomic_numbers '[1]'"),
+        ({"train_file": "bare.xyz", "E0s": "{8: -2}"}, "rerun with --E0s average --compute_statistics"),
         ({"train_file": "bare.xyz"}, "rerun with --E0s average --compute_statistics"),
     ],
 )
@@ -180,7 +226,13 @@ def test_every_run_prints_its_training_command(options, expected):
     [
         (None, {"train_file": "both.xyz", "head_names": "dft"}, r"both.xyz, line 44, frame 12: unknown head `xtb`"),
         (None, {"train_file": "dft.xyz", "head_names": "dft"}, "frame 1: the frame names no head"),
-        (None, {"train_file": "both.xyz", "head_names": [*E0S, "pbe"]}, "Head pbe: .*no frame"),
+        (None, {"train_file": "both.xyz", "head_names": [*E0S, "pbe"]}, "Head pbe: No training frame has head=pbe"),
+        (None, {"train_file": "both.xyz", "head_names": "dft,xtb"}, "^[^ ]*both.xyz.*with spaces, not commas"),
+        ("heads:\n  a: {train_file: xtb.xyz}\n  a: {train_file: dft.xyz}\n", {}, "`a` is set twice.*line 2.*line 3"),
+        ("train_file: xtb.xyz\ntrain_file: dft.xyz\n", {}, "`train_file` is set twice"),
+        ("heads:\n  a:\n    train_file: xtb.xyz\n    train_file: dft.xyz\n", {}, "`train_file` is set twice"),
+        ("heads:\n  a: {train_file: dft.xyz, E0s: '[1]'}\n", {}, "set E0s under `a` in own.yaml, line 2"),
+        ("train_file: dft.xyz\nfoundation_model: small\nE0s: average\n", {}, "line 3: mace_run_train refuses"),
         ({"heads": {"dft": {"train_file": "both.xyz"}}}, {}, "unknown head `xtb`.*--head_key ''"),
         ("heads:\n  a:\n    E0s: average\n", {}, "own.yaml, line 2: the head a has no train_file"),
         ("train_file: dft.xyz\nheads:\n  a:\n    valid_fraction: 2\n", {}, "own.yaml, line 4: valid_fraction"),

@@ -4,10 +4,12 @@ import json
 import re
 import shlex
 
+import ase.io
 import pytest
 import yaml
 
 from helpers.mace import python
+from helpers.structures import labelled_structures
 from helpers.support import ROOT, command, summary_of
 
 pytestmark = pytest.mark.outside
@@ -28,7 +30,23 @@ def starting_errors(folder):
     [results] = folder.glob("results/*_train.txt")
     rows = [json.loads(line) for line in results.read_text().splitlines()]
     first = [row for row in rows if row["mode"] == "eval" and row["epoch"] is None]
-    return {(row["head"], name): row[name] for row in first for name in ("rmse_e_per_atom", "rmse_f", "loss")}
+    names = ("rmse_e_per_atom", "rmse_f", "rmse_mu", "loss")
+    return {(row["head"], name): row[name] for row in first for name in names if name in row}
+
+
+def assert_starts_as_from_xyz(config, formats, folder):
+    """Returns the starting errors."""
+    (folder / "own.yaml").write_text(yaml.safe_dump(config))
+    runs = ["--config own.yaml --work_dir from_xyz"]
+    for name in formats:
+        flags = ["--train_config", "own.yaml", "--h5_prefix", f"{name}/", "--format", name, "--runner", "inline"]
+        printed = summary_of("atoms", *flags, cwd=folder)["train_command"]
+        runs.append(f"{printed.removeprefix('mace_run_train')} --work_dir from_{name}")
+    python("-c", TRAIN, *runs, cwd=folder)
+    expected = starting_errors(folder / "from_xyz")
+    for name in formats:
+        assert starting_errors(folder / f"from_{name}") == pytest.approx(expected, rel=1e-6)
+    return expected
 
 
 @pytest.mark.parametrize(("heads", "formats"), [(1, ["hdf5"]), (2, ["extxyz", "aselmdb"])])
@@ -38,17 +56,24 @@ def test_each_head_starts_with_the_error_that_it_has_from_xyz(heads, formats, tm
     if heads == 2:
         config["heads"] = yaml.safe_load((EXAMPLES / "two_heads.yaml").read_text())["heads"]
         del config["heads"]["emt"]["E0s"], config["train_file"]
-    (tmp_path / "own.yaml").write_text(yaml.safe_dump(config))
-    runs = ["--config own.yaml --work_dir from_xyz"]
-    for name in formats:
-        flags = ["--train_config", "own.yaml", "--h5_prefix", f"{name}/", "--format", name, "--runner", "inline"]
-        printed = summary_of("atoms", *flags, cwd=tmp_path)["train_command"]
-        runs.append(f"{printed.removeprefix('mace_run_train')} --work_dir from_{name}")
-    python("-c", TRAIN, *runs, cwd=tmp_path)
-    expected = starting_errors(tmp_path / "from_xyz")
-    assert len(expected) == 3 * heads
-    for name in formats:
-        assert starting_errors(tmp_path / f"from_{name}") == pytest.approx(expected, rel=1e-6)
+    assert len(assert_starts_as_from_xyz(config, formats, tmp_path)) == 3 * heads
+
+
+def test_a_model_of_dipoles_alone_starts_with_the_error_that_it_has_from_xyz(tmp_path):
+    structures = labelled_structures(12)
+    for atoms in structures:
+        atoms.info, atoms.pbc = {"mu": atoms.info["dipole"]}, False
+    ase.io.write(tmp_path / "dipoles.xyz", structures, columns=["symbols", "positions"])
+    config = yaml.safe_load((EXAMPLES / "base.yaml").read_text()) | {
+        "train_file": "dipoles.xyz",
+        "dipole_key": "mu",
+        "E0s": "{1: 0, 6: 0, 8: 0}",
+        "model": "AtomicDipolesMACE",
+        "loss": "dipole",
+        "error_table": "DipoleRMSE",
+        "hidden_irreps": "4x0e + 4x1o",
+    }
+    assert assert_starts_as_from_xyz(config, ["extxyz"], tmp_path)["Default", "rmse_mu"] > 0
 
 
 def test_the_fine_tuning_guide_runs(tmp_path):

@@ -22,6 +22,9 @@ DATA_KEYS = (*FILE_KEYS, "valid_fraction", "E0s", "atomic_numbers", "config_type
 REPLAY_HEAD = "pt_head"
 # Values of E0s that take a foundation model to work out.
 FROM_THE_MODEL = ("foundation", "estimated")
+# For these foundation models, the trainer fetches replay data without being given a pt_train_file.
+_WITH_OWN_REPLAY_DATA = ("small", "medium", "large")
+_MODELS_WITHOUT_ENERGIES = ("AtomicDipolesMACE", "AtomicDielectricMACE")
 
 Section = dict[str, Any]
 
@@ -63,6 +66,16 @@ class TrainConfig:
     def embeddings(self) -> dict[str, Section]:
         return self._sections("embedding_specs")
 
+    @property
+    def replays(self) -> bool:
+        """Whether the trainer adds a head with data that the foundation model was trained on."""
+        has_data = "pt_train_file" in self.values or self.values.get("foundation_model") in _WITH_OWN_REPLAY_DATA
+        return has_data and is_true(self.values.get("multiheads_finetuning", True))
+
+    @property
+    def trains_on_energies(self) -> bool:
+        return self.values.get("model") not in _MODELS_WITHOUT_ENERGIES
+
     def settings(self, given: Mapping[str, Any]) -> dict[str, Setting]:
         """What the top level says. `given` holds the options that override it."""
         heads = self.own_heads
@@ -79,8 +92,8 @@ class TrainConfig:
             settings["train_file"] = Setting(files, self.origin("heads"))
         energies = given.get("E0s") or self.values.get("E0s")
         is_estimated = any(str(head.get("E0s", energies)).lower() == "estimated" for head in heads.values() or [{}])
-        if len(heads) > 1 or is_estimated or given.get("head_names"):
-            # The trainer can do neither with HDF5.
+        if len(heads) > 1 or is_estimated or given.get("head_names") or self.replays:
+            # From HDF5, the trainer cannot tell heads apart, estimate E0s, or balance the data against replay data.
             settings["format"] = Setting("extxyz", self.file)
         return settings
 
@@ -107,7 +120,9 @@ class TrainConfig:
         return origin
 
     def _embedding_keys(self) -> Section:
-        return {name: spec.get("key", name) for name, spec in self.embeddings.items()}
+        """An embedding of the total spin, say, that names no key is read by total_spin_key."""
+        of_labels = {label: self.values.get(f"{label}_key", label) for label in _LABELS}
+        return {name: spec.get("key", of_labels.get(name, name)) for name, spec in self.embeddings.items()}
 
     def _keys_of_head(self, name: str) -> Section:
         return self.mapped_keys(name, "info_keys") | self.mapped_keys(name, "arrays_keys")
@@ -124,6 +139,11 @@ class TrainConfig:
         if not isinstance(mapping, dict):
             raise OptionError(f"{self.origin(*path)}: {path[-1]}: expected a mapping; got {shortened(value)}.")
         return {str(key): item for key, item in mapping.items()}
+
+
+def is_true(value: object) -> bool:
+    """As the trainer reads a switch."""
+    return str(value).lower() in ("true", "t", "yes", "y", "1")
 
 
 def _label_settings(keys: Section, origin: str) -> dict[str, Setting]:

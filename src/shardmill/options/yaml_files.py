@@ -132,6 +132,14 @@ def locate(name: str, document: yaml.Node, path: Sequence[str | int]) -> tuple[s
     return origin, node
 
 
+def refuse_repeated_keys(name: str, node: yaml.Node, among: Collection[str]) -> None:
+    origins: dict[str, str] = {}
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else []:
+        if key.value in origins and key.value in among:
+            raise _set_twice(key.value, origins[key.value], _origin(name, key))
+        origins[key.value] = _origin(name, key)
+
+
 def _set_twice(key: str, first_origin: str, second_origin: str) -> OptionError:
     return OptionError(f"`{key}` is set twice: in {first_origin} and in {second_origin}. Keep one.")
 

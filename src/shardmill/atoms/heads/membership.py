@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.parsing import OTHER_HEADS
+from shardmill.errors import InputError
 from shardmill.ragged import Array
 from shardmill.storage.cache.receipts import Receipt
 
@@ -21,6 +22,10 @@ class Membership:
     readers: list[str]
     # Under `heads:`, a frame that names no head belongs to each head that reads it.
     takes_unnamed: bool
+
+
+class UnknownHeadError(InputError):
+    """The fault is in the frame, not in the head that happened to read it first."""
 
 
 class Stranger(TypedDict):
@@ -43,14 +48,16 @@ def of_other_heads(heads: Array, rule: Membership) -> tuple[Array, MembershipFac
 
 
 def stranger_message(stranger: Stranger, rule: Membership) -> str:
-    known = ", ".join(rule.readers)
+    known, named = ", ".join(f"`{name}`" for name in rule.readers), stranger["head"]
     if rule.takes_unnamed:
         return (
-            f"unknown head `{stranger['head']}`. This file is read for: {known}. Correct the frame, give the file "
-            "to that head too, or pass --head_key '' to ignore what the frames say, as MACE does."
+            f"unknown head `{named}`. The heads that read this file are: {known}. Correct the frame, list the file "
+            f"under a head named {named} too, or pass --head_key '' to ignore the frames' own heads, as MACE does."
         )
-    cause = f"unknown head `{stranger['head']}`" if stranger["head"] else "the frame names no head"
-    return f"{cause}. --head_names has: {known}. Correct the frame, or add {stranger['head'] or UNNAMED} to the names."
+    cause = f"unknown head `{named}`" if named else "the frame names no head"
+    if any(named in name.split(",") for name in rule.readers):
+        return f"{cause}. --head_names has: {known}. Separate the names with spaces, not commas."
+    return f"{cause}. --head_names has: {known}. Correct the frame, or add {named or UNNAMED} to --head_names."
 
 
 def as_seen_by(rule: Membership, parsed: ParsedShard, marked: Receipt[MembershipFacts]) -> ParsedShard:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from shardmill.atoms.heads.membership import Membership
+from shardmill.atoms.heads.config_checks import check_config, unused_settings, where_to_set
+from shardmill.atoms.heads.membership import Membership, UnknownHeadError
 from shardmill.atoms.plan import AtomsPlan, claim_for, plan_atoms
 from shardmill.atoms.split import safe_name
 from shardmill.errors import InputError
@@ -44,12 +45,15 @@ class HeadsPlan(Plan):
 
 
 @contextmanager
-def errors_naming(head: str) -> Iterator[None]:
+def errors_naming(head: str, config: TrainConfig | None = None) -> Iterator[None]:
     try:
         yield
     except (InputError, OptionError) as error:
-        if head or isinstance(error, OptionError):
-            raise InputError(f"Head {head}: {error}" if head else str(error)) from None
+        if head and not isinstance(error, UnknownHeadError):
+            remedy = where_to_set(str(error), config, head) if config else ""
+            raise InputError(f"Head {head}: {error}{remedy}") from None
+        if isinstance(error, OptionError):
+            raise InputError(str(error)) from None
         raise
 
 
@@ -58,12 +62,15 @@ def plan_heads(space: Workspace[AtomsOptions]) -> HeadsPlan:
     with errors_naming(""):
         config = TrainConfig.read(options.train_config, files.read_bytes) if options.train_config else None
         chosen = {name: _head_options(options, config, name) for name in _names(options, config)}
-    space.warnings += _unused_settings(options, config, list(chosen.values()))
+        if config:
+            check_config(config)
+            space.warnings += unused_settings(options, config, list(chosen.values()))
     taken: set[str] = set()
     heads = []
     for name in chosen:
-        with errors_naming(name):
-            heads.append(_plan_head(space, name, f"heads/{safe_name(name, taken)}/" if name else "", chosen))
+        with errors_naming(name, config):
+            folder = f"heads/{safe_name(name, taken)}/" if name else ""
+            heads.append(_plan_head(space, name, folder, chosen=chosen, config=config))
     # The trainer cannot read from a store, so there the names hold for a copy of the output's folder.
     prefix = space.output.prefix
     return HeadsPlan(
@@ -95,7 +102,9 @@ def _head_options(options: AtomsOptions, config: TrainConfig | None, name: str) 
     return validate(AtomsOptions, settings | own)
 
 
-def _plan_head(space: Workspace[AtomsOptions], name: str, folder: str, chosen: dict[str, AtomsOptions]) -> Head:
+def _plan_head(
+    space: Workspace[AtomsOptions], name: str, folder: str, chosen: dict[str, AtomsOptions], config: TrainConfig | None
+) -> Head:
     options = chosen[name]
     trainer_energies = options.E0s.lower() if options.E0s.lower() in FROM_THE_MODEL else ""
     if trainer_energies == "estimated" and "extxyz" not in options.format:
@@ -103,11 +112,15 @@ def _plan_head(space: Workspace[AtomsOptions], name: str, folder: str, chosen: d
     if trainer_energies:
         if options.compute_statistics:
             space.warnings.append(
-                f"With E0s `{trainer_energies}`, no statistics.json is written: the trainer would take its E0s from it."
+                f"With E0s `{trainer_energies}`, no statistics.json is written, because the trainer would use the E0s "
+                "in that file instead."
             )
         options = replace(options, E0s="", compute_statistics=False)
-    elif options.train_config:
+    elif config and config.trains_on_energies:
         options = replace(options, compute_statistics=True)
+    if options.E0s.lower() == "isolated":
+        # People write this for the trainer, which does not look at E0s if the file has isolated atoms.
+        options = replace(options, E0s="")
     # The copy shares the lists of inputs and warnings.
     own_space = copy.copy(space)
     own_space.options = options
@@ -120,23 +133,6 @@ def _membership(name: str, role: str, chosen: dict[str, AtomsOptions]) -> Member
     patterns = {head: sorted(map(files.absolute, getattr(each, f"{role}_file"))) for head, each in chosen.items()}
     readers = [head for head in chosen if patterns[head] == patterns[name]]
     return Membership(name, readers, takes_unnamed=not chosen[name].head_names)
-
-
-def _unused_settings(options: AtomsOptions, config: TrainConfig | None, heads: list[AtomsOptions]) -> Iterator[str]:
-    if not config:
-        return
-    if unread := [each for each in options.input_patterns if not any(each in head.input_patterns for head in heads)]:
-        yield f"Not read, as each head names files of its own: {', '.join(unread)}."
-    if config.heads and "test_file" in config.values:
-        yield f"{config.origin('test_file')}: as in MACE, a test_file beside `heads` is not read. Move it into a head."
-    for path, section in [((), config.values), *((("heads", name), head) for name, head in config.own_heads.items())]:
-        if "statistics_file" in section:
-            yield f"{config.origin(*path, 'statistics_file')}: statistics_file is not read. The data gives new ones."
-        if str(section.get("keep_isolated_atoms")).lower() in ("true", "t", "yes", "y", "1"):
-            yield (
-                f"{config.origin(*path, 'keep_isolated_atoms')}: keep_isolated_atoms has no effect. "
-                "Isolated atoms give the E0s, and are not written."
-            )
 
 
 def _claim(heads: list[Head], with_training_file: bool) -> Claim:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import yaml
 
+from shardmill.atoms import literals
 from shardmill.atoms.checks.inputs import isolated_energies
 from shardmill.atoms.heads.membership import UNNAMED
 from shardmill.atoms.heads.plan import TRAINING_FILE, Head, HeadsPlan
@@ -40,6 +41,8 @@ def trainer_format(plan: HeadsPlan) -> str:
 
     Its HDF5 loader gives every frame to the last head. A replay head does no harm, as it always comes first.
     """
+    if plan.config and plan.config.replays and "extxyz" in plan.heads[0].options.format:
+        return "extxyz"
     can_use_hdf5 = len(plan.heads) == 1 and plan.heads[0].trainer_energies != "estimated"
     return next((name for name in plan.heads[0].options.format if name != "hdf5" or can_use_hdf5), "")
 
@@ -54,13 +57,13 @@ def training_yaml(plan: HeadsPlan, prepared: list[Prepared]) -> str:
 def training_command(plan: HeadsPlan, prepared: list[Prepared]) -> str:
     if not trainer_format(plan):
         return ""
-    if plan.config:
-        return shlex.join(["mace_run_train", "--config", plan.trainer_prefix + TRAINING_FILE])
-    flags = [(f"--{key}", _as_word(value)) for key, value in _settings(plan, prepared).items()]
+    settings = {"config": plan.trainer_prefix + TRAINING_FILE} if plan.config else _settings(plan, prepared)
+    flags = [(f"--{key}", _as_word(value)) for key, value in settings.items()]
     command = shlex.join(["mace_run_train", *(word for flag in flags for word in flag)])
-    if any(head.trainer_energies for head in plan.heads):
+    has_model = plan.config and "foundation_model" in plan.config.values
+    if any(head.trainer_energies for head in plan.heads) and not has_model:
         return f"{command}  # add your --foundation_model"
-    if any(_energies(each, trainer_format(plan)) == _UNKNOWN_ENERGIES for each in prepared):
+    if any(_energies(plan, each) == _UNKNOWN_ENERGIES for each in prepared):
         return f"{command}  # fill in {_UNKNOWN_ENERGIES}, or rerun with --E0s average --compute_statistics"
     return command
 
@@ -91,6 +94,11 @@ def training_warnings(plan: HeadsPlan, prepared: Prepared) -> Iterator[str]:
         )
     if plan.config and head.options.test_file and trainer_format(plan) == "aselmdb":
         yield f"mace_run_train reads no test set from aselmdb, so {TRAINING_FILE} names none. Add extxyz to --format."
+    if plan.config and plan.config.replays and trainer_format(plan) in ("hdf5", "aselmdb"):
+        yield (
+            "If your data is much smaller than the replay data, mace_run_train repeats it to balance the two, but only "
+            "when it reads xyz files. To keep that, add extxyz to --format."
+        )
 
 
 def _as_word(value: object) -> str:
@@ -113,7 +121,7 @@ def _settings(plan: HeadsPlan, prepared: list[Prepared]) -> Section:
 
 
 def _has_replay_data(config: TrainConfig) -> bool:
-    return "pt_train_file" in config.values or REPLAY_HEAD in config.heads
+    return config.replays or REPLAY_HEAD in config.heads
 
 
 def _passed_through(config: TrainConfig) -> Section:
@@ -151,7 +159,7 @@ def _data_settings(plan: HeadsPlan, prepared: Prepared) -> Section:
         settings["dipole_key"] = _stored_key("dipole", form)
     if results.statistics.total and _suits_statistics_file(plan):
         return settings | {"statistics_file": f"{stem}statistics.json"}
-    return settings | {"E0s": _energies(prepared, form), "atomic_numbers": _elements(prepared)}
+    return settings | {"E0s": _energies(plan, prepared), "atomic_numbers": str(_elements(prepared))}
 
 
 def _suits_statistics_file(plan: HeadsPlan) -> bool:
@@ -162,17 +170,24 @@ def _suits_statistics_file(plan: HeadsPlan) -> bool:
     return len(plan.heads) == 1 and not _has_replay_data(config) and not keys & _OWN_STATISTICS
 
 
-def _energies(prepared: Prepared, form: str) -> str:
-    """As text, which is all that the trainer takes within a head."""
-    head, results = prepared.head, prepared.results
+def _energies(plan: HeadsPlan, prepared: Prepared) -> str:
+    """As text, which is all that the trainer takes within a head. It must list exactly the head's elements."""
+    head, results, elements = prepared.head, prepared.results, _elements(prepared)
     if total := results.statistics.total:
         return total.facts["content"]["atomic_energies"]
-    known = isolated_energies(head.plan, results.parsed) or head.plan.statistics.energies
-    return head.trainer_energies or (str(known) if known else "average" if form == "extxyz" else _UNKNOWN_ENERGIES)
+    if head.trainer_energies:
+        return head.trainer_energies
+    if plan.config and not plan.config.trains_on_energies:
+        # The trainer asks for E0s even though such a model has no use for them.
+        return str(dict.fromkeys(elements, 0.0))
+    known = isolated_energies(head.plan, results.parsed) or head.plan.statistics.energies or {}
+    if known.keys() >= set(elements):
+        return str({element: known[element] for element in elements})
+    return "average" if not known and trainer_format(plan) == "extxyz" else _UNKNOWN_ENERGIES
 
 
-def _elements(prepared: Prepared) -> str:
+def _elements(prepared: Prepared) -> list[int]:
     if total := prepared.results.statistics.total:
-        return total.facts["content"]["atomic_numbers"]
+        return literals.elements(total.facts["content"]["atomic_numbers"]) or []
     found = {each["element"] for shard in prepared.results.scattered for each in shard.facts["elements"]}
-    return str(prepared.head.plan.statistics.elements or sorted(found))
+    return prepared.head.plan.statistics.elements or sorted(found)
