@@ -24,9 +24,8 @@ from shardmill.tasks.repeats import find_repeats
 from shardmill.tasks.tlm import (
     binarize_in_order,
     binarize_shards,
-    dedup,
-    exclude,
-    pair,
+    dedup_shards,
+    pair_shards,
     select_pairs,
     slips_in,
     tokenize_sides,
@@ -44,13 +43,12 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     edits = filter_pairs(run, plan)
     sides = source_and_target(tokenize_sides(run, plan, edits, options.engine))
 
-    excluded = run.each(exclude(shard) for shard in plan.excluded)
-    pairs = run.each(pair(both, plan.rules, excluded, *edits[n : n + 1]) for n, both in enumerate(sides))
+    pairs = pair_shards(run, plan, sides, edits)
     check_any_kept(pairs)
     slips = slips_in(run, sides, plan.source_shards.values())
     repeats = find_repeats(run, pairs, "pair")
     if options.dedup:
-        pairs = run.each(dedup(shard, repeats.parts_for(number), number) for number, shard in enumerate(pairs))
+        pairs = dedup_shards(run, pairs, repeats)
     listings = list_drops(run, plan.listed_reasons, pairs, *plan.lines_by_side(run.lines()))
 
     cuts = run.each(truncate(shard, options.max_pos, options.max_length) for shard in pairs)
@@ -58,6 +56,7 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
 
     parts: Sequence[Receipt[PartFacts]]
     if plan.pair_form is None:
+        # Nothing is mixed or shuffled, so each shard becomes one part of the output per direction.
         parts, arranged = binarize_shards(run, plan, shards), None
     else:
         mixture = mix(run, select_pairs(run, plan, shards, plan.pair_form), MixingRule.of(options))
@@ -66,8 +65,17 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
         parts = written = binarize_in_order(run, ordered, plan.pair_form)
         arranged = Arranged(mixture, {TRAINING_STEM: written})
 
-    indexed = run.one(index(parts, "fairseq"))
-    symbols = run.one(dictionary(plan.tokenizer)) if plan.has_dictionary else None
+    train_idx = run.one(index(parts, "fairseq"))
+    dict_txt = run.one(dictionary(plan.tokenizer)) if plan.has_dictionary else None
 
-    results = TlmResults(plan.spans(run.lines()), sides, pairs, cuts, repeats, slips, parts, arranged)
-    return describe_tlm(options, plan, tlm_files(parts, indexed, symbols, listings), results)
+    results = TlmResults(
+        spans=plan.spans(run.lines()),
+        sides=sides,
+        pairs=pairs,
+        cuts=cuts,
+        repeats=repeats,
+        slips=slips,
+        parts=parts,
+        arranged=arranged,
+    )
+    return describe_tlm(options, plan, tlm_files(parts, train_idx, dict_txt, listings), results)

@@ -6,10 +6,8 @@ from shardmill.corpus.chat.masks import assistant_mask
 from shardmill.corpus.chat.reading import read_conversations
 from shardmill.corpus.chat.template import ChatTemplate
 from shardmill.corpus.facts import ChatTokenFacts
-from shardmill.corpus.items import store_documents
+from shardmill.corpus.items import store_tokenized
 from shardmill.corpus.layout import labels_stem
-from shardmill.datasets.density import density
-from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.findings import tallied
 from shardmill.datasets.items import MASK
 from shardmill.datasets.parts import PartFacts, part_totals
@@ -35,10 +33,7 @@ def tokenize_chat(
     mask, encoded = assistant_mask(conversations, encode_texts(tokenizer, documents.texts, engine), tokenizer, engine)
     sink.array(MASK, mask)
     return {
-        **store_documents(sink, documents, encoded.ids, tokenizer.vocab_size),
-        **engine_facts(encoded),
-        "first_broken": [row for row, _ in documents.broken[:1]],
-        "density": density(documents.texts, encoded.ids),
+        **store_tokenized(sink, documents, encoded, tokenizer.vocab_size, broken=documents.broken),
         "spells_special": tallied(documents.rows, conversations.spells_special),
     }
 

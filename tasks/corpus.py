@@ -1,21 +1,16 @@
 """The stages of the corpus flow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
-
-import numpy as np
 
 from shardmill.corpus.documents import Kind, read_documents
 from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, SelectionFacts, TokenFacts, Tokens
 from shardmill.corpus.filters.plan import ShardTexts, after_edits
-from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_documents
+from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_tokenized
+from shardmill.corpus.layout import INDEX_FLAVOURS
 from shardmill.corpus.plan import CorpusPlan
-from shardmill.corpus.selection import SelectedDocuments, SelectedSets, check_any_selected, with_labels
-from shardmill.datasets.density import density
-from shardmill.datasets.engine_use import engine_facts
-from shardmill.datasets.findings import tallied
-from shardmill.datasets.items import MASK, Stock, store_sizes
-from shardmill.datasets.parts import first_rows
+from shardmill.corpus.selection import SelectedSets, check_any_selected, stocks_by_source, store_selection
+from shardmill.datasets.parts import PartFacts, sets_with_items
 from shardmill.datasets.repeats import RepeatFacts, repeated_rows, without_repeats
 from shardmill.datasets.writing import write_items
 from shardmill.options.common import Engine
@@ -24,8 +19,9 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
-from shardmill.tasks.chat import tokenize_chat
+from shardmill.tasks.chat import index_label_sets, tokenize_chat
 from shardmill.tasks.empty_documents import binarize_all
+from shardmill.tasks.indexed import index_sets
 from shardmill.tasks.items import in_blocks
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
@@ -59,12 +55,7 @@ def tokenize(
     as_read = read_documents(shard, kind, text_key, skip)
     documents = after_edits(as_read, edits)
     encoded = encode_texts(tokenizer, documents.texts, engine)
-    return {
-        **store_documents(sink, documents, encoded.ids, tokenizer.vocab_size),
-        **engine_facts(encoded),
-        "first_broken": [row for row, _ in as_read.broken[:1]],
-        "density": density(documents.texts, encoded.ids),
-    }
+    return store_tokenized(sink, documents, encoded, tokenizer.vocab_size, broken=as_read.broken)
 
 
 @stage(version=1, batch=64)
@@ -74,12 +65,12 @@ def dedup(sink: Sink, shard: Tokens, repeats: Sequence[Receipt[RepeatFacts]], nu
 
 
 def binarize_sets(
-    run: Run, plan: CorpusPlan, tokens: list[Tokens], deduplicated: Sequence[Receipt], valid_fraction: float
+    run: Run, plan: CorpusPlan, tokens: list[Tokens], filtered: Sequence[Receipt], valid_fraction: float
 ) -> dict[str, list[CorpusPart]]:
     """In: every shard's tokens. Out: the parts of the training set, and of any validation set."""
     if plan.keeps_empty:
         return run.groups({plan.sets[0]: [binarize_all(shard, plan.wrapping, plan.empty_is_item) for shard in tokens]})
-    shards = list(zip_longest(tokens, deduplicated))
+    shards = list(zip_longest(tokens, filtered))
     return run.groups(
         {
             name: [binarize(*shard, plan.wrapping, valid_fraction, valid=name != plan.sets[0]) for shard in shards]
@@ -114,18 +105,11 @@ def select_sets(
         }
     )
     check_any_selected(selections[plan.sets[0]], plan.seq_len)
-    rows_before = first_rows(plan.spans(run.lines()))
-    items = []
-    for of_set in selections.values():
-        by_source: dict[str, list[Stock]] = {name: [] for name in plan.source_names}
-        for source, shard, selection, first_row in zip(plan.shard_sources, tokens, of_set, rows_before, strict=True):
-            by_source[source].append(Stock(SelectedDocuments(shard, selection, plan.wrapping, first_row), selection))
-        items.append(by_source if plan.block_bos is None else in_blocks(run, by_source, plan.block_bos, plan.seq_len))
-    held_out = {
-        name: [stock.chunk for stocks in by_source.values() for stock in stocks]
-        for name, by_source in zip(plan.sets[1:], items[1:], strict=True)
-    }
-    return SelectedSets(training=items[0], held_out=held_out, selections=selections)
+    spans = plan.spans(run.lines())
+    items = {name: stocks_by_source(plan, tokens, of_set, spans) for name, of_set in selections.items()}
+    if plan.block_bos is not None:
+        items = {name: in_blocks(run, sources, plan.block_bos, plan.seq_len) for name, sources in items.items()}
+    return SelectedSets.of(items, selections)
 
 
 @stage(version=2, batch=8)
@@ -140,15 +124,11 @@ def select(
 ) -> SelectionFacts:
     """In: a shard's tokens. Out: which documents are in one set, and their sizes, cut to `longest` unless that is 0."""
     rows, documents = documents_of_set(shard, filtered, valid_fraction, valid)
-    unlabelled = rows[:0]
-    if longest and MASK in shard.blobs:
-        rows, documents, unlabelled = with_labels(shard, rows, documents, longest - wrapping.added)
-    sink.array("rows", rows)
-    sizes = documents.lengths + wrapping.added
-    cut_sizes = np.minimum(sizes, longest) if longest else sizes
-    return {
-        "unlabelled": {"count": len(unlabelled), "first": unlabelled[:1].tolist()},
-        **store_sizes(sink, cut_sizes),
-        **check_documents(rows, documents, wrapping),
-        "truncated": tallied(rows, cut_sizes < sizes),
-    }
+    return store_selection(sink, shard, rows, documents, wrapping=wrapping, longest=longest)
+
+
+def index_corpus(run: Run, sets: Mapping[str, Sequence[Receipt[PartFacts]]], format_name: str) -> dict[str, Receipt]:
+    """In: the parts of each set. Out: the .idx files of the tokens and of any labels, if the format has such files."""
+    written, flavour = sets_with_items(sets), INDEX_FLAVOURS.get(format_name)
+    indexes = index_sets(run, written, flavour) if flavour else {}
+    return {**indexes, **index_label_sets(run, written)}

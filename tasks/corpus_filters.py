@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import NotRequired
-
-import numpy as np
 
 from shardmill.corpus.facts import Tokens
+from shardmill.corpus.filters.drops import DropFacts, short_text_warnings, store_drops
 from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, ShardTexts, in_evaluation_set
-from shardmill.corpus.filters.words import FEW_WORDS, EvaluationFacts, overlapping, store_runs
+from shardmill.corpus.filters.words import EvaluationFacts, overlapping, store_runs
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.datasets.counts import check_any_kept
 from shardmill.datasets.edits import DROPPED, store_edits
 from shardmill.datasets.parts import first_rows
-from shardmill.datasets.repeats import Repeats, is_among
+from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.user_function import UserFunction
 from shardmill.errors import InputError
 from shardmill.options.common import Engine
@@ -24,10 +22,6 @@ from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.tasks.corpus import dedup
 from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
-
-
-class DropFacts(CountFacts):
-    warnings: NotRequired[list[str]]
 
 
 def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[ShardTexts]:
@@ -65,7 +59,7 @@ def drop_documents(
     exact = run.each(
         dedup(shard, repeats.parts_for(number), number) for number, shard in enumerate(tokens) if options.dedup
     )
-    warnings = _short_text_warnings(run, plan, evaluation)
+    warnings = short_text_warnings(plan.filters.evaluation, evaluation, run.lines())
     shards = zip_longest(tokens, [shard.edits for shard in texts], excluded, exact, near)
     dropped = run.each(drop(*shard, warnings) for shard in shards)
     check_any_kept(dropped)
@@ -109,20 +103,4 @@ def drop(
         DUPLICATE: exact["dropped_duplicate"] if exact else None,
         NEAR_DUPLICATE: near["rows"] if near else None,
     }
-    left, dropped = shard["rows"][np.diff(shard["tokens_offsets"]) > 0], dict(shard.facts["dropped"])
-    for reason, rows in found.items():
-        if rows is not None:
-            fails = is_among(left, rows)
-            sink.array(f"dropped_{reason}", left[fails])
-            left, dropped[reason] = left[~fails], int(fails.sum())
-    return {"read": shard.facts["read"], "kept": len(left), "dropped": dropped, "warnings": warnings}
-
-
-def _short_text_warnings(run: Run, plan: CorpusPlan, evaluation: Sequence[Receipt[EvaluationFacts]]) -> list[str]:
-    located = zip(plan.filters.evaluation, evaluation, strict=True)
-    short = [(texts.shard, row) for texts, runs in located for row in runs.facts["first_short"]]
-    return [
-        f"An evaluation text has fewer than {FEW_WORDS} words, and each document that holds them is dropped. "
-        f"The first is at {run.lines().where(shard, row)}."
-        for shard, row in short[:1]
-    ]
+    return {**store_drops(sink, shard, found), "warnings": warnings}

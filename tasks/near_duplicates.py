@@ -5,12 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.corpus.facts import Tokens
-from shardmill.corpus.filters.clusters import EARLIER, joined, links_of, matches, matches_in_shard, to_firsts
+from shardmill.corpus.filters.clusters import (
+    EARLIER,
+    joined,
+    links_of,
+    matches,
+    matches_in_shard,
+    store_links,
+    to_firsts,
+)
 from shardmill.corpus.filters.hashing import BANDS
 from shardmill.corpus.filters.plan import ShardTexts
 from shardmill.corpus.filters.words import bands_of
+from shardmill.corpus.items import rows_with_tokens
 from shardmill.datasets.exchange import KEY, Bucket, Partition, PileFacts, write_pile
-from shardmill.datasets.records import Records
 from shardmill.datasets.repeats import is_among
 from shardmill.options.common import Engine
 from shardmill.runtime.stages.run import Run
@@ -57,11 +65,11 @@ def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
 def deal_bands(sink: Sink, signed: Receipt, candidates: Candidates, first_row: int, cuts: list[int]) -> PileFacts:
     """In: a shard's bands. Out: a pile of the distinct ones, and the clusters within the shard."""
     (tokens, excluded), rows = candidates, signed["rows"]
-    chosen = np.diff(tokens["tokens_offsets"])[np.searchsorted(tokens["rows"], rows)] > 0
+    chosen = is_among(rows, rows_with_tokens(tokens))
     if excluded:
         chosen &= ~is_among(rows, excluded["rows"])
     bands, links = matches_in_shard((first_row + rows[chosen]).astype(np.uint64), signed["bands"][chosen])
-    _store_links(sink, links, first_row)
+    store_links(sink, links, first_row)
     return write_pile(sink, bands, cuts)
 
 
@@ -76,11 +84,5 @@ def match_bands(sink: Sink, bucket: Bucket, cuts: list[int]) -> PileFacts:
 def cluster(sink: Sink, known: Receipt, arrived: Bucket, first_row: int, cuts: list[int]) -> PileFacts:
     """In: a shard's clusters, and new links. Out: its clusters now, and a pile of links for earlier shards."""
     links, news = joined(links_of(known[KEY], known[EARLIER]), arrived.unsorted(), first_row)
-    _store_links(sink, links, first_row)
+    store_links(sink, links, first_row)
     return write_pile(sink, news, cuts)
-
-
-def _store_links(sink: Sink, links: Records, first_row: int) -> None:
-    links.store(sink)
-    rows = links.arrays[KEY].astype(np.int64) - first_row
-    sink.array("rows", rows[rows >= 0])

@@ -11,7 +11,7 @@ from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.items import Chunk, Stock, StockFacts, store_sizes
 from shardmill.datasets.parts import PartFacts, first_rows, write_part
-from shardmill.datasets.repeats import RepeatFacts, repeated_rows, without_repeats
+from shardmill.datasets.repeats import RepeatFacts, Repeats, repeated_rows, without_repeats
 from shardmill.datasets.writing import ItemFormat, WrittenFacts
 from shardmill.options.common import Engine
 from shardmill.report.summary import CountFacts
@@ -36,7 +36,8 @@ from shardmill.tlm.slips import Slip
 
 
 def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: Engine) -> list[Side]:
-    """In: both sides of every shard. Out: their tokens. Only a replaced sentence makes those depend on --filter."""
+    """In: both sides of every shard. Out: their tokens."""
+    # A shard in which --filter replaced nothing is not given its edits, so its cached tokens suit any filter.
     replacing = [(each, side) if each.blobs["replaced"].rows else None for each in edits for side in (0, 1)]
     return run.each(
         tokenize(shard, column, plan.tokenizer, engine, edit)
@@ -68,6 +69,14 @@ def tokenize(
     return {**engine_facts(encoded), "density": density(sentences, encoded.ids)}
 
 
+def pair_shards(run: Run, plan: TlmPlan, sides: Sequence[Sides], edits: Sequence[Receipt]) -> list[Pairs]:
+    """In: both sides of every shard, and any edits by --filter. Out: the pairs that pass the filters."""
+    excluded = run.each(exclude(shard) for shard in plan.excluded)
+    if not edits:
+        return run.each(pair(both, plan.rules, excluded) for both in sides)
+    return run.each(pair(both, plan.rules, excluded, edit) for both, edit in zip(sides, edits, strict=True))
+
+
 @stage(version=2, batch=8)
 def exclude(sink: Sink, shard: Shard) -> NoFacts:
     """In: a shard of an evaluation set. Out: the sorted hashes of its sentences."""
@@ -76,10 +85,12 @@ def exclude(sink: Sink, shard: Shard) -> NoFacts:
 
 
 @stage(version=3, batch=16)
-def pair(sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt], *edits: Receipt) -> CountFacts:
+def pair(
+    sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt], edits: Receipt | None = None
+) -> CountFacts:
     """In: both tokenized sides of a shard. Out: the pairs that pass the filters, as spans of those tokens."""
     pairs = ShardPairs(sides, rules)
-    kept, dropped = pairs.filtered(excluded, *edits)
+    kept, dropped = pairs.filtered(excluded, edits)
     pairs.store(sink, kept)
     for reason, rows in dropped.items():
         sink.array(f"dropped_{reason}", rows)
@@ -106,6 +117,11 @@ def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFact
     target_lengths = np.concatenate([target["bytes"] for _, target in sides])[start:stop]
     rows = np.flatnonzero(np.concatenate([side_states(source) for source, _ in sides])[start:stop] != NO_RECORD)
     return {"slips": slips_among(rows, source_lengths, target_lengths)}
+
+
+def dedup_shards(run: Run, pairs: Sequence[Pairs], repeats: Repeats) -> list[Pairs]:
+    """In: every shard's pairs, and the duplicates among them. Out: the pairs without those duplicates."""
+    return run.each(dedup(shard, repeats.parts_for(number), number) for number, shard in enumerate(pairs))
 
 
 @stage(version=2, batch=16)

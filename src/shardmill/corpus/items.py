@@ -1,12 +1,15 @@
 """From a shard's tokenized documents to the items of one set."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from shardmill.corpus.documents import Documents
-from shardmill.corpus.facts import CheckFacts, SeparatorFacts, Tokens
+from shardmill.corpus.facts import CheckFacts, SeparatorFacts, TokenFacts, Tokens
+from shardmill.datasets.density import density
+from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.findings import tallied
 from shardmill.datasets.repeats import is_among, write_keys
 from shardmill.formats.indexed import dtype_for
@@ -14,6 +17,7 @@ from shardmill.ragged import Array, Ragged
 from shardmill.report.bins import Bins
 from shardmill.report.summary import CountFacts
 from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.text.engines import Encoded
 from shardmill.text.splice import join, occurrences, spans
 
 
@@ -47,6 +51,23 @@ def store_documents(sink: Sink, documents: Documents, tokens: Ragged, vocab_size
     kept = int(np.count_nonzero(filled))
     dropped = Counter(reason for _, reason in documents.broken) + Counter(empty=len(tokens) - kept)
     return {"read": len(tokens) + len(documents.broken), "kept": kept, "dropped": dropped}
+
+
+def store_tokenized(
+    sink: Sink, documents: Documents, encoded: Encoded, vocab_size: int, broken: Sequence[tuple[int, str]]
+) -> TokenFacts:
+    """`broken` has the row and the reason of each record that could not be read."""
+    return {
+        **store_documents(sink, documents, encoded.ids, vocab_size),
+        **engine_facts(encoded),
+        "first_broken": [row for row, _ in broken[:1]],
+        "density": density(documents.texts, encoded.ids),
+    }
+
+
+def rows_with_tokens(shard: Tokens) -> Array:
+    rows: Array = shard["rows"][np.diff(shard["tokens_offsets"]) > 0]
+    return rows
 
 
 def documents_of_set(

@@ -1,16 +1,21 @@
 """A shard's documents that belong to one set, as a chunk that can be mixed, shuffled and packed."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from shardmill.corpus.facts import Selection, Tokens
-from shardmill.corpus.items import Wrapping
-from shardmill.datasets.items import IDS, MASK, ORIGIN, Chunk, Stock
+from shardmill.corpus.facts import Selection, SelectionFacts, Tokens
+from shardmill.corpus.items import Wrapping, check_documents
+from shardmill.corpus.plan import CorpusPlan
+from shardmill.datasets.findings import tallied
+from shardmill.datasets.items import IDS, MASK, ORIGIN, Chunk, Stock, store_sizes
 from shardmill.datasets.mixing import NO_TRAINING_DOCUMENTS
+from shardmill.datasets.parts import first_rows
 from shardmill.datasets.records import Records
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Ragged
+from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.inputs.line_map import Span
 from shardmill.text.splice import join, spans
 
 
@@ -30,6 +35,24 @@ class SelectedDocuments(NamedTuple):
             mask = spans(self.tokens[MASK], starts, lengths)
             columns[MASK] = join([*[0] * len(self.wrapping.before), mask, *[0] * len(self.wrapping.after)], bool)
         return Records({ORIGIN: self.first_row + rows.astype(np.int64)}, columns)
+
+
+def store_selection(
+    sink: Sink, shard: Tokens, rows: Array, documents: Ragged, wrapping: Wrapping, longest: int
+) -> SelectionFacts:
+    """Store the documents' rows and sizes. Unless `longest` is 0, each is truncated to that many tokens."""
+    unlabelled = rows[:0]
+    if longest and MASK in shard.blobs:
+        rows, documents, unlabelled = with_labels(shard, rows, documents, longest - wrapping.added)
+    sink.array("rows", rows)
+    sizes = documents.lengths + wrapping.added
+    cut_sizes = np.minimum(sizes, longest) if longest else sizes
+    return {
+        "unlabelled": {"count": len(unlabelled), "first": unlabelled[:1].tolist()},
+        **store_sizes(sink, cut_sizes),
+        **check_documents(rows, documents, wrapping),
+        "truncated": tallied(rows, cut_sizes < sizes),
+    }
 
 
 def with_labels(tokens: Tokens, rows: Array, documents: Ragged, longest: int) -> tuple[Array, Ragged, Array]:
@@ -58,6 +81,17 @@ def check_any_selected(training: list[Selection], seq_len: int) -> None:
     raise InputError(NO_TRAINING_DOCUMENTS)
 
 
+def stocks_by_source(
+    plan: CorpusPlan, tokens: list[Tokens], selections: list[Selection], spans: list[list[Span]]
+) -> dict[str, list[Stock]]:
+    """The documents of one set. Each list has one entry per shard."""
+    by_source: dict[str, list[Stock]] = {name: [] for name in plan.source_names}
+    shards = zip(plan.shard_sources, tokens, selections, first_rows(spans), strict=True)
+    for source, shard, selection, first_row in shards:
+        by_source[source].append(Stock(SelectedDocuments(shard, selection, plan.wrapping, first_row), selection))
+    return by_source
+
+
 class SelectedSets(NamedTuple):
     # By source.
     training: dict[str, list[Stock]]
@@ -65,3 +99,10 @@ class SelectedSets(NamedTuple):
     held_out: dict[str, list[Chunk]]
     # By the stem of the set, with one entry per shard.
     selections: dict[str, list[Selection]]
+
+    @classmethod
+    def of(cls, items: dict[str, dict[str, list[Stock]]], selections: dict[str, list[Selection]]) -> Self:
+        """`items` are by set, training first, and then by source. Only the training set is mixed."""
+        training, *others = items
+        held_out = {name: [stock.chunk for stocks in items[name].values() for stock in stocks] for name in others}
+        return cls(training=items[training], held_out=held_out, selections=selections)

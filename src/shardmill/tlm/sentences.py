@@ -41,6 +41,20 @@ def read_side(shard: Shard, column: Column) -> tuple[Texts, Array | None]:
     return stripped(lines.texts if column is None else tsv_column(lines, column)), None
 
 
+def read_pairs(
+    source: tuple[Shard, Column], target: tuple[Shard, Column], keeps_empty: bool
+) -> tuple[Array, list[Texts]]:
+    """The rows that hold a sound pair, and those pairs' source and target sentences."""
+    sides, is_pair = [], np.array(True)
+    for sentences, states in read_side(*source), read_side(*target):
+        sides.append(sentences)
+        if states is not None:
+            is_pair = is_pair & (states == SOUND)
+        is_pair = is_pair & ((sentences.lengths > 0) | keeps_empty)
+    rows = np.flatnonzero(is_pair)
+    return rows, [side.take(rows) for side in sides]
+
+
 def _read_field(shard: Shard, side: SideField) -> tuple[Texts, Array | None]:
     lines = split_lines(shard)
     faults, count = faults_in(lines, side.skip), len(lines.texts)

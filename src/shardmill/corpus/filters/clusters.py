@@ -11,6 +11,7 @@ import numpy as np
 from shardmill.datasets.exchange import KEY
 from shardmill.datasets.records import Records
 from shardmill.ragged import Array
+from shardmill.storage.cache.receipts import Sink
 
 DOCUMENT = "document"
 EARLIER = "earlier"
@@ -61,3 +62,10 @@ def joined(known: Records, arrived: Records, first_row: int) -> tuple[Records, R
     links = to_firsts(Records.concatenate([known, arrived]))
     later = links.arrays[KEY]
     return links, links.take(np.flatnonzero((later < first_row) & ~np.isin(later, known.arrays[KEY])))
+
+
+def store_links(sink: Sink, links: Records, first_row: int) -> None:
+    """Store a shard's links, and the `rows` of its own documents that are linked to an earlier one."""
+    links.store(sink)
+    rows = links.arrays[KEY].astype(np.int64) - first_row
+    sink.array("rows", rows[rows >= 0])
