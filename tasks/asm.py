@@ -30,7 +30,10 @@ from shardmill.text.splice import join
 
 
 def train_tokenizer(run: Run, options: AsmOptions, plan: AsmPlan) -> Receipt | None:
-    """In: the source side of train and valid. Out: a tokenizer. With --tokenizer, that one is reused, or none."""
+    """In: the source side of train and valid. Out: a tokenizer.
+
+    With --tokenizer nothing is trained: the result is the saved tokenizer, or None if the input needs none.
+    """
     if options.tokenizer:
         return run.one(reuse(plan.saved)) if plan.saved else None
     shards = plan.training_shards(options.source_lang)
@@ -42,7 +45,7 @@ def train_tokenizer(run: Run, options: AsmOptions, plan: AsmPlan) -> Receipt | N
 
 @stage(version=1)
 def count(sink: Sink, shard: Shard) -> NoFacts:
-    """In: a shard of assembly. Out: how often each piece of a word occurs."""
+    """In: a shard of assembly. Out: how often each piece occurs once the words are pre-tokenized."""
     lines, words = number_words(read_lines(shard).texts, tuned=True, cut=True)
     pieces = assembly.count_pieces(words, np.bincount(lines.values).tolist())
     sink.part("json", json.dumps(pieces).encode())
@@ -58,7 +61,7 @@ def train(sink: Sink, counted: Sequence[Receipt], vocab_size: int) -> NoFacts:
 
 @stage(version=1, publishes=True)
 def train_on_lines(sink: Sink, shards: list[Shard], vocab_size: int) -> NoFacts:
-    """In: shards of assembly. Out: a trained tokenizer.json. The plain twin of `count` and `train`."""
+    """In: shards of assembly. Out: a trained tokenizer.json. The reference version of `count` and `train`."""
     sink.part("json", assembly.train_on_lines(every_line(shards), vocab_size).encode())
     return {}
 
@@ -130,7 +133,7 @@ def binarize(sink: Sink, shard: Symbols, dictionary: Dictionary) -> AsmPartFacts
 
 
 def find_leaks(run: Run, tokens: dict[Side, list[Symbols]], source: str) -> dict[str, Repeats]:
-    """In: every side's lines. Out: for valid and test, the source lines that are also in train."""
+    """In: every side's lines. Out: for each set other than train, the source lines that are also in train."""
     training = tokens.get(Side("train", source))
     return {
         side.split: find_overlap(run, originals=training, originals_name="line", shards=shards, name="line")

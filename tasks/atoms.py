@@ -1,4 +1,7 @@
-"""The stages of the atoms flow."""
+"""The stages of the atoms flow.
+
+`split` computes the order of the output, in which a frame's position is called its slot. A bucket is a range of slots.
+"""
 
 import json
 from collections.abc import Sequence
@@ -108,7 +111,10 @@ def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
 
 @stage(version=4)
 def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str, engine: Engine) -> GroupFacts:
-    """In: a shard. Out: a hash of each frame's value for `key`. Apart from `parse`, so a new key leaves that cached."""
+    """In: a shard. Out: a hash of each frame's value for `key`.
+
+    This is separate from `parse`, so that the parsed frames stay cached when the key changes.
+    """
     rows = rows_without_isolated_atoms(parsed)
     lines, groups = parsed["lines"][rows], np.zeros(parsed.facts["frames"], np.uint64)
     try:
@@ -151,7 +157,7 @@ def split(
     engine: Engine,
     selected: Sequence[Receipt] = (),
 ) -> SplitFacts:
-    """In: a few numbers for every frame. Out: each frame's set and its slot in the output."""
+    """In: the per-frame figures of all parsed shards. Out: each frame's set and its slot in the output."""
     sets = choose_sets(parsed, grouped, roles, rule, tuned=engine == "auto", selected=selected)
     arrangement = sets.arranged(parsed, shard_bytes, files_per_set=shards)
     store_order(sink, parsed, sets, arrangement)
@@ -171,7 +177,7 @@ def split(
 def shuffle_frames(
     run: Run, parsed: list[ParsedShard], order: Order, shard_bytes: int
 ) -> tuple[list[Scattered], list[Bucket]]:
-    """In: all parsed shards and the order. Out: each shard's survey, and the frames of each bucket of the order."""
+    """In: all parsed shards and the order. Out: each shard's figures for the checks, and the frames by bucket."""
     partition = Partition(order["bucket_edges"][:-1].tolist(), fan_for(shard_bytes))
     cuts = partition.cuts()
     scattered = run.each(scatter(shard, ShardOrder.of(order, number), cuts) for number, shard in enumerate(parsed))
@@ -180,7 +186,7 @@ def shuffle_frames(
 
 @stage(version=7, batch=4)
 def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int]) -> ScatterFacts:
-    """In: a shard and its slots. Out: a pile of its frames, cut by their slots, and its survey for the checks."""
+    """In: a shard and its slots. Out: a pile of its frames, divided by slot, and its figures for the checks."""
     frames, slots = frames_of(parsed), order.slots()
     ordinals, flags = parsed["ordinals"], flags_of(frames, parsed, order)
     for reason in order.filters:
@@ -240,7 +246,7 @@ def compute_statistics(
 
 @stage(version=2)
 def neighbours(sink: Sink, parsed: ParsedShard, r_max: float, engine: Engine) -> NeighbourFacts:
-    """In: a parsed shard. Out: each frame's pairs within `r_max`, or the first frame that is too costly to search."""
+    """In: a parsed shard. Out: each frame's neighbour counts, or the first frame that is too costly to search."""
     frames = frames_of(parsed)
     try:
         counts = count_neighbours(frames, r_max, engine)

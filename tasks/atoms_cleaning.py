@@ -1,4 +1,4 @@
-"""The stages of the atoms flow that go by a frame's file: selecting, grouping by file, and listing flagged frames."""
+"""The atoms stages that need to know a frame's file: selecting, grouping by file, and listing flagged frames."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def select_frames(run: Run, plan: AtomsPlan, parsed: list[ParsedShard]) -> Seque
 
 @stage(version=1, batch=64)
 def select(sink: Sink, parsed: ParsedShard, spans: list[Span], selection: Selection) -> NoFacts:
-    """In: a parsed shard, and where its frames stand in their files. Out: for each reason, which frames it drops."""
+    """In: a parsed shard and its frames' positions in their files. Out: the frames to drop, by reason."""
     for reason, marks in unselected(parsed, spans, selection).items():
         sink.array(reason, marks)
     return {}
@@ -49,7 +49,7 @@ def list_flags(
 def list_flagged(
     sink: Sink, parsed: list[ParsedShard], order: Order, scattered: list[Scattered], spans: list[Span]
 ) -> NoFacts:
-    """In: a few numbers for each flagged frame. Out: their files, frames, findings and values, as TSV."""
+    """In: the flags of all shards. Out: the file, frame number, finding and value of each flag, as TSV."""
     with sink.part_path("tsv") as path:
         write_table(path, flag_parts(order, scattered), parsed, spans)
     return {}

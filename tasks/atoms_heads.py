@@ -1,4 +1,4 @@
-"""The stages of the atoms flow that tell heads apart, and that write the trainer's YAML."""
+"""The atoms stages that assign frames to heads, and that write the trainer's YAML."""
 
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.heads.membership import (
@@ -52,6 +52,6 @@ def write_training_file(run: Run, plan: HeadsPlan, prepared: list[Prepared]) -> 
 
 @stage(version=1, publishes=True)
 def write_yaml(sink: Sink, text: str) -> NoFacts:
-    """In: the trainer's settings. Out: their file."""
+    """In: the trainer's settings as YAML. Out: the same text, as a part to publish."""
     sink.part("yaml", text.encode())
     return {}

@@ -1,4 +1,4 @@
-"""The stages that only conversations need."""
+"""The stages of the corpus flow that only conversations need."""
 
 from collections.abc import Mapping, Sequence
 
@@ -39,7 +39,7 @@ def tokenize_chat(
 
 
 def index_label_sets(run: Run, sets: Mapping[str, Sequence[Receipt[PartFacts]]]) -> dict[str, Receipt]:
-    """In: the parts of several sets. Out: an index of the labels of each set that has them in a .bin file."""
+    """In: the parts of several sets. Out: an index for each set that has a .bin file of labels."""
     labelled = {labels_stem(stem): parts for stem, parts in sets.items() if "labels" in parts[0].blobs}
     indexes = run.each(index_labels(parts) for parts in labelled.values())
     return dict(zip(labelled, indexes, strict=True))

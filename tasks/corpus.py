@@ -60,7 +60,7 @@ def tokenize(
 
 @stage(version=1, batch=64)
 def dedup(sink: Sink, shard: Tokens, repeats: Sequence[Receipt[RepeatFacts]], number: int) -> CountFacts:
-    """In: the documents of shard `number` and its repeats. Out: the rows to drop from that shard."""
+    """In: the documents of shard `number`, and the duplicates found in all shards. Out: this shard's rows to drop."""
     return without_repeats(sink, shard, repeated_rows(repeats, number))
 
 
@@ -83,7 +83,7 @@ def binarize_sets(
 def binarize(
     sink: Sink, shard: Tokens, repeats: Receipt | None, wrapping: Wrapping, valid_fraction: float, valid: bool
 ) -> CorpusPartFacts:
-    """In: a shard's tokens. Out: its part of one set, with the special tokens round each document."""
+    """In: a shard's tokens. Out: its part of one set, with the special tokens around each document."""
     rows, documents = documents_of_set(shard, repeats, valid_fraction, valid)
     sink.array("rows", rows)
     facts = write_items(sink, wrapping.around(documents), wrapping.dtype)
@@ -122,7 +122,7 @@ def select(
     valid: bool,
     longest: int,
 ) -> SelectionFacts:
-    """In: a shard's tokens. Out: which documents are in one set, and their sizes, cut to `longest` unless that is 0."""
+    """In: a shard's tokens. Out: the documents that belong to one set, and the size of each as an item."""
     rows, documents = documents_of_set(shard, filtered, valid_fraction, valid)
     return store_selection(sink, shard, rows, documents, wrapping=wrapping, longest=longest)
 

@@ -25,7 +25,7 @@ from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
 
 
 def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[ShardTexts]:
-    """In: the shards. Out: their documents as the user's function, if there is one, leaves them."""
+    """In: the shards. Out: how to read each shard's documents, with any edits by the --filter function applied."""
     key, skip = options.chat_key or options.text_key, options.on_error == "skip"
     texts = [ShardTexts(shard, kind, key, skip, chat_template=plan.chat_template) for shard, kind in plan.shards]
     if not (function := plan.filters.function):
@@ -36,7 +36,7 @@ def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[Sha
 
 @stage(version=1)
 def call_filter(sink: Sink, texts: ShardTexts, function: UserFunction) -> NoFacts:
-    """In: a shard of documents. Out: those that the function drops or replaces. It does not see empty ones."""
+    """In: a shard of documents. Out: those that the function drops or replaces. It is not called on empty ones."""
     documents = texts.read()
     filled = documents.texts.lengths > 0
     store_edits(sink, function, [documents.texts.take(filled)], documents.rows[filled], texts.shard)
@@ -46,7 +46,7 @@ def call_filter(sink: Sink, texts: ShardTexts, function: UserFunction) -> NoFact
 def drop_documents(
     run: Run, options: CorpusOptions, plan: CorpusPlan, texts: list[ShardTexts], tokens: list[Tokens], repeats: Repeats
 ) -> list[Receipt[CountFacts]]:
-    """In: every shard. Out: each one's counts and `dropped_<reason>` rows, or nothing if no filter is on."""
+    """In: every shard. Out: each shard's counts and `dropped_<reason>` rows. The list is empty if no filter is on."""
     if not plan.filters.reasons:
         return []
     evaluation = run.each(word_runs(shard, options.exclude_ngram, options.engine) for shard in plan.filters.evaluation)
@@ -68,7 +68,7 @@ def drop_documents(
 
 @stage(version=1, batch=8)
 def word_runs(sink: Sink, texts: ShardTexts, width: int, engine: Engine) -> EvaluationFacts:
-    """In: a shard of an evaluation set. Out: the hashes of every `width` words in a row."""
+    """In: a shard of an evaluation set. Out: the hashes of its n-grams of `width` words."""
     try:
         documents = texts.read()
     except InputError as error:
@@ -78,7 +78,7 @@ def word_runs(sink: Sink, texts: ShardTexts, width: int, engine: Engine) -> Eval
 
 @stage(version=2)
 def find_excluded(sink: Sink, texts: ShardTexts, evaluation: Sequence[Receipt], engine: Engine) -> NoFacts:
-    """In: a shard of documents, and the evaluation sets' runs of words. Out: the `rows` that hold such a run."""
+    """In: a shard of documents, and the evaluation sets' n-grams. Out: the `rows` that contain one of them."""
     documents = texts.read()
     sink.array("rows", documents.rows[overlapping(documents.texts, evaluation, engine)])
     return {}

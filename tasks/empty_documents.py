@@ -12,13 +12,13 @@ from shardmill.text.splice import spans
 
 @stage(version=1, batch=8, publishes=True)
 def binarize_all(sink: Sink, shard: Tokens, wrapping: Wrapping, empty_is_item: bool) -> CorpusPartFacts:
-    """In: a shard's tokens. Out: its part, and how many items each document has. An empty one may have none."""
+    """In: a shard's tokens. Out: its part of the set, and whether each document has an item in it."""
     tokens, rows = shard.ragged("tokens"), shard["rows"]
-    filled = tokens.lengths > 0
+    starts, lengths = tokens.offsets[:-1], tokens.lengths
+    filled = lengths > 0
     has_item = filled | empty_is_item
-    documents, items = (
-        spans(tokens.values, tokens.offsets[:-1][chosen], tokens.lengths[chosen]) for chosen in (filled, has_item)
-    )
+    documents = spans(tokens.values, starts[filled], lengths[filled])
+    items = spans(tokens.values, starts[has_item], lengths[has_item])
     sink.array("rows", rows[has_item])
     sink.array("items_per_document", has_item.astype(np.uint8))
     facts = write_part(sink, wrapping.around(items), wrapping.dtype)

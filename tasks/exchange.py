@@ -1,4 +1,9 @@
-"""The rounds of an exchange that follow the first, in which each flow deals its own shards."""
+"""The later rounds of an exchange, which sorts records by key across all shards.
+
+A bucket is the records in one range of keys. A pile is one task's output file. It is divided into packets, each of
+which holds the records for a range of buckets. The caller writes the first round of piles from its own shards.
+`shardmill.datasets.exchange` explains why there can be several rounds.
+"""
 
 from collections.abc import Sequence
 
@@ -11,7 +16,7 @@ from shardmill.storage.cache.receipts import Receipt, Sink
 def into_buckets(
     run: Run, piles: Sequence[Receipt[PileFacts]], partition: Partition, bucket_bytes: int
 ) -> list[Bucket]:
-    """In: piles that were cut at `partition.cuts()`. Out: every bucket, in the order of the keys."""
+    """In: the first round's piles, divided at `partition.cuts()`. Out: every bucket, in key order."""
     packets = packets_by_range(piles, partition.parts(partition.whole))
     while wide := [(first, stop) for first, stop in packets if stop - first > 1]:
         loads = {buckets: in_loads(packets.pop(buckets), bucket_bytes) for buckets in wide}

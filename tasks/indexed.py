@@ -1,4 +1,4 @@
-"""The stages that every flow which writes .bin/.idx files shares."""
+"""The stages shared by all flows that write .bin and .idx files."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,8 @@
-"""The stages that take items in their final order, pack them, and write them."""
+"""The stages that take items in their final order, pack them, and write them.
+
+A chunk is a group of items that fits in memory. A window is a range of the ordered items that starts at a fixed token
+offset, so it does not depend on how the input was cut into shards.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +21,7 @@ def pack_and_binarize(
     run: Run, sets: Mapping[str, Sequence[Chunk]], form: ItemFormat
 ) -> dict[str, list[Receipt[WrittenFacts]]]:
     """In: each set's items, in order. Out: the parts of its files."""
-    # Each part of Parquet is a file, so there too the cuts must not depend on the shards.
+    # Parquet needs windows even without packing: each part becomes a file, and files must not depend on the shards.
     if form.packing or form.container == "parquet":
         seq_len, cuts_items = (form.packing.seq_len, form.packing.method == "concat") if form.packing else (1, False)
         sets = {name: windows_of(stretches, seq_len, cuts_items) for name, stretches in _lined_up(run, sets).items()}
@@ -46,7 +50,7 @@ def line_up(sink: Sink, chunk: Chunk) -> ItemFacts:
 
 @stage(version=1, batch=4)
 def blocks(sink: Sink, sentences: Window, bos: int, seq_len: int) -> StockFacts:
-    """In: a window of sentences. Out: blocks of them, as a masked language model reads them."""
+    """In: a window of sentences. Out: those sentences joined into blocks for masked language modelling."""
     made = blocks_of(sentences.load(), bos, seq_len)
     made.store(sink)
     return {**store_sizes(sink, made.ragged[IDS].lengths), "records": int(made.arrays[RECORDS].sum())}
@@ -54,5 +58,5 @@ def blocks(sink: Sink, sentences: Window, bos: int, seq_len: int) -> StockFacts:
 
 @stage(version=2, batch=4, publishes=True)
 def binarize(sink: Sink, chunk: Chunk, form: ItemFormat) -> WrittenFacts:
-    """In: some items, or a window of them to pack. Out: their part of a set."""
+    """In: a chunk of items, or a window of items to pack. Out: their part of a set."""
     return write_packed(sink, pack(chunk.load(), form.packing), form)

@@ -26,12 +26,13 @@ def mix(run: Run, sources: Mapping[str, list[Stock]], rule: MixingRule) -> Mixtu
     """In: the training items of each source. Out: which of them the output takes, and how often."""
     sizes = {name: totals_of(stocks)["tokens"] for name, stocks in sources.items()}
     targets = rule.targets(sizes)
-    rests = {name: target % sizes[name] for name, target in targets.items() if target and target % sizes[name]}
+    # A source is taken whole as many times as fit in its target. The remaining tokens are a sample of it.
+    remainders = {name: target % sizes[name] for name, target in targets.items() if target and target % sizes[name]}
     samples = run.each(
-        sample([stock.measured for stock in sources[name]], salt_of(rule.seed, name), rest)
-        for name, rest in rests.items()
+        sample([stock.measured for stock in sources[name]], salt_of(rule.seed, name), tokens)
+        for name, tokens in remainders.items()
     )
-    sample_of = {name: each.facts for name, each in zip(rests, samples, strict=True)}
+    sample_of = {name: each.facts for name, each in zip(remainders, samples, strict=True)}
     portions = [
         Portion(name, stocks, targets[name], sample_of.get(name, NO_SAMPLE)) for name, stocks in sources.items()
     ]
@@ -42,13 +43,13 @@ def mix(run: Run, sources: Mapping[str, list[Stock]], rule: MixingRule) -> Mixtu
 
 @stage(version=1, batch=8)
 def sample(sink: Sink, measured: Sequence[Receipt[StockFacts]], salt: int, tokens: int) -> SampleFacts:
-    """In: the sizes of a source's items. Out: the threshold that samples this many tokens of it."""
+    """In: the sizes of a source's items. Out: the hash threshold below which items add up to about `tokens`."""
     return choose_sample(measured, salt, tokens)
 
 
 def shuffle(run: Run, draws: Sequence[Draw], mixture: Mixture) -> list[Bucket]:
     """In: all items of a mixture. Out: the same items in one uniformly random order."""
-    # Twice a shard, since sorting a bucket takes less memory than tokenizing a shard does.
+    # A bucket may be twice the size of a shard, since sorting takes less memory than tokenizing.
     bucket_bytes = 2 * mixture.rule.chunk_bytes
     partition = Partition.of_hashes(mixture.size_in_bytes, bucket_bytes)
     piles = run.each(scatter(draw, partition.cuts()) for draw in draws)
@@ -57,6 +58,6 @@ def shuffle(run: Run, draws: Sequence[Draw], mixture: Mixture) -> list[Bucket]:
 
 @stage(version=2, batch=4)
 def scatter(sink: Sink, draw: Draw, cuts: list[int]) -> PileFacts:
-    """In: some items. Out: a pile of them, cut by their places in the shuffled output."""
+    """In: some items. Out: a pile of them, divided by their positions in the shuffled output."""
     items, places = draw.with_places()
     return write_pile(sink, items.with_arrays(**{KEY: places}), cuts)

@@ -1,4 +1,8 @@
-"""The stages that find near duplicates across all shards."""
+"""The stages that find near duplicates across all shards.
+
+A band is a hash of one part of a document's MinHash signature, and documents that share a band are in one cluster.
+`shardmill.corpus.filters.clusters` explains how links join the clusters of different shards.
+"""
 
 from collections.abc import Sequence
 
@@ -26,7 +30,7 @@ from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.tasks.exchange import into_buckets
 
-# A hash and a document's number, for each band.
+# Each band takes 8 bytes for its hash and 8 for the document's number.
 _BYTES_PER_DOCUMENT = 16 * BANDS
 
 # A shard's tokens, and the rows of it that overlap an evaluation set.
@@ -43,6 +47,7 @@ def find_near_duplicates(
     clusters = run.each(deal_bands(*shard, by_hash.cuts()) for shard in shards)
     buckets = into_buckets(run, clusters, by_hash, bucket_bytes)
     piles = run.each(match_bands(bucket, by_shard.cuts()) for bucket in buckets if bucket.packets)
+    # Links only move to earlier shards, so the rounds end.
     while piles:
         arrived = {n: each for n, each in enumerate(into_buckets(run, piles, by_shard, bucket_bytes)) if each.packets}
         piles = run.each(cluster(clusters[n], links, first_rows[n], by_shard.cuts()) for n, links in arrived.items())
@@ -53,7 +58,7 @@ def find_near_duplicates(
 
 @stage(version=2)
 def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
-    """In: a shard of documents. Out: the `rows` of those that have words, and the hashes of their `bands`."""
+    """In: a shard of documents. Out: the `rows` of the documents that have words, and their `bands`."""
     documents = texts.read()
     has_words, bands = bands_of(documents.texts, engine)
     sink.array("rows", documents.rows[has_words])
@@ -63,7 +68,7 @@ def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
 
 @stage(version=2, batch=8)
 def deal_bands(sink: Sink, signed: Receipt, candidates: Candidates, first_row: int, cuts: list[int]) -> PileFacts:
-    """In: a shard's bands. Out: a pile of the distinct ones, and the clusters within the shard."""
+    """In: a shard's bands. Out: a pile of its distinct bands, and the clusters within the shard."""
     (tokens, excluded), rows = candidates, signed["rows"]
     chosen = is_among(rows, rows_with_tokens(tokens))
     if excluded:
@@ -75,14 +80,14 @@ def deal_bands(sink: Sink, signed: Receipt, candidates: Candidates, first_row: i
 
 @stage(version=2, batch=4)
 def match_bands(sink: Sink, bucket: Bucket, cuts: list[int]) -> PileFacts:
-    """In: the bands in a range of hashes. Out: a pile of links between documents that share one."""
+    """In: the bands in a range of hashes. Out: a pile of links between documents that share a band."""
     _, links = matches(bucket.unsorted())
     return write_pile(sink, to_firsts(links), cuts)
 
 
 @stage(version=2, batch=16)
 def cluster(sink: Sink, known: Receipt, arrived: Bucket, first_row: int, cuts: list[int]) -> PileFacts:
-    """In: a shard's clusters, and new links. Out: its clusters now, and a pile of links for earlier shards."""
+    """In: a shard's clusters, and new links. Out: its updated clusters, and a pile of links for earlier shards."""
     links, news = joined(links_of(known[KEY], known[EARLIER]), arrived.unsorted(), first_row)
     store_links(sink, links, first_row)
     return write_pile(sink, news, cuts)

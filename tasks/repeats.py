@@ -1,4 +1,7 @@
-"""The stages that find repeated records. Each shard has stored its records' hashes under `name`."""
+"""The stages that find repeated records.
+
+Each shard has stored its records' hashes under `name`, in slices that each cover one range of hash values.
+"""
 
 from collections.abc import Sequence
 
@@ -19,7 +22,7 @@ from shardmill.tasks.exchange import into_buckets
 
 
 def find_repeats(run: Run, shards: Sequence[Receipt], name: str) -> Repeats:
-    """In: all shards. Out: the records that have occurred earlier in them."""
+    """In: all shards. Out: the records that repeat an earlier record."""
     parts = slices_per_task(shards, name)
     if len(parts) > FAN:
         return _by_exchange(run, [], "", shards, name)
@@ -58,7 +61,10 @@ def overlap(
 def _by_exchange(
     run: Run, originals: Sequence[Receipt], originals_name: str, shards: Sequence[Receipt], name: str
 ) -> Repeats:
-    """For so many tasks that each must not read from every shard. With no originals, it finds duplicates."""
+    """Used when there are too many tasks for each one to read from every shard.
+
+    It finds the records that also occur in `originals` or, if that is empty, the duplicates within `shards`.
+    """
     runs, original_runs = runs_per_task(shards, name), runs_per_task(originals, originals_name)
     bucket_bytes = repeats.RECORDS_PER_TASK * BYTES_PER_RECORD
     by_hash = Partition.of_hashes((len(original_runs) + len(runs)) * bucket_bytes, bucket_bytes)
@@ -80,13 +86,13 @@ def _by_exchange(
 
 @stage(version=1, batch=4)
 def deal_hashes(sink: Sink, shards: Sequence[Receipt], name: str, first_shard: int, cuts: list[int]) -> PileFacts:
-    """In: consecutive shards. Out: a pile of their records, cut by hash."""
+    """In: consecutive shards. Out: a pile of their records, divided by hash."""
     return write_pile(sink, hashed_records(shards, name, first_shard), cuts)
 
 
 @stage(version=1, batch=4)
 def match_hashes(sink: Sink, bucket: Bucket, original_shards: int, cuts: list[int]) -> PileFacts:
-    """In: all records in a range of hashes. Out: a pile of the repeats among them, cut by shard."""
+    """In: all records in a range of hashes. Out: a pile of the repeats among them, divided by shard."""
     return write_pile(sink, repeats_among(bucket.load(), original_shards), cuts)
 
 

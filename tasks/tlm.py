@@ -102,7 +102,7 @@ def pair(
 
 
 def slips_in(run: Run, sides: Sequence[Sides], sources: Iterable[range] = ()) -> list[Slip]:
-    """In: both sides of every shard, and each source's shards. Out: where a source's sides have slipped out of line."""
+    """In: both sides of every shard, and each source's shard numbers. Out: the misaligned line ranges (slips)."""
     sections = {shards: sections_of(sides, shards) for shards in list(sources) or [range(len(sides))]}
     searched = run.groups(
         {shards: [align(each.sides, each.start, each.stop) for each in sections[shards]] for shards in sections}
@@ -112,7 +112,7 @@ def slips_in(run: Run, sides: Sequence[Sides], sources: Iterable[range] = ()) ->
 
 @stage(version=2, batch=8)
 def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFacts:
-    """In: the sentence lengths of consecutive shards. Out: the slips between rows `start` and `stop`."""
+    """In: the sentence lengths of consecutive shards. Out: the misaligned ranges between rows `start` and `stop`."""
     source_lengths = np.concatenate([source["bytes"] for source, _ in sides])[start:stop]
     target_lengths = np.concatenate([target["bytes"] for _, target in sides])[start:stop]
     rows = np.flatnonzero(np.concatenate([side_states(source) for source, _ in sides])[start:stop] != NO_RECORD)
@@ -126,7 +126,7 @@ def dedup_shards(run: Run, pairs: Sequence[Pairs], repeats: Repeats) -> list[Pai
 
 @stage(version=2, batch=16)
 def dedup(sink: Sink, pairs: Pairs, repeats: Sequence[Receipt[RepeatFacts]], number: int) -> CountFacts:
-    """In: the pairs of shard `number` and its repeats. Out: the pairs that are no repeats."""
+    """In: the pairs of shard `number`, and the duplicates found in all shards. Out: this shard's other pairs."""
     rows = repeated_rows(repeats, number)
     store_without(sink, pairs, rows)
     return without_repeats(sink, pairs, rows)
@@ -134,14 +134,14 @@ def dedup(sink: Sink, pairs: Pairs, repeats: Sequence[Receipt[RepeatFacts]], num
 
 @stage(version=2, batch=64)
 def truncate(sink: Sink, pairs: Pairs, max_pos: int, max_length: int) -> CutFacts:
-    """In: a shard's final pairs. Out: the length that each side is cut to, and the counts for the checks."""
+    """In: a shard's final pairs. Out: the length of each side after truncation, and the counts for the checks."""
     lengths = pairing.truncate(pairs["lengths"], max_pos, max_length)
     sink.array("lengths", lengths)
     return count_oddities(pairs, lengths, max_pos)
 
 
 def binarize_shards(run: Run, plan: TlmPlan, shards: Sequence[CutShard]) -> list[Receipt[PartFacts]]:
-    """In: every shard's tokens, pairs and cuts. Out: the parts of the .bin file, one direction after the other."""
+    """In: every shard's tokens, pairs and lengths. Out: the parts of the .bin file, one direction after the other."""
     return run.each(
         binarize(*shard, layout=plan.rules.layout, reverse=reverse) for reverse in plan.reversals for shard in shards
     )
@@ -149,14 +149,14 @@ def binarize_shards(run: Run, plan: TlmPlan, shards: Sequence[CutShard]) -> list
 
 @stage(version=2, batch=8, publishes=True)
 def binarize(sink: Sink, sides: Sides, pairs: Pairs, cuts: Cuts, layout: ItemLayout, reverse: bool) -> PartFacts:
-    """In: a shard's tokens, pairs and cuts. Out: its part of the .bin file, with the target first if `reverse`."""
+    """In: a shard's tokens, pairs and lengths. Out: its part of the .bin file, with the target first if `reverse`."""
     tokens = [side.ragged("tokens") for side in sides]
     items = pairing.items(tokens, starts=pairs["starts"], lengths=cuts["lengths"], layout=layout, reverse=reverse)
     return write_part(sink, items, layout.dtype)
 
 
 def select_pairs(run: Run, plan: TlmPlan, shards: Sequence[CutShard], form: PairForm) -> dict[str, list[Stock]]:
-    """In: every shard's tokens, pairs and cuts. Out: the pairs of each source, ready to be mixed."""
+    """In: every shard's tokens, pairs and lengths. Out: the pairs of each source, ready to be mixed."""
     measured = run.each(measure(cuts, form) for _, _, cuts in shards)
     source_lines, _ = plan.lines_by_side(run.lines())
     stocks = [

@@ -11,7 +11,7 @@ from shardmill.tlm.sentences import read_pairs
 
 
 def filter_pairs(run: Run, plan: TlmPlan) -> list[Receipt[NoFacts]]:
-    """In: both sides of every shard. Out: what the user's function does to each shard, or nothing if there is none."""
+    """In: both sides of every shard. Out: each shard's edits by --filter. The list is empty without that option."""
     if not (function := plan.function):
         return []
     shards = zip(plan.sides[::2], plan.sides[1::2], strict=True)

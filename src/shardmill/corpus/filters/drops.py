@@ -35,7 +35,7 @@ def short_text_warnings(
     located = zip(evaluation, word_runs, strict=True)
     short = [(texts.shard, row) for texts, runs in located for row in runs.facts["first_short"]]
     return [
-        f"An evaluation text has fewer than {FEW_WORDS} words, and each document that holds them is dropped. "
-        f"The first is at {lines.where(shard, row)}."
+        f"An evaluation text has fewer than {FEW_WORDS} words, and every document that contains it is dropped. "
+        f"The first such text is at {lines.where(shard, row)}."
         for shard, row in short[:1]
     ]
