@@ -4,18 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from shardmill.datasets.exchange import KEY, Bucket, Partition, PileFacts, write_pile
 from shardmill.datasets.items import Stock, StockFacts
-from shardmill.datasets.mixing import (
-    NO_SAMPLE,
-    Draw,
-    MixingRule,
-    Portion,
-    SampleFacts,
-    choose_sample,
-    salt_of,
-    totals_of,
-)
+from shardmill.datasets.mixing import Draw, MixingRule, Portion, check_any_taken, totals_of
 from shardmill.datasets.mixture import Mixture
-from shardmill.errors import InputError
+from shardmill.datasets.sampling import NO_SAMPLE, SampleFacts, choose_sample, salt_of
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
@@ -36,8 +27,7 @@ def mix(run: Run, sources: Mapping[str, list[Stock]], rule: MixingRule) -> Mixtu
     portions = [
         Portion(name, stocks, targets[name], sample_of.get(name, NO_SAMPLE)) for name, stocks in sources.items()
     ]
-    if not any(portion.taken["items"] for portion in portions):
-        raise InputError(f"--total_tokens {rule.total_tokens:,} is too few for a single record. Raise it.")
+    check_any_taken(portions, rule)
     return Mixture(rule, portions)
 
 

@@ -11,8 +11,9 @@ import shardmill
 from helpers.support import XLMR, computed, data_files, items_of, sentences, summary_of, write_lines
 from shardmill.datasets import windows
 from shardmill.datasets.items import IDS
-from shardmill.datasets.mixing import Draw, salt_of
+from shardmill.datasets.mixing import Draw
 from shardmill.datasets.records import Records
+from shardmill.datasets.sampling import salt_of
 from shardmill.errors import InputError
 from shardmill.outputs.inspection import DataSets
 from shardmill.ragged import Ragged

@@ -50,7 +50,7 @@ class TokenizerParts:
         return self._normalizes_locally() and self._breaks_at_cuts() and self._added_tokens_stay_in_words()
 
     def cuts_lines(self) -> bool:
-        """Whether a line break is as good a cut as a space. Uncut, the word round it is nearly always new."""
+        """Whether text may be cut at a line break, as at a space. A word that spans one is nearly always new."""
         steps = [step for step in self.pre_tokenizers if step["type"] != "Digits"]
         is_byte_level = [(step["type"], step.get("add_prefix_space")) for step in steps] == [("ByteLevel", False)]
         return is_byte_level and not any("\n" in pattern for pattern in self.added_patterns)
