@@ -197,7 +197,7 @@ def test_bad_options_leave_the_earlier_output_whole(job, tmp_path, options, mess
 
 
 def test_a_source_with_no_pair_left_is_named(job, tmp_path):
-    with pytest.raises(InputError, match="source `c` is left"):
+    with pytest.raises(InputError, match="source `c` has no records left"):
         job(exclude=job.sources["c"])
 
 
