@@ -182,6 +182,13 @@ def test_a_model_without_energies_needs_none():
     assert train_yaml()["E0s"] == "{1: 0.0, 9: 0.0}"
 
 
+def test_a_label_that_only_one_head_has_is_stored_there():
+    write("dft.xyz", frames("dft", label="q=-1"))
+    [warning] = run(TWO_FILES | {"total_charge_key": "q"})["warnings"]
+    assert warning.startswith("Head xtb: --total_charge_key: no frame has q.")
+    assert ase.io.read("out/heads/dft/train.xyz").info["total_charge"] == -1
+
+
 def test_e0s_isolated_means_the_isolated_atoms():
     summary = run({"train_file": "dft.xyz", "E0s": "isolated"})
     assert (summary["details"]["statistics"]["atomic_energies"], summary["warnings"]) == ("{1: -13.6}", [])
@@ -240,6 +247,8 @@ def test_every_run_prints_its_training_command(options, expected):
         ("train_file: [dft.xyz\n", {}, "not valid YAML"),
         ("- a\n", {}, "expected lines of"),
         (None, {"train_config": "absent.yaml"}, "--train_config absent.yaml: "),
+        (TWO_FILES, {"keep_keys": "q"}, "no frame has q.*No other head has that label"),
+        (None, {"train_config": "out/train.yaml", "h5_prefix": "again/"}, "train_0.h5: HDF5 cannot be an input"),
         (TWO_FILES, {"head_names": "dft"}, "--head_names cannot go with"),
         ({"train_file": "dft.xyz", "E0s": "estimated"}, {"format": "hdf5"}, "only from xyz"),
     ],

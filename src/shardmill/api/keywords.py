@@ -176,15 +176,15 @@ class AtomsKeywords(CommonKeywords, total=False):
     magmom_key: str | None
     """Column of the magnetic moments, three values per atom."""
     magforces_key: str | None
-    """Column of the magnetic forces."""
+    """Column of the magnetic forces, three values per atom."""
     weight_key: str | None
     """Header key of the frame's weight."""
     keep_keys: Sequence[str] | None
-    """Further header keys and columns to store. NAME=KEY stores one under another name."""
+    """Further header keys and columns to store. Give each as KEY, or as NAME=KEY to store it as NAME."""
     train_config: Location | None
-    """A YAML file of mace_run_train's. Its data keys are read, and train.yaml is written."""
+    """Your YAML file for mace_run_train. Prepare the data that it names, and write a train.yaml that uses it."""
     head_names: Sequence[str] | None
-    """Sort the frames into these heads by --head_key, and prepare each by itself."""
+    """The heads that the frames name under --head_key. Each gets its own files, split, E0s and statistics."""
     on_error: Literal["fail", "skip"] | None
     """`skip` drops and counts a broken frame."""
     max_force: float | None
@@ -196,11 +196,13 @@ class AtomsKeywords(CommonKeywords, total=False):
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] | None
     """Accepted for mace_prepare_data's sake. As there, it has no effect."""
     heads: Location | dict[Any, Any] | list[Any] | None
-    """Accepted for mace_prepare_data's sake. As there, it has no effect."""
+    """Accepted for mace_prepare_data's sake. As there, it has no effect. For heads, use --train_config or
+    --head_names.
+    """
     isolated_atom_types: Sequence[str] | None
     """More config_types whose one-atom frames give E0s, like IsolatedAtom."""
     format: Sequence[str] | None
-    """One or more of hdf5, extxyz and aselmdb. All hold the same frames in order."""
+    """Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order."""
     split: Literal["mace", "stable"] | None
     """`stable` keeps each frame on its side as the data changes. `mace` draws the split as MACE does."""
     drop: Sequence[str] | None

@@ -8,7 +8,6 @@ from typing import Any
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.reading.header import header_roles
 from shardmill.atoms.reading.keys import Keys
-from shardmill.errors import InputError
 
 _GEOMETRY = ("species", "symbols", "z", "numbers", "pos", "positions")
 # The names that other programs give to what MACE would read under another key.
@@ -31,20 +30,25 @@ def label_details(keys: Keys, parsed: Sequence[ParsedShard]) -> dict[str, Any]:
     return {name: value for name, value in details.items() if value}
 
 
-def further_key_warnings(keys: Keys, parsed: Sequence[ParsedShard]) -> list[str]:
-    """Raises where a key that the user chose is in no frame."""
+def absent_labels(keys: Keys, parsed: Sequence[ParsedShard]) -> dict[str, str]:
+    """A message for each further label whose key the user chose, and that no frame has."""
     header_keys, columns = _seen(parsed)
-    stored = set(_further_counts(parsed))
-    if keys.weight.lower() in map(str.lower, header_keys):
-        stored.add("weight")
-    chosen, defaults = keys.chosen(), Keys().chosen()
-    asked = [(f"--{name}_key", name) for name in _OPTIONAL if chosen[name] not in (defaults[name], "")]
-    for flag, name in [*asked, *(("--keep_keys", name) for name, _ in keys.kept)]:
-        if name not in stored:
-            raise InputError(
-                f"{flag}: no frame has {chosen[name]}. The header keys are: {', '.join(header_keys) or 'none'}. "
-                f"The columns are: {', '.join(columns)}."
-            )
+    chosen, defaults, stored = keys.chosen(), Keys().chosen(), stored_labels(keys, parsed)
+    flags = {name: f"--{name}_key" for name in _OPTIONAL if chosen[name] not in (defaults[name], "")}
+    flags |= {name: "--keep_keys" for name, _ in keys.kept}
+    listing = f"The header keys are: {', '.join(header_keys) or 'none'}. The columns are: {', '.join(columns)}."
+    return {
+        name: f"{flag}: no frame has {chosen[name]}. {listing}" for name, flag in flags.items() if name not in stored
+    }
+
+
+def stored_labels(keys: Keys, parsed: Sequence[ParsedShard]) -> set[str]:
+    has_weight = keys.weight.lower() in map(str.lower, _seen(parsed)[0])
+    return set(_further_counts(parsed)) | ({"weight"} if has_weight else set())
+
+
+def further_key_warnings(keys: Keys, parsed: Sequence[ParsedShard]) -> list[str]:
+    chosen, stored = keys.chosen(), stored_labels(keys, parsed)
     return [
         f"The input has {key}, which is not used. To store it, pass --{name}_key {key}."
         for name, hint in _HEADER_HINTS.items()

@@ -37,6 +37,8 @@ class AtomsPlan(Plan):
     # The sorted hashes of the structures that the last output held out.
     last_validation: bytes = b""
     units: Units = AS_GIVEN
+    # If so, a chosen key that these inputs lack may be meant for another head.
+    has_other_heads: bool = False
 
     @property
     def roles(self) -> list[str]:

@@ -87,16 +87,22 @@ class AtomsOptions(CommonOptions):
     total_spin_key: str = option("total_spin", "Header key of the spin multiplicity.", group=_LABELS)
     elec_temp_key: str = option("elec_temp", "Header key of the electronic temperature.", group=_LABELS)
     magmom_key: str = option("REF_magmom", "Column of the magnetic moments, three values per atom.", group=_LABELS)
-    magforces_key: str = option("REF_magforces", "Column of the magnetic forces.", group=_LABELS)
+    magforces_key: str = option("REF_magforces", "Column of the magnetic forces, three values per atom.", group=_LABELS)
     weight_key: str = option("config_weight", "Header key of the frame's weight.", group=_LABELS)
     keep_keys: NamedValues = option(
-        [], "Further header keys and columns to store. NAME=KEY stores one under another name.", group=_LABELS
+        [],
+        "Further header keys and columns to store. Give each as KEY, or as NAME=KEY to store it as NAME.",
+        group=_LABELS,
     )
     train_config: Location = option(
-        "", "A YAML file of mace_run_train's. Its data keys are read, and train.yaml is written.", group=_TRAINING
+        "",
+        "Your YAML file for mace_run_train. Prepare the data that it names, and write a train.yaml that uses it.",
+        group=_TRAINING,
     )
     head_names: Texts = option(
-        [], "Sort the frames into these heads by --head_key, and prepare each by itself.", group=_TRAINING
+        [],
+        "The heads that the frames name under --head_key. Each gets its own files, split, E0s and statistics.",
+        group=_TRAINING,
     )
     on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken frame.")
     max_force: float = option(0.0, "Drop each frame with a larger force on any atom, in eV/Å. 0 means none.", ge=0)
@@ -105,9 +111,12 @@ class AtomsOptions(CommonOptions):
     )
     batch_size: int = option(16, _IGNORED)
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] = option("rms_forces_scaling", _IGNORED)
-    heads: PythonLiteral = option("", _IGNORED)
+    heads: PythonLiteral = option("", f"{_IGNORED} For heads, use --train_config or --head_names.")
     isolated_atom_types: list[str] = option([], "More config_types whose one-atom frames give E0s, like IsolatedAtom.")
-    format: Formats = option(["hdf5"], "One or more of hdf5, extxyz and aselmdb. All hold the same frames in order.")
+    format: Formats = option(
+        ["hdf5"],
+        "Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order.",
+    )
     split: Literal["mace", "stable"] = option(
         "mace",
         "`stable` keeps each frame on its side as the data changes. `mace` draws the split as MACE does.",

@@ -2,7 +2,7 @@
 
 from shardmill.atoms.checks.files import key_warnings
 from shardmill.atoms.facts import GroupFacts, IsolatedAtom, NeighbourFacts, ParsedShard, ParseFacts
-from shardmill.atoms.left_behind import further_key_warnings
+from shardmill.atoms.left_behind import absent_labels, further_key_warnings
 from shardmill.atoms.literals import symbols
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
@@ -30,6 +30,10 @@ def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> 
             others = f" They are in these files: {listed(damaged)}." if len(damaged) > 1 else ""
             warnings.append(f"{count:,} broken frames were skipped. The first is at {skipped[0]}.{others}")
     warnings += key_warnings(plan, parsed) + further_key_warnings(plan.keys, parsed)
+    absent = list(absent_labels(plan.keys, parsed).values())
+    if absent and not plan.has_other_heads:
+        raise InputError(absent[0])
+    warnings += absent
     if unlabelled := [atom["element"] for atom in isolated_atoms(plan, parsed) if "energy" not in atom["labels"]]:
         warnings.append(f"The isolated atoms of {symbols(unlabelled)} have no energy. As in MACE, it is taken as 0.")
     return warnings

@@ -6,13 +6,16 @@ from dataclasses import replace
 
 from shardmill.atoms.heads.plan import TRAINING_FILE, HeadsPlan
 from shardmill.atoms.heads.training import Prepared, training_command, training_findings, training_warnings
+from shardmill.atoms.left_behind import absent_labels, stored_labels
 from shardmill.atoms.summary import atoms_outcome
+from shardmill.errors import InputError
 from shardmill.report.summary import Counts
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.storage.cache.receipts import Receipt
 
 
 def heads_outcome(plan: HeadsPlan, prepared: list[Prepared], training_file: Receipt | None) -> Outcome:
+    _refuse_labels_of_no_head(prepared)
     outcomes = {
         each.head.name: atoms_outcome(
             each.head.plan, each.results, each.places, [*each.warnings, *training_warnings(plan, each)]
@@ -26,6 +29,14 @@ def heads_outcome(plan: HeadsPlan, prepared: list[Prepared], training_file: Rece
         findings=[*training_findings(plan, prepared), *whole.findings],
         train_command=training_command(plan, prepared),
     )
+
+
+def _refuse_labels_of_no_head(prepared: list[Prepared]) -> None:
+    stored = {label for each in prepared for label in stored_labels(each.head.plan.keys, each.results.parsed)}
+    for each in prepared:
+        for label, message in absent_labels(each.head.plan.keys, each.results.parsed).items():
+            if label not in stored:
+                raise InputError(f"Head {each.head.name}: {message} No other head has that label either.")
 
 
 def _joined(outcomes: Mapping[str, Outcome], folders: Mapping[str, str]) -> Outcome:

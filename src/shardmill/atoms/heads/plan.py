@@ -124,7 +124,7 @@ def _plan_head(
     # The copy shares the lists of inputs and warnings.
     own_space = copy.copy(space)
     own_space.options = options
-    plan = plan_atoms(own_space, folder)
+    plan = replace(plan_atoms(own_space, folder), has_other_heads=len(chosen) > 1)
     membership = {role: _membership(name, role, chosen) for role in plan.roles if name}
     return Head(name, folder, options, plan, trainer_energies=trainer_energies, membership=membership)
 

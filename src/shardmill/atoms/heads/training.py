@@ -64,7 +64,8 @@ def training_command(plan: HeadsPlan, prepared: list[Prepared]) -> str:
     if any(head.trainer_energies for head in plan.heads) and not has_model:
         return f"{command}  # add your --foundation_model"
     if any(_energies(plan, each) == _UNKNOWN_ENERGIES for each in prepared):
-        return f"{command}  # fill in {_UNKNOWN_ENERGIES}, or rerun with --E0s average --compute_statistics"
+        remedy = f"replace {_UNKNOWN_ENERGIES} with a dict of E0s, or rerun with --E0s average --compute_statistics"
+        return f"{command}  # {remedy}"
     return command
 
 
@@ -79,9 +80,9 @@ def training_findings(plan: HeadsPlan, prepared: list[Prepared]) -> Iterator[str
         )
     if not trainer_format(plan):
         yield (
-            f"Several heads ({', '.join(head.name for head in plan.heads)}) are written only as HDF5, which "
-            "mace_run_train cannot train them on: it gives every frame to the last head, without an error. So there "
-            f"is no {TRAINING_FILE if plan.config else 'training command'}. Add extxyz or aselmdb to --format."
+            f"The heads {', '.join(head.name for head in plan.heads)} are written only as HDF5, so there is no "
+            f"{TRAINING_FILE if plan.config else 'training command'}. From HDF5, mace_run_train gives every frame to "
+            "the last head, without an error. Add extxyz or aselmdb to --format."
         )
 
 
@@ -89,8 +90,8 @@ def training_warnings(plan: HeadsPlan, prepared: Prepared) -> Iterator[str]:
     head = prepared.head
     if head.trainer_energies and isolated_energies(head.plan, prepared.results.parsed):
         yield (
-            f"E0s `{head.trainer_energies}` is passed to the trainer, so the isolated atoms in the training file are "
-            "not used, though MACE would prefer them. To use them, leave E0s out."
+            f"With E0s `{head.trainer_energies}`, the isolated atoms in the training file are not used. Given the "
+            "original file, MACE would take its E0s from them. To do the same, leave E0s out."
         )
     if plan.config and head.options.test_file and trainer_format(plan) == "aselmdb":
         yield f"mace_run_train reads no test set from aselmdb, so {TRAINING_FILE} names none. Add extxyz to --format."

@@ -183,6 +183,8 @@ def as_input_error(path: Path, name: str) -> Iterator[None]:
         # ASE's readers report bad content by any exception at all, but only real I/O errors have a number.
         if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL, errno.ENOENT):
             raise
+        if name.endswith((".h5", ".hdf5")):
+            raise InputError(f"{name}: HDF5 cannot be an input. Give the structures that it was made from.") from None
         detail = excerpt(str(error).replace(str(path), path.name))
         raise InputError(f"{name}: ASE cannot read it ({type(error).__name__}: {detail}). {_REMEDY}") from None
 
