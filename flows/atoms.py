@@ -10,7 +10,7 @@ from shardmill.atoms.heads.outcome import heads_outcome
 from shardmill.atoms.heads.plan import Head, HeadsPlan, errors_naming, plan_heads
 from shardmill.atoms.heads.training import Prepared
 from shardmill.atoms.places import Places
-from shardmill.atoms.plan import filters_of
+from shardmill.atoms.plan import listed_reasons
 from shardmill.atoms.summary import AtomsResults, Statistics
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.outcome import Outcome
@@ -42,7 +42,7 @@ def prepare(run: Run, head: Head) -> Prepared:
 
     scattered, buckets = shuffle_frames(run, parsed, order, options.shard_bytes)
     written = write_formats(run, options, plan, order, buckets)
-    listings = list_drops(run, filters_of(options), scattered, places.spans)
+    listings = list_drops(run, listed_reasons(options, parsed), scattered, places.spans)
     flagged = list_flags(run, parsed, order, scattered, places)
 
     results = AtomsResults(

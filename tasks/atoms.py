@@ -32,7 +32,15 @@ from shardmill.atoms.facts import (
 )
 from shardmill.atoms.file_names import Written
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
-from shardmill.atoms.parsing import frames_of, parse_facts, rows_without_isolated_atoms, store_frames, store_measures
+from shardmill.atoms.parsing import (
+    BROKEN,
+    broken_ordinals,
+    frames_of,
+    parse_facts,
+    rows_without_isolated_atoms,
+    store_frames,
+    store_measures,
+)
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.reading.groups import KeyMissing, ase_groups, xyz_groups
@@ -73,7 +81,7 @@ def parse_inputs(run: Run, options: AtomsOptions, plan: AtomsPlan) -> list[Parse
     )
 
 
-@stage(version=10)
+@stage(version=11)
 def parse(
     sink: Sink,
     shard: Shard,
@@ -145,7 +153,7 @@ def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     )
 
 
-@stage(version=6)
+@stage(version=7)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
@@ -170,7 +178,7 @@ def split(
         "warnings": sets.warnings,
         "leaks": leaks(parsed, arrangement.slots, len(sets.train), len(sets.valid)),
         "norms": norms(parsed, first_frames(parsed), arrangement.slots, len(sets.train), sets.sieve.judged),
-        "units": unit_measures(parsed, first_frames(parsed), arrangement.slots),
+        "units": unit_measures(parsed, first_frames(parsed), arrangement.slots, sets.sieve.marks_of("stride")),
     }
 
 
@@ -184,13 +192,14 @@ def shuffle_frames(
     return scattered, into_buckets(run, scattered, partition, shard_bytes)
 
 
-@stage(version=7, batch=4)
+@stage(version=8, batch=4)
 def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int]) -> ScatterFacts:
     """In: a shard and its slots. Out: a pile of its frames, divided by slot, and its figures for the checks."""
     frames, slots = frames_of(parsed), order.slots()
     ordinals, flags = parsed["ordinals"], flags_of(frames, parsed, order)
     for reason in order.filters:
         sink.array(f"dropped_{reason}", ordinals[slots == DROPPED_SLOTS[reason]])
+    sink.array(f"dropped_{BROKEN}", broken_ordinals(parsed))
     store_flags(sink, flags, order.first)
     return {**write_pile(sink, as_records(frames, slots), cuts), **survey_of(frames, parsed, order, flags)}
 

@@ -93,7 +93,8 @@ def test_a_rerun_that_trains_on_the_last_validation_frames_warns(run):
     assert run(frames[:60])["warnings"] == run()["warnings"] == []
     held = energies_in("val")
     [warning] = [text for text in run(frames)["warnings"] if "--split stable" in text]
-    assert warning.startswith(f"{len(held & energies_in('train'))} of the last output's 6 validation structures")
+    assert warning.startswith("Validation structures of the previous output")
+    assert f"training set: {len(held & energies_in('train'))} of 6." in warning
 
 
 def spoilt():
@@ -273,13 +274,13 @@ def test_outliers_stand_beside_the_histogram_and_the_page_names_elements(run, pl
     train = molecules(60, config_type="md", REF_stress=np.array([1.0, 2, 3, 9, 9, 9]) / 160.21766) + molecules(9, 1)
     train[0].info["REF_energy"] += 1e5 * len(train[0])
     run(train, **STATISTICS)
-    residuals = plots["Energy, less a fit to composition"]
+    residuals = plots["Energy minus a fit to composition"]
     assert residuals.above == (1, pytest.approx(1e5, abs=1))
     assert np.count_nonzero(residuals.bins.coarsened(24).counts) > 8
     assert plots["Frames by config_type"].values == {"md": 60, "Default": 9}
     assert (sum(plots["Stress"].bins.counts), plots["Stress"].bins.edges[0]) == (60, pytest.approx(2, abs=1e-4))
     page = Path("out/report.html").read_text()
-    assert "1 at 1e+05 →" in page
+    assert "1 more at 1e+05 →" in page
     assert re.search(r"E0s \(eV\)</h3>.*?<dt>H</dt>", page, re.DOTALL)
 
 
@@ -292,3 +293,18 @@ def test_virials_are_plotted_as_stress_and_a_collapsed_cell_stands_beside_the_ne
     neighbours = plots["Neighbours within 5 Å"]
     assert neighbours.above == (1, len(neighbor_list("i", frames[-1], 5.0)) / 4)
     assert (sum(neighbours.bins.counts), neighbours.bins.edges[-1] < 100) == (36, True)
+
+
+def test_a_selection_that_leaves_nothing_says_what_there_is(run):
+    structures = [Atoms(formula, [[0, 0, 0], [0, 0, 1.1]], info={"REF_energy": -1.0}) for formula in ("CO", "NO")]
+    structures[0].info["config_type"] = "md"
+    with pytest.raises(InputError, match=r"These frames have: C, N, O\.$"):
+        run(structures, elements="O")
+    with pytest.raises(InputError, match=r"Their types are: Default, md\.$"):
+        run(config_types="MD")
+
+
+def test_isolated_atoms_are_no_loss_in_the_headline(run):
+    lone = [Atoms(symbol, info={"config_type": "IsolatedAtom", "REF_energy": -1.0}) for symbol in "HCNO"]
+    assert run(lone + molecules(12))["counts"]["dropped"] == {"isolated_atom": 4}
+    assert "records dropped" not in Path("out/report.html").read_text()

@@ -82,7 +82,7 @@ def test_a_broken_frame_is_counted_from_the_start_of_its_file(run, name):
         run(name)
     summary = run(name, on_error="skip")
     assert summary["counts"]["dropped"] == {"not_finite": 1}
-    assert any(warning.endswith(f"{name}, frame 45.") for warning in summary["warnings"])
+    assert any(f"{name}, frame 45. " in warning for warning in summary["warnings"])
 
 
 @each_format

@@ -206,3 +206,55 @@ def test_the_command_on_worker_processes(run, tmp_path):
         "atoms", "--train_file", "runs/**/vasprun.xml", "--h5_prefix", "out/", *flags.split(), cwd=tmp_path
     )
     assert summary["counts"] == {"read": 5, "kept": 3, "dropped": {"cut_short": 1, "unconverged": 1}}
+
+
+@pytest.mark.parametrize("shard_size", ["32MB", "50kB"])
+def test_every_skipped_frame_is_listed(run, shard_size):
+    for number in range(3):
+        write(f"runs/good{number}/vasprun.xml", vasprun(GOOD, GOOD))
+    assert "broken" not in str(run(on_error="skip")["warnings"])
+    assert not Path("out/dropped_broken.tsv").exists()
+    whole = vasprun(GOOD, GOOD, GOOD)
+    write("runs/cut/vasprun.xml", whole[: whole.rindex("</calculation>")])
+    for number in range(25):
+        write(f"runs/never_started_{number:02}/vasprun.xml", "")
+    summary = run(on_error="skip", shard_size=shard_size)
+    empty = [(f"runs/never_started_{number:02}/vasprun.xml", "1") for number in range(25)]
+    assert table("dropped_broken") == [("runs/cut/vasprun.xml", "3"), *empty]
+    assert "dropped_broken.tsv" in str(summary["warnings"])
+    run(train_file="runs/good*/*")
+    assert not Path("out/dropped_broken.tsv").exists()
+
+
+def test_a_run_that_is_cut_off_in_its_first_step_is_called_so(run):
+    write("runs/a/vasprun.xml", vasprun(GOOD).partition("</calculation>")[0])
+    with pytest.raises(InputError, match=r"a/vasprun.xml: the XML breaks at line \d+"):
+        run()
+
+
+def test_a_whole_folder_gets_advice_on_patterns(run):
+    write("runs/a/OUTCAR", outcar(" 0.1E-05"))
+    write("runs/a/vasprun.xml", vasprun(GOOD, GOOD))
+    assert "each step is read twice" in str(run(train_file="runs")["warnings"])
+    assert "twice" not in str(run(train_file="runs/*/vasprun.xml")["warnings"])
+    write("runs/a/INCAR", "ENCUT = 400\n")
+    with pytest.raises(InputError, match=r"INCAR: ASE does not recognise its format.*select the files with a pattern"):
+        run(train_file="runs")
+
+
+def test_dropping_unconverged_steps_from_xyz_warns_that_none_can_be_found(run):
+    write("runs/a/vasprun.xml", vasprun(GOOD, BAD, GOOD))
+    ase.io.write("converted.xyz", ase.io.read("runs/a/vasprun.xml", ":"))
+    assert "has no effect" not in str(run(drop="unconverged")["warnings"])
+    assert "--drop unconverged has no effect" in str(run(train_file="converted.xyz", drop="unconverged")["warnings"])
+
+
+def test_born_charges_are_not_offered_as_charges(run):
+    write("runs/a/vasprun.xml", (SHIPPED / "vasprun_dfpt.xml").read_bytes())
+    write("runs/b/vasprun.xml", vasprun(GOOD))
+    assert "--charges_key" not in str(run()["warnings"])
+
+
+def test_an_extension_in_capitals(run):
+    write("runs/a/vasprun.XML", vasprun(GOOD, BAD, GOOD))
+    assert run(drop="unconverged")["counts"] == {"read": 3, "kept": 2, "dropped": {"unconverged": 1}}

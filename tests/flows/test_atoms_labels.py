@@ -10,7 +10,7 @@ from shardmill.atoms.reading import xyz
 from shardmill.errors import InputError
 from shardmill.report.summary import as_text
 
-STRESS = '"1 2 3 4 5 6"'
+STRESS = '"0.01 0.02 0.03 0.04 0.05 0.06"'
 
 
 def frames(header="REF_energy=-14", column="REF_forces", count=4, declared=True):

@@ -85,7 +85,7 @@ def run(tmp_path, monkeypatch):
 
 
 def unit_findings(summary):
-    return [text for text in summary["findings"] if text.startswith(("Distances that", "Forces that", "Stresses far"))]
+    return [text for text in summary["findings"] if text.startswith(("Distances that", "Forces that", "Implausibly"))]
 
 
 def random_options(rng):
@@ -162,7 +162,7 @@ def test_e0s_come_out_in_ev(run, copper):
     assert e0s(copper, E0s="average")[0] == pytest.approx(mean, abs=0.005)
     given, warnings = e0s(copper, E0s="{29: -2.0}")
     assert given == -2
-    assert "--E0s is taken in eV, not in Ry" in warnings
+    assert "--E0s is read as eV, not Ry" in warnings
 
 
 @pytest.mark.parametrize(
@@ -192,6 +192,8 @@ def test_a_planted_mistake_names_the_option_that_mends_it(run, copper, planted, 
     [
         ({"forces_are_gradients": True}, "Leave out --forces_are_gradients"),
         ({"forces_unit": "Ry/Bohr"}, "Check --energy_unit, --forces_unit"),
+        ({"length_unit": "Bohr", "stress_unit": "eV/Angstrom^3"}, "Leave out --length_unit"),
+        ({"length_unit": "nm"}, "Leave out --length_unit"),
     ],
 )
 def test_an_option_that_the_data_did_not_need(run, copper, options, advice):
@@ -203,13 +205,30 @@ def test_an_option_that_the_data_did_not_need(run, copper, options, advice):
 def test_a_few_stresses_in_kbar(run, copper):
     [finding] = unit_findings(run(copper[:30] + scaled(copper[30:33], stress=10 / u.GPa) + copper[33:]))
     assert re.search(r"3 of 40 frames\. The first is at \S*train\.xyz, line 301, frame 31\b.*kbar", finding)
+    rows = [row.split("\t") for row in Path("out/flagged.tsv").read_text().splitlines()[1:]]
+    assert sorted((frame, kind) for _, frame, kind, _ in rows) == [(str(n), "stress_outliers") for n in (31, 32, 33)]
+    cleaned = run(drop="stress_outliers")
+    assert (cleaned["counts"]["dropped"], cleaned["findings"]) == ({"stress_outliers": 3}, [])
+
+
+def test_frames_that_are_filtered_out_raise_no_finding(run, copper):
+    in_bohr = scaled(copper * 6, length=1 / u.Bohr)
+    for each in in_bohr:
+        each.info["config_type"] = "old"
+    assert "--length_unit Bohr" in unit_findings(run(in_bohr + copper))[0]
+    assert unit_findings(run(config_types="Default")) == []
+
+
+def test_a_stride_does_not_hide_the_neighbouring_frames(run, copper):
+    [finding] = unit_findings(run(scaled(copper, energy=1 / u.Hartree, stress=0), stride=8))
+    assert "--energy_unit Hartree" in finding
 
 
 def test_one_wrong_file_among_sound_ones_is_named_however_they_are_sharded(run, copper):
     for name, sign in {"a": 1, "b": -1, "c": 1}.items():
         ase.io.write(f"{name}.xyz", scaled(copper, forces=sign))
     [finding] = unit_findings(run(train_file="?.xyz"))
-    assert re.search(r"gradient, in \S*b\.xyz:", finding)
+    assert re.search(r"wrong sign, in \S*b\.xyz:", finding)
     assert unit_findings(run(train_file="?.xyz", shard_size="4kB")) == [finding]
 
 
@@ -233,8 +252,8 @@ def test_public_sets_raise_nothing_until_a_mistake_is_planted(run, shared_data, 
 def test_the_checks_look_at_a_bounded_sample_and_parse_nothing_again(run, copper, monkeypatch):
     sampled = []
 
-    def noting(*arguments):
-        runs = unit_sample.sampled_runs(*arguments)
+    def noting(*arguments, **keywords):
+        runs = unit_sample.sampled_runs(*arguments, **keywords)
         sampled.append(sum(map(len, runs)))
         return runs
 

@@ -126,29 +126,29 @@ class AtomsKeywords(CommonKeywords, total=False):
     train_file: Location | Sequence[Location] | None
     """Training structures: xyz, or anything that ASE reads."""
     valid_file: Location | Sequence[Location] | None
-    """Validation structures, in place of a share of the training ones."""
+    """Validation structures. By default they are held out from --train_file."""
     test_file: Location | Sequence[Location] | None
-    """Test structures. Each config_type becomes a set."""
+    """Test structures. Each config_type becomes a separate test set."""
     h5_prefix: Location | None
-    """Joined to each name as text: out/ gives out/train/, and out_ gives out_train/."""
+    """Prefix of the output paths: out/ gives out/train/, and out_ gives out_train/."""
     work_dir: Location | None
-    """Folder for valid_indices_SEED.txt."""
+    """Folder for valid_indices_SEED.txt, which lists the held-out frames."""
     valid_fraction: float | None
-    """Share of the training frames held out for validation."""
+    """Fraction of the training frames held out for validation."""
     seed: int | None
     """Seed of the split and the shuffle."""
     shuffle: bool | None
     """Shuffle the training and validation frames."""
     num_process: int | None
-    """Shards a split, and the default for --workers. With 0, shards follow --shard_size."""
+    """Number of output shards per set, and the default for --workers. 0 sizes the shards by --shard_size."""
     compute_statistics: bool | None
-    """Write statistics.json."""
+    """Write statistics.json, with the E0s, neighbour count and scaling."""
     r_max: float | None
     """Cutoff for counting neighbours, in ångströms."""
     E0s: Location | dict[Any, Any] | list[Any] | None
     """Energies of isolated atoms: average, a dict such as {1: -13.6}, or a .json file."""
     atomic_numbers: Location | dict[Any, Any] | list[Any] | None
-    """The elements, such as [1, 8]. By default, those of train and valid."""
+    """Atomic numbers of the model, such as [1, 8]. By default, those in the training and validation sets."""
     config_type_weights: Location | dict[Any, Any] | list[Any] | None
     """Weight of each config_type, as a dict."""
     energy_key: str | None
@@ -186,47 +186,47 @@ class AtomsKeywords(CommonKeywords, total=False):
     head_names: Sequence[str] | None
     """The heads that the frames name under --head_key. Each gets its own files, split, E0s and statistics."""
     on_error: Literal["fail", "skip"] | None
-    """`skip` drops and counts a broken frame."""
+    """What to do with a broken frame or DFT output: `fail` stops the run, and `skip` drops and lists it."""
     max_force: float | None
-    """Drop each frame with a larger force on any atom, in eV/Å. 0 means none."""
+    """Drop frames in which the force on any atom is above this, in eV/Å. 0 means no limit."""
     split_by: str | None
-    """Header key, or @file. Training frames with the same value stay on one side of the split."""
+    """Keep frames with the same value of this header key together when splitting. @file groups by file."""
     batch_size: int | None
-    """Accepted for mace_prepare_data's sake. As there, it has no effect."""
+    """Has no effect. It is accepted so that mace_prepare_data commands still run."""
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] | None
-    """Accepted for mace_prepare_data's sake. As there, it has no effect."""
+    """Has no effect. It is accepted so that mace_prepare_data commands still run."""
     heads: Location | dict[Any, Any] | list[Any] | None
-    """Accepted for mace_prepare_data's sake. As there, it has no effect. For heads, use --train_config or
+    """Has no effect. It is accepted so that mace_prepare_data commands still run. For heads, use --train_config or
     --head_names.
     """
     isolated_atom_types: Sequence[str] | None
-    """More config_types whose one-atom frames give E0s, like IsolatedAtom."""
+    """Other config_types to treat like IsolatedAtom: their one-atom frames give the E0s."""
     format: Sequence[str] | None
     """Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order."""
     split: Literal["mace", "stable"] | None
-    """`stable` keeps each frame on its side as the data changes. `mace` draws the split as MACE does."""
+    """`mace` holds out the same frames as MACE. `stable` keeps each frame in its set as the data changes."""
     drop: Sequence[str] | None
     """Drop the frames that these checks flag: duplicates, leaks, overlaps, energy_outliers, force_outliers,
-    unlabelled, unconverged.
+    stress_outliers, unlabelled, unconverged.
     """
     stride: int | None
     """Keep every Nth frame of each file, starting with its first."""
     elements: Sequence[str] | None
-    """Keep only frames that have no element but these, such as H C O."""
+    """Keep only frames whose elements are all in this list, such as H C O."""
     config_types: Sequence[str] | None
     """Keep only frames of these config_types."""
     energy_unit: Literal["eV", "Hartree", "Ry", "kcal/mol", "kJ/mol"] | None
-    """Unit of the input's energies and virials. The output is in eV, as is --E0s."""
+    """Unit of the input's energies and virials. The output and --E0s are always in eV."""
     length_unit: Literal["Angstrom", "Bohr", "nm"] | None
     """Unit of the input's positions and cells. The output is in ångströms."""
     forces_unit: Literal["auto", "eV/Angstrom", "Hartree/Bohr", "Hartree/Angstrom", "Ry/Bohr", "kcal/mol/Angstrom", "kJ/mol/Angstrom", "kJ/mol/nm"] | None
-    """Unit of the input's forces. `auto` is energy over length."""
+    """Unit of the input's forces. `auto` means --energy_unit per --length_unit."""
     stress_unit: Literal["auto", "eV/Angstrom^3", "GPa", "kbar", "bar"] | None
-    """Unit of the input's stresses. `auto` is energy over length cubed."""
+    """Unit of the input's stresses. `auto` means --energy_unit per --length_unit cubed."""
     stress_sign: Literal["ase", "vasp"] | None
-    """`vasp` if the input's stresses are positive under compression."""
+    """Sign of the input's stresses: compression is negative for `ase`, and positive for `vasp`."""
     forces_are_gradients: bool | None
-    """The input's forces are gradients: change their sign."""
+    """The input has energy gradients in place of forces, so reverse their sign."""
 
 
 class CorpusKeywords(CommonKeywords, total=False):

@@ -132,7 +132,7 @@ def _isolated_energies(
 ) -> tuple[dict[int, float], list[str]]:
     warnings = []
     if isolated and (rule.energies is not None or rule.fit_energies):
-        warnings.append("The training file has isolated atoms, so their energies are used and --E0s is not.")
+        warnings.append("The training file has isolated atoms, so their energies are the E0s and --E0s is ignored.")
     given = isolated or rule.energies or {}
     if not isolated and rule.fit_energies:
         if not any(tally["with_energy"] for tally in tallies):
@@ -140,7 +140,9 @@ def _isolated_energies(
         given = dict(zip(elements, fit_energies(tallies, elements)[0].tolist(), strict=True))
     if missing := [element for element in elements if element not in given]:
         remedy = (
-            "Add a frame with config_type=IsolatedAtom for each" if isolated else "Give --E0s average, or each energy"
+            "Add a frame with config_type=IsolatedAtom for each"
+            if isolated
+            else "Pass --E0s average, or give the energies in --E0s"
         )
         raise InputError(f"The statistics need an E0 for {symbols(missing)}. {remedy}.")
     if removed := [element for element in given if element not in elements]:

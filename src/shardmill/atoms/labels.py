@@ -110,6 +110,8 @@ def unused_keys(label: str, shards: Sequence[KeyFacts], keys: Mapping[str, str])
     unused = [key for key in candidates if re.search(_HINTS[label], key.lower()) and key.lower() not in chosen]
     # CASTEP's `calculate_stress` is a setting.
     unused = [key for key in unused if not key.lower().endswith("_weight") and not key.startswith("calculate_")]
+    # These are tensors, so they cannot be stored as charges.
+    unused = [key for key in unused if key != "born_effective_charges"]
     return sorted(unused, key=lambda key: (label[:5] not in key.lower(), len(key)))
 
 

@@ -24,13 +24,13 @@ def moved_frame_warnings(plan: AtomsPlan, parsed: list[ParsedShard], order: Orde
     held = np.frombuffer(last, np.uint64, len(last) // 8)
     is_train = np.concatenate([ShardOrder.of(order, n).train_and_valid_marks()[0] for n in range(len(parsed))])
     if moved := int(is_among(held, np.sort(column_of(parsed, "hashes")[is_train])).sum()):
+        paths = " and the input files keep their paths" if plan.split.by_file else ""
         remedy = (
-            "--split stable keeps each frame on its side from now on, while the options of the split stay the same"
-            f"{' and the files keep their paths' if plan.split.by_file else ''}."
+            f"--split stable prevents this from now on, as long as the split options stay the same{paths}."
             if plan.split.stable
-            else "With --split stable, no frame changes side when the data changes."
+            else "To keep every frame in the same set when the data changes, use --split stable."
         )
         yield (
-            f"{moved:,} of the last output's {len(held):,} validation structures are now in train, so this output's "
-            f"validation errors cannot be compared with earlier ones. {remedy}"
+            f"Validation structures of the previous output that are now in the training set: {moved:,} of "
+            f"{len(held):,}. Validation errors on this output cannot be compared with earlier ones. {remedy}"
         )

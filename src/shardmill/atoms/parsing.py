@@ -21,6 +21,8 @@ from shardmill.storage.inputs.shards import Shard
 _EMPTY_SPACE = 7.0
 # Where heads share a file, this array of a parsed shard marks the frames that one of them leaves to the others.
 OTHER_HEADS = "other_heads"
+# The frames that --on_error skip drops share one listing of this name, whatever their reasons.
+BROKEN = "broken"
 
 
 def store_frames(sink: Sink, parsed: Parsed) -> None:
@@ -121,6 +123,11 @@ def input_places(parsed: Sequence[ParsedShard]) -> Array:
     starts = offsets_of([sum(shard.facts["piece_frames"]) for shard in parsed])[:-1]
     places: Array = column_of(parsed, "ordinals") + np.repeat(starts, [shard.facts["frames"] for shard in parsed])
     return places
+
+
+def broken_ordinals(parsed: ParsedShard) -> Array:
+    """The places in the shard of the frames that --on_error skip dropped."""
+    return np.delete(np.arange(sum(parsed.facts["piece_frames"])), parsed["ordinals"])
 
 
 def column_of(shards: Sequence[Receipt], name: str) -> Array:

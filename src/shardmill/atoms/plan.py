@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from shardmill.atoms import literals, reading
 from shardmill.atoms.dataset_statistics import StatisticsRule
+from shardmill.atoms.dft_plan import vasp_warnings
+from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.file_names import check_formats, claim_of
 from shardmill.atoms.input_shards import Input as Input
 from shardmill.atoms.input_shards import inputs_of
+from shardmill.atoms.parsing import BROKEN
 from shardmill.atoms.selection import Selection
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.unit_plan import unit_warnings
@@ -76,6 +79,11 @@ def filters_of(options: AtomsOptions) -> list[str]:
     return [*selecting, *(["max_force"] if options.max_force else []), *sorted(set(options.drop))]
 
 
+def listed_reasons(options: AtomsOptions, parsed: list[ParsedShard]) -> list[str]:
+    """The filters in use, and the broken frames if any were skipped."""
+    return filters_of(options) + [BROKEN] * any(shard.facts["dropped"] for shard in parsed)
+
+
 def _selection(options: AtomsOptions) -> Selection:
     return Selection(options.stride, literals.selected_elements(options.elements), sorted(set(options.config_types)))
 
@@ -105,6 +113,7 @@ def plan_atoms(space: Workspace[AtomsOptions], folder: str = "") -> AtomsPlan:
     inputs = [each for role, given in patterns.items() for each in inputs_of(space, role, given)]
     ase_names = {piece.source.name: each.ase_name for each in inputs for piece in each.shard.pieces}
     space.warnings += unit_warnings(options, ase_names)
+    space.warnings += vasp_warnings(inputs, options.drop)
     work_dir = files.absolute(options.work_dir)
     if files.is_local(work_dir):
         os.makedirs(work_dir, exist_ok=True)
@@ -139,5 +148,5 @@ def claim_for(options: AtomsOptions) -> Claim:
     writes = data.writes
     if options.compute_statistics:
         writes += r"|statistics\.json"
-    writes += r"|flagged\.tsv" + listing_pattern(filters_of(options))
+    writes += r"|flagged\.tsv" + listing_pattern(filters_of(options) + [BROKEN] * (options.on_error == "skip"))
     return replace(data, writes=writes)

@@ -26,22 +26,22 @@ def plots(order: Order, surveys: list[Scattered], tallies: list[Receipt[Sums]], 
     for shard in surveys:
         atoms.update({each["element"]: each["atoms"] for each in shard.facts["elements"]})
 
-    def histogram(name: str, title: str, unit: str, is_log2: bool = False) -> Histogram:
+    def histogram(name: str, title: str, unit: str, counted: str = "frames", is_log2: bool = False) -> Histogram:
         parts = [shard.facts["histograms"][name] for shard in surveys]
         below, above = total_tails(parts)
         bins = Bins.total(part["bins"] for part in parts)
-        return Histogram(title, unit, "frames", bins, is_log2, below=below, above=above)
+        return Histogram(title, unit, counted, bins, is_log2, below=below, above=above)
 
     histograms = [
-        histogram("sizes", "Size of a frame", "atoms"),
+        histogram("sizes", "Atoms per frame", "atoms"),
         histogram("energies", "Energy", "eV per atom"),
-        histogram("residuals", "Energy, less a fit to composition", "eV per atom"),
-        histogram("forces", "Largest force in a frame", "eV/Å", is_log2=True),
-        histogram("stresses", "Stress", "mean of the diagonal, GPa"),
+        histogram("residuals", "Energy minus a fit to composition", "eV per atom"),
+        histogram("forces", "Largest force in a frame", "eV/Å", "frames with nonzero forces", is_log2=True),
+        histogram("stresses", "Stress", "mean of the diagonal in GPa; tension is positive"),
         _neighbours(tallies, r_max),
     ]
     bars = [
-        Bars("Elements", "atoms", {symbols([element]): count for element, count in sorted(atoms.items())}),
+        Bars("Elements", "number of atoms", {symbols([element]): count for element, count in sorted(atoms.items())}),
         Bars("Label coverage", "frames", label_counts(surveys), whole=frames),
         Bars("Frames by config_type", "frames", _breakdown(surveys, "config_types")),
         Bars("Frames by head", "frames", _breakdown(surveys, "heads")),

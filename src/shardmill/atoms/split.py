@@ -62,10 +62,10 @@ def hold_out_stably(hashes: Array, rule: SplitRule) -> tuple[Array, Array]:
     is_held = seeded(hashes, rule.seed) < np.uint64(int(rule.valid_fraction * 2**64))
     if is_held.all() or not is_held.any():
         # A frame that was moved to fill the empty side would move back as the data grew.
-        drawn = "files" if rule.by_file else "distinct structures, or groups of --split_by,"
+        drawn = "files" if rule.by_file else "distinct structures or --split_by groups"
         raise InputError(
-            f"--split stable leaves no frame for {'training' if is_held.all() else 'validation'}: the {drawn} "
-            f"are too few ({len(np.unique(hashes)):,}) for --valid_fraction {rule.valid_fraction:g}. "
+            f"--split stable leaves no frame for {'training' if is_held.all() else 'validation'}: there are too few "
+            f"{drawn} ({len(np.unique(hashes)):,}) for --valid_fraction {rule.valid_fraction:g}. "
             "Add data, or choose another --valid_fraction or --seed."
         )
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)

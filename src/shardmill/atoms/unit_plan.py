@@ -19,5 +19,5 @@ def unit_warnings(options: AtomsOptions, ase_names: Mapping[str, str]) -> list[s
             raise InputError(f"{cause} Leave the options out.")
         warnings.append(cause)
     if options.energy_unit != "eV" and (options.E0s.lstrip().startswith("{") or options.E0s.endswith(".json")):
-        warnings.append(f"--E0s is taken in eV, not in {options.energy_unit}: --energy_unit converts only the frames.")
+        warnings.append(f"--E0s is read as eV, not {options.energy_unit}: --energy_unit converts only the frames.")
     return warnings

@@ -36,10 +36,19 @@ Names = Annotated[list[str], BeforeValidator(_names)]
 # A comma may be part of one of these.
 Texts = Annotated[list[str], BeforeValidator(_one_or_more)]
 _LABELS = "Further labels"
-DropKind = Literal["duplicates", "leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"]
+DropKind = Literal[
+    "duplicates",
+    "leaks",
+    "overlaps",
+    "energy_outliers",
+    "force_outliers",
+    "stress_outliers",
+    "unlabelled",
+    "unconverged",
+]
 _CLEANING = "Splitting and cleaning"
 _TRAINING = "Heads and training"
-_IGNORED = "Accepted for mace_prepare_data's sake. As there, it has no effect."
+_IGNORED = "Has no effect. It is accepted so that mace_prepare_data commands still run."
 _UNITS = "Units and signs"
 ForcesUnit = Literal[
     "auto",
@@ -55,25 +64,27 @@ ForcesUnit = Literal[
 
 @options_class
 class AtomsOptions(CommonOptions):
-    """Turn xyz files into HDF5 shards and statistics for MACE, in place of mace_prepare_data."""
+    """Turn structures and DFT output into training sets for MACE and other trainers. Replaces mace_prepare_data."""
 
     flow: ClassVar[str] = "atoms"
 
     train_file: Locations = option([], "Training structures: xyz, or anything that ASE reads.", required=True)
-    valid_file: Locations = option([], "Validation structures, in place of a share of the training ones.")
-    test_file: Locations = option([], "Test structures. Each config_type becomes a set.")
-    h5_prefix: Location = option("", "Joined to each name as text: out/ gives out/train/, and out_ gives out_train/.")
-    work_dir: Location = option(".", "Folder for valid_indices_SEED.txt.")
-    valid_fraction: float = option(0.1, "Share of the training frames held out for validation.", ge=0, lt=1)
+    valid_file: Locations = option([], "Validation structures. By default they are held out from --train_file.")
+    test_file: Locations = option([], "Test structures. Each config_type becomes a separate test set.")
+    h5_prefix: Location = option("", "Prefix of the output paths: out/ gives out/train/, and out_ gives out_train/.")
+    work_dir: Location = option(".", "Folder for valid_indices_SEED.txt, which lists the held-out frames.")
+    valid_fraction: float = option(0.1, "Fraction of the training frames held out for validation.", ge=0, lt=1)
     seed: int = option(123, "Seed of the split and the shuffle.", ge=0, lt=2**32)
     shuffle: bool = option(True, "Shuffle the training and validation frames.")
     num_process: int = option(
-        0, "Shards a split, and the default for --workers. With 0, shards follow --shard_size.", ge=0
+        0, "Number of output shards per set, and the default for --workers. 0 sizes the shards by --shard_size.", ge=0
     )
-    compute_statistics: bool = option(False, "Write statistics.json.")
+    compute_statistics: bool = option(False, "Write statistics.json, with the E0s, neighbour count and scaling.")
     r_max: float = option(5.0, "Cutoff for counting neighbours, in ångströms.", gt=0)
     E0s: PythonLiteral = option("", "Energies of isolated atoms: average, a dict such as {1: -13.6}, or a .json file.")
-    atomic_numbers: PythonLiteral = option("", "The elements, such as [1, 8]. By default, those of train and valid.")
+    atomic_numbers: PythonLiteral = option(
+        "", "Atomic numbers of the model, such as [1, 8]. By default, those in the training and validation sets."
+    )
     config_type_weights: PythonLiteral = option('{"Default": 1.0}', "Weight of each config_type, as a dict.")
     energy_key: str = option("REF_energy", "Header key of the energy.")
     forces_key: str = option("REF_forces", "Column of the forces.")
@@ -104,22 +115,33 @@ class AtomsOptions(CommonOptions):
         "The heads that the frames name under --head_key. Each gets its own files, split, E0s and statistics.",
         group=_TRAINING,
     )
-    on_error: Literal["fail", "skip"] = option("fail", "`skip` drops and counts a broken frame.")
-    max_force: float = option(0.0, "Drop each frame with a larger force on any atom, in eV/Å. 0 means none.", ge=0)
+    on_error: Literal["fail", "skip"] = option(
+        "fail", "What to do with a broken frame or DFT output: `fail` stops the run, and `skip` drops and lists it."
+    )
+    max_force: float = option(
+        0.0,
+        "Drop frames in which the force on any atom is above this, in eV/Å. 0 means no limit.",
+        ge=0,
+        group=_CLEANING,
+    )
     split_by: str = option(
-        "", "Header key, or @file. Training frames with the same value stay on one side of the split."
+        "",
+        "Keep frames with the same value of this header key together when splitting. @file groups by file.",
+        group=_CLEANING,
     )
     batch_size: int = option(16, _IGNORED)
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] = option("rms_forces_scaling", _IGNORED)
     heads: PythonLiteral = option("", f"{_IGNORED} For heads, use --train_config or --head_names.")
-    isolated_atom_types: list[str] = option([], "More config_types whose one-atom frames give E0s, like IsolatedAtom.")
+    isolated_atom_types: list[str] = option(
+        [], "Other config_types to treat like IsolatedAtom: their one-atom frames give the E0s."
+    )
     format: Formats = option(
         ["hdf5"],
         "Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order.",
     )
     split: Literal["mace", "stable"] = option(
         "mace",
-        "`stable` keeps each frame on its side as the data changes. `mace` draws the split as MACE does.",
+        "`mace` holds out the same frames as MACE. `stable` keeps each frame in its set as the data changes.",
         group=_CLEANING,
     )
     drop: Names = option(
@@ -128,29 +150,35 @@ class AtomsOptions(CommonOptions):
     stride: int = option(
         1, "Keep every Nth frame of each file, starting with its first.", ge=1, lt=2**62, group=_CLEANING
     )
-    elements: Names = option([], "Keep only frames that have no element but these, such as H C O.", group=_CLEANING)
+    elements: Names = option(
+        [], "Keep only frames whose elements are all in this list, such as H C O.", group=_CLEANING
+    )
     config_types: Texts = option([], "Keep only frames of these config_types.", group=_CLEANING)
     energy_unit: Literal["eV", "Hartree", "Ry", "kcal/mol", "kJ/mol"] = option(
-        "eV", "Unit of the input's energies and virials. The output is in eV, as is --E0s.", group=_UNITS
+        "eV", "Unit of the input's energies and virials. The output and --E0s are always in eV.", group=_UNITS
     )
     length_unit: Literal["Angstrom", "Bohr", "nm"] = option(
         "Angstrom", "Unit of the input's positions and cells. The output is in ångströms.", group=_UNITS
     )
-    forces_unit: ForcesUnit = option("auto", "Unit of the input's forces. `auto` is energy over length.", group=_UNITS)
+    forces_unit: ForcesUnit = option(
+        "auto", "Unit of the input's forces. `auto` means --energy_unit per --length_unit.", group=_UNITS
+    )
     stress_unit: Literal["auto", "eV/Angstrom^3", "GPa", "kbar", "bar"] = option(
-        "auto", "Unit of the input's stresses. `auto` is energy over length cubed.", group=_UNITS
+        "auto", "Unit of the input's stresses. `auto` means --energy_unit per --length_unit cubed.", group=_UNITS
     )
     stress_sign: Literal["ase", "vasp"] = option(
-        "ase", "`vasp` if the input's stresses are positive under compression.", group=_UNITS
+        "ase", "Sign of the input's stresses: compression is negative for `ase`, and positive for `vasp`.", group=_UNITS
     )
-    forces_are_gradients: bool = option(False, "The input's forces are gradients: change their sign.", group=_UNITS)
+    forces_are_gradients: bool = option(
+        False, "The input has energy gradients in place of forces, so reverse their sign.", group=_UNITS
+    )
 
     @model_validator(mode="after")
     def _has_a_split(self) -> Self:
         if self.split_by and self.valid_file:
-            raise ValueError("--split_by cannot go with --valid_file, as then nothing is split")
+            raise ValueError("--split_by cannot go with --valid_file, because then nothing is split")
         if self.split == "stable" and self.valid_file:
-            raise ValueError("--split stable cannot go with --valid_file, as then nothing is split")
+            raise ValueError("--split stable cannot go with --valid_file, because then nothing is split")
         return self
 
     @model_validator(mode="after")

@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 # From this share on, the headline says how much was dropped, even by filters that the user asked for.
 _NOTABLE_DROP = 0.1
+# A sample of the size that was asked for is no cause for worry, nor is an isolated atom that became an E0.
+_HARMLESS = ("not_sampled", "isolated_atom")
 
 
 class Headline(NamedTuple):
@@ -15,8 +17,8 @@ class Headline(NamedTuple):
 
 def headline(findings: int, warnings: int, counts: Mapping[str, Any]) -> Headline:
     """`warnings` counts those that are not findings."""
-    # A sample of the size that was asked for is no cause for worry.
-    read, dropped = counts["read"], sum(counts["dropped"].values()) - counts["dropped"].get("not_sampled", 0)
+    read = counts["read"]
+    dropped = sum(count for reason, count in counts["dropped"].items() if reason not in _HARMLESS)
     remarks = []
     if warnings:
         remarks.append(_counted(warnings, "other warning" if findings else "warning"))

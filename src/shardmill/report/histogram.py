@@ -1,6 +1,7 @@
 """Drawing a histogram."""
 
 import math
+import re
 from bisect import bisect_left
 from itertools import accumulate
 
@@ -27,7 +28,8 @@ def histogram_note(plot: Histogram) -> str:
         centre = f"median between {start} and {stop}"
     else:
         centre = f"median about {start}"
-    return f"{total:,} {plot.y_label.removesuffix('s') if total == 1 else plot.y_label}; {centre}"
+    counted = re.sub(r"s\b", "", plot.y_label, count=1) if total == 1 else plot.y_label
+    return f"{total:,} {counted}; {centre}"
 
 
 def _is_exact(plot: Histogram, bins: Bins) -> bool:
@@ -72,15 +74,15 @@ def draw_histogram(plot: Histogram) -> Drawing:
     if plot.mark and mark is not None:
         _draw_mark(drawing, x_of(mark), f"{clipped(plot.mark[1], 24)} {plot.mark[0]:,.10g}")
     if plot.below:
-        drawing.text(_LEFT, 12, f"← {_tail_note(plot, plot.below, 'down')}", fill=RED)
+        drawing.text(_LEFT, 12, f"← {_tail_note(plot, plot.below, 'min')}", fill=RED)
     if plot.above:
-        drawing.text(_RIGHT, 12, f"{_tail_note(plot, plot.above, 'up')} →", "end", fill=RED)
+        drawing.text(_RIGHT, 12, f"{_tail_note(plot, plot.above, 'max')} →", "end", fill=RED)
     return drawing
 
 
-def _tail_note(plot: Histogram, tail: Tail, direction: str) -> str:
+def _tail_note(plot: Histogram, tail: Tail, extreme: str) -> str:
     furthest = f"{2**tail.furthest if plot.is_log2 else tail.furthest:,.5g}".replace("-", "−")
-    return f"1 at {furthest}" if tail.values == 1 else f"{tail.values:,} {direction} to {furthest}"
+    return f"1 more at {furthest}" if tail.values == 1 else f"{tail.values:,} more, {extreme} {furthest}"
 
 
 def _value(plot: Histogram, bins: Bins, edge: float) -> str:

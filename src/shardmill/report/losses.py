@@ -6,7 +6,7 @@ from shardmill.report.summary import Counts
 
 # The reasons of the filters that a user turns on. Any other reason means that the record was unusable.
 FILTERS = {"excluded", "filtered", "ratio", "max_force", "packing_tail", "no_label"}
-FILTERS |= {"leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"}
+FILTERS |= {"leaks", "overlaps", "energy_outliers", "force_outliers", "stress_outliers", "unlabelled", "unconverged"}
 # These are no loss: a duplicate's first copy is kept, an isolated atom becomes an E0, and a sample was asked for.
 NOT_LOST = {"duplicate", "near_duplicate", "isolated_atom", "not_sampled"}
 NOT_LOST |= {"duplicates", "stride", "other_elements", "other_config_types"}

@@ -70,7 +70,7 @@ def _similar_files(plan: AtomsPlan, parsed: list[ParsedShard]) -> Iterator[tuple
             traits[shared] = _traits(parts, keys)
         groups[traits[shared]].append(name)
     for first, *others in groups.values():
-        name = f"{first} (like {len(others):,} more)" if others else first
+        name = f"{first} (and {len(others):,} more like it)" if others else first
         yield name, [part for member in (first, *others) for part in files[member]]
 
 

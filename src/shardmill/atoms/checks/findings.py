@@ -31,8 +31,8 @@ def findings(
         place = f"The first frame with such an element is at {places.of(min(firsts))}" if firsts else "No frame has one"
         yield (
             f"The E0 fit is rank-deficient, with rank {fit['rank']} for {_counted(fit['of'], 'element')}: the "
-            f"compositions in train do not settle the E0s of {symbols(fit['unsettled'])}. {place}. "
-            "Give --E0s or isolated atoms if the model is to meet other compositions."
+            f"training compositions do not determine the E0s of {symbols(fit['unsettled'])}. {place}. "
+            "Give --E0s or isolated atoms if you will use the model on other compositions."
         )
     if found := flagged_in(surveys, "overlap"):
         yield (
@@ -44,13 +44,13 @@ def findings(
         yield (
             f"Unconverged SCF loops in VASP's output: {_counted(found['count'])}. The first is at "
             f"{places.of(found['first'])}, whose last iteration changed the energy by {found['value']:.2g} eV. "
-            "--drop unconverged removes such frames."
+            "To remove such frames, add --drop unconverged."
         )
     if found := flagged_in(surveys, "energy"):
         yield (
             f"Outlying energies: {_counted(found['count'])}. The first is at {places.of(found['first'])}, "
-            f"{abs(found['value']):.4g} eV per atom {'above' if found['value'] > 0 else 'below'} what its "
-            f"composition suggests, where the limit is {found['limit']:.3g}. "
+            f"{abs(found['value']):.4g} eV per atom {'above' if found['value'] > 0 else 'below'} the energy expected "
+            f"for its composition. The threshold is {found['limit']:.3g} eV per atom. "
             "To remove such frames, add --drop energy_outliers."
         )
     if found := flagged_in(surveys, "force"):

@@ -6,6 +6,7 @@ import numpy as np
 
 from shardmill.atoms.checks.measures import OVERLAP
 from shardmill.atoms.checks.outliers import judged_energies
+from shardmill.atoms.checks.unit_measures import STRESS_LIMIT
 from shardmill.atoms.facts import Flagged, Norms, ParsedShard
 from shardmill.atoms.parsing import compositions_of
 from shardmill.atoms.shard_order import ShardOrder
@@ -18,6 +19,7 @@ FINDING_NAMES = {
     "overlap": "overlaps",
     "energy": "energy_outliers",
     "force": "force_outliers",
+    "stress": "stress_outliers",
     "unconverged": "unconverged",
     "unlabelled": "unlabelled",
     "zero_energy": "zero_energy",
@@ -55,12 +57,14 @@ def faults_of(parsed: ParsedShard, norms: Norms) -> dict[str, Flag]:
         norms["energy_fits"], parsed["elements"], compositions_of(parsed), energies, parsed["heads"]
     )
     nothing, force_limit = np.full(len(energies), np.nan), norms["force_limit"]
+    stresses = parsed["largest_stresses"]
     last_changes = parsed["unconverged"] if "unconverged" in parsed.blobs else nothing
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         return {
             "overlap": Flag(np.isfinite(overlaps), overlaps, OVERLAP, OVERLAP / overlaps),
             "energy": Flag(np.abs(residuals) > limits, residuals, limits, np.abs(residuals) / limits),
             "force": Flag(forces > force_limit, forces, force_limit, forces / force_limit),
+            "stress": Flag(stresses > STRESS_LIMIT, stresses, STRESS_LIMIT, stresses / STRESS_LIMIT),
             "unconverged": Flag(~np.isnan(last_changes), last_changes, excess=1 + last_changes / _NOTABLE_CHANGE),
             "unlabelled": Flag(parsed["unlabelled"], nothing),
         }

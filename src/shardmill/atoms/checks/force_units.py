@@ -30,10 +30,10 @@ def slope_finding(name: str, slopes: Array, units: Units) -> str | None:
         return None
     faults, remedies = [], []
     if usual < 0:
-        faults.append("point along the energy's gradient")
+        faults.append("have the wrong sign")
         remedies.append(_sign_remedy(units))
     if not 1 / _WRONG_SCALE < abs(usual) < _WRONG_SCALE:
-        faults.append("are on another scale than the energy")
+        faults.append("are on a different scale from the energy")
         remedies.append(_scale_remedy(abs(usual), units))
     if not faults:
         return None
@@ -47,9 +47,9 @@ def _scale_remedy(slope: float, units: Units) -> str:
     misfits = {pair: abs(np.log(slope * ENERGIES[pair[0]] / force_unit(pair[1]))) for pair in _MIXTURES}
     fitting = sorted((pair for pair in _MIXTURES if misfits[pair] < np.log(_AGREEING)), key=misfits.__getitem__)
     if not fitting or _is_rescaled(units):
-        return "Check --energy_unit, --forces_unit and --length_unit, and that the energy is that of the whole frame."
+        return "Check --energy_unit, --forces_unit and --length_unit, and that the energy is the total, not per atom."
     options = [f"--energy_unit {energy} --forces_unit {forces}" for energy, forces in fitting]
-    return f"That fits {', or '.join(options)}."
+    return f"The likely fix is {', or '.join(options)}."
 
 
 def spring_finding(springs: Springs | None, of_hydrogen: Springs | None, units: Units) -> str | None:
@@ -57,7 +57,7 @@ def spring_finding(springs: Springs | None, of_hydrogen: Springs | None, units: 
     findings = []
     if reverse := next((each for each in (of_hydrogen, springs) if each and _is_clear(each, -1)), None):
         findings.append(
-            f"Forces that point along the energy's gradient: the longer a bond, the more they push its atoms apart "
+            f"Forces that have the wrong sign: they push the atoms of a stretched bond further apart "
             f"(a correlation of {-reverse['correlation']:.2f} over {reverse['bonds']} sampled bonds). "
             + _sign_remedy(units)
         )
@@ -65,8 +65,9 @@ def spring_finding(springs: Springs | None, of_hydrogen: Springs | None, units: 
         stiffness = abs(of_hydrogen["stiffness"])
         if not 1 / _WRONG_STIFFNESS < (factor := _HYDROGEN_STIFFNESS / stiffness) < _WRONG_STIFFNESS:
             findings.append(
-                f"Forces that do not fit eV/Å: {of_hydrogen['bonds']} sampled bonds to hydrogen have a stiffness of "
-                f"{stiffness:.3g} eV/Å², where about {_HYDROGEN_STIFFNESS:.0f} is usual. {_unit_remedy(factor, units)}"
+                f"Forces that do not look like eV/Å: {of_hydrogen['bonds']} sampled bonds to hydrogen have a "
+                f"force constant of {stiffness:.3g} eV/Å², where about {_HYDROGEN_STIFFNESS:.0f} is normal. "
+                + _unit_remedy(factor, units)
             )
     return " ".join(findings) or None
 
@@ -81,12 +82,13 @@ def _unit_remedy(factor: float, units: Units) -> str:
     if not fitting or _is_rescaled(units):
         return "Check --energy_unit, --forces_unit and --length_unit."
     options = " or ".join(f"--forces_unit {name}" for name in fitting)
-    return f"That fits {options}. The energies probably need --energy_unit too."
+    return f"The likely fix is {options}. The energies probably need --energy_unit too."
 
 
 def _sign_remedy(units: Units) -> str:
-    is_reversed = units.forces < 0
-    return "Leave out --forces_are_gradients." if is_reversed else "If they are gradients, pass --forces_are_gradients."
+    if units.forces < 0:
+        return "Leave out --forces_are_gradients."
+    return "If they are energy gradients, pass --forces_are_gradients."
 
 
 def _is_rescaled(units: Units) -> bool:

@@ -28,7 +28,7 @@ def isolated_findings(plan: AtomsPlan, parsed: list[ParsedShard], places: Places
     if missed:
         (number, first), names = missed[0], list(dict.fromkeys(lone["config_type"] for _, lone in missed))
         yield (
-            "Single atoms that give no E0s, as their config_type is not IsolatedAtom: "
+            "Single atoms that give no E0s, because their config_type is not IsolatedAtom: "
             f"{sum(lone['count'] for _, lone in missed):,}. The first is at {places.in_shard(number, first['row'])}. "
             "As in MACE, they are ordinary training frames. To take their energies as the E0s, pass "
             f"--isolated_atom_types {shlex.join(names)}."
@@ -53,6 +53,6 @@ def _conflicts(training: list[ParsedShard], places: Places) -> Iterator[str]:
         number, atom = overruled[0]
         yield (
             f"Isolated atoms with different energies: {symbols(sorted({each['element'] for _, each in overruled}))}. "
-            f"The first is at {places.in_shard(number, atom['row'])}, with {atom['energy']} eV, but the last gives "
-            f"the E0, {last[atom['element']]} eV. Keep one frame for each element."
+            f"The first is at {places.in_shard(number, atom['row'])}, with {atom['energy']} eV. The E0 is taken from "
+            f"the element's last frame, which has {last[atom['element']]} eV. Keep one frame for each element."
         )

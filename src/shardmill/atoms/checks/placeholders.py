@@ -47,7 +47,7 @@ def coverage_warnings(surveys: list[Scattered], frames: int, type_weights: dict[
     present = {name for shard in surveys for name in shard.facts["config_types"]}
     if unmatched := [name for name, weight in type_weights.items() if weight != 1 and name not in present]:
         yield (
-            f"--config_type_weights has no effect for {', '.join(unmatched)}: no frame that is written has such a "
+            f"--config_type_weights has no effect for {', '.join(unmatched)}: no frame in the output has that "
             f"config_type. The types include: {', '.join(sorted(present)[:20])}."
         )
 
@@ -55,7 +55,7 @@ def coverage_warnings(surveys: list[Scattered], frames: int, type_weights: dict[
 def selection_warnings(surveys: list[Scattered], config_types: list[str]) -> Iterator[str]:
     present = {name for shard in surveys for name in shard.facts["config_types"]}
     if unmatched := [name for name in config_types if name not in present]:
-        yield f"--config_types names {', '.join(unmatched)}, but no frame that is written has such a config_type."
+        yield f"--config_types names {', '.join(unmatched)}, but no frame in the output has that config_type."
 
 
 def _labelled(surveys: list[Scattered], label: str) -> int:

@@ -46,8 +46,9 @@ def largest_stresses(frames: Frames) -> Array:
     return largest
 
 
-def unit_measures(parsed: Sequence[Receipt], firsts: list[int], slots: Array) -> UnitMeasures:
-    runs = sampled_runs(parsed, firsts)
+def unit_measures(parsed: Sequence[Receipt], firsts: list[int], slots: Array, thinned: Array) -> UnitMeasures:
+    """Of the frames that are written, and those `thinned` out by --stride, which are their nearest neighbours."""
+    runs = sampled_runs(parsed, firsts, is_judged=(slots >= 0) | thinned)
     with np.errstate(all="ignore"):
         by_frame = {frame.number: bonds_of(frame) for run in runs for frame in run[::3]}
         bonds = np.concatenate([np.zeros(0, BOND), *by_frame.values()])

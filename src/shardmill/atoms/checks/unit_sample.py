@@ -33,9 +33,11 @@ class Frame(NamedTuple):
         return vectors - np.rint(vectors @ np.linalg.pinv(lattice)) @ lattice if len(lattice) else vectors
 
 
-def sampled_runs(parsed: Sequence[Receipt], firsts: list[int]) -> list[list[Frame]]:
-    total = firsts[-1]
-    starts = np.linspace(0, total, min(RUNS, -(-total // RUN_LENGTH)) + 1).astype(int).tolist()
+def sampled_runs(parsed: Sequence[Receipt], firsts: list[int], is_judged: Array) -> list[list[Frame]]:
+    """Only of the frames that `is_judged` marks."""
+    judged = np.flatnonzero(is_judged)
+    places = np.linspace(0, len(judged), min(RUNS, -(-len(judged) // RUN_LENGTH)), endpoint=False).astype(int)
+    starts = [*judged[places].tolist(), firsts[-1]]
 
     def read(run: int) -> list[Frame]:
         start, stop = starts[run], min(starts[run] + RUN_LENGTH, starts[run + 1])
@@ -45,6 +47,7 @@ def sampled_runs(parsed: Sequence[Receipt], firsts: list[int]) -> list[list[Fram
             for shard, first, last in spans
             if max(start, first) < min(stop, last)
             for frame in _frames(shard, first, max(start, first) - first, min(stop, last) - first)
+            if is_judged[frame.number]
         ]
 
     return files.in_threads(read, range(len(starts) - 1))

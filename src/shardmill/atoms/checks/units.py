@@ -1,4 +1,4 @@
-"""Findings about units and signs. Each names the option that probably mends it."""
+"""Findings about units and signs. Each names the option that probably fixes it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,7 +11,8 @@ from shardmill.atoms.places import Places
 from shardmill.atoms.units import STRESSES, Units
 from shardmill.ragged import Array
 
-# The shortest bond over the sum of the covalent radii is about 0.8 to 1.2 in ångströms.
+# The shortest bond over the sum of the covalent radii, if the lengths are in ångströms and if they are in other units.
+_ANGSTROM_BONDS = (0.7, 1.25)
 _BONDS = {"Bohr": (1.45, 2.5), "nm": (0.06, 0.14)}
 _FEWEST_BONDS = 3
 _MOST = 0.8
@@ -44,14 +45,25 @@ def _whole_then_each_file(values: list[tuple[int, float]], places: Places) -> It
 
 
 def _length_finding(name: str, bonds: Array, units: Units) -> str | None:
-    for unit, (low, high) in _BONDS.items():
-        fitting = int(((bonds > low) & (bonds < high)).sum())
-        if fitting >= max(_FEWEST_BONDS, _MOST * len(bonds)):
+    def evidence(low: float, high: float) -> str | None:
+        fitting = bonds[(bonds > low) & (bonds < high)]
+        if len(fitting) < max(_FEWEST_BONDS, _MOST * len(bonds)):
+            return None
+        return (
+            f"in {len(fitting)} of {len(bonds)} sampled frames, the shortest bond is about {np.median(fitting):.2g} "
+            "times the sum of the covalent radii, where about 1 is normal."
+        )
+
+    if units.length != 1 and (found := evidence(*(units.length * bound for bound in _ANGSTROM_BONDS))):
+        return (
+            f"Distances that were already in ångströms before --length_unit converted them, in {name}: {found} "
+            "Leave out --length_unit. It applies to every file, so files in different units need converting first."
+        )
+    for unit, bounds in _BONDS.items():
+        if found := evidence(*bounds):
             remedy = f"If the lengths are in {unit}, pass --length_unit {unit}, and check --energy_unit too."
-            return (
-                f"Distances that fit {unit}, not ångströms, in {name}: the shortest bonds are {np.median(bonds):.2g} "
-                f"times the sum of the covalent radii, in {fitting} of {len(bonds)} sampled frames. "
-                + (remedy if units.length == 1 else "Check --length_unit, which applies to every file.")
+            return f"Distances that look like {unit}, not ångströms, in {name}: {found} " + (
+                remedy if units.length == 1 else "Check --length_unit, which applies to every file."
             )
     return None
 
@@ -61,19 +73,20 @@ def _stress_finding(found: Stresses, units: Units, places: Places) -> str | None
         low, high = _USUAL_STRESSES
         likely = [unit for unit in ("kbar", "GPa", "bar") if low < found["median"] * STRESSES[unit] < high] or ["bar"]
         remedy = (
-            f"That fits {' or '.join(f'--stress_unit {unit}' for unit in likely)}. Stresses as VASP prints them are "
-            "in kbar, and need --stress_sign vasp too."
+            f"The likely fix is {' or '.join(f'--stress_unit {unit}' for unit in likely)}. VASP prints stresses in "
+            "kbar and with the opposite sign, so those also need --stress_sign vasp. If the energies are not in eV, "
+            "try --energy_unit first, because it converts the stresses too."
         )
         return (
-            f"Stresses far beyond any solid's: the median over {found['frames']:,} frames is {_spelt(found['median'])}"
-            f". One is at {places.of(found['first'])}. {remedy if abs(units.stress) == 1 else 'Check --stress_unit.'}"
+            f"Implausibly large stresses: the median over {found['frames']:,} frames is {_spelt(found['median'])}. "
+            f"One is at {places.of(found['first'])}. {remedy if abs(units.stress) == 1 else 'Check --stress_unit.'}"
         )
     if found["beyond"]:
         return (
-            f"Stresses far beyond any solid's, above {_spelt(STRESS_LIMIT)}: {found['beyond']:,} of "
+            f"Implausibly large stresses, above {_spelt(STRESS_LIMIT)}: {found['beyond']:,} of "
             f"{found['frames']:,} frames. The first is at {places.of(found['first'])}, with {_spelt(found['value'])}. "
-            "They may be failed calculations, or in another unit than the rest, such as kbar. --stress_unit applies "
-            "to every frame, so convert or remove these."
+            "These may be failed calculations, or in a different unit from the rest, such as kbar. "
+            "To remove such frames, add --drop stress_outliers."
         )
     return None
 

@@ -12,7 +12,7 @@ MAX_KEPT_VALUES = 1024
 _REMEDIES = {
     "no_count": "Start each frame with its number of atoms, alone on a line",
     "no_atoms": "Remove the frame",
-    "cut_short": "Fetch or write the file again",
+    "cut_short": "Download or generate the file again",
     "wrong_count": "Correct the count or the lines",
     "over_limit": "Shorten or remove the frame",
     "bad_columns": "Correct Properties or the atom lines",

@@ -35,10 +35,14 @@ _XYZ_START = re.compile(
 )
 _PER_ATOM_RESULTS = ("forces", "stresses", "charges", "magmoms", "energies", "born_effective_charges")
 # The names that ASE takes for it.
-_VASP_OUTPUT = re.compile(r"OUTCAR|vasp.*\.xml$")
+VASP_OUTPUT = re.compile(r"OUTCAR|vasp.*\.(?i:xml)$")
 _ASCII_ONLY = bytes(range(128)) + b"?" * 128
 _BATCH = 1024
 _REMEDY = "Check that the file is whole and that its name shows its format, or pass --on_error skip."
+_UNKNOWN_REMEDY = (
+    "If it holds structures, give it the usual name or extension for their format. If not, select the files with "
+    "a pattern such as 'runs/**/vasprun.xml', or pass --on_error skip."
+)
 
 
 def has_xyz_name(name: str) -> bool:
@@ -76,7 +80,7 @@ def parse_with_ase(shard: Shard, file_name: str, keys: Keys, skip_errors: bool) 
                         raise fault.at(f"{name}, frame {frames_before + index + 1}") from None
                     dropped.append((index, fault.reason))
             parts.append(table.finish(kept, [], seen, []).frames)
-    if not parts and not skip_errors:
+    if not parts and not file.extent.begun and not skip_errors:
         raise InputError(f"{name}: ASE finds no structure in it. {_REMEDY}")
     frames = Frames.concatenate(parts) if parts else _no_frames()
     read, begun = len(frames) + len(dropped), file.extent.begun
@@ -141,8 +145,11 @@ def frame_values(shard: Shard, file_name: str) -> Iterator[dict[str, Any]]:
 def _local_copy(shard: Shard, file_name: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
         path = Path(folder, PurePosixPath(plain_name(file_name)).name or "structures")
+        if path.suffix.lower() == ".xml":
+            # ASE knows vasprun.xml by a pattern that is case-sensitive.
+            path = path.with_suffix(".xml")
         content = shard.contents()[0]
-        if _VASP_OUTPUT.search(path.name) and not content.isascii():
+        if VASP_OUTPUT.search(path.name) and not content.isascii():
             # VASP copies the user's title and comments byte for byte, and ASE decodes them by the locale.
             content = content.removeprefix(codecs.BOM_UTF8).translate(_ASCII_ONLY)
         path.write_bytes(content)
@@ -177,6 +184,8 @@ def _format_of(path: Path) -> str:
 
 @contextmanager
 def as_input_error(path: Path, name: str) -> Iterator[None]:
+    from ase.io.formats import UnknownFileTypeError
+
     try:
         yield
     except Exception as error:
@@ -185,6 +194,8 @@ def as_input_error(path: Path, name: str) -> Iterator[None]:
             raise
         if name.endswith((".h5", ".hdf5")):
             raise InputError(f"{name}: HDF5 cannot be an input. Give the structures that it was made from.") from None
+        if isinstance(error, UnknownFileTypeError):
+            raise InputError(f"{name}: ASE does not recognise its format. {_UNKNOWN_REMEDY}") from None
         detail = excerpt(str(error).replace(str(path), path.name))
         raise InputError(f"{name}: ASE cannot read it ({type(error).__name__}: {detail}). {_REMEDY}") from None
 
