@@ -18,6 +18,7 @@ from drills.inputs import write_inputs
 from drills.jobs import JOBS
 from drills.killing import counting_changes, run_and_kill
 from helpers.support import computed, flags, snapshot
+from shardmill.storage.records import read_record
 
 _DESCRIBE_THE_RUN = ("out/manifest.json", "out/report.html")
 
@@ -77,12 +78,13 @@ class Drills:
             self._check_is_whole_or_marked(moment)
 
         finished = Counter(path.parent.name for path in self._receipts() - receipts)
+        withdrawn = Counter(path.parent.name for path in receipts if self._was_in_a_withdrawn_file(path))
         summary = self._run_inline(moment.final)
         self._check_equals(final)
         for name in "counts", "findings", "details":
             assert summary[name] == final.summary[name], f"the {name} differ from a fresh run's"
         if moment.final == moment.killed:
-            again = Counter(computed(summary)) - (stages - finished)
+            again = Counter(computed(summary)) - (stages - finished) - withdrawn
             assert not again, f"finished work was done again: {dict(again)}"
 
     def _rehearsal(self, moment):
@@ -118,6 +120,11 @@ class Drills:
 
     def _receipts(self):
         return set(self._output.glob(".shardmill/cache/*/*.receipt"))
+
+    def _was_in_a_withdrawn_file(self, receipt):
+        """A published result has no copy in the cache, so it is gone once publishing has removed its file."""
+        stored = read_record(str(receipt), key=receipt.stem) or {"blobs": {}}
+        return any(blob["published"] and not (self._output / blob["url"]).exists() for blob in stored["blobs"].values())
 
     def _check_equals(self, fresh):
         differing = _differences(_data_in(self._run), _data_in(fresh.folder))

@@ -81,7 +81,7 @@ def _functions(folder, edition):
 def _frames(folder, edition):
     frames = [_frame(number) for number in [*range(40 + 5 * edition), 3, 4]]
     write_lines(folder / "train.xyz", frames)
-    write_lines(folder / "test.xyz", [_frame(number) for number in range(38, 44)])
+    write_lines(folder / "test.xyz", [_frame(number) for number in range(38, 52)])
 
 
 def _frame(number):
