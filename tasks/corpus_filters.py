@@ -26,8 +26,11 @@ from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
 
 def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[ShardTexts]:
     """In: the shards. Out: how to read each shard's documents, with any edits by the --filter function applied."""
-    key, skip = options.chat_key or options.text_key, options.on_error == "skip"
-    texts = [ShardTexts(shard, kind, key, skip, chat_template=plan.chat_template) for shard, kind in plan.shards]
+    skip = options.on_error == "skip"
+    texts = [
+        ShardTexts(shard, kind, options.key_of(source), skip, chat_template=plan.chat_template)
+        for (shard, kind), source in zip(plan.shards, plan.shard_sources, strict=True)
+    ]
     if not (function := plan.filters.function):
         return texts
     edits = run.each(call_filter(shard, function) for shard in texts)

@@ -151,3 +151,12 @@ def test_options_that_cannot_go_together_are_refused(job, tmp_path, options, mes
     with pytest.raises(InputError, match=message):
         job([chat("a", "b")], tokenizer=SMOL, **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_each_source_may_keep_its_messages_in_its_own_field(job, tmp_path):
+    chats = [chat("a", "b"), chat("c", "d")]
+    job(chats, "expected")
+    pyarrow.parquet.write_table(pyarrow.table({"turns": chats[1:]}), tmp_path / "b.parquet")
+    sources = {"a": write_chats(tmp_path / "a.jsonl", chats[:1]), "b": tmp_path / "b.parquet"}
+    job(sources=sources, source_keys={"b": "turns"})
+    assert job.rows() == job.rows("expected/train")

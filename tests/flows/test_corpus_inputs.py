@@ -9,6 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+import shardmill
 from flows.corpus import corpus
 from helpers.support import gzipped, items_of, snapshot, write_lines
 from shardmill.errors import InputError
@@ -239,3 +240,11 @@ def test_damaged_parquet_is_an_error_and_never_other_text(tmp_path):
     for data in [*cuts, whole.replace(b"lait", b"loit")]:
         with pytest.raises(InputError, match=r"in\.parquet: the Parquet file is truncated or damaged"):
             read(tmp_path, saved(source, data))
+
+
+def test_xml_that_is_read_as_plain_text_is_a_finding(tmp_path):
+    memory = write_lines(tmp_path / "memory.tmx", ["<tmx>", "<seg>The mill turns.</seg>", "</tmx>"])
+    options = {"input": memory, "output": tmp_path / "out", "tokenizer": "bytes", "runner": "inline"}
+    (finding,) = shardmill.run("corpus", **options)["findings"]
+    assert "memory.tmx is XML" in finding
+    assert not shardmill.run("corpus", **options, input_format="text")["findings"]

@@ -180,6 +180,7 @@ def test_infoxlm_blocks_are_whole_sentences_of_one_source_in_order(tmp_path):
         ({"weights": {"a": 1, "b": 1, "c": 1}, "alpha": 0.5}, "not both"),
         ({"total_tokens": "many"}, "such as 500M"),
         ({"total_tokens": "1"}, "too few for a single record"),
+        ({"seq_len": 64}, "no effect without packing.*--seq_len 0"),
         ({"pack": "whole"}, "--pack and --seq_len go together"),
         ({"pack": "concat", "seq_len": 10**6}, "too few tokens"),
         ({"format": "nanogpt", "tokenizer": XLMR}, "uint16"),
@@ -202,3 +203,9 @@ def test_the_command_on_a_pool_writes_the_same_bytes_from_yaml(job, tmp_path):
         "corpus", "--config", config, "--tokenizer", "bytes", "--shard_size", "9kB", "--output", tmp_path / "pool"
     )
     assert data_files(tmp_path / "pool") == data_files(tmp_path / "out")
+
+
+@pytest.mark.parametrize("tokenizer", ["bytes", "FacebookAI/roberta-base"])
+def test_nanogpt_has_no_dictionary_and_no_warning_of_one(job, tmp_path, tokenizer):
+    assert "dict.txt" not in str(job(format="nanogpt", tokenizer=tokenizer)["warnings"])
+    assert not (tmp_path / "out/dict.txt").exists()

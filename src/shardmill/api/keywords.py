@@ -251,6 +251,8 @@ class CorpusKeywords(CommonKeywords, total=False):
     """
     text_key: str | None
     """The field or column that holds the text, as a string or a list of sentences. Write a nested field as `a.b`."""
+    source_keys: Sequence[str] | None
+    """With --sources, NAME=KEY sets the field to read in one source, in place of --text_key or --chat_key."""
     add_special_tokens: bool | None
     """Add the tokenizer's own special tokens around each document."""
     append_eod: bool | None
@@ -273,8 +275,10 @@ class CorpusKeywords(CommonKeywords, total=False):
     """
     exclude_ngram: int | None
     """Length in words of the n-grams for --exclude. A shorter evaluation text matches only if all of it occurs."""
-    exclude_key: str | None
-    """The field that holds the text in the --exclude files. The default is --text_key."""
+    exclude_key: Sequence[str] | None
+    """The fields that hold the text in the --exclude files. PATH=KEY sets a field for one path of --exclude. The
+    default is --text_key.
+    """
     near_dedup: bool | None
     """Drop near duplicates, found by MinHash. The first document of each cluster is kept."""
     pack: Literal["none", "concat", "whole"] | None

@@ -14,6 +14,7 @@ from shardmill.storage.inputs.compression import suffix_of
 from shardmill.storage.inputs.parquet_fields import is_text_column
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.structured import is_xml
 
 TextKind = Literal["jsonl", "text", "csv", "tsv"]
 # `column` is Parquet whose text is a column by itself, which is read in place.
@@ -21,14 +22,14 @@ _FileKind = TextKind | Literal["parquet", "column"]
 _TABLES: tuple[TextKind, ...] = ("csv", "tsv")
 
 
-def document_shards(space: Workspace[CorpusOptions], patterns: list[str]) -> list[tuple[Shard, Kind]]:
+def document_shards(space: Workspace[CorpusOptions], patterns: list[str], key: str) -> list[tuple[Shard, Kind]]:
     options = space.options
 
     def with_kind(opened: tuple[bool, Source]) -> tuple[Source, _FileKind]:
         is_text, source = opened
         if is_text:
             return source, kind_of(source, options.input_format)
-        return source, "column" if is_text_column(source, options.text_key) else "parquet"
+        return source, "column" if is_text_column(source, key) else "parquet"
 
     filled = files.in_threads(with_kind, texts_and_parquet(space, space.files(patterns)))
     plain = [source.name for source, kind in filled if kind == "text"]
@@ -36,16 +37,27 @@ def document_shards(space: Workspace[CorpusOptions], patterns: list[str]) -> lis
         space.warnings.append(
             f"{len(plain)} of the files, such as {plain[0]}, are read as plain text, with one document per line."
         )
+    if options.input_format == "auto":
+        space.findings += _markup_findings([source for source, kind in filled if kind == "text"])
     shards: list[tuple[Shard, Kind]] = []
     for kind, of_one_kind in groupby(filled, lambda pair: pair[1]):
         sources = [source for source, _ in of_one_kind]
         if kind == "column":
-            shards += [(shard, "parquet") for shard in space.parquet(sources, options.text_key)]
+            shards += [(shard, "parquet") for shard in space.parquet(sources, key)]
         elif kind == "jsonl" or kind == "text":
             shards += [(shard, kind) for shard in cut(sources, options.shard_bytes)]
         else:
-            shards += record_shards(space, [(source, kind, text_keys(options.text_key)) for source in sources])
+            shards += record_shards(space, [(source, kind, text_keys(key)) for source in sources])
     return shards
+
+
+def _markup_findings(plain: list[Source]) -> list[str]:
+    marked = [source for source, found in zip(plain, files.in_threads(is_xml, plain), strict=True) if found]
+    return [
+        f"{source.name} is XML, and each of its lines is read as a document, tags included. Extract the text first, "
+        "or pass --input_format text if you want the markup."
+        for source in marked[:1]
+    ]
 
 
 def kind_of(source: Source, chosen: str) -> TextKind:

@@ -9,7 +9,7 @@ from shardmill.corpus.documents import Kind
 from shardmill.corpus.filters.plan import FilterPlan, plan_filters
 from shardmill.corpus.inputs import document_shards
 from shardmill.corpus.items import Wrapping
-from shardmill.corpus.layout import INDEX_FLAVOURS, corpus_claim, set_stems
+from shardmill.corpus.layout import corpus_claim, set_stems
 from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, UNSHUFFLED_WARNING
 from shardmill.datasets.packing import Packing
 from shardmill.datasets.tokenizer_plan import (
@@ -71,7 +71,7 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         require_pyarrow("--format parquet needs pyarrow.")
     tokenizer = resolved_tokenizer(space, options.tokenizer)
     wrapping = _wrapping(space, tokenizer)
-    is_fairseq, makes_blocks = INDEX_FLAVOURS.get(options.format) == "fairseq", options.format == "infoxlm"
+    is_fairseq, makes_blocks = options.format in ("fairseq", "infoxlm"), options.format == "infoxlm"
     has_dictionary = is_fairseq and fits_fairseq(tokenizer)
     if is_fairseq and not has_dictionary:
         space.warnings.append(no_dictionary_warning(tokenizer))
@@ -81,10 +81,12 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         space.warnings.append(NO_VALIDATION_WARNING)
     template = chat_template(tokenizer, options.chat_template, space.warnings) if options.chat_key else None
     shards_of = conversation_shards if template else document_shards
-    shards_by_source = {name: shards_of(space, patterns) for name, patterns in options.inputs_by_source.items()}
+    shards_by_source = {
+        name: shards_of(space, patterns, options.key_of(name)) for name, patterns in options.inputs_by_source.items()
+    }
     shards = list(chain(*shards_by_source.values()))
     is_one_stream = options.format in ("megatron", "nanogpt") or options.pack == "concat"
-    filters = plan_filters(space, document_shards)
+    filters = plan_filters(space)
     return CorpusPlan(
         claim=corpus_claim(options, has_dictionary, listed_reasons=filters.reasons),
         width=len(shards),

@@ -1,9 +1,9 @@
 from typing import ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from shardmill.options.common import CommonOptions, WritesToFolder
-from shardmill.options.declare import Location, Locations, declared, option, options_class
+from shardmill.options.declare import Location, Locations, NamedValues, declared, option, options_class
 from shardmill.options.filters import FILTERS_GROUP, Function
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 
@@ -53,6 +53,9 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
         "text",
         "The field or column that holds the text, as a string or a list of sentences. Write a nested field as `a.b`.",
     )
+    source_keys: NamedValues = option(
+        [], "With --sources, NAME=KEY sets the field to read in one source, in place of --text_key or --chat_key."
+    )
     add_special_tokens: bool = option(True, "Add the tokenizer's own special tokens around each document.")
     append_eod: bool = option(False, "End each document with the end-of-document token.")
     eod_token: str = option("", "The end-of-document token, in place of the tokenizer's EOS.")
@@ -83,8 +86,11 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
         le=1000,
         group=FILTERS_GROUP,
     )
-    exclude_key: str = option(
-        "", "The field that holds the text in the --exclude files. The default is --text_key.", group=FILTERS_GROUP
+    exclude_key: NamedValues = option(
+        [],
+        "The fields that hold the text in the --exclude files. PATH=KEY sets a field for one path of --exclude. "
+        "The default is --text_key.",
+        group=FILTERS_GROUP,
     )
     near_dedup: bool = option(
         False,
@@ -174,6 +180,24 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
             raise ValueError("give --input or --sources, not both")
         return self
 
+    @field_validator("text_key", "chat_key", mode="before")
+    @classmethod
+    def _is_one_key(cls, key: object) -> object:
+        if isinstance(key, dict | list):
+            raise ValueError("expected one field (to give each source its own, use `source_keys`)")
+        return key
+
+    @model_validator(mode="after")
+    def _keys_fit_the_sources(self) -> Self:
+        if self.source_keys and not self.sources:
+            raise ValueError("--source_keys needs --sources")
+        if not all(word.partition("=")[2] for word in self.source_keys):
+            raise ValueError("--source_keys takes NAME=KEY, such as code=content")
+        if len(self._key_by_source) < len(self.source_keys):
+            raise ValueError("--source_keys takes one field per source")
+        self.check_are_sources("source_keys", self._key_by_source)
+        return self
+
     @model_validator(mode="after")
     def _packing_is_consistent(self) -> Self:
         if self.format == "infoxlm":
@@ -184,7 +208,9 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
                 )
             if self.item_length < 3:
                 raise ValueError("--seq_len must be at least 3: two special tokens and one token of text")
-        elif (self.pack != "none") != bool(self.seq_len):
+        elif self.pack == "none" and self.seq_len:
+            raise ValueError("--seq_len has no effect without packing. Add --pack whole or concat, or pass --seq_len 0")
+        elif self.pack != "none" and not self.seq_len:
             raise ValueError("--pack and --seq_len go together, as in --pack whole --seq_len 2048")
         return self
 
@@ -192,7 +218,30 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
     def _exclusion_has_files(self) -> Self:
         if not self.exclude and (self.exclude_key or self.exclude_ngram != _DEFAULT_NGRAM):
             raise ValueError("--exclude_ngram and --exclude_key need --exclude")
+        for path, has_path, key in (word.rpartition("=") for word in self.exclude_key):
+            if has_path and (path not in self.exclude or not key):
+                raise ValueError("--exclude_key takes KEY or PATH=KEY, with PATH written exactly as in --exclude")
         return self
+
+    @property
+    def _key_by_source(self) -> dict[str, str]:
+        return {name: key for name, _, key in (word.partition("=") for word in self.source_keys)}
+
+    def key_of(self, source: str) -> str:
+        """The field that holds a source's texts or conversations."""
+        return self._key_by_source.get(source) or self.chat_key or self.text_key
+
+    @property
+    def excluded_by_key(self) -> dict[str, list[str]]:
+        """For each field, the paths of --exclude in which it is read."""
+        keys: dict[str, list[str]] = {}
+        for path, _, key in (word.rpartition("=") for word in self.exclude_key):
+            keys.setdefault(path, []).append(key)
+        paths: dict[str, list[str]] = {}
+        for path in self.exclude:
+            for key in keys.get(path) or keys.get("") or [self.text_key]:
+                paths.setdefault(key, []).append(path)
+        return paths
 
     @property
     def output_prefix(self) -> str:

@@ -19,7 +19,8 @@ def _function_or_name(value: object) -> str:
         return value
     if callable(value):
         named = value if hasattr(value, "__qualname__") else type(value)
-        given = GivenFunction(f"{named.__module__}:{named.__qualname__}")
+        # A method of a built-in type, such as `str.lower`, has no module.
+        given = GivenFunction(f"{getattr(named, '__module__', 'builtins')}:{named.__qualname__}")
         given.function = value
         return given
     if isinstance(value, str):

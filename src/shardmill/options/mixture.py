@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Self
 
@@ -9,7 +10,6 @@ from pydantic import field_validator, model_validator
 
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import NamedValues, option, options_class
-from shardmill.options.hints import suggestion
 
 # What the summary calls the input where --sources is not used.
 UNNAMED_SOURCE = "input"
@@ -80,13 +80,16 @@ class MixtureOptions(CommonOptions):
             raise ValueError("give --weights or --alpha, not both")
         if (self.alpha != 1 or weights) and not names:
             raise ValueError(f"--{'weights' if weights else 'alpha'} needs --sources")
-        for name in weights:
-            if name not in names:
-                hint = suggestion(name, names) or f" The sources are: {', '.join(names)}."
-                raise ValueError(f"--weights names `{name}`, which is not a source.{hint[:-1]}")
+        self.check_are_sources("weights", weights)
         if weights and (missing := [name for name in names if name not in weights]):
             raise ValueError(f"--weights has no weight for the source `{missing[0]}`. To leave it out, give it 0")
         return self
+
+    def check_are_sources(self, flag: str, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.paths_by_source:
+                known = ", ".join(self.paths_by_source)
+                raise ValueError(f"--{flag} names `{name}`, which is not a source. The sources are: {known}")
 
     @property
     def paths_by_source(self) -> dict[str, list[str]]:

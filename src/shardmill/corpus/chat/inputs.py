@@ -27,9 +27,9 @@ _BATCH_ROWS = 64
 _WHOLE_LINE = Fields("line")
 
 
-def conversation_shards(space: Workspace[CorpusOptions], patterns: list[str]) -> list[tuple[Shard, Kind]]:
+def conversation_shards(space: Workspace[CorpusOptions], patterns: list[str], key: str) -> list[tuple[Shard, Kind]]:
     filled = texts_and_parquet(space, space.files(patterns))
-    opened_files = space.with_cache(partial(_as_jsonl, space.options.chat_key), filled)
+    opened_files = space.with_cache(partial(_as_jsonl, key), filled)
     return [(shard, "jsonl") for shard, _ in cut_records(opened_files, space.options.shard_bytes)]
 
 

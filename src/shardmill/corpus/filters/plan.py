@@ -1,6 +1,5 @@
 """What the corpus flow settles about its filters before its first task."""
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 from shardmill.corpus.chat.reading import read_dialogue
 from shardmill.corpus.chat.template import ChatTemplate
 from shardmill.corpus.documents import Documents, Kind, read_documents
+from shardmill.corpus.inputs import document_shards
 from shardmill.datasets.edits import FILTERED, edited
 from shardmill.datasets.user_function import UserFunction, user_function
 from shardmill.errors import InputError
@@ -17,7 +17,6 @@ from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.shards import Shard
 
 EXCLUDED, DUPLICATE, NEAR_DUPLICATE = "excluded", "duplicate", "near_duplicate"
-Shards = list[tuple[Shard, Kind]]
 
 
 class ShardTexts(NamedTuple):
@@ -53,9 +52,7 @@ class FilterPlan:
     evaluation: list[ShardTexts] = field(default_factory=list)
 
 
-def plan_filters(
-    space: Workspace[CorpusOptions], shards_of: Callable[[Workspace[CorpusOptions], list[str]], Shards]
-) -> FilterPlan:
+def plan_filters(space: Workspace[CorpusOptions]) -> FilterPlan:
     options = space.options
     chosen = {
         FILTERED: options.filter,
@@ -63,22 +60,26 @@ def plan_filters(
         DUPLICATE: options.dedup,
         NEAR_DUPLICATE: options.near_dedup,
     }
-    evaluation = []
-    if options.exclude:
-        # Evaluation sets have a field and formats of their own, and may well mix splits.
-        key, own_space = options.exclude_key or options.text_key, copy(space)
-        own_space.options = replace(options, text_key=key, input_format="auto", chat_key="", chat_template="")
-        own_space.findings = []
-        try:
-            evaluation = [ShardTexts(*each, key, skip=False) for each in shards_of(own_space, options.exclude)]
-        except InputError as error:
-            raise in_evaluation_set(error) from None
     reasons = [reason for reason, is_on in chosen.items() if is_on]
-    return FilterPlan(reasons, user_function(options.filter, ["text"]), evaluation)
+    return FilterPlan(reasons, user_function(options.filter, ["text"]), _evaluation_texts(space))
+
+
+def _evaluation_texts(space: Workspace[CorpusOptions]) -> list[ShardTexts]:
+    if not space.options.exclude:
+        return []
+    # Evaluation sets have formats of their own, and may well mix splits.
+    own_space = copy(space)
+    own_space.options, own_space.findings = replace(space.options, input_format="auto"), []
+    try:
+        return [
+            ShardTexts(shard, kind, key, skip=False)
+            for key, patterns in space.options.excluded_by_key.items()
+            for shard, kind in document_shards(own_space, patterns, key)
+        ]
+    except InputError as error:
+        raise in_evaluation_set(error) from None
 
 
 def in_evaluation_set(error: InputError) -> InputError:
-    return InputError(
-        f"{error} (This is an --exclude file: name its text field with --exclude_key. "
-        "--on_error skip does not apply to it.)"
-    )
+    """The readers advise the options of the training input, which do not apply to an evaluation set."""
+    return InputError(str(error).replace("--text_key", "--exclude_key").replace(", or pass --on_error skip", ""))

@@ -42,12 +42,17 @@ def format_of(is_text: bool, source: Source) -> str | None:
         return "JSONL"
     if _is_json(sample, is_cut):
         return "JSON"
-    if _XML_OPENING.match(sample) or (name.endswith(_XML_SUFFIXES) and sample.startswith("<")):
+    if is_xml(source):
         return "XML"
     # Sentences have commas too, so only the name tells CSV.
     if name.endswith(".csv") and lines and "\t" not in lines[0]:
         return "CSV (judging by its name)"
     return None
+
+
+def is_xml(source: Source) -> bool:
+    head, name = source.head().decode(errors="replace").lstrip(), plain_name(source.name).lower()
+    return bool(_XML_OPENING.match(head)) or (name.endswith(_XML_SUFFIXES) and head.startswith("<"))
 
 
 def _is_json(text: str, is_cut: bool) -> bool:
