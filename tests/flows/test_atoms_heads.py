@@ -189,6 +189,15 @@ def test_a_label_that_only_one_head_has_is_stored_there():
     assert ase.io.read("out/heads/dft/train.xyz").info["total_charge"] == -1
 
 
+def test_the_frames_stay_in_the_trainers_order_unless_shuffle_is_set():
+    def distances(**options):
+        run({"train_file": "dft.xyz", "valid_file": "dft.xyz"}, format="extxyz", **options)
+        return [atoms.positions[1, 2] for atoms in ase.io.read("out/train.xyz", ":")]
+
+    shuffled = distances(shuffle=True)
+    assert distances() == sorted(shuffled) != shuffled
+
+
 def test_e0s_isolated_means_the_isolated_atoms():
     summary = run({"train_file": "dft.xyz", "E0s": "isolated"})
     assert (summary["details"]["statistics"]["atomic_energies"], summary["warnings"]) == ("{1: -13.6}", [])

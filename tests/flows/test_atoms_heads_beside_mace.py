@@ -56,6 +56,8 @@ def test_each_head_starts_with_the_error_that_it_has_from_xyz(heads, formats, tm
     if heads == 2:
         config["heads"] = yaml.safe_load((EXAMPLES / "two_heads.yaml").read_text())["heads"]
         del config["heads"]["emt"]["E0s"], config["train_file"]
+        # MACE's statistics leave out an incomplete last batch, so they now depend on the order of the frames.
+        config["batch_size"] = 5
     assert len(assert_starts_as_from_xyz(config, formats, tmp_path)) == 3 * heads
 
 

@@ -138,7 +138,7 @@ class AtomsKeywords(CommonKeywords, total=False):
     seed: int | None
     """Seed of the split and the shuffle."""
     shuffle: bool | None
-    """Shuffle the training and validation frames."""
+    """Shuffle the training and validation frames. Off by default with --train_config."""
     num_process: int | None
     """Number of output shards per set, and the default for --workers. 0 sizes the shards by --shard_size."""
     compute_statistics: bool | None

@@ -75,7 +75,7 @@ class AtomsOptions(CommonOptions):
     work_dir: Location = option(".", "Folder for valid_indices_SEED.txt, which lists the held-out frames.")
     valid_fraction: float = option(0.1, "Fraction of the training frames held out for validation.", ge=0, lt=1)
     seed: int = option(123, "Seed of the split and the shuffle.", ge=0, lt=2**32)
-    shuffle: bool = option(True, "Shuffle the training and validation frames.")
+    shuffle: bool = option(True, "Shuffle the training and validation frames. Off by default with --train_config.")
     num_process: int = option(
         0, "Number of output shards per set, and the default for --workers. 0 sizes the shards by --shard_size.", ge=0
     )

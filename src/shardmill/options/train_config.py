@@ -84,6 +84,8 @@ class TrainConfig:
             key for key in (*DATA_KEYS, "seed", "r_max") if key in self.values and (key != "test_file" or not heads)
         ]
         settings = {key: Setting(self.values[key], self.origin(key)) for key in keys}
+        # The trainer shuffles by itself. Given the frames in its own order, it draws the same batches as from xyz.
+        settings["shuffle"] = Setting(False, self.file)
         settings |= _label_settings(self._embedding_keys(), self.origin("embedding_specs"))
         if heads and "train_file" not in settings and not given.get("train_file"):
             if lacking := [name for name, head in heads.items() if "train_file" not in head]:
