@@ -25,15 +25,22 @@ from shardmill.text.frozen import FrozenTokenizer
 
 @stage(version=2)
 def tokenize_chat(
-    sink: Sink, shard: Shard, key: str, template: ChatTemplate, skip: bool, tokenizer: FrozenTokenizer, engine: Engine
+    sink: Sink,
+    shard: Shard,
+    key: str,
+    template: ChatTemplate,
+    skip: bool,
+    tokenizer: FrozenTokenizer,
+    engine: Engine,
+    edits: Receipt | None = None,
 ) -> ChatTokenFacts:
     """In: a shard of conversations. Out: what `tokenize` gives, and a mask of the assistant's tokens."""
-    conversations = read_conversations(shard, key, template, skip)
+    conversations = read_conversations(shard, key, template, skip, edits)
     documents = conversations.documents
     mask, encoded = assistant_mask(conversations, encode_texts(tokenizer, documents.texts, engine), tokenizer, engine)
     sink.array(MASK, mask)
     return {
-        **store_tokenized(sink, documents, encoded, tokenizer.vocab_size, broken=documents.broken),
+        **store_tokenized(sink, documents, encoded, tokenizer.vocab_size, broken=conversations.broken),
         "spells_special": tallied(documents.rows, conversations.spells_special),
     }
 

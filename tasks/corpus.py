@@ -32,7 +32,8 @@ def tokenize_shards(run: Run, plan: CorpusPlan, texts: list[ShardTexts], engine:
     tokenizer = plan.tokenizer
     if template := plan.chat_template:
         chats = run.each(
-            tokenize_chat(each.shard, each.text_key, template, each.skip, tokenizer, engine) for each in texts
+            tokenize_chat(each.shard, each.text_key, template, each.skip, tokenizer, engine, each.edits)
+            for each in texts
         )
         return list(chats)
     return run.each(

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
+from shardmill.corpus.chat.edits import MESSAGES
+from shardmill.corpus.chat.reading import read_messages
 from shardmill.corpus.facts import Tokens
 from shardmill.corpus.filters.drops import DropFacts, short_text_warnings, store_drops
 from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, ShardTexts, in_evaluation_set
@@ -40,9 +42,10 @@ def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[Sha
 @stage(version=1)
 def call_filter(sink: Sink, texts: ShardTexts, function: UserFunction) -> NoFacts:
     """In: a shard of documents. Out: those that the function drops or replaces. It is not called on empty ones."""
-    documents = texts.read()
+    form = MESSAGES if texts.chat_template else None
+    documents = read_messages(texts.shard, texts.text_key, texts.skip) if form else texts.read()
     filled = documents.texts.lengths > 0
-    store_edits(sink, function, [documents.texts.take(filled)], documents.rows[filled], texts.shard)
+    store_edits(sink, function, [documents.texts.take(filled)], documents.rows[filled], texts.shard, form)
     return {}
 
 

@@ -142,7 +142,6 @@ def test_filters_compare_the_dialogue_and_not_the_system_prompt(job, tmp_path):
     [
         *(({"format": name}, "cannot store labels") for name in ("fairseq", "nanogpt", "infoxlm")),
         ({"chat_key": "", "chat_template": "t.jinja"}, "needs --chat_key"),
-        ({"filter": "rules:keep"}, "cannot go with --chat_key"),
         ({"keep_empty": True, "format": "megatron"}, "cannot go with --chat_key"),
         ({"text_key": "body"}, "cannot go with --text_key"),
     ],
@@ -160,3 +159,26 @@ def test_each_source_may_keep_its_messages_in_its_own_field(job, tmp_path):
     sources = {"a": write_chats(tmp_path / "a.jsonl", chats[:1]), "b": tmp_path / "b.parquet"}
     job(sources=sources, source_keys={"b": "turns"})
     assert job.rows() == job.rows("expected/train")
+
+
+def test_a_filter_keeps_drops_and_replaces_conversations(job, tmp_path):
+    def keep(messages):
+        if messages[-1]["content"] == "Sorry.":
+            return False
+        # The template would reject the tool call.
+        return [each for each in messages if each["role"] != "system" and "tool_calls" not in each]
+
+    asked = [{"from": "human", "value": "c"}, {"from": "gpt", "value": "Sorry."}]
+    chats = [asked, chat("a", "b", system="Be brief."), chat("no answer"), [*chat("d", "e"), CALL], chat("A", "B")]
+    summary = job(chats, filter=keep, on_error="skip", near_dedup=True)
+    assert summary["counts"]["dropped"] == {"filtered": 1, "no_assistant_turn": 1, "near_duplicate": 1}
+    assert (tmp_path / "out/dropped_filtered.tsv").read_text() == f"{tmp_path / 'in.jsonl'}\t1\n"
+    assert "in.jsonl, line 3" in str(summary["warnings"])
+    job([chat("a", "b"), chat("d", "e")], "expected")
+    assert job.rows() == job.rows("expected/train")
+
+
+@pytest.mark.parametrize("answer", ["text", chat("no answer"), [*chat("a"), {"role": "assistant", "content": [{1}]}]])
+def test_a_filter_must_return_a_conversation(job, answer):
+    with pytest.raises(InputError, match=r"in.jsonl, line 1: --filter .* a list of .* messages"):
+        job([chat("a", "b")], filter=lambda messages: answer, on_error="skip")

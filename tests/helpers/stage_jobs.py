@@ -113,6 +113,10 @@ def _conversations():
     inputs["tokenizer.json"] = _tokenizer()
     inputs["chat.jinja"] = "{% for turn in messages %}<s> {{ turn.content }} </s> {% endfor %}"
     options = {"input": "memory://job/in.jsonl", "tokenizer": "tokenizer.json", "output": "out", "on_error": "skip"}
+    inputs["chat_rules.py"] = (
+        "def keep(turns):\n    return [turns[0] | {'content': turns[0]['content'][:30]}, *turns[1:]]\n"
+    )
+    options |= {"filter": "chat_rules:keep"}
     options |= {"chat_key": "turns", "chat_template": "chat.jinja", "pack": "whole", "seq_len": 20}
     return {"flow": "corpus", "options": options, "inputs": inputs}
 

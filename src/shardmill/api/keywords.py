@@ -267,7 +267,7 @@ class CorpusKeywords(CommonKeywords, total=False):
     """What to do with a malformed record: stop the run (`fail`), or drop and count it (`skip`)."""
     filter: str | Callable[..., Any] | None
     """Your own `module:function`. It is called with each document's text, and returns True to keep it, False to drop
-    it, or a string to replace it.
+    it, or a string to replace it. With --chat_key, it gets and may replace the list of messages.
     """
     exclude: Location | Sequence[Location] | None
     """Evaluation sets to decontaminate against. Drop each document that shares a word n-gram with any of their

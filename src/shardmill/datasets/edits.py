@@ -1,6 +1,7 @@
 """Edits: the rows of a shard that the user's function has dropped, and the texts that it has replaced."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,25 +18,45 @@ FILTERED = "filtered"
 DROPPED = f"dropped_{FILTERED}"
 
 
-def store_edits(sink: Sink, function: UserFunction, sides: Sequence[Texts], rows: Array, shard: Shard) -> None:
+class RecordForm(NamedTuple):
+    """How the function sees a record, which is stored as bytes."""
+
+    argument: Callable[[bytes], object]
+    # The bytes of each side of a replacement, or None if the answer is not one.
+    replacement: Callable[[object], list[bytes] | None]
+    # What a replacement must be, for messages.
+    wanted: str
+
+
+_TEXT = RecordForm(bytes.decode, lambda answer: _as_texts(answer, 1), "a string of valid Unicode")
+_PAIR = RecordForm(bytes.decode, lambda answer: _as_texts(answer, 2), "a pair of strings of valid Unicode")
+
+
+def store_edits(
+    sink: Sink,
+    function: UserFunction,
+    sides: Sequence[Texts],
+    rows: Array,
+    shard: Shard,
+    form: RecordForm | None = None,
+) -> None:
     """Call the function on each record, with one text per side. `rows` are the records' rows in the shard."""
-    call = function.load()
+    call, form = function.load(), form or (_TEXT if len(sides) == 1 else _PAIR)
     dropped, replaced = [], []
     replacements: list[list[bytes]] = [[] for _ in sides]
     for row, *record in zip(rows.tolist(), *(side.as_bytes() for side in sides), strict=True):
         try:
-            answer = call(*map(bytes.decode, record))
+            answer = call(*map(form.argument, record))
         except USER_ERRORS as error:
             fault = f"raised {explained(error)}. Fix the function, or have it return False for such a record."
             raise InputError(f"{_where(shard, row)}: --filter {function.name} {fault}") from None
         if answer is None or isinstance(answer, bool | np.bool_):
             if not answer:
                 dropped.append(row)
-        elif (texts := _as_texts(answer, len(sides))) is None:
-            wanted = "a string" if len(sides) == 1 else "a pair of strings"
+        elif (texts := form.replacement(answer)) is None:
             raise InputError(
                 f"{_where(shard, row)}: --filter {function.name} returned {shortened(answer)}. Return True to keep "
-                f"the record, False or None to drop it, or {wanted} of valid Unicode to replace it."
+                f"the record, False or None to drop it, or {form.wanted} to replace it."
             )
         elif texts != record:
             replaced.append(row)

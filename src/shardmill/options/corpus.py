@@ -70,7 +70,7 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
     filter: Function = option(
         "",
         "Your own `module:function`. It is called with each document's text, and returns True to keep it, False to "
-        "drop it, or a string to replace it.",
+        "drop it, or a string to replace it. With --chat_key, it gets and may replace the list of messages.",
         group=FILTERS_GROUP,
     )
     exclude: Locations = option(
@@ -131,8 +131,6 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
             )
         if self.text_key != "text" or self.input_format == "text":
             raise ValueError("--chat_key reads messages, so it cannot go with --text_key or --input_format text")
-        if self.filter:
-            raise ValueError("--filter tests and replaces a single text, so it cannot go with --chat_key")
         if self.pack != "none" and 0 < self.seq_len < 3:
             raise ValueError("--seq_len must be at least 3 for conversations")
         return self

@@ -32,7 +32,7 @@ class ShardTexts(NamedTuple):
 
     def read(self) -> Documents:
         if self.chat_template:
-            return read_dialogue(self.shard, self.text_key, self.chat_template, self.skip)
+            return read_dialogue(self.shard, self.text_key, self.chat_template, self.skip, self.edits)
         return after_edits(read_documents(self.shard, self.kind, self.text_key, self.skip), self.edits)
 
 
@@ -61,7 +61,8 @@ def plan_filters(space: Workspace[CorpusOptions]) -> FilterPlan:
         NEAR_DUPLICATE: options.near_dedup,
     }
     reasons = [reason for reason, is_on in chosen.items() if is_on]
-    return FilterPlan(reasons, user_function(options.filter, ["text"]), _evaluation_texts(space))
+    function = user_function(options.filter, ["messages" if options.chat_key else "text"])
+    return FilterPlan(reasons, function, _evaluation_texts(space))
 
 
 def _evaluation_texts(space: Workspace[CorpusOptions]) -> list[ShardTexts]:
