@@ -39,6 +39,7 @@ def _in_own_folder(tmp_path, monkeypatch):
     ("spelt", "meant"),
     [
         ("--json-key a b", "--json-keys a b"),
+        ("--append_eod --merge_file=a_b", "--append-eod --merge-file a_b"),
         ("--json a b", "--json-keys a b"),
         ("--app --merge=x", "--append-eod --merge-file x"),
         ("--log-interval 5 --lang german --keep-newlines --chunk-size 25 --dataset-impl mmap", ""),
@@ -70,6 +71,17 @@ def test_command_lines_that_mean_the_same(spelt, meant):
 def test_what_cannot_be_done_is_refused_by_name(line, message):
     with pytest.raises(OptionError, match=message):
         jobs_of(line.split())
+
+
+@pytest.mark.parametrize("tokenizer", [BYTES, f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {GPT2}"])
+def test_the_advice_to_skip_a_broken_record_can_be_followed(tmp_path, tokenizer):
+    write_lines(tmp_path / "a.jsonl", ['{"text": "one"}', '{"text": ', '{"text": "two"}'])
+    line = f"{NEEDED} {tokenizer}"
+    with pytest.raises(InputError, match=r"line 2: .*--on_error skip"):
+        run(line)
+    (summary,) = run(f"{line} --on_error skip")
+    assert summary["counts"]["dropped"] == {"malformed": 1}
+    assert len(items_of("data/web_text_document")) == 2
 
 
 def test_prefixes_and_keys_share_a_folder(tmp_path):

@@ -7,7 +7,8 @@ from typing import Any
 from shardmill.cli.commands import OLD_COMMANDS
 from shardmill.cli.megatron_tokenizers import NEOX_TYPES, SUPPORTED_TYPES, tokenizer_options
 from shardmill.cli.old_flags import OldParser, require_mmap, split_off_ours, unsupported
-from shardmill.options.declare import OptionError
+from shardmill.options.corpus import CorpusOptions
+from shardmill.options.declare import OptionError, declared
 
 FLOW = "corpus"
 
@@ -33,7 +34,7 @@ _UNUSED_OF_MEGATRON = """
 
 def jobs_of(arguments: Sequence[str]) -> list[dict[str, Any]]:
     """One job for each key. Each is an output of its own, with its own manifest, lock and cache."""
-    ours, rest = split_off_ours(arguments)
+    ours, rest = split_off_ours(arguments, further=[declared(CorpusOptions)["on_error"]])
     is_neox = any(word.startswith(_NEOX_FLAGS) or word.rpartition("=")[2] in NEOX_TYPES for word in rest)
     flags = _parser(is_neox).parse_args(rest)
     require_mmap(flags.dataset_impl)
@@ -58,6 +59,7 @@ def _input_options(flags: Namespace, is_neox: bool) -> dict[str, Any]:
 def _parser(is_neox: bool) -> OldParser:
     """One tool's flags at a time, so that an abbreviation means what it does there."""
     parser = OldParser("megatron", OLD_COMMANDS["megatron"])
+    parser.epilog = f"{parser.epilog} So does --on_error skip, which drops and counts malformed records."
     parser.add_argument(
         "--input", required=True, metavar="PATH", help="A JSONL file, or a comma-separated list of them."
     )

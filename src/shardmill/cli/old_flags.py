@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import OptionError, declared
+from shardmill.options.declare import Option, OptionError, declared
 from shardmill.options.flags import Parser, add_flag
 
 _OUR_FLAGS = ("runner", "dask_address", "engine", "shard_size", "cache_dir", "encoding", "strict", "overwrite")
@@ -50,11 +50,11 @@ def require_mmap(dataset_impl: str) -> None:
         unsupported(f"--dataset-impl {dataset_impl}", "Use mmap, here and in training.")
 
 
-def split_off_ours(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+def split_off_ours(arguments: Sequence[str], further: Sequence[Option] = ()) -> tuple[dict[str, Any], list[str]]:
     """Our flags, which are never abbreviated, and the rest. `--json KEY` is Megatron's, short for --json-keys."""
     parser = Parser(prog="shardmill", add_help=False, argument_default=argparse.SUPPRESS)
-    for name in _OUR_FLAGS:
-        add_flag(parser, declared(CommonOptions)[name])
+    for option in (*(declared(CommonOptions)[name] for name in _OUR_FLAGS), *further):
+        add_flag(parser, option)
     parser.add_argument("--json", nargs="*")
     namespace, rest = parser.parse_known_args(arguments)
     ours = vars(namespace)
@@ -62,4 +62,10 @@ def split_off_ours(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]
         rest += ["--json", *ours.pop("json")]
     elif "json" in ours:
         ours["json"] = True
-    return ours, rest
+    return ours, list(map(_with_hyphens, rest))
+
+
+def _with_hyphens(word: str) -> str:
+    """The flows' messages advise flags such as --append_eod, so that spelling must work too."""
+    flag, equals, value = word.partition("=")
+    return flag.replace("_", "-") + equals + value if word.startswith("--") else word
