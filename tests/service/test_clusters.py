@@ -93,6 +93,14 @@ def test_a_stopped_run_cancels_its_jobs(slurm, job, tmp_path, number):
         run.wait_until_gone()
 
 
+def test_a_run_whose_jobs_have_all_ended_fails_with_one_message(slurm, job, tmp_path):
+    with start_on_slurm(slurm, job | {"dask_wait": 1}, tmp_path) as run:
+        wait_for(lambda: receipts(tmp_path) >= 8 or run.poll() is not None)
+        slurm.ask("scancel", "--name", "shardmill")
+        _, errors = run.communicate(timeout=200)
+    assert (run.returncode, "Every Dask worker has ended" in errors, "Traceback" in errors) == (1, True, False), errors
+
+
 def test_a_job_that_slurm_refuses_is_one_message(slurm, job, tmp_path):
     with start_on_slurm(slurm, job, tmp_path, queue="absent") as run:
         _, errors = run.communicate(timeout=100)

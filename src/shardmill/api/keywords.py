@@ -28,7 +28,9 @@ class CommonKeywords(TypedDict, total=False):
     dask_settings: str | None
     """Keyword arguments for the --dask_cluster class, as JSON or as a mapping in a YAML file."""
     dask_wait: int | None
-    """Minutes to wait for the first Dask worker. 0 means 10 minutes, or one day with --dask_cluster."""
+    """Minutes to wait while the Dask cluster has no worker. 0 means 10 minutes, except that --dask_cluster waits up
+    to a day for its first worker.
+    """
     workers: int | None
     """Number of worker processes. 0 means one per available core or, with --dask_cluster, as many as one cluster job
     runs.

@@ -41,7 +41,10 @@ class CommonOptions:
         "", "Keyword arguments for the --dask_cluster class, as JSON or as a mapping in a YAML file."
     )
     dask_wait: int = option(
-        0, "Minutes to wait for the first Dask worker. 0 means 10 minutes, or one day with --dask_cluster.", ge=0
+        0,
+        "Minutes to wait while the Dask cluster has no worker. "
+        "0 means 10 minutes, except that --dask_cluster waits up to a day for its first worker.",
+        ge=0,
     )
     workers: int = option(
         0,

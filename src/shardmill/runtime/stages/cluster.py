@@ -28,14 +28,16 @@ _CONNECT_SECONDS = 15
 # Long enough for a batch system or an autoscaler to start one.
 FIRST_WORKER_SECONDS = 600
 _QUEUE_SECONDS = 24 * 3600
+_CHECK_FOR_WORKERS_SECONDS = 5
 
 
 class Cluster:
-    def __init__(self, task_runner: Any, is_ours: bool, expected_workers: int = 0) -> None:
+    def __init__(self, task_runner: Any, is_ours: bool, expected_workers: int = 0, wait_minutes: int = 0) -> None:
         self.task_runner = task_runner
         self._client = task_runner.client
         self._is_ours = is_ours
         self._expected_workers = expected_workers
+        self._seconds_without_workers = 60 * wait_minutes or FIRST_WORKER_SECONDS
 
     @property
     def scheduler_address(self) -> str:
@@ -47,7 +49,28 @@ class Cluster:
 
     def spread(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Planning's work on each file, such as decompressing it, which one machine would take hours over."""
-        return [future.result() for future in self._client.map(function, list(items), pure=False)]
+        return [self._finished(future).result() for future in self._client.map(function, list(items), pure=False)]
+
+    def wait_for_task(self, task: Any) -> None:
+        self._finished(task.wrapped_future)
+
+    def _finished(self, future: Any) -> Any:
+        """Dask would wait for ever once its last worker has gone, as happens when batch jobs run out of time."""
+        while not future.done():
+            try:
+                future.exception(timeout=_CHECK_FOR_WORKERS_SECONDS)
+            except TimeoutError:
+                self._require_a_worker()
+        return future
+
+    def _require_a_worker(self) -> None:
+        try:
+            self._client.wait_for_workers(1, self._seconds_without_workers)
+        except TimeoutError:
+            raise RunError(
+                f"Every Dask worker has ended, and no other has joined in {self._seconds_without_workers} s. "
+                "Batch jobs may have reached their walltime. Run the command again to go on from the finished shards."
+            ) from None
 
     def check_workers(self, folders: Iterable[str]) -> None:
         self._on_each_worker(
@@ -85,6 +108,7 @@ class Cluster:
             for worker in self._client.nthreads()
         }
         for worker, future in checks.items():
+            self._finished(future)
             try:
                 future.result()
             except Exception as error:
@@ -110,7 +134,8 @@ def open_cluster(
         settings = {"security": security, "timeout": _CONNECT_SECONDS}
         task_runner = stack.enter_context(DaskTaskRunner(address=scheduler, client_kwargs=settings))
         try:
-            cluster = Cluster(task_runner, is_ours=not address, expected_workers=recipe.workers if recipe else 0)
+            expected = recipe.workers if recipe else 0
+            cluster = Cluster(task_runner, is_ours=not address, expected_workers=expected, wait_minutes=wait_minutes)
         except (OSError, ValueError) as error:
             raise RunError(f"No Dask scheduler answers at {scheduler} ({error}). Check --dask_address.") from None
         seconds = 60 * wait_minutes or (_QUEUE_SECONDS if recipe else FIRST_WORKER_SECONDS)

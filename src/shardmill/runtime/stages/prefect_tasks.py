@@ -25,7 +25,9 @@ _MOST_EDGES = 1000
 
 
 def prefect_runner(
-    task_runner: TaskRunner[Any], submitting: Callable[[], AbstractContextManager[object]] = nullcontext
+    task_runner: TaskRunner[Any],
+    submitting: Callable[[], AbstractContextManager[object]] = nullcontext,
+    wait_for_task: Callable[[Any], None] | None = None,
 ) -> Runner:
     def run(batches: Sequence[Batch]) -> Iterator[list[Receipt]]:
         with submitting():
@@ -34,6 +36,8 @@ def prefect_runner(
                 for batch in batches
             ]
         for future in futures:
+            if wait_for_task:
+                wait_for_task(future)
             yield [replace(receipt, task_run_id=str(future.task_run_id)) for receipt in future.result().receipts]
 
     return run
