@@ -4,8 +4,10 @@ The manager lives in a child process that watches the run. So the jobs are cance
 """
 
 import gc
+import inspect
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,10 +27,12 @@ from shardmill.children import (
     start_connected_child,
 )
 from shardmill.errors import InputError, RunError
+from shardmill.options.hints import suggestion
 from shardmill.runtime.prefect.server import bypass_proxies
 
 _CLOSING_SECONDS = 60
 _NO_DASHBOARD = "127.0.0.1:0"
+_UNEXPECTED_KEYWORD = re.compile(r"unexpected keyword argument '([^']+)'")
 
 
 @dataclass(frozen=True)
@@ -98,11 +102,26 @@ def main() -> None:
     except InputError as error:
         parent.send(error)
     except Exception as error:
-        cause = " ".join(str(error).rpartition("stderr:")[2].split())
-        parent.send(
-            InputError(f"{recipe.manager} could not start its workers: {cause.rstrip('.')}. Check --dask_settings.")
-        )
+        parent.send(InputError(_why_not_started(recipe, error)))
     threading.Event().wait()
+
+
+def _why_not_started(recipe: ClusterRecipe, error: BaseException) -> str:
+    """Uses the first error of the chain. Dask's own either hides it or lists every setting, which may hold a token."""
+    while error.__cause__:
+        error = error.__cause__
+    unexpected = _UNEXPECTED_KEYWORD.search(str(error))
+    if unexpected and unexpected[1] in recipe.settings:
+        hint = suggestion(unexpected[1], _setting_names(pkgutil.resolve_name(recipe.manager)))
+        return f"--dask_settings: {recipe.manager} has no setting `{unexpected[1]}`.{hint}"
+    cause = " ".join(str(error).rpartition("stderr:")[2].split()) or type(error).__name__
+    return f"{recipe.manager} could not start its workers: {cause.rstrip('.')}. Check --dask_settings."
+
+
+def _setting_names(manager: Any) -> set[str]:
+    """A manager passes the settings that it does not know on to its base classes and to its class of jobs."""
+    owners = [base for cls in (manager, getattr(manager, "job_cls", None)) for base in getattr(cls, "__mro__", ())]
+    return {name for owner in owners for name in inspect.signature(owner.__init__).parameters}
 
 
 def _make_cluster(recipe: ClusterRecipe) -> Any:
