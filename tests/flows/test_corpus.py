@@ -137,6 +137,18 @@ def test_fairseq_gets_no_dictionary_that_would_shift_the_ids(tmp_path):
     assert set(data_files(tmp_path / "out")) == {"train.bin", "train.idx"}
 
 
+def test_nanogpt_needs_no_dictionary_so_none_is_missed(tmp_path):
+    assert run(tmp_path, TEXTS, GPT2, format="nanogpt", append_eod=True)["warnings"] == []
+
+
+def test_conversations_given_as_documents_point_to_chat_key(tmp_path):
+    record = {"id": 1, "turns": [{"role": "user", "content": "Hello"}]}
+    path = write_lines(tmp_path / "chats.jsonl", [json.dumps(record)])
+    for text_key in ("text", "turns"):
+        with pytest.raises(InputError, match=r"line 1: .* `turns` holds a conversation, so pass --chat_key turns"):
+            corpus(input=str(path), text_key=text_key, tokenizer="bytes", output=str(tmp_path / "out"), runner="inline")
+
+
 @pytest.mark.parametrize("format", ["megatron", "jsonl"])
 def test_the_bytes_do_not_depend_on_shard_size_or_engine(tmp_path, format):
     outputs = []

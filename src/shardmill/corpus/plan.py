@@ -73,7 +73,7 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     wrapping = _wrapping(space, tokenizer)
     is_fairseq, makes_blocks = options.format in ("fairseq", "infoxlm"), options.format == "infoxlm"
     has_dictionary = is_fairseq and fits_fairseq(tokenizer)
-    if is_fairseq and not has_dictionary:
+    if is_fairseq and not has_dictionary and options.format != "nanogpt":
         space.warnings.append(no_dictionary_warning(tokenizer))
     if makes_blocks and len(options.inputs_by_source) > 1 and not options.shuffle:
         space.warnings.append(UNSHUFFLED_WARNING)

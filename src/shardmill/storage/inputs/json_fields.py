@@ -65,14 +65,23 @@ def _text_at(record: dict[str, Any], name: str, keys: Keys) -> bytes:
     if not isinstance(text, str):
         fault = "missing" if not holder else "null" if text is None else "not a string"
         fields = some_names(field_names(record))
-        raise BrokenRecord(
-            "no_text",
-            f"`{name}` is {fault}. The fields are: {fields}. Choose a field with {keys.flag}, or pass --on_error skip.",
-        )
+        remedy = f"Choose a field with {keys.flag}, or pass --on_error skip."
+        if keys.flag == "--text_key" and (chat_key := _conversation_field(record)):
+            remedy += f" `{chat_key}` holds a conversation, so pass --chat_key {chat_key} to train on that."
+        raise BrokenRecord("no_text", f"`{name}` is {fault}. The fields are: {fields}. {remedy}")
     try:
         return text.encode()
     except UnicodeEncodeError as error:
         raise BrokenRecord("lone_surrogate", f"the text has a lone surrogate, {text[error.start]!a}. {SKIP}") from None
+
+
+def _conversation_field(record: dict[str, Any]) -> str | None:
+    """The first field that is a list of messages, in the usual style or ShareGPT's."""
+    for name, value in record.items():
+        first = value[0] if isinstance(value, list) and value else None
+        if isinstance(first, dict) and ({"role", "content"} <= first.keys() or {"from", "value"} <= first.keys()):
+            return name
+    return None
 
 
 def field_at(record: object, key: str) -> tuple[dict[str, Any], str] | None:
