@@ -49,6 +49,10 @@ def test_a_command_without_a_summary_prints_the_warning(capsys):
         ("tlm", "--min_length", None),
         ("tlm", "--model", "model_name"),
         ("asm", "--destdir", "output"),
+        ("corpus", "-o", "output"),
+        ("atoms", "--output", "h5_prefix"),
+        ("tlm", "--tokenizer", "model_name"),
+        ("corpus", "--model_name", "tokenizer"),
     ],
 )
 def test_a_hint_is_given_only_where_it_is_right(flow, flag, meant):
@@ -56,3 +60,11 @@ def test_a_hint_is_given_only_where_it_is_right(flow, flag, meant):
         flags_and_warnings(FLOWS[flow], [flag, "x"])
     hint = f" Did you mean --{meant}?" if meant else ""
     assert str(refusal.value).startswith(f"Unknown argument {flag}.{hint} See")
+
+
+def test_help_shows_defaults_as_they_are_typed(capsys):
+    with pytest.raises(SystemExit):
+        flags_and_warnings(FLOWS["atoms"], ["--help"])
+    text = " ".join(capsys.readouterr().out.split())
+    for default in ("hdf5", "true", "."):
+        assert f"Default: `{default}`." in text

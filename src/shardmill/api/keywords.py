@@ -204,7 +204,9 @@ class AtomsKeywords(CommonKeywords, total=False):
     isolated_atom_types: Sequence[str] | None
     """Other config_types to treat like IsolatedAtom: their one-atom frames give the E0s."""
     format: Sequence[str] | None
-    """Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order."""
+    """Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order. aselmdb
+    needs the `lmdb` extra.
+    """
     split: Literal["mace", "stable"] | None
     """`mace` holds out the same frames as MACE. `stable` keeps each frame in its set as the data changes."""
     drop: Sequence[str] | None

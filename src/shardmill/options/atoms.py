@@ -137,7 +137,8 @@ class AtomsOptions(CommonOptions):
     )
     format: Formats = option(
         ["hdf5"],
-        "Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order.",
+        "Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order. "
+        "aselmdb needs the `lmdb` extra.",
     )
     split: Literal["mace", "stable"] = option(
         "mace",

@@ -87,11 +87,18 @@ def add_flag(parser: "Parser | argparse._ArgumentGroup", option: Option) -> None
         parser.add_argument(*off, dest=option.name, nargs=0, const=False, help=argparse.SUPPRESS)
     elif option.is_list:
         shape |= {"nargs": "+", "action": "extend"}
-    note = " Required." if option.required else f" Default: {option.default}." if option.default else ""
+    note = " Required." if option.required else f" Default: `{default_as_typed(option)}`." if option.default else ""
     names = [f"-{option.short}", f"--{option.name}"] if option.short else [f"--{option.name}"]
     parser.add_argument(*names, help=(option.help + note).replace("%", "%%"), **shape)
     if "_" in option.name:
         parser.add_argument(f"--{option.name.replace('_', '-')}", help=argparse.SUPPRESS, **shape)
+
+
+def default_as_typed(option: Option) -> str:
+    """The default as it would be written on the command line."""
+    if option.is_list:
+        return " ".join(option.default or ())
+    return str(option.default).lower() if option.type is bool else str(option.default)
 
 
 def value_name(option: Option) -> str:

@@ -2,13 +2,17 @@
 
 from collections.abc import Collection
 
-# What the tools that shardmill replaces call the same option.
+# What another flow, or a tool that shardmill replaces, calls the same option.
 _SYNONYMS = {
     "jsonkeys": "text_key",
     "jsonlkeys": "text_key",
     "destdir": "output",
     "outputdir": "output",
     "numworkers": "workers",
+    "o": "output",
+    "output": "h5_prefix",
+    "tokenizer": "model_name",
+    "modelname": "tokenizer",
 }
 
 

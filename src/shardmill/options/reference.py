@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from shardmill.options import FLOWS
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import Option, by_group, declared
-from shardmill.options.flags import value_name
+from shardmill.options.flags import default_as_typed, value_name
 
 _INTRODUCTION = """# Options
 
@@ -38,8 +38,8 @@ def _table(options: Iterable[Option]) -> str:
         bounds = "".join(f", {_SIGNS[kind]} {limit}" for kind, limit in option.bounds.items())
         ellipsis = "..." if option.is_list else ""
         value = value_name(option).replace("|", ", ") + ellipsis + bounds
-        shown = str(option.default).lower() if option.type is bool else option.default
-        default = "required" if option.required else "" if shown in ("", []) else f"`{shown}`"
+        shown = default_as_typed(option)
+        default = "required" if option.required else f"`{shown}`" if shown else ""
         rows.append(f"| {flag} | {value} | {default} | {option.help} |")
     return "\n".join(rows) + "\n"
 

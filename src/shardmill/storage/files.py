@@ -58,9 +58,10 @@ def locate(url: str) -> tuple[Any, str]:
         # Another machine may have written since the last listing.
         filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False, **settings)
     except (ImportError, ValueError) as error:
+        if is_s3(url) and isinstance(error, ImportError):
+            raise InputError("An s3:// path needs s3fs. Install shardmill with its `s3` extra.") from None
         # For any other store, fsspec's message names the package.
-        cause = "install shardmill with its `s3` extra" if is_s3(url) and isinstance(error, ImportError) else error
-        raise InputError(f"{url}: {cause}.") from None
+        raise InputError(f"{url}: {error}.") from None
     return filesystem, path
 
 

@@ -124,7 +124,7 @@ def open_cluster(
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
-        raise InputError("--runner dask needs shardmill's `dask` extra. Install it.") from None
+        raise InputError("--runner dask needs Dask. Install shardmill with its `dask` extra.") from None
     # Dask logs a traceback for each failure that we report in a line.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
