@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer, SentencePieceUnigramTokenizer
-from tokenizers.pre_tokenizers import Metaspace, Sequence, WhitespaceSplit
+from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Sequence, WhitespaceSplit
 
 import shardmill
 from shardmill.atoms.neighbours.tuned import MOST_ATOMS_UNBINNED
@@ -38,9 +38,12 @@ def compile_text(folder: Path, lines: list[str]) -> None:
     (folder / "documents.jsonl").write_text("".join(f"{json.dumps({'text': line})}\n" for line in lines[:1000]))
     unigram = SentencePieceUnigramTokenizer()
     unigram.normalizer, unigram.pre_tokenizer = None, Sequence([WhitespaceSplit(), Metaspace()])
+    # Splitting digits, as SmolLM2 does, takes a tokenizer from gigatoken to our kernel.
+    byte_level = ByteLevelBPETokenizer()
+    byte_level.pre_tokenizer = Sequence([Digits(individual_digits=True), ByteLevel(add_prefix_space=False)])
     trainings: list[tuple[Any, dict[str, Any]]] = [
         (BertWordPieceTokenizer(), {}),
-        (ByteLevelBPETokenizer(), {}),
+        (byte_level, {}),
         (unigram, {"special_tokens": ["<unk>"], "unk_token": "<unk>"}),
     ]
     for tokenizer, settings in trainings:
@@ -48,6 +51,18 @@ def compile_text(folder: Path, lines: list[str]) -> None:
         saved = str(folder / f"{type(tokenizer).__name__}.json")
         tokenizer.save(saved)
         corpus(input=str(folder / "documents.jsonl"), output=str(folder / "corpus"), tokenizer=saved, runner="inline")
+
+
+def compile_filters(folder: Path, lines: list[str]) -> None:
+    (folder / "evaluation.txt").write_text(f"{lines[0]}\n")
+    corpus(
+        input=str(folder / "documents.jsonl"),
+        output=str(folder / "filtered"),
+        tokenizer="bytes",
+        exclude=str(folder / "evaluation.txt"),
+        near_dedup=True,
+        runner="inline",
+    )
 
 
 def compile_assembly(folder: Path, lines: list[str]) -> None:
@@ -94,6 +109,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["SHARDMILL_USER_CACHE"] = f"{scratch}/cache"
         compile_text(Path(scratch), lines)
+        compile_filters(Path(scratch), lines)
         compile_assembly(Path(scratch), lines)
         compile_atoms(Path(scratch), rng)
     if missing := sorted(kernels_left_out()):
