@@ -205,6 +205,7 @@ def test_the_command_on_a_pool_writes_the_same_bytes_from_yaml(job, tmp_path):
     assert data_files(tmp_path / "pool") == data_files(tmp_path / "out")
 
 
-@pytest.mark.parametrize(("form", "warns"), [("fairseq", True), ("nanogpt", False)])
-def test_a_missing_dictionary_is_a_warning_only_if_the_trainer_reads_it(job, form, warns):
-    assert ("dict.txt" in str(job(format=form)["warnings"])) == warns
+@pytest.mark.parametrize("tokenizer", ["bytes", "FacebookAI/roberta-base"])
+def test_nanogpt_has_no_dictionary_and_no_warning_of_one(job, tmp_path, tokenizer):
+    assert "dict.txt" not in str(job(format="nanogpt", tokenizer=tokenizer)["warnings"])
+    assert not (tmp_path / "out/dict.txt").exists()

@@ -9,7 +9,7 @@ from shardmill.corpus.documents import Kind
 from shardmill.corpus.filters.plan import FilterPlan, plan_filters
 from shardmill.corpus.inputs import document_shards
 from shardmill.corpus.items import Wrapping
-from shardmill.corpus.layout import INDEX_FLAVOURS, corpus_claim, set_stems
+from shardmill.corpus.layout import corpus_claim, set_stems
 from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, UNSHUFFLED_WARNING
 from shardmill.datasets.packing import Packing
 from shardmill.datasets.tokenizer_plan import (
@@ -71,9 +71,8 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         require_pyarrow("--format parquet needs pyarrow.")
     tokenizer = resolved_tokenizer(space, options.tokenizer)
     wrapping = _wrapping(space, tokenizer)
-    is_fairseq, makes_blocks = INDEX_FLAVOURS.get(options.format) == "fairseq", options.format == "infoxlm"
+    is_fairseq, makes_blocks = options.format in ("fairseq", "infoxlm"), options.format == "infoxlm"
     has_dictionary = is_fairseq and fits_fairseq(tokenizer)
-    # nanoGPT does not read dict.txt, so its absence is no fault there.
     if is_fairseq and not has_dictionary and options.format != "nanogpt":
         space.warnings.append(no_dictionary_warning(tokenizer))
     if makes_blocks and len(options.inputs_by_source) > 1 and not options.shuffle:
