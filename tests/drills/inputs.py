@@ -20,6 +20,13 @@ def keep_pair(source, target):
     return not source.startswith("the") and (source, target.replace("Korn", "mill"))
 """
 
+_HEADS = """
+E0s: average
+heads:
+  first: {train_file: in/train.xyz}
+  second: {train_file: in/test.xyz}
+"""
+
 
 def write_inputs(flow, folder, edition):
     write_lines(folder / "words.json", [STAGE_JOBS["tlm"]["inputs"]["tokenizer.json"]])
@@ -82,6 +89,7 @@ def _frames(folder, edition):
     frames = [_frame(number) for number in [*range(40 + 5 * edition), 3, 4]]
     write_lines(folder / "train.xyz", frames)
     write_lines(folder / "test.xyz", [_frame(number) for number in range(38, 52)])
+    write_lines(folder / "heads.yaml", [_HEADS])
 
 
 def _frame(number):

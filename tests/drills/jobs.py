@@ -97,6 +97,15 @@ JOBS = {
         {"energy_unit": "kcal/mol", "num_process": 1},
         [{"seed": 1}, {"length_unit": "Bohr"}, {"forces_are_gradients": True}],
     ),
+    "atoms in many files": Job("atoms", {"num_process": 20}, [{"seed": 1}, {"num_process": 18}]),
+    "atoms split by file": Job(
+        "atoms",
+        {"train_file": ["in/train.xyz", "in/test.xyz"], "split_by": "@file", "valid_fraction": 0.3},
+        [{"seed": 1}, {"stride": 2}],
+    ),
+    "atoms with heads": Job(
+        "atoms", {"train_config": "in/heads.yaml"}, [{"seed": 1}, {"format": "aselmdb"}, {"r_max": 3}]
+    ),
     "atoms in ASE's formats": Job(
         "atoms", {"format": ["extxyz", "aselmdb"]}, [{"format": ["hdf5", "extxyz"]}, {"format": "aselmdb", "seed": 1}]
     ),

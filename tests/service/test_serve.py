@@ -178,7 +178,7 @@ def test_a_run_from_the_form_overrides_one_option_and_shows_its_work(service, pa
     assert len(service.of_run(run, "artifacts")) == 2
     page.get_by_role("heading", name="summary", exact=True).click()
     page.get_by_role("cell", name="read 400, kept 400").wait_for()
-    page.get_by_role("heading", name="Findings").wait_for()
+    page.get_by_role("heading", name="Findings", exact=True).wait_for()
     plot = page.get_by_role("img", name="Sentence lengths, source")
     assert plot.evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
 
