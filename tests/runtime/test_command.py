@@ -32,7 +32,10 @@ def test_prefect_records_tasks_edges_and_cached_states(job, prefect_server):
             query = {"flow_runs": {"id": {"any_": [flow_run["id"]]}}}
             tasks = prefect_server.post("/task_runs/filter", json=query).json()
             stages = {task["name"].split()[0] for task in tasks if task["state_name"] == state}
-            return "index" in stages and all(task["state_name"] == state for task in tasks) and tasks
+            # Each worker reports on its own, so a task's record can arrive before that of its input.
+            upstream = {up["id"] for task in tasks for up in task["task_inputs"].get("batch", [])}
+            is_complete = "index" in stages and upstream <= {task["id"] for task in tasks}
+            return is_complete and all(task["state_name"] == state for task in tasks) and tasks
 
         tasks = wait_for(finished_tasks, 60, 0.3)
         stage = {task["id"]: task["name"].split()[0] for task in tasks}
