@@ -83,7 +83,7 @@ WORKLOAD = Workload("asm", "MB", job, None)
 
 
 def peer_rate() -> float:
-    """MB/s of the recipe and then fairseq-preprocess with two workers, on a tenth, less their start-up."""
+    """MB/s of the recipe and then fairseq-preprocess with two workers, on a tenth, without start-up."""
     tenth, text = job(0.1).folder, scratch("asm-peer")
     recipe = timed(executable, ROOT / "benchmarks/peers/asm_recipe.py", tenth, text)
     for path in tenth.glob("*.eqn"):

@@ -49,5 +49,5 @@ def main() -> None:
         smaller = megabytes(folders[1]) / megabytes(folders[0])
         report("  output, smaller by", smaller, "×", at_least=2.5 if kind == "molecular" else None)
         rates = timed(*PEER, "read", *folders, env=PEER_ENVIRONMENT).output.split()[-2:]
-        report("  MACE reads it, against its own", float(rates[0]) / float(rates[1]), "×", at_least=1)
+        report("  MACE reads it, relative to its own", float(rates[0]) / float(rates[1]), "×", at_least=1)
         measure(workload(kind), baseline, floor=25, aim=100)

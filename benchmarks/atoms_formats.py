@@ -33,7 +33,7 @@ def main() -> None:
             timing = _run(frames, form)
             rate = frames.amount / timing.seconds
             report(f"{form}: whole command on {frames.amount:,.0f} frames", rate, "frames/s")
-            report("  against the peer", rate / peer_rate, "×", at_least=TARGETS.get(form))
+            report("  speed relative to the peer", rate / peer_rate, "×", at_least=TARGETS.get(form))
             report("  largest process", timing.peak_mb, "MB", at_most=1000)
         shutil.rmtree(frames.folder)
     shutil.rmtree(SCRATCH / "out")

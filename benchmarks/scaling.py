@@ -12,7 +12,7 @@ SMALL_FILES = 5000
 
 @dataclass(frozen=True)
 class Job:
-    """An input that has been written: the flags for it, less the output's, and its size in the flow's unit."""
+    """An input that has been written: its folder, the flags that name it, and its size in the flow's unit."""
 
     folder: Path
     flags: list[object]
@@ -39,7 +39,7 @@ def measure(workload: Workload, peer_rate: float, floor: float, aim: float) -> N
     usual = workload.job(1)
     two = run(usual, runs=3)
     report(f"whole command ({usual.amount:,.0f} {unit})", two.seconds, "s")
-    report("  against the peer", usual.amount / two.seconds / peer_rate, "×", at_least=floor)
+    report("  speed relative to the peer", usual.amount / two.seconds / peer_rate, "×", at_least=floor)
     _report_sizes(usual, two)
     report("  rerun with nothing to do", run(usual, fresh=False, runs=3).seconds, "s")
     one = run(usual, "--workers", 1)
@@ -47,20 +47,20 @@ def measure(workload: Workload, peer_rate: float, floor: float, aim: float) -> N
 
     fourfold = workload.job(4)
     extra_two, extra_one = run(fourfold).seconds - two.seconds, run(fourfold, "--workers", 1).seconds - one.seconds
-    report("two workers against one, from that to four times that", extra_one / extra_two, "×", at_least=1.7)
+    report("speed of two workers relative to one, without start-up", extra_one / extra_two, "×", at_least=1.7)
     shutil.rmtree(fourfold.folder)
 
     tenfold = workload.job(10)
     large = run(tenfold)
     report("ten times the input", large.seconds, "s")
     _report_sizes(tenfold, large)
-    report("  largest process, against the usual input's", large.peak_mb / two.peak_mb, "×", at_most=1.25)
+    report("  largest process, relative to the usual input's", large.peak_mb / two.peak_mb, "×", at_most=1.25)
     shutil.rmtree(tenfold.folder)
 
     marginal = (tenfold.amount - usual.amount) / (large.seconds - two.seconds)
     start_up = two.seconds - usual.amount / marginal
-    report("marginal rate, from the usual input to that", marginal, f"{unit}/s")
-    report("  against the peer", marginal / peer_rate, "×", at_least=aim)
+    report("rate without start-up, from the two sizes", marginal, f"{unit}/s")
+    report("  speed relative to the peer", marginal / peer_rate, "×", at_least=aim)
     report("  fixed start-up", start_up, "s")
     report("  which is half of a run at", start_up * marginal, unit)
 
@@ -75,5 +75,5 @@ def measure(workload: Workload, peer_rate: float, floor: float, aim: float) -> N
 def _report_sizes(job: Job, timing: Timing) -> None:
     given, cache = megabytes(job.folder), megabytes(SCRATCH / "out/.shardmill")
     report("  largest process", timing.peak_mb, "MB", at_most=1000)
-    report(f"  cache, against the input's {given:,.0f} MB", cache / given, "×")
-    report("  output, against the input", (megabytes(SCRATCH / "out") - cache) / given, "×")
+    report(f"  cache, relative to the input's {given:,.0f} MB", cache / given, "×")
+    report("  output, relative to the input", (megabytes(SCRATCH / "out") - cache) / given, "×")

@@ -1,4 +1,4 @@
-"""What a tiny run costs, against the time that importing Prefect takes."""
+"""What a tiny run costs, relative to the time that importing Prefect takes."""
 
 import os
 import subprocess
@@ -34,7 +34,7 @@ def main() -> None:
     report("from prefect import flow, task", prefect, "s")
 
     def compare(what: str, timing: Timing, at_most: float | None = None) -> None:
-        label = f"{what} ({timing.seconds:.1f} s, {timing.cpu_seconds:.1f} CPU-s), against that"
+        label = f"{what} ({timing.seconds:.1f} s, {timing.cpu_seconds:.1f} CPU-s), relative to that"
         report(label, timing.seconds / prefect, "×", at_most=at_most)
 
     compare("12 pairs", flow("tlm", *TWELVE_PAIRS, runs=RUNS), at_most=2.5)

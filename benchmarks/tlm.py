@@ -46,7 +46,7 @@ def main() -> None:
     rates = engine.measure(MODEL, sorted(once.folder.glob("*/*")), TOOLS / "tokenizers1/bin/python")
     for name, rate in rates.items():
         report(f"engine: {name}", rate, "MB/CPU-s")
-    report("engine, cold, against tokenizers 1.0", rates["ours_cold"] / rates["tokenizers_1.0"], "×", at_least=2)
+    report("engine, cold, relative to tokenizers 1.0", rates["ours_cold"] / rates["tokenizers_1.0"], "×", at_least=2)
 
     recipe = ROOT / "benchmarks/peers/infoxlm_recipe.py"
     peer = timed(sys.executable, recipe, MODEL, *sorted(tenth.folder.glob("*/*")), SCRATCH / "peer.bin")
@@ -54,5 +54,5 @@ def main() -> None:
     report("the peer: InfoXLM's recipe, on a tenth, without start-up", baseline, "MB/s")
     unrepeated = WORKLOAD.run(once, runs=3).seconds
     report(f"whole command, unrepeated ({once.amount:.0f} MB)", unrepeated, "s")
-    report("  against the peer", once.amount / unrepeated / baseline, "×")
+    report("  speed relative to the peer", once.amount / unrepeated / baseline, "×")
     measure(WORKLOAD, baseline, floor=15, aim=50)

@@ -45,7 +45,7 @@ def main() -> None:
 
     tenth = sorted(write_documents(0.1).iterdir())
     for label, (model, least) in KERNELS.items():
-        _flow_seconds(model, tenth[0].parent, "--runner", "inline")  # compiles the kernels
+        flow("corpus", "--input", *tenth, "--tokenizer", model, "--runner", "inline", runs=1)  # compiles the kernels
         rates = engine.measure(model, tenth, TOOLS / "tokenizers1/bin/python")
         report(f"{label}: our kernel, on a tenth", rates["ours_cold"], "MB/CPU-s")
         report("  tokenizers 1.0", rates["tokenizers_1.0"], "MB/CPU-s")
