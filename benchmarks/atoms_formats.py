@@ -12,10 +12,10 @@ SUFFIXES = {"extxyz": "xyz", "aselmdb": "aselmdb"}
 TARGETS = {"extxyz": 10}
 
 
-def _run(frames: Job, form: str) -> Timing:
+def _run(frames: Job, form: str, runs: int = 1) -> Timing:
     """Without statistics, which the peer does not compute either."""
     flags = [flag for flag in frames.flags if flag not in STATISTICS]
-    return flow("atoms", *flags, "--format", form, output_flag="--h5_prefix", runs=1)
+    return flow("atoms", *flags, "--format", form, output_flag="--h5_prefix", runs=runs)
 
 
 def main() -> None:
@@ -27,10 +27,10 @@ def main() -> None:
     _run(small, "extxyz")  # compiles the kernels
     shutil.rmtree(small.folder)
 
-    for scale in 1, 10:
+    for scale, runs in (1, 3), (10, 1):
         frames = job("molecular", scale)
         for form, peer_rate in peer_rates.items():
-            timing = _run(frames, form)
+            timing = _run(frames, form, runs)
             rate = frames.amount / timing.seconds
             report(f"{form}: whole command on {frames.amount:,.0f} frames", rate, "frames/s")
             report("  speed relative to the peer", rate / peer_rate, "×", at_least=TARGETS.get(form))
