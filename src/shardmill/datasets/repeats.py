@@ -116,6 +116,12 @@ def is_among(hashes: Array, ordered: Array) -> Array:
     return found
 
 
+def recurs(hashes: Array) -> Array:
+    """Marks each hash that occurs more than once."""
+    ordered = np.sort(hashes)
+    return is_among(hashes, np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))
+
+
 class HashedRecords:
     """Some slices of every shard. Records with one hash stand in the input's order."""
 
@@ -129,9 +135,8 @@ class HashedRecords:
         self._starts = offsets_of([len(of_shard) for of_shard in rows])
 
     def later_occurrences(self) -> Array:
-        ordered = np.sort(self._hashes)
         # Only the records whose hash recurs need the slower, stable sort.
-        suspects = np.flatnonzero(is_among(self._hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+        suspects = np.flatnonzero(recurs(self._hashes))
         firsts = np.unique(self._hashes[suspects], return_index=True)[1]
         return np.delete(suspects, firsts)
 

@@ -6,10 +6,10 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from shardmill.atoms.checks.closest import pair_sample
+from shardmill.atoms.checks.copies import times_among
 from shardmill.atoms.checks.outliers import energy_fits, force_limit, judged_energies, sample_of
 from shardmill.atoms.facts import Leaks, Norms, ParsedShard
 from shardmill.atoms.parsing import column_of, compositions_of
-from shardmill.datasets.repeats import is_among
 from shardmill.ragged import Array
 from shardmill.report.tails import usual_range
 from shardmill.storage import files
@@ -33,7 +33,7 @@ def leaks(parsed: Sequence[ParsedShard], slots: Array, train_size: int, valid_si
     """The validation and test frames whose structure is also in train."""
     hashes, is_train = column_of(parsed, "hashes"), (slots >= 0) & (slots < train_size)
     held = np.flatnonzero(slots >= train_size)
-    leaked = held[is_among(hashes[held], np.sort(hashes[is_train]))]
+    leaked = held[times_among(hashes[held], hashes[is_train]) > 0]
     if not len(leaked):
         return None
     in_valid = int((slots[leaked] < train_size + valid_size).sum())
