@@ -6,6 +6,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 COMPILER := program/cc program/objdump
 
+# Container images often set this. The tests start hundreds of processes, and each would compile our source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-outside test-all drills lint docs bench constraints stage-record
 
 demo: $(VENV)/runtime $(COMPILER)

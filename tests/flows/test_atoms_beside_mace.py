@@ -48,6 +48,7 @@ def by_mace(shared_data, tmp_path_factory):
     return root
 
 
+@pytest.mark.outside
 def test_frames_and_statistics_equal_maces_on_every_public_file(by_mace, shared_data, tmp_path):
     for name in JOBS:
         ours, theirs = tmp_path / name, by_mace / name
@@ -81,6 +82,7 @@ def demo(tmp_path_factory):
     return folder / "demo-output"
 
 
+@pytest.mark.outside
 def test_mace_trains_on_the_output(demo, tmp_path):
     output = demo / "atoms"
     options = {
