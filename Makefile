@@ -9,7 +9,7 @@ COMPILER := program/cc program/objdump
 # Container images often set this. The tests start hundreds of processes, and each would compile our source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-outside test-all drills lint docs bench constraints stage-record
+.PHONY: demo test test-outside programs test-all drills lint docs bench constraints stage-record
 
 demo: $(VENV)/runtime $(COMPILER)
 	$(BIN)/shardmill tlm --config examples/tlm/job.yaml
@@ -23,10 +23,13 @@ demo: $(VENV)/runtime $(COMPILER)
 test: $(VENV)/development $(COMPILER)
 	$(PYTEST) -m "not outside"
 
-test-outside: $(VENV)/development $(COMPILER) program/h5dump program/chromium program/pg_ctlcluster \
-		program/ip program/slurmctld program/slurmd program/sbatch \
-		$(foreach tool,fairseq megatron services tally lowest,$(TOOLS)/$(tool)/ready)
+test-outside: $(VENV)/development programs $(TOOLS)/megatron/ready $(TOOLS)/lowest/ready
 	$(PYTEST) -m outside
+
+# The outside programs that the slow tests run. None of them touches `.venv`, so both can be installed at the same time.
+programs: $(COMPILER) program/h5dump program/chromium program/pg_ctlcluster \
+		program/ip program/slurmctld program/slurmd program/sbatch \
+		$(foreach tool,fairseq services tally uv,$(TOOLS)/$(tool)/ready)
 
 test-all: test test-outside
 

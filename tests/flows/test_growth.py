@@ -8,6 +8,7 @@ from helpers.growth import JOBS, costs
 MOST_GROWTH = 8
 
 
+@pytest.mark.outside
 @pytest.mark.parametrize("flow", JOBS)
 def test_each_step_grows_in_proportion_to_the_shards(tmp_path, flow):
     few, many = (costs(flow, tmp_path / str(shards), shards, records_per_shard=30) for shards in (20, 80))
