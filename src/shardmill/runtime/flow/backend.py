@@ -67,7 +67,7 @@ class Backend:
                 self._cluster.stop_events()
             with self._as_workers_see_it():
                 self._cluster.check_prefect()
-            runner = prefect_runner(self._cluster.task_runner, self._as_workers_see_it, self._cluster.wait_for_task)
+            runner = prefect_runner(self._cluster.task_runner, self._as_workers_see_it, self._cluster.result_of_task)
             return runner, self._cluster.threads
         pool = self._stack.enter_context(PoolTaskRunner(self._options.worker_count, preload, flush=self.has_ui))
         pool.grow_to(width)

@@ -1,9 +1,11 @@
 """The Dask runner, and the checks that its workers can take part in a run."""
 
+import asyncio
 import logging
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -31,6 +33,10 @@ _QUEUE_SECONDS = 24 * 3600
 _CHECK_FOR_WORKERS_SECONDS = 5
 
 
+class _NoWorkerError(RunError):
+    """Unlike an error that a task raised, this one is about no particular worker."""
+
+
 class Cluster:
     def __init__(self, task_runner: Any, is_ours: bool, expected_workers: int = 0, wait_minutes: int = 0) -> None:
         self.task_runner = task_runner
@@ -49,25 +55,31 @@ class Cluster:
 
     def spread(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Planning's work on each file, such as decompressing it, which one machine would take hours over."""
-        return [self._finished(future).result() for future in self._client.map(function, list(items), pure=False)]
+        return [self._fetch(future) for future in self._client.map(function, list(items), pure=False)]
 
-    def wait_for_task(self, task: Any) -> None:
-        self._finished(task.wrapped_future)
+    def result_of_task(self, task: Any) -> Any:
+        final_state = self._fetch(task.wrapped_future)
+        return final_state.result()
 
-    def _finished(self, future: Any) -> Any:
-        """Dask would wait for ever once its last worker has gone, as happens when batch jobs run out of time."""
-        while not future.done():
-            try:
-                future.exception(timeout=_CHECK_FOR_WORKERS_SECONDS)
-            except TimeoutError:
+    def _fetch(self, future: Any) -> Any:
+        """Dask would wait for ever once its last worker has gone, as happens when batch jobs run out of time.
+
+        A finished task's result is lost with its worker, so the watch lasts until the result has arrived.
+        """
+        gathering = self._client.gather(future, asynchronous=True)
+        arrival = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
+        try:
+            while not wait([arrival], timeout=_CHECK_FOR_WORKERS_SECONDS).done:
                 self._require_a_worker()
-        return future
+            return arrival.result()
+        finally:
+            arrival.cancel()
 
     def _require_a_worker(self) -> None:
         try:
             self._client.wait_for_workers(1, self._seconds_without_workers)
         except TimeoutError:
-            raise RunError(
+            raise _NoWorkerError(
                 f"Every Dask worker has ended, and no other has joined in {self._seconds_without_workers} s. "
                 "Batch jobs may have reached their walltime. Run the command again to go on from the finished shards."
             ) from None
@@ -108,9 +120,10 @@ class Cluster:
             for worker in self._client.nthreads()
         }
         for worker, future in checks.items():
-            self._finished(future)
             try:
-                future.result()
+                self._fetch(future)
+            except _NoWorkerError:
+                raise
             except Exception as error:
                 cause = error.strerror if isinstance(error, OSError) and error.strerror else describe(error)
                 raise RunError(f"The Dask worker {worker} {fault} ({cause}). {remedy}.") from None

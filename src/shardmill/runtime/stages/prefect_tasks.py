@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import islice
+from operator import methodcaller
 from typing import Any
 from uuid import UUID
 
@@ -27,7 +28,7 @@ _MOST_EDGES = 1000
 def prefect_runner(
     task_runner: TaskRunner[Any],
     submitting: Callable[[], AbstractContextManager[object]] = nullcontext,
-    wait_for_task: Callable[[Any], None] | None = None,
+    result_of: Callable[[Any], Any] = methodcaller("result"),
 ) -> Runner:
     def run(batches: Sequence[Batch]) -> Iterator[list[Receipt]]:
         with submitting():
@@ -36,9 +37,7 @@ def prefect_runner(
                 for batch in batches
             ]
         for future in futures:
-            if wait_for_task:
-                wait_for_task(future)
-            yield [replace(receipt, task_run_id=str(future.task_run_id)) for receipt in future.result().receipts]
+            yield [replace(receipt, task_run_id=str(future.task_run_id)) for receipt in result_of(future).receipts]
 
     return run
 
