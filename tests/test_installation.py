@@ -40,8 +40,8 @@ class Installation:
         assert done.returncode == status, done.stderr
         return done
 
-    def check_flows(self, flows, folder, *more):
-        for flow in flows:
+    def check_flows(self, folder, *more):
+        for flow in FLOWS:
             job = make_job(flow, folder / flow) | {"shard_size": "1MB"}
             if flow == "tlm":
                 # Enough for the kernels, which have to be compiled somewhere.
@@ -60,7 +60,7 @@ def test_a_wheel_and_a_git_url_work_without_extras(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True, capture_output=True)
     installed.install(next(tmp_path.glob("*.whl")))
     assert "Read-only" in installed.run("python", "-c", f"open('{installed.prefix}/x', 'w')", status=1).stderr
-    installed.check_flows(FLOWS, tmp_path / "wheel")
+    installed.check_flows(tmp_path / "wheel")
     assert any(installed.home.rglob("*.nbc"))
 
     job = ["corpus", "--tokenizer", "bytes", "--input", write_lines(tmp_path / "in.txt", ["text"]), "--output"]
@@ -76,8 +76,7 @@ def test_a_wheel_and_a_git_url_work_without_extras(tmp_path):
     assert "`torch` extra" in installed.run("python", "-c", "from shardmill.loaders import *", status=1).stderr
 
     installed.install(f"git+{ROOT.as_uri()}")
-    # pip builds the same wheel from the URL, so one flow is enough.
-    installed.check_flows(["corpus"], tmp_path / "git", "--runner", "inline")
+    installed.check_flows(tmp_path / "git", "--runner", "inline")
     assert "--max_pos" in installed.run("python", "-m", "flows.tlm", "--help").stdout
     assert "--max_pos" in installed.run("python", "-m", "shardmill", "tlm", "--help").stdout
     write_lines(installed.home / "flows/etl.py", ["print('my own flow')"])
