@@ -43,6 +43,12 @@ def start_command(*arguments, env=None, program=("-m", "flows")):
     return Family([sys.executable, *program, *arguments], env, **pipes)
 
 
+def dask_command(*arguments):
+    """Starts a Dask scheduler or worker that listens only on loopback."""
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    return [sys.executable, "-m", "dask", *arguments, *loopback]
+
+
 def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from helpers.processes import free_ports, service
+from helpers.processes import dask_command, free_ports, service
 
 # The result kills the worker that tries to send it.
 RUN = """
@@ -29,11 +29,10 @@ with cluster.open_cluster(sys.argv[1], workers=1) as opened:
 @pytest.mark.outside
 def test_a_result_lost_with_the_last_worker_is_an_error_and_not_a_hang(tmp_path):
     [port], log = free_ports(1), tmp_path / "log"
-    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    address = f"tcp://127.0.0.1:{port}"
     with (
-        service([*dask, "scheduler", "--port", port, *loopback], log),
-        service([*dask, "worker", address, "--no-nanny", *loopback], log),
+        service(dask_command("scheduler", "--port", port), log),
+        service(dask_command("worker", address, "--no-nanny"), log),
         service([sys.executable, "-c", RUN, address], tmp_path / "said") as run,
     ):
         assert run.wait(60) == 0

@@ -2,7 +2,6 @@
 
 import json
 import random
-import sys
 import uuid
 from contextlib import ExitStack
 
@@ -13,7 +12,7 @@ import pytest
 from helpers.jobs import FLOWS, make_job, moved, run_inline, to
 from helpers.mixtures import PACKED, mixed_job, named
 from helpers.object_store import BUCKET, SECRET, proxy
-from helpers.processes import free_ports, service
+from helpers.processes import dask_command, free_ports, service
 from helpers.structures import labelled_structures
 from helpers.support import command, computed, data_files, flags, gzipped, summary_of, wait_for
 from shardmill.loaders import AtomFrames
@@ -52,14 +51,13 @@ def is_as_local(store, remote, tmp_path):
 def scheduler(store, tmp_path_factory):
     """Each worker has its own mount namespace, in which the tests' folders and this user's cache are empty."""
     home, [port] = tmp_path_factory.mktemp("cluster"), free_ports(1)
-    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    address = f"tcp://127.0.0.1:{port}"
     private = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', home.parent]
     settings = store.environment | {"XDG_CACHE_HOME": str(home), "TMPDIR": str(home.parent)}
     with ExitStack() as stack:
-        started = [stack.enter_context(service([*dask, "scheduler", "--port", port, *loopback], home / "log"))]
+        started = [stack.enter_context(service(dask_command("scheduler", "--port", port), home / "log"))]
         for _ in range(2):
-            worker = [*private, *dask, "worker", address, "--nthreads", 1, "--memory-limit", 0, *loopback]
+            worker = [*private, *dask_command("worker", address, "--nthreads", 1, "--memory-limit", 0)]
             started.append(stack.enter_context(service(worker, home / "log", settings, cwd="/")))
         wait_for(lambda: (home / "log").read_text().count("Registered to") == 2)
         assert all(process.listening() == {"127.0.0.1"} for process in started)
