@@ -79,7 +79,7 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         space.warnings.append(UNSHUFFLED_WARNING)
     if makes_blocks and options.valid_fraction:
         space.warnings.append(NO_VALIDATION_WARNING)
-    template = chat_template(tokenizer, options.chat_template, space.warnings) if options.chat_key else None
+    template = chat_template(space, tokenizer) if options.chat_key else None
     shards_of = conversation_shards if template else document_shards
     shards_by_source = {
         name: shards_of(space, patterns, options.key_of(name)) for name, patterns in options.inputs_by_source.items()

@@ -2,6 +2,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from shardmill.options.chat import ChatOptions
 from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, NamedValues, declared, option, options_class
 from shardmill.options.filters import FILTERS_GROUP, Function
@@ -9,7 +10,6 @@ from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 
 _PACKING = "Packing"
 _MEGATRON = "File names and empty documents"
-_CHAT = "Conversations"
 _INFOXLM_LENGTH = 512
 _DEFAULT_NGRAM = 13
 # Any other option of the flow drops, moves or joins documents.
@@ -21,7 +21,7 @@ _GO_WITH_KEEP_EMPTY = {
 
 
 @options_class
-class CorpusOptions(WritesToFolder, MixtureOptions):
+class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     """Turn documents into tokens for Megatron, GPT-NeoX or fairseq."""
 
     flow: ClassVar[str] = "corpus"
@@ -112,17 +112,8 @@ class CorpusOptions(WritesToFolder, MixtureOptions):
         group=_PACKING,
     )
 
-    chat_key: str = option(
-        "",
-        "The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels.",
-        group=_CHAT,
-    )
-    chat_template: Location = option("", "A Jinja file, in place of the tokenizer's chat template.", group=_CHAT)
-
     @model_validator(mode="after")
     def _conversations_are_consistent(self) -> Self:
-        if self.chat_template and not self.chat_key:
-            raise ValueError("--chat_template needs --chat_key, which names the field that holds the messages")
         if not self.chat_key:
             return self
         if self.format not in ("parquet", "megatron", "jsonl"):

@@ -11,6 +11,8 @@ from shardmill.corpus.chat.messages import Conversation
 from shardmill.corpus.chat.rendering import Renderer
 from shardmill.corpus.chat.turns import TurnFinder, TurnsNotFoundError
 from shardmill.errors import InputError, redact
+from shardmill.options.corpus import CorpusOptions
+from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.spelling import special_tokens_of
@@ -45,8 +47,9 @@ def _compiled(template: ChatTemplate, with_tools: bool) -> tuple[Renderer, TurnF
     return renderer, finder
 
 
-def chat_template(tokenizer: FrozenTokenizer, path: str, warnings: list[str]) -> ChatTemplate:
-    """The template in the file `path`, or else the tokenizer's own."""
+def chat_template(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> ChatTemplate:
+    """The template in the file --chat_template, or else the tokenizer's own."""
+    path, warnings = space.options.chat_template, space.warnings
     if tokenizer.is_sentencepiece or tokenizer.split_special_tokens:
         raise InputError(
             f"{tokenizer.name} reads special tokens in a text as plain text, so it cannot encode what a chat template "
