@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from shardmill.compatibility.hook import install as _serve_released_names
-
 if TYPE_CHECKING:
     from shardmill.api.outputs import Item, Overview, Verified, inspect, verify
     from shardmill.api.running import run
@@ -51,6 +49,3 @@ if not TYPE_CHECKING:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-_serve_released_names()

@@ -1,14 +1,11 @@
-"""The Python examples in the docs of release 0.1.0, and its flows, run unchanged. Never edit the stored copies."""
+"""The Python examples in the docs of earlier releases run unchanged. Never edit the stored copies."""
 
 import os
 import re
 import shutil
 from pathlib import Path
 
-import pytest
-
-from helpers.jobs import FLOWS, make_job, run_inline, to
-from helpers.support import ROOT, command, data_files, write_lines
+from helpers.support import ROOT, command, write_lines
 
 STORED = Path(__file__).with_name("released_examples")
 
@@ -50,15 +47,3 @@ def test_the_tokenizers_give_what_the_comments_say(tmp_path, monkeypatch):
             exec(code, names)
     assert checked == 5
     assert (tmp_path / "my-model/tokenizer_config.json").exists()
-
-
-@pytest.mark.parametrize("flow", FLOWS)
-def test_a_users_copy_of_a_released_flow_writes_what_todays_flow_does(tmp_path, flow):
-    names = {"__name__": f"copy_of_{flow}"}
-    exec((STORED / f"{flow}_flow.txt").read_text(), names)
-    filters = {"tlm": {"dedup": True, "max_ratio": 4}, "corpus": {"dedup": True}, "atoms": {"max_force": 0.35}}
-    job = make_job(flow, tmp_path) | filters.get(flow, {})
-    summary = names[flow](**job | to(flow, tmp_path / "copy"), runner="inline")
-    expected = run_inline(flow, job, tmp_path / "today")
-    assert data_files(tmp_path / "copy") == data_files(tmp_path / "today")
-    assert (summary["counts"], summary["details"]) == (expected["counts"], expected["details"])

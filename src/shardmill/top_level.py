@@ -3,9 +3,13 @@
 import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import module_from_spec
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import ModuleType
+
+_PACKAGES = ("flows", "tasks")
 
 
 def share_name(name: str) -> None:
@@ -17,17 +21,37 @@ def share_name(name: str) -> None:
     else:
         package = sys.modules[name]
         package.__path__ = [*_users_folders(name), *package.__path__]
+        if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+            sys.meta_path.insert(0, _Finder())
 
 
-def find_users_module(name: str, path: Sequence[str], asking: object) -> ModuleSpec | None:
-    """The user's module of this name below `flows` or `tasks`. `path` is that of its package, and `asking` our hook."""
-    folders = [folder for folder in path if not _is_ours(Path(folder))]
-    if len(folders) < len(path):
+class _Finder:
+    """Below `flows` and `tasks`, finds the user's module, or else gives ours as the very same module."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if path is None or name.partition(".")[0] not in _PACKAGES or not any(map(_is_ours, map(Path, path))):
+            return None
+        return self._users_module(name, path) or _alias(name)
+
+    def _users_module(self, name: str, path: Sequence[str]) -> ModuleSpec | None:
+        folders = [folder for folder in path if not _is_ours(Path(folder))]
         # Like any package without an `__init__.py`, the user's follows later changes to sys.path.
         folders += _users_folders(name.partition(".")[0])
-    # Through the other hooks too, such as the one with which pytest rewrites assertions.
-    specs = (finder.find_spec(name, folders) for finder in sys.meta_path if finder is not asking)
-    return next(filter(None, specs), None)
+        # Through the other hooks too, such as the one with which pytest rewrites assertions.
+        specs = (finder.find_spec(name, folders) for finder in sys.meta_path if finder is not self)
+        return next(filter(None, specs), None)
+
+
+class _AliasLoader(SourceFileLoader):
+    """As a file loader, it also has the code for `python -m`."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[self.name] = import_module(f"shardmill.{self.name}")
+
+
+def _alias(name: str) -> ModuleSpec | None:
+    ours = find_spec(f"shardmill.{name}") if name.count(".") == 1 else None
+    return ModuleSpec(name, _AliasLoader(name, ours.origin), origin=ours.origin) if ours and ours.origin else None
 
 
 def _find_hidden(name: str) -> ModuleSpec | None:
@@ -49,4 +73,4 @@ def _users_folders(name: str) -> list[str]:
 def _is_ours(folder: Path) -> bool:
     """Whether this is the `flows` or `tasks` of any installation or checkout of shardmill."""
     twins = [folder.parent / package / folder.name for package in ("shardmill", "src/shardmill")]
-    return folder.name in ("flows", "tasks") and any(twin.is_dir() for twin in twins)
+    return folder.name in _PACKAGES and any(twin.is_dir() for twin in twins)
