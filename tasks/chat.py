@@ -36,7 +36,7 @@ def tokenize_chat(
 ) -> ChatTokenFacts:
     """In: a shard of conversations. Out: what `tokenize` gives, and a mask of the assistant's tokens."""
     conversations = read_conversations(shard, key, template, skip, edits)
-    documents = conversations.documents
+    documents, tokenizer = conversations.documents, tokenizer.parsing()
     mask, encoded = assistant_mask(conversations, encode_texts(tokenizer, documents.texts, engine), tokenizer, engine)
     sink.array(MASK, mask)
     return {

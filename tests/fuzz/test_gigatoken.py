@@ -36,15 +36,15 @@ def assert_exact(rng, engine, strings):
 
 
 @cache
-def published(name):
-    return gigatoken_engine(freeze(name if "/" in name else makers_name(name)))
+def published(name, parses_special=False):
+    return gigatoken_engine(freeze(name if "/" in name else makers_name(name), parses_special=parses_special))
 
 
 @rounds(5)
 @pytest.mark.parametrize("name", [GPT2, PYTHIA, "FacebookAI/roberta-base", "llama3", "qwen", "mistral", "mistral-v3"])
 def test_published_tokenizers_on_any_text(name, seed):
     rng = random.Random(seed)
-    assert_exact(rng, published(name), random_strings(rng, 600, CODE))
+    assert_exact(rng, published(name, seed % 2 == 0), random_strings(rng, 600, CODE))
 
 
 @pytest.mark.parametrize("name", [PYTHIA, "llama3", "qwen", "mistral"])
@@ -116,7 +116,7 @@ def test_random_vocabularies_and_added_tokens(build, seed, freeze_built):
     for content in added:
         flags = {flag: rng.random() < 0.25 for flag in ("single_word", "lstrip", "rstrip", "normalized", "special")}
         tokenizer.add_tokens([AddedToken(content, **flags)])
-    engine = gigatoken_engine(freeze_built(tokenizer))
+    engine = gigatoken_engine(freeze_built(tokenizer, parses_special=seed % 2 == 0))
     merged = {token for merge in json.loads(tokenizer.to_str())["model"]["merges"] for token in merge}
     assert engine or added or "<0x41>" in merged
     if engine:

@@ -48,8 +48,8 @@ def test_a_cache_of_any_size_gives_what_the_model_gives(seed):
 
 
 @cache
-def published(name):
-    frozen = freeze(name)
+def published(name, parses_special):
+    frozen = freeze(name, parses_special=parses_special)
     return tuned_engine(frozen), frozen.load()
 
 
@@ -57,7 +57,7 @@ def published(name):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_tokenizers_on_any_text(name, seed):
     rng = random.Random(seed)
-    assert_exact(rng, *published(name), random_strings(rng, 300))
+    assert_exact(rng, *published(name, seed % 2 == 0), random_strings(rng, 300))
 
 
 def substrings(rng, front, strings):
@@ -128,3 +128,5 @@ def test_random_vocabularies_and_added_tokens(build, seed, freeze_built):
     if engine:
         assert f"random_{engine.kind}" == build.__name__
         assert_exact(rng, engine, Tokenizer.from_file(frozen.name), strings)
+        as_text = freeze(frozen.name)
+        assert_exact(rng, tuned_engine(as_text), as_text.load(), strings)

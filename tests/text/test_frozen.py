@@ -70,11 +70,11 @@ def test_a_folder_is_resolved_quietly_and_again_after_an_edit(cache, tmp_path, c
     save(folder, {"[UNK]": 0, "[CLS]": 1, "[SEP]": 2, "red": 3, "fox": 4})
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "fox"}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
-    first = freeze(str(folder))
+    first = freeze(str(folder), parses_special=True)
     assert (first.eos_id, first.load().encode("redfox").ids) == (4, [1, 3, 4, 2])
 
     (folder / "tokenizer_config.json").write_text(json.dumps(config | {"split_special_tokens": True}))
-    second = freeze(str(folder))
+    second = freeze(str(folder), parses_special=True)
     assert second.load().encode("redfox").ids == [1, 0, 2]
     assert second.fingerprint() != first.fingerprint()
     assert capfd.readouterr() == ("", "")
@@ -94,7 +94,7 @@ def test_a_damaged_cache_file_is_rebuilt(cache, tmp_path, pattern, damage):
 
 
 def test_loading_repairs_a_damaged_copy_but_never_swaps_the_tokenizer(cache, tmp_path):
-    frozen = freeze(save(tmp_path))
+    frozen = freeze(save(tmp_path), parses_special=True)
     Path(frozen.url).write_text("{}")
     assert frozen.spec()["model"]["vocab"] == VOCAB
 

@@ -69,7 +69,7 @@ def test_ids_are_those_of_transformers_in_small_batches_and_large(repeats, speci
     from transformers import AutoTokenizer
 
     expected = AutoTokenizer.from_pretrained(ROBERTA)(TEXTS, add_special_tokens=special)["input_ids"]
-    tokenizer = Tokenizer(ROBERTA)
+    tokenizer = Tokenizer(ROBERTA, special_tokens="parse")
     assert tokenizer.encode_batch(TEXTS * repeats, add_special_tokens=special) == expected * repeats
     assert tokenizer.encode(TEXTS[0], add_special_tokens=special) == expected[0]
 

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,12 +21,15 @@ from shardmill.storage.user_cache import user_cache
 from shardmill.text.byte_vocabulary import BYTE_ROLES, BYTE_TOKENS, BYTE_VOCAB_SIZE, BYTES, byte_id, byte_spec
 from shardmill.text.naming import Named, identify
 from shardmill.text.sentencepiece_model import SentencePieceModel
+from shardmill.text.special_tokens import document_separator, find_special, without_special
 from shardmill.text.tables import Tables, cached_tables
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 _VERSION = 3
+# Raise this when the rules of `special_tokens` change.
+_TEXT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,39 @@ class FrozenTokenizer:
     # Each chat template with its name, and each token that a template can name, such as `eos_token`.
     chat_templates: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     named_tokens: tuple[tuple[str, str], ...] = ()
+    # Whether a text that spells a special token gives its id, wherever the tokenizer's own library would.
+    parses_special: bool = False
 
     @property
     def is_bytes(self) -> bool:
         return self.name == BYTES
 
+    @property
+    def eod_id(self) -> int | None:
+        """The token that separates documents."""
+        return document_separator(self.special_tokens(), self.eos_id, self.sep_id)
+
+    @property
+    def skips_flagged_tokens(self) -> bool:
+        """The setting `encode_special_tokens` of the tokenizers library."""
+        return self.split_special_tokens or not self.parses_special
+
     def fingerprint(self) -> str:
         """Equal for tokenizers that give equal ids."""
-        return f"{self.digest}-split" if self.split_special_tokens else self.digest
+        parsing = f"{self.digest}-split" if self.split_special_tokens else self.digest
+        return parsing if self.parses_special else f"{parsing}-text{_TEXT_VERSION}-{_roles_digest(self)}"
+
+    def parsing(self) -> "FrozenTokenizer":
+        """The tokenizer as its maker wrote it, which is also the one that decodes."""
+        return replace(self, parses_special=True)
+
+    def special_tokens(self) -> dict[str, int]:
+        return {token: index for token, index, _ in _special_tokens(self.parsing())}
+
+    def parsed_spellings(self) -> list[str]:
+        """What a text must spell for `parses_special` to matter."""
+        reachable = [token for token, _, is_reserved in _special_tokens(self.parsing()) if not is_reserved]
+        return [] if self.split_special_tokens else reachable
 
     def token_id(self, token: str) -> int | None:
         if self.is_bytes:
@@ -74,21 +102,54 @@ class FrozenTokenizer:
         """The token of each id, or None where an id is unused."""
         if self.is_bytes:
             return [*BYTE_TOKENS, *[None] * (self.vocab_size - len(BYTE_TOKENS))]
-        table = cached_tables(f"{self.digest}.tokens", lambda: token_table(self.load()))
+        table = cached_tables(f"{self.digest}.tokens", lambda: token_table(self.parsing().load()))
         tokens: list[str | None] = json.loads(table["json"].tobytes())
         return tokens
 
     def content(self) -> bytes:
-        return _intact_content(self)
+        """The file that the engines read."""
+        if self.parses_special:
+            return _intact_content(self)
+
+        def build() -> Tables:
+            content = without_special(_intact_content(self), self.special_tokens(), self.digest)
+            return {"json": np.frombuffer(content, np.uint8)}
+
+        return cached_tables(f"{self.fingerprint()}.tokenizer", build)["json"].tobytes()
 
     def spec(self) -> dict[str, Any]:
-        """The frozen file, parsed."""
+        """That file, parsed."""
         spec: dict[str, Any] = json.loads(self.content())
         return spec
 
     def load(self) -> "Tokenizer | SentencePieceModel":
         """The reference tokenizer. The whole process shares it, so do not change it."""
         return _load(self)
+
+
+def _role_ids(frozen: FrozenTokenizer) -> list[int]:
+    roles = (frozen.cls_id, frozen.sep_id, frozen.bos_id, frozen.eos_id, frozen.unk_id, frozen.pad_id, frozen.mask_id)
+    return sorted({index for index in (*roles, *frozen.prefix_ids, *frozen.suffix_ids) if index is not None})
+
+
+def _roles_digest(frozen: FrozenTokenizer) -> str:
+    """One file may come with other roles, and a role makes a token special."""
+    return digest_of(json.dumps(_role_ids(frozen)).encode())[:16]
+
+
+@lru_cache(maxsize=2)
+def _special_tokens(frozen: FrozenTokenizer) -> list[tuple[str, int, bool]]:
+    if frozen.is_bytes:
+        return [(chr(byte), byte, False) for byte in _role_ids(frozen)]
+
+    def build() -> Tables:
+        tokens = frozen.tokens()
+        found = find_special(frozen.content(), tokens, _role_ids(frozen))
+        rows = [(tokens[index], index, is_reserved) for index, is_reserved in found]
+        return {"json": np.frombuffer(json.dumps(rows).encode(), np.uint8)}
+
+    table = cached_tables(f"{frozen.digest}.v{_TEXT_VERSION}-{_roles_digest(frozen)}.special", build)
+    return list(map(tuple, json.loads(table["json"].tobytes())))
 
 
 def token_table(tokenizer: "Tokenizer | SentencePieceModel") -> Tables:
@@ -101,10 +162,12 @@ def frozen_path(digest: str) -> Path:
     return user_cache("tokenizers") / f"{digest}.json"
 
 
-def freeze(name: str, before_loading: Callable[[], None] = lambda: None) -> FrozenTokenizer:
+def freeze(
+    name: str, before_loading: Callable[[], None] = lambda: None, parses_special: bool = False
+) -> FrozenTokenizer:
     """Freeze a Hub name, a folder, a tokenizer's file or `bytes`, unless the user's cache already holds it."""
     if name == BYTES:
-        return _freeze_bytes()
+        return replace(_freeze_bytes(), parses_special=parses_special)
     shown = redact(name)
     try:
         named = identify(name)
@@ -117,7 +180,7 @@ def freeze(name: str, before_loading: Callable[[], None] = lambda: None) -> Froz
         facts = _resolve(shown, named)
         write_record(str(record), facts)
     fields: dict[str, Any] = {key: _hashable(value) for key, value in facts.items()}
-    return FrozenTokenizer(name=shown, url=str(frozen_path(facts["digest"])), **fields)
+    return FrozenTokenizer(name=shown, url=str(frozen_path(facts["digest"])), parses_special=parses_special, **fields)
 
 
 def _hashable(value: Any) -> Any:
@@ -198,7 +261,7 @@ def _load(frozen: FrozenTokenizer) -> "Tokenizer | SentencePieceModel":
         tokenizer.model = models.Unigram(pieces, model["unk_id"], model["byte_fallback"])
     else:
         tokenizer = Tokenizer.from_buffer(content)
-    tokenizer.encode_special_tokens = frozen.split_special_tokens
+    tokenizer.encode_special_tokens = frozen.skips_flagged_tokens
     return tokenizer
 
 

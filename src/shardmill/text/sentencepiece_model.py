@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Self
 
@@ -33,6 +33,16 @@ class SentencePieceModel:
 
         parsed = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
         return bool(parsed.HasField("normalizer_spec"))
+
+    def with_control_pieces(self, ids: Iterable[int]) -> Self:
+        """sentencepiece never finds a control piece in a text."""
+        from sentencepiece import sentencepiece_model_pb2
+
+        parsed = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
+        for piece in map(parsed.pieces.__getitem__, ids):
+            if piece.type != piece.UNKNOWN:
+                piece.type = piece.CONTROL
+        return type(self)(parsed.SerializeToString())
 
     def frozen_form(self) -> bytes:
         return json.dumps({_KEY: base64.b64encode(self.model).decode()}).encode()

@@ -55,7 +55,7 @@ def _tables(tokenizer: FrozenTokenizer) -> Tables:
 
 
 def _build_tables(tokenizer: FrozenTokenizer) -> Tables:
-    spec = tokenizer.spec()
+    spec = tokenizer.parsing().spec()
     is_byte_level = '"ByteLevel"' in json.dumps(spec["pre_tokenizer"])
     added = {token["content"] for token in spec["added_tokens"]}
 

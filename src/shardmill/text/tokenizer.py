@@ -27,13 +27,17 @@ class Tokenizer:
         bos_token: str | None = None,
         eos_token: str | None = None,
         eod_token: str | None = None,
+        special_tokens: Literal["text", "parse"] = "text",
     ) -> None:
-        self._frozen = freeze(os.fspath(name))
+        if special_tokens not in ("text", "parse"):
+            raise InputError(f'special_tokens is {special_tokens!r}. Give "text" or "parse".')
+        self._frozen = freeze(os.fspath(name), parses_special=special_tokens == "parse")
         for message in self._frozen.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         self._bos_id = self._frozen.bos_id if bos_token is None else self.token_id(bos_token)
         self._eos_id = self._frozen.eos_id if eos_token is None else self.token_id(eos_token)
-        self._eod_id = self._eos_id if eod_token is None else self.token_id(eod_token)
+        separator = eod_token or eos_token
+        self._eod_id = self._frozen.eod_id if separator is None else self.token_id(separator)
 
     def __repr__(self) -> str:
         return f"Tokenizer({self._frozen.name!r})"
@@ -53,7 +57,7 @@ class Tokenizer:
 
     @property
     def eod_id(self) -> int:
-        """What ends a document: `eod_token`, or else eos."""
+        """What ends a document: `eod_token`, or `eos_token`, or else what the flows append."""
         return self._required(self._eod_id, "eod")
 
     def token_id(self, token: str) -> int:
@@ -82,7 +86,7 @@ class Tokenizer:
         """`ids` is a list, or a vector of NumPy or torch."""
         row = self._checked(ids)
         if not self._frozen.is_bytes:
-            return str(self._frozen.load().decode(row, skip_special_tokens=skip_special_tokens))
+            return str(self._frozen.parsing().load().decode(row, skip_special_tokens=skip_special_tokens))
         skipped = set(BYTE_ROLES.values()) if skip_special_tokens else set()
         return decode_utf8(index for index in row if index not in skipped)
 

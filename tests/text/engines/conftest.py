@@ -41,9 +41,9 @@ def freeze_built(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDMILL_USER_CACHE", str(tmp_path / "cache"))
     numbers = itertools.count()
 
-    def save_and_freeze(tokenizer):
+    def save_and_freeze(tokenizer, parses_special=True):
         path = str(tmp_path / f"{next(numbers)}.json")
         tokenizer.save(path)
-        return freeze(path)
+        return freeze(path, parses_special=parses_special)
 
     return save_and_freeze

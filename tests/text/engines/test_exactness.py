@@ -47,9 +47,9 @@ class Subject:
         self.kind = KINDS[name]
         if name.endswith(".json"):
             path = hf_hub_download(*name.rsplit("/", 1))
-            self.frozen, self.oracle = freeze(path), FromFile(path)
+            self.frozen, self.oracle = freeze(path, parses_special=True), FromFile(path)
         else:
-            self.frozen, self.oracle = freeze(name), AutoTokenizer.from_pretrained(name)
+            self.frozen, self.oracle = freeze(name, parses_special=True), AutoTokenizer.from_pretrained(name)
 
     def assert_right(self, strings, ids):
         expected = self.oracle(strings, add_special_tokens=False, return_attention_mask=False)["input_ids"]

@@ -21,7 +21,10 @@ def test_the_roles_and_names_of_bytes():
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 def test_ids_are_utf8_and_the_frozen_file_agrees(engine, awkward_texts):
-    frozen, texts = freeze("bytes"), Texts.from_strings([*awkward_texts, "<0x00>"]).take(slice(None, None, -3))
+    frozen, texts = (
+        freeze("bytes").parsing(),
+        Texts.from_strings([*awkward_texts, "<0x00>"]).take(slice(None, None, -3)),
+    )
     ids, warnings = encode(frozen, texts, engine)
     assert (ids.values.dtype, warnings) == ("int32", [])
     assert ids.tolist() == [list(text.encode()) for text in texts.strings()]

@@ -78,8 +78,8 @@ class _Excerpter:
 
 @lru_cache(maxsize=1)
 def _excerpter(tokenizer: FrozenTokenizer) -> _Excerpter | None:
-    tables = cached_tables(f"{tokenizer.digest}.v2.excerpt", lambda: _build_tables(tokenizer))
-    return _Excerpter(tables, tokenizer.split_special_tokens) if tables else None
+    tables = cached_tables(f"{tokenizer.fingerprint()}.v2.excerpt", lambda: _build_tables(tokenizer))
+    return _Excerpter(tables, tokenizer.skips_flagged_tokens) if tables else None
 
 
 def _build_tables(tokenizer: FrozenTokenizer) -> Tables:

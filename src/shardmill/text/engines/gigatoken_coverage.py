@@ -58,7 +58,7 @@ def doubtful_tokens(tokenizer: FrozenTokenizer) -> list[int] | None:
         token["id"]
         for token in added
         if any(token[flag] for flag in ("lstrip", "rstrip", "single_word"))
-        or (token["special"] and tokenizer.split_special_tokens)
+        or (token["special"] and tokenizer.skips_flagged_tokens)
         or (has_two_passes and (token["content"].strip(" ") if token["normalized"] else " " in token["content"]))
     ]
 

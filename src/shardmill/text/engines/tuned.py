@@ -77,7 +77,7 @@ class TunedEngine:
 def tuned_engine(tokenizer: FrozenTokenizer, cache: WordCache | None = None) -> TunedEngine | None:
     """A new engine, or None if no tuned path is exact for this tokenizer."""
     # Tables record how the installed tokenizers treats each character.
-    name = f"{tokenizer.digest}.v{_TABLES_VERSION}-{version('tokenizers')}.engine"
+    name = f"{tokenizer.fingerprint()}.v{_TABLES_VERSION}-{version('tokenizers')}.engine"
     tables = cached_tables(name, lambda: _build_tables(TokenizerParts(tokenizer.spec())))
     kind = str(tables["kind"][0])
     return None if kind == "reference" else TunedEngine(tokenizer, kind, tables, cache or WordCache())

@@ -5,13 +5,21 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardmill.ragged import Ragged, Texts, offsets_of
+from shardmill.text.byte_vocabulary import BYTE_ROLES
+
+_SPECIAL_BYTES = max(BYTE_ROLES.values()) + 1
+# As text, the bytes whose ids are special take the first ids that no byte has.
+_AS_TEXT = {0x100 + byte: byte for byte in range(_SPECIAL_BYTES)}
 
 
-def encode_utf8(texts: Texts) -> Ragged:
-    joined = b"".join(texts.as_bytes())
-    return Ragged(np.frombuffer(joined, np.uint8).astype(np.int32), offsets_of(texts.lengths))
+def encode_utf8(texts: Texts, parses_special: bool) -> Ragged:
+    joined = np.frombuffer(b"".join(texts.as_bytes()), np.uint8)
+    ids = joined.astype(np.int32)
+    if not parses_special and joined.min(initial=0xFF) < _SPECIAL_BYTES:
+        ids[joined < _SPECIAL_BYTES] += 0x100
+    return Ragged(ids, offsets_of(texts.lengths))
 
 
 def decode_utf8(ids: Iterable[int]) -> str:
     """Invalid UTF-8 becomes U+FFFD. So does an id that is no byte, by way of 0xFF, which is never valid."""
-    return bytes(min(index, 0xFF) for index in ids).decode(errors="replace")
+    return bytes(_AS_TEXT.get(index, min(index, 0xFF)) for index in ids).decode(errors="replace")
