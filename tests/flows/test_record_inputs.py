@@ -19,6 +19,10 @@ from shardmill.errors import InputError
 from shardmill.outputs.inspection import DataSets
 from shardmill.storage.inputs.broken import BrokenRecord
 from shardmill.storage.inputs.cells import Dialect, rows_of
+from shardmill.storage.inputs.keys import Keys
+from shardmill.storage.inputs.patterns import expand
+from shardmill.storage.inputs.sources import open_texts
+from shardmill.storage.inputs.tmx import tmx_records
 
 PAIRS = [
     ("One, two.", "Eins; zwei."),
@@ -143,6 +147,23 @@ BROKEN = {
         "malformed",
         "line 7: the XML entity",
     ),
+    **{
+        f"{name}.tmx": (
+            tmx([unit(x="a", y="b"), broken, unit(x="e", y="f")], doctype="").replace(b"BYTE", b"\xff"),
+            "xy",
+            "malformed",
+            "line 7: not well-formed XML",
+        )
+        for name, broken in {
+            "control": unit(x="c\vc", y="d"),
+            "reference": unit(x="c", y="d&#xB;d"),
+            "ampersand": unit(x="c & c", y="d < d"),
+            "undeclared": unit(x="&nbsp;", y="d"),
+            "byte": unit(x="cBYTE", y="d"),
+            "attribute": unit(x="c", y="d").replace("<tu>", '<tu id="\x01">'),
+            "unclosed": unit(x="c", y="d").replace("</tu>", ""),
+        }.items()
+    },
 }
 
 
@@ -198,6 +219,46 @@ def test_tmx_loses_its_markup_and_counts_a_missing_language(tmp_path):
     sound = expected(tmp_path, [("a b", "c <")])
     summary = run_tlm(tmp_path, input_pairs=saved(tmp_path / "a.tmx", tmx(units)), columns=["en", "de"])
     assert (pairs_in(tmp_path), summary["counts"]["dropped"]) == (sound, {"empty": 1})
+
+
+def tmx_texts(folder, cache, data):
+    [source] = open_texts(expand(str(saved(folder / "a.tmx", data))), "utf-8", cache)
+    return dict(tmx_records(source, Keys(("en",), "--columns"), by_line=True))
+
+
+@pytest.mark.parametrize(
+    ("segment", "text"),
+    [
+        ('Shut<ph type="lb"/>it', "Shut it"),
+        ("Stop.<ph>&lt;br/></ph><ph>&lt;br/></ph>Go", "Stop. Go"),
+        ('one<ept i="1">&lt;/li></ept><bpt i="2">&lt;li></bpt>two', "one two"),
+        (r"one<ut>{\tab}</ut>two", "one two"),
+        ('<ph type="lb"/>one <ph type="lb"/>two<ph type="lb"/>', "one two"),
+        ('Shut<ph x="1" type="7"/>it<ph>{1}</ph>.', "Shut it."),
+        ('un<bpt i="1">&lt;b></bpt>tie<ept i="1">&lt;/b></ept>d', "untied"),
+        ("mill<ph>&amp;shy;</ph>stone H<ph>&lt;sub></ph>2", "millstone H2"),
+        ("水<ph>{1}</ph>车", "水车"),
+    ],
+)
+def test_tmx_markup_that_separates_words_leaves_a_space(tmp_path, cache, segment, text):
+    assert tmx_texts(tmp_path, cache, tmx([unit(en=segment)])) == {3: [text]}
+
+
+@pytest.mark.parametrize("block", [5, 1 << 16])
+def test_tmx_units_keep_their_lines_after_broken_ones(tmp_path, cache, monkeypatch, block):
+    monkeypatch.setattr("shardmill.storage.inputs.tmx._BLOCK", block)
+    texts = ["\v", "é", "\v", "&" + "é" * 99, "b", "\v"]
+    found = tmx_texts(tmp_path, cache, tmx(unit(en=text) for text in texts))
+    assert list(found) == [3, 6, 9, 12, 15, 18]
+    assert {line: each for line, each in found.items() if isinstance(each, list)} == {6: ["é"], 15: ["b"]}
+
+
+@pytest.mark.parametrize(("declared", "pair"), [("EN", "ab"), ("en-US", "ab"), ("*all*", "ba")])
+def test_the_source_of_tmx_is_the_language_that_its_header_names(tmp_path, declared, pair):
+    sound = expected(tmp_path, [pair])
+    data = tmx([unit(de="b", en="a")]).replace(b"<header", f'<header srclang="{declared}"'.encode())
+    run_tlm(tmp_path, input_pairs=saved(tmp_path / "a.tmx", data))
+    assert pairs_in(tmp_path) == sound
 
 
 def test_a_slip_is_found_in_tmx(tmp_path):
@@ -280,6 +341,29 @@ def test_an_unclosed_quote_costs_one_row():
     assert found == {2: ["c\rc", "d"], 3: ["e", "f\ng"], 5: ["h", "i"]}
 
 
+def sound_rows(data, **settings):
+    rows = dict(rows_of(io.BytesIO(data), Dialect(","), **settings))
+    return {line: cells if isinstance(cells, list) else None for line, cells in rows.items()}
+
+
+@pytest.mark.parametrize("inner", [b"a,b\n", b'say ""a""\n', b'a","b\n', b"x" * 200 + b"\n"])
+def test_no_line_of_a_row_past_the_limit_is_a_row(monkeypatch, inner):
+    monkeypatch.setattr("shardmill.storage.inputs.cells.MAX_ROW_BYTES", 100)
+    data = b'a,b\nc,"start\n' + inner * 60 + b'end"\ne,f\n'
+    assert sound_rows(data) == {1: ["a", "b"], 2: None, 64: ["e", "f"]}
+
+
+@pytest.mark.parametrize("last", [b"e,f\n", b'e,"f"\n'])
+def test_an_unclosed_quote_costs_one_row_past_the_limit_too(monkeypatch, last):
+    monkeypatch.setattr("shardmill.storage.inputs.cells.MAX_ROW_BYTES", 100)
+    assert sound_rows(b'c,"d\n' + b"e,f\n" * 60 + last) == {1: None} | {line: ["e", "f"] for line in range(2, 63)}
+
+
+def test_the_lines_of_a_cell_with_a_stray_quote_are_no_rows():
+    found = sound_rows(b'"one\ntwo\nsaid "three" and\nfour\ne,f\nshort\n', width=2)
+    assert found == {1: None, 2: None, 3: None, 4: None, 5: ["e", "f"], 6: ["short"]}
+
+
 TEXTS = ["Café, au lait.", 'Two\n"lines"', "Third 😀", "Fourth"]
 NESTED = [{"a": {"b": text, "n": 1}} for text in TEXTS]
 LISTS = [{"text": text.split("\n")} for text in TEXTS]
@@ -310,6 +394,19 @@ def test_documents_are_found_by_their_key(tmp_path, name):
     data, key = DOCUMENTS[name]
     summary, texts = run_corpus(tmp_path, saved(tmp_path / name, data), text_key=key, shard_size="20")
     assert (texts, summary["counts"]["read"]) == (TEXTS, 4)
+
+
+@pytest.mark.parametrize("cells", [["x = 1;", "y = 2;", "end;"], ["a; b", "c", "d | e", 'f, "g"', "h\ti"]])
+@pytest.mark.parametrize("key", ["text", "1"])
+def test_a_header_of_one_column_means_one_column(tmp_path, cells, key):
+    _, texts = run_corpus(tmp_path, saved(tmp_path / "a.csv", table(zip(["text", *cells]))), text_key=key)
+    assert texts == ["text"] * (key == "1") + cells
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_the_only_column_may_hold_commas_without_quotes(tmp_path, name):
+    cells = ["one, two;", "three, four;"]
+    assert run_corpus(tmp_path, write_lines(tmp_path / name, ["text", *cells]))[1] == cells
 
 
 def test_a_saved_data_set_is_read_as_its_folder(tmp_path, monkeypatch):

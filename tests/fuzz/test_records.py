@@ -184,7 +184,7 @@ def test_arrow_that_is_cut_short_is_refused(read, rng):
 def add_markup(rng, element, depth=2):
     element.text = random_text(rng, PRINTABLE)
     for _ in range(rng.randrange(depth + 1)):
-        child = ElementTree.SubElement(element, rng.choice(["hi", "bpt", "ept", "ph", "it"]))
+        child = ElementTree.SubElement(element, rng.choice(["hi", "bpt", "ept", "ut", "it"]))
         add_markup(rng, child, depth - 1)
         child.tail = random_text(rng, PRINTABLE)
 

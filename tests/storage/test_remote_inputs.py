@@ -8,12 +8,13 @@ import pytest
 from fsspec.registry import known_implementations
 
 from helpers.jobs import run_inline
-from helpers.support import items_of
+from helpers.support import items_of, wait_for
 from helpers.web_server import web_server
 from shardmill.errors import InputError, OutageError, redact
 from shardmill.storage import files, retries
 from shardmill.storage.blobs import Blob, block_digests
 from shardmill.storage.inputs.patterns import expand
+from shardmill.storage.inputs.sources import open_texts
 from shardmill.storage.stores.stamps import has_version, stamp_from
 
 
@@ -128,11 +129,20 @@ def test_only_a_stores_own_version_is_trusted():
         assert not has_version(stamp_from({"size": 1, **info}))
 
 
-def test_a_stamp_is_the_same_under_another_inode(tmp_path):
-    for name in "ab":
-        (tmp_path / name).write_text("text")
-        os.utime(tmp_path / name, ns=(5, 5))
-    assert files.stat(str(tmp_path / "a")) == files.stat(str(tmp_path / "b"))
+def test_an_edit_that_keeps_size_and_time_is_noticed_during_a_run(tmp_path, cache):
+    path = tmp_path / "a"
+    path.write_text("old\n")
+    before, [source] = path.stat(), open_texts(expand(str(path)), "utf-8", cache)
+
+    def edit():
+        path.write_text("new\n")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        # The kernel's clock for files ticks only every few milliseconds.
+        return path.stat().st_ctime_ns != before.st_ctime_ns
+
+    wait_for(edit)
+    with pytest.raises(InputError, match="changed during the run"):
+        source.read(0, 4)
 
 
 def test_a_missing_package_is_named(monkeypatch):

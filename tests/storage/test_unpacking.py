@@ -32,7 +32,7 @@ def text_of(folder, data):
     return text.read(text.start, text.stop)
 
 
-@pytest.mark.parametrize(("kind", "zeros"), [("xz", 4), ("xz", 200_000), ("bz2", 3), ("gz", 3), ("zst", 0)])
+@pytest.mark.parametrize(("kind", "zeros"), [("xz", 4), ("xz", 200_000), ("bz2", 0), ("gz", 0), ("zst", 0)])
 def test_every_stream_is_read_past_padding(tmp_path, kind, zeros):
     data = b"".join(PACKERS[kind](part) + bytes(zeros) for part in [PARTS[0], b"", *PARTS[1:]])
     assert text_of(tmp_path, data) == b"".join(PARTS)
@@ -46,6 +46,28 @@ def test_a_damaged_or_cut_later_stream_is_an_error(tmp_path, kind):
     for tail in [*flipped, *cut, b"a line that was appended\n"]:
         with pytest.raises(InputError, match="in: the archive is truncated or damaged"):
             text_of(tmp_path, first + tail)
+
+
+@pytest.mark.parametrize("lost", [1, 3])
+@pytest.mark.parametrize("kind", ["bz2", "gz", "zst"])
+def test_a_stream_that_was_overwritten_with_zeros_is_an_error(tmp_path, kind, lost):
+    streams = [PACKERS[kind](part) for part in PARTS]
+    streams[lost] = bytes(len(streams[lost]))
+    with pytest.raises(InputError, match="in: the archive is truncated or damaged"):
+        text_of(tmp_path, b"".join(streams))
+
+
+@pytest.mark.parametrize("kind", ["bz2", "gz"])
+def test_zeros_may_fill_the_last_block(tmp_path, kind):
+    data = PACKERS[kind](PARTS[0])
+    for filled in data + bytes(3), data.ljust(10240, b"\0"):
+        assert text_of(tmp_path, filled) == PARTS[0]
+
+
+@pytest.mark.parametrize("block", [1, 7, len(PARTS[0])])
+def test_gzip_gives_all_that_it_holds_back_at_a_full_block(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(compression.files, "STREAM_BLOCK", block)
+    assert text_of(tmp_path, b"".join(map(gzip.compress, PARTS))) == b"".join(PARTS)
 
 
 def test_xz_padding_comes_in_fours(tmp_path):

@@ -39,7 +39,7 @@ def own_columns(source: Source, kind: Format) -> list[str]:
     """The languages that a file names for itself, in its own order."""
     if kind == "tmx":
         units = islice(tmx.units_of(source), _SAMPLE_UNITS)
-        return list(dict.fromkeys(language for unit in units for language in unit.segments))
+        return list(dict.fromkeys(language for unit in units for language in unit.languages()))
     names = parquet_fields.field_names(source) if kind == "parquet" else _first_fields(source)
     return [name for name in names if name.startswith(_TRANSLATION)]
 

@@ -1,9 +1,12 @@
 """The rows of a CSV or TSV file, and the wanted cells of a row."""
 
 import csv
+import io
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import IO
 
 from shardmill.storage.inputs.broken import SKIP, BrokenRecord, decoded
 from shardmill.storage.inputs.extracts import Numbered
@@ -11,6 +14,8 @@ from shardmill.storage.inputs.extracts import Numbered
 MAX_ROW_BYTES = 64 << 20
 # The csv module takes a lone CR for a line end. No decoded text holds this character, so it can stand in for one.
 _LONE_CR = "\ud800"
+# Likewise, the delimiter of a table with one column.
+NO_DELIMITER = "\ud801"
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,17 @@ class Dialect:
             strict=True,
         )
 
+    def match_row(self, text: str) -> re.Match[str] | None:
+        """None if the quoting is broken. The group `open` is a last cell whose quote is not closed yet."""
+        quote, end = ' *"' if self.is_spaced else '"', re.escape(self.delimiter)
+        opened = f'{quote}(?:[^"]++|"")*+'
+        cell = f'(?:{opened}"|(?!{quote})[^{end}]*+)'
+        return re.fullmatch(f"(?:{cell}{end})*+(?:{cell}\n?|(?P<open>{opened}))", text)
+
+
+class _RowTooLong(csv.Error):
+    pass
+
 
 def tab_texts(columns: Columns, line: bytes) -> list[bytes] | None:
     """For TSV without quoting. None for a blank line."""
@@ -58,30 +74,59 @@ def tab_texts(columns: Columns, line: bytes) -> list[bytes] | None:
     return [cell.encode() for cell in columns.of(text.split("\t"))]
 
 
-def rows_of(lines: Iterable[bytes], dialect: Dialect, first_line: int = 1) -> Iterator[Numbered]:
-    """Each row that is not a blank line, with the line where it starts. Bytes that are not UTF-8 are escaped."""
+def rows_of(stream: IO[bytes], dialect: Dialect, first_line: int = 1, width: int = 0) -> Iterator[Numbered]:
+    """Each row that is not a blank line, with the line where it starts. Bytes that are not UTF-8 are escaped.
+
+    What follows broken quoting may be the rest of that row, so it must have the table's `width` to count as a row.
+    """
     # The module's own limit on a cell is 128 kB.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    texts = (line.decode(errors="surrogateescape").replace("\r\n", "\n").replace("\r", _LONE_CR) for line in lines)
-    number, again = first_line, list[str]()
+    texts = map(_as_text, stream)
+    number, again, in_doubt = first_line, list[str](), False
     while True:
         taken: list[str] = []
         try:
             for cells in dialect.reader(_noted(chain(again, texts), taken)):
                 if taken[0].strip(" \n"):
-                    yield number, [cell.replace(_LONE_CR, "\r") for cell in cells]
+                    in_doubt = in_doubt and len(cells) < width
+                    yield number, _fragment() if in_doubt else [cell.replace(_LONE_CR, "\r") for cell in cells]
                 number += len(taken)
                 taken.clear()
             return
         except csv.Error as error:
+            if isinstance(error, _RowTooLong) and (further := _pass_rest_of_row(stream, taken, dialect)) is not None:
+                yield number, BrokenRecord("malformed", f"{error}. {SKIP}")
+                number, again = number + len(taken) + further, []
+                continue
             yield number, BrokenRecord("malformed", f"its quoting is broken ({error}). {SKIP}")
         # A quote that was never closed has swallowed sound rows. The last line may open a sound cell of several lines.
-        swallowed, again = taken[1:-1], taken[1:][-1:]
+        swallowed, again, in_doubt = taken[1:-1], taken[1:][-1:], True
         for offset, line in enumerate(swallowed, 1):
-            yield from rows_of(
-                [line.replace(_LONE_CR, "\r").encode(errors="surrogateescape")], dialect, number + offset
-            )
+            alone = io.BytesIO(line.replace(_LONE_CR, "\r").encode(errors="surrogateescape"))
+            for at, row in rows_of(alone, dialect, number + offset):
+                yield at, _fragment() if isinstance(row, list) and len(row) < width else row
         number += 1 + len(swallowed)
+
+
+def _as_text(line: bytes) -> str:
+    return line.decode(errors="surrogateescape").replace("\r\n", "\n").replace("\r", _LONE_CR)
+
+
+def _fragment() -> BrokenRecord:
+    return BrokenRecord("malformed", f"it seems to be part of the broken row above. {SKIP}")
+
+
+def _pass_rest_of_row(stream: IO[bytes], taken: list[str], dialect: Dialect) -> int | None:
+    """Read to the end of a long row, and count those lines. If it has no sound end, go back and return None."""
+    position, further = stream.tell(), 0
+    # Each line after a row's first begins inside a quoted cell.
+    match = dialect.match_row(taken[0] if len(taken) == 1 else f'"{taken[-1]}')
+    while match and match["open"] and (line := stream.readline()):
+        match, further = dialect.match_row(f'"{_as_text(line)}'), further + 1
+    if match and not match["open"]:
+        return further
+    stream.seek(position)
+    return None
 
 
 def _noted(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
@@ -90,7 +135,7 @@ def _noted(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
         size = size + len(line) if taken else len(line)
         taken.append(line)
         if size > MAX_ROW_BYTES:
-            raise csv.Error(f"the row is longer than the limit of {MAX_ROW_BYTES >> 20} MB")
+            raise _RowTooLong(f"the row is longer than the limit of {MAX_ROW_BYTES >> 20} MB")
         yield line
 
 

@@ -13,7 +13,7 @@ from shardmill.storage.cache.results import Cache, key_of
 from shardmill.storage.inputs.broken import BrokenRecord
 from shardmill.storage.inputs.sources import Source, converted
 
-_VERSION = 1
+_VERSION = 2
 
 # A record's line or row, counted from 1, and its texts.
 Numbered = tuple[int, list[str] | BrokenRecord]

@@ -17,7 +17,7 @@ from shardmill.storage.stores.stamps import has_version
 
 MAX_LINE_BYTES = 256 << 20
 _PEEK = 4096
-_UNPACK_VERSION = 2
+_UNPACK_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from itertools import islice
 from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.inputs import tsv
-from shardmill.storage.inputs.cells import Columns, Dialect, rows_of, wanted_cells
+from shardmill.storage.inputs.cells import NO_DELIMITER, Columns, Dialect, rows_of, wanted_cells
 from shardmill.storage.inputs.extracts import Numbered
 from shardmill.storage.inputs.keys import Keys, column_index, some_names
 from shardmill.storage.inputs.sources import Source
@@ -34,7 +34,7 @@ class Table:
     def records(self, source: Source) -> Iterator[Numbered]:
         with files.open_stream(source.url) as stream:
             stream.seek(source.start)
-            rows = (row for row in rows_of(stream, self.dialect) if row[0] > self.header_line)
+            rows = (row for row in rows_of(stream, self.dialect, width=self.columns.width) if row[0] > self.header_line)
             yield from wanted_cells(rows, self.columns)
 
     def below_header(self, source: Source) -> Source:
@@ -53,11 +53,18 @@ def table_of(source: Source, keys: Keys, usual_delimiter: str) -> Table:
     # Tabs are rare in text, so a TSV file that has them needs no comparison with the commas of its sentences.
     if usual_delimiter != "\t" or not _evenness(readings[0][1]):
         readings.sort(key=lambda reading: -_evenness(reading[1]))
+    one_column = dialects[0] if usual_delimiter == "\t" else Dialect(NO_DELIMITER)
     if all(column_index(name) is not None for name in keys.names):
-        return _by_numbers(source, keys, *readings[0])
+        dialect, rows = readings[0]
+        # A delimiter that the file's name does not suggest must split the first row too.
+        is_by_chance = dialect.delimiter != usual_delimiter and any(len(cells) == 1 for _, cells in rows[:1])
+        if keys.names == ("1",) and is_by_chance:
+            dialect, rows = one_column, _first_rows(sample, one_column)
+        return _by_numbers(source, keys, dialect, rows)
     for dialect, rows in readings:
         if table := _by_header(source, keys, dialect, rows):
-            return table
+            # Whatever splits the rows under a header of one column is part of their text.
+            return replace(table, dialect=one_column) if table.columns.width == 1 else table
     first_row = next((cells for _, cells in readings[0][1]), [])
     missing = next((name for name in keys.names if not _places(name, first_row)), keys.names[0])
     raise InputError(

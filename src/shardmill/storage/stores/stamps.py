@@ -11,8 +11,8 @@ _HINTS = ("mtime", "created", "LastModified", "last_modified", "Last-Modified", 
 
 
 def local_stamp(status: os.stat_result) -> str:
-    # No inode, which differs from host to host on FUSE.
-    return f"{status.st_size}:{status.st_mtime_ns}"
+    # A tool can set the time of modification back, but not that of change. The inode differs by host on FUSE.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def stamp_from(info: dict[str, Any]) -> str:
