@@ -8,10 +8,12 @@ if __name__ == "__main__":
 from collections.abc import Sequence
 
 from shardmill.datasets.arranged import Arranged
-from shardmill.datasets.counts import check_any_kept
+from shardmill.datasets.counts import check_any_kept, total_counts
+from shardmill.datasets.dropped import reasons_in
+from shardmill.datasets.findings import Found
 from shardmill.datasets.infoxlm import TRAINING_STEM
-from shardmill.datasets.mixing import MixingRule
 from shardmill.datasets.parts import PartFacts
+from shardmill.datasets.special_text import check_special_text
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
@@ -32,6 +34,7 @@ from shardmill.tasks.tlm import (
     truncate,
 )
 from shardmill.tasks.tlm_filter import filter_pairs
+from shardmill.tlm.facts import Pairs
 from shardmill.tlm.pairs import source_and_target
 from shardmill.tlm.plan import TlmPlan, plan_tlm
 from shardmill.tlm.selection import in_directions
@@ -45,23 +48,25 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
 
     pairs = pair_shards(run, plan, sides, edits)
     check_any_kept(pairs)
+    lines_by_side = plan.lines_by_side(run.lines())
+    special = Found.in_shards((shard.facts["spells_special"] for shard in pairs), lines_by_side[0])
+    check_special_text(options, special, total_counts(pairs).read)
     slips = slips_in(run, sides, plan.source_shards.values())
     repeats = find_repeats(run, pairs, "pair")
-    if options.dedup:
-        pairs = dedup_shards(run, pairs, repeats)
-    listings = list_drops(run, plan.listed_reasons, pairs, *plan.lines_by_side(run.lines()))
+    kept: list[Pairs] = dedup_shards(run, pairs, repeats) if options.dedup else list(pairs)
+    listings = list_drops(run, reasons_in(kept, plan.filters), kept, *lines_by_side)
 
-    cuts = run.each(truncate(shard, options.max_pos, options.max_length) for shard in pairs)
-    shards = list(zip(sides, pairs, cuts, strict=True))
+    cuts = run.each(truncate(shard, options.max_pos, options.max_length) for shard in kept)
+    shards = list(zip(sides, kept, cuts, strict=True))
 
     parts: Sequence[Receipt[PartFacts]]
     if plan.pair_form is None:
         # Nothing is mixed or shuffled, so each shard becomes one part of the output per direction.
         parts, arranged = binarize_shards(run, plan, shards), None
     else:
-        mixture = mix(run, select_pairs(run, plan, shards, plan.pair_form), MixingRule.of(options))
+        mixture = mix(run, select_pairs(run, plan, shards, plan.pair_form), plan.mixing)
         draws = in_directions(mixture.draws, plan.pair_form)
-        ordered = shuffle(run, draws, mixture) if options.shuffle else draws
+        ordered = shuffle(run, draws, mixture) if options.shuffles else draws
         parts = written = binarize_in_order(run, ordered, plan.pair_form)
         arranged = Arranged(mixture, {TRAINING_STEM: written})
 
@@ -71,10 +76,11 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     results = TlmResults(
         spans=plan.spans(run.lines()),
         sides=sides,
-        pairs=pairs,
+        pairs=kept,
         cuts=cuts,
         repeats=repeats,
         slips=slips,
+        special=special,
         parts=parts,
         arranged=arranged,
     )

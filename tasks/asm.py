@@ -84,7 +84,7 @@ def tokenize_sides(
     return run.groups(units)
 
 
-@stage(version=2, publishes=True)
+@stage(version=3, publishes=True)
 def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine) -> SymbolFacts:
     """In: a shard. Out: its symbols, their counts and its tokenized text. With no tokenizer, each word is a symbol."""
     texts, tuned = read_lines(shard).texts, engine == "auto"

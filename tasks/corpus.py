@@ -7,7 +7,8 @@ from shardmill.corpus.documents import Kind, read_documents
 from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, SelectionFacts, TokenFacts, Tokens
 from shardmill.corpus.filters.plan import ShardTexts, after_edits
 from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_tokenized
-from shardmill.corpus.layout import INDEX_FLAVOURS
+from shardmill.corpus.layout import DICTIONARY_FILE, INDEX_FLAVOURS
+from shardmill.corpus.nanogpt import meta_bytes
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.selection import SelectedSets, check_any_selected, stocks_by_source, store_selection
 from shardmill.datasets.parts import PartFacts, sets_with_items
@@ -17,11 +18,11 @@ from shardmill.options.common import Engine
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.chat import index_label_sets, tokenize_chat
 from shardmill.tasks.empty_documents import binarize_all
-from shardmill.tasks.indexed import index_sets
+from shardmill.tasks.indexed import dictionary, index_sets
 from shardmill.tasks.items import in_blocks
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
@@ -41,7 +42,7 @@ def tokenize_shards(run: Run, plan: CorpusPlan, texts: list[ShardTexts], engine:
     )
 
 
-@stage(version=4)
+@stage(version=5)
 def tokenize(
     sink: Sink,
     shard: Shard,
@@ -80,12 +81,12 @@ def binarize_sets(
     )
 
 
-@stage(version=4, batch=8, publishes=True)
+@stage(version=5, batch=8, publishes=True)
 def binarize(
     sink: Sink, shard: Tokens, repeats: Receipt | None, wrapping: Wrapping, valid_fraction: float, valid: bool
 ) -> CorpusPartFacts:
     """In: a shard's tokens. Out: its part of one set, with the special tokens around each document."""
-    rows, documents = documents_of_set(shard, repeats, valid_fraction, valid)
+    rows, documents = documents_of_set(shard, repeats, valid_fraction, valid, wrapping.separator)
     sink.array("rows", rows)
     facts = write_items(sink, wrapping.around(documents), wrapping.dtype)
     return {**facts, **check_documents(rows, documents, wrapping)}
@@ -113,7 +114,7 @@ def select_sets(
     return SelectedSets.of(items, selections)
 
 
-@stage(version=2, batch=8)
+@stage(version=3, batch=8)
 def select(
     sink: Sink,
     shard: Tokens,
@@ -124,7 +125,7 @@ def select(
     longest: int,
 ) -> SelectionFacts:
     """In: a shard's tokens. Out: the documents that belong to one set, and the size of each as an item."""
-    rows, documents = documents_of_set(shard, filtered, valid_fraction, valid)
+    rows, documents = documents_of_set(shard, filtered, valid_fraction, valid, wrapping.separator)
     return store_selection(sink, shard, rows, documents, wrapping=wrapping, longest=longest)
 
 
@@ -133,3 +134,17 @@ def index_corpus(run: Run, sets: Mapping[str, Sequence[Receipt[PartFacts]]], for
     written, flavour = sets_with_items(sets), INDEX_FLAVOURS.get(format_name)
     indexes = index_sets(run, written, flavour) if flavour else {}
     return {**indexes, **index_label_sets(run, written)}
+
+
+def describe_vocabulary(run: Run, plan: CorpusPlan) -> dict[str, Receipt]:
+    """In: the tokenizer. Out: by its name, the file that tells the trainer of the vocabulary, if it needs one."""
+    if not (name := plan.vocabulary_file):
+        return {}
+    return {name: run.one(dictionary(plan.tokenizer) if name == DICTIONARY_FILE else meta(plan.tokenizer.vocab_size))}
+
+
+@stage(version=1, publishes=True)
+def meta(sink: Sink, vocab_size: int) -> NoFacts:
+    """In: the size of the vocabulary. Out: nanoGPT's meta.pkl."""
+    sink.part("pkl", meta_bytes(vocab_size))
+    return {}

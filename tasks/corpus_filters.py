@@ -1,17 +1,21 @@
 """The stages that drop documents from a corpus: by the user's function, as evaluation data, or as duplicates."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
+
+import numpy as np
 
 from shardmill.corpus.chat.edits import MESSAGES
 from shardmill.corpus.chat.reading import read_messages
 from shardmill.corpus.facts import Tokens
-from shardmill.corpus.filters.drops import DropFacts, short_text_warnings, store_drops
+from shardmill.corpus.filters.drops import store_drops
 from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, ShardTexts, in_evaluation_set
-from shardmill.corpus.filters.words import EvaluationFacts, overlapping, store_runs
+from shardmill.corpus.filters.words import overlapping, store_runs
 from shardmill.corpus.plan import CorpusPlan
+from shardmill.corpus.summary import CorpusResults
 from shardmill.datasets.counts import check_any_kept
-from shardmill.datasets.edits import DROPPED, store_edits
+from shardmill.datasets.dropped import Listings, reasons_in
+from shardmill.datasets.edits import DROPPED, FILTERED, store_edits
 from shardmill.datasets.parts import first_rows
 from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.user_function import UserFunction
@@ -23,6 +27,7 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.tasks.corpus import dedup
+from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
 
 
@@ -65,24 +70,23 @@ def drop_documents(
     exact = run.each(
         dedup(shard, repeats.parts_for(number), number) for number, shard in enumerate(tokens) if options.dedup
     )
-    warnings = short_text_warnings(plan.filters.evaluation, evaluation, run.lines())
-    shards = zip_longest(tokens, [shard.edits for shard in texts], excluded, exact, near)
-    dropped = run.each(drop(*shard, warnings) for shard in shards)
+    dropped = run.each(drop(*shard) for shard in zip_longest(tokens, excluded, exact, near))
     check_any_kept(dropped)
     return list(dropped)
 
 
-@stage(version=1, batch=8)
-def word_runs(sink: Sink, texts: ShardTexts, width: int, engine: Engine) -> EvaluationFacts:
+@stage(version=2, batch=8)
+def word_runs(sink: Sink, texts: ShardTexts, width: int, engine: Engine) -> NoFacts:
     """In: a shard of an evaluation set. Out: the hashes of its n-grams of `width` words."""
     try:
         documents = texts.read()
     except InputError as error:
         raise in_evaluation_set(error) from None
-    return store_runs(sink, documents.texts, documents.rows, width, engine)
+    store_runs(sink, documents.texts, width, engine)
+    return {}
 
 
-@stage(version=2)
+@stage(version=3)
 def find_excluded(sink: Sink, texts: ShardTexts, evaluation: Sequence[Receipt], engine: Engine) -> NoFacts:
     """In: a shard of documents, and the evaluation sets' n-grams. Out: the `rows` that contain one of them."""
     documents = texts.read()
@@ -90,23 +94,36 @@ def find_excluded(sink: Sink, texts: ShardTexts, evaluation: Sequence[Receipt], 
     return {}
 
 
-@stage(version=1, batch=64)
+@stage(version=2, batch=64)
 def drop(
     sink: Sink,
     shard: Tokens,
-    edits: Receipt | None,
     excluded: Receipt | None,
     exact: Receipt | None,
     near: Receipt | None,
-    warnings: list[str],
-) -> DropFacts:
+) -> CountFacts:
     """In: what each filter has found in a shard. Out: the rows to drop, each under the first reason found."""
-    if edits:
-        # These were never tokenized, so the shard's counts have them already.
-        sink.array(DROPPED, edits[DROPPED])
+    # Like every filter, --filter has a listing even if it drops nothing.
+    sink.array(DROPPED, shard[DROPPED] if DROPPED in shard.blobs else np.zeros(0, np.int64))
     found = {
         EXCLUDED: excluded["rows"] if excluded else None,
         DUPLICATE: exact["dropped_duplicate"] if exact else None,
         NEAR_DUPLICATE: near["rows"] if near else None,
     }
-    return {**store_drops(sink, shard, found), "warnings": warnings}
+    return store_drops(sink, shard, found)
+
+
+def list_all_drops(run: Run, plan: CorpusPlan, results: CorpusResults) -> Listings:
+    """In: the results of each step that can drop a document. Out: a listing per reason."""
+    spans = results.spans
+    not_here = {FILTERED, *["empty"] * plan.empty_is_item}
+    unread = [reason for reason in reasons_in(results.tokens) if reason not in not_here]
+    listings = {**list_drops(run, unread, results.tokens, spans)}
+    if results.deduplicated:
+        listings |= list_drops(run, plan.filters.reasons, results.deduplicated, spans)
+    if results.arranged:
+        selections, parts = list(chain(*results.parts.values())), list(chain(*results.written.values()))
+        listings |= list_drops(run, reasons_in(selections), selections, spans * len(results.parts))
+        # Packing knows the rows of the whole input, and not those of a shard.
+        listings |= list_drops(run, reasons_in(parts), parts, [list(chain(*spans))] * len(parts))
+    return listings

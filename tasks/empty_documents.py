@@ -10,7 +10,7 @@ from shardmill.storage.cache.receipts import Sink
 from shardmill.text.splice import spans
 
 
-@stage(version=1, batch=8, publishes=True)
+@stage(version=2, batch=8, publishes=True)
 def binarize_all(sink: Sink, shard: Tokens, wrapping: Wrapping, empty_is_item: bool) -> CorpusPartFacts:
     """In: a shard's tokens. Out: its part of the set, and whether each document has an item in it."""
     tokens, rows = shard.ragged("tokens"), shard["rows"]

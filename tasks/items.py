@@ -5,6 +5,7 @@ offset, so it does not depend on how the input was cut into shards.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from shardmill.datasets.items import IDS, ORIGIN, RECORDS, Chunk, Stock, StockFacts, Stored, store_sizes
 from shardmill.datasets.packing import blocks_of, pack
@@ -25,7 +26,10 @@ def pack_and_binarize(
     if form.packing or form.container == "parquet":
         seq_len, cuts_items = (form.packing.seq_len, form.packing.method == "concat") if form.packing else (1, False)
         sets = {name: windows_of(stretches, seq_len, cuts_items) for name, stretches in _lined_up(run, sets).items()}
-    return run.groups({name: [binarize(chunk, form) for chunk in chunks] for name, chunks in sets.items()})
+    # Only the training set, which comes first, is ever shuffled.
+    in_order = replace(form, packing=form.packing and replace(form.packing, is_shuffled=False))
+    forms = dict.fromkeys(sets, in_order) | {next(iter(sets)): form}
+    return run.groups({name: [binarize(chunk, forms[name]) for chunk in chunks] for name, chunks in sets.items()})
 
 
 def in_blocks(run: Run, sentences: Mapping[str, list[Stock]], bos: int, seq_len: int) -> dict[str, list[Stock]]:
@@ -56,7 +60,9 @@ def blocks(sink: Sink, sentences: Window, bos: int, seq_len: int) -> StockFacts:
     return {**store_sizes(sink, made.ragged[IDS].lengths), "records": int(made.arrays[RECORDS].sum())}
 
 
-@stage(version=2, batch=4, publishes=True)
+@stage(version=4, batch=4, publishes=True)
 def binarize(sink: Sink, chunk: Chunk, form: ItemFormat) -> WrittenFacts:
     """In: a chunk of items, or a window of items to pack. Out: their part of a set."""
-    return write_packed(sink, pack(chunk.load(), form.packing), form)
+    items = pack(chunk.load(), form.packing)
+    sink.array("dropped_packing_tail", items.dropped)
+    return write_packed(sink, items, form)

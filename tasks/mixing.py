@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from shardmill.datasets.exchange import KEY, Bucket, Partition, PileFacts, write_pile
 from shardmill.datasets.items import Stock, StockFacts
-from shardmill.datasets.mixing import Draw, MixingRule, Portion, check_any_taken, totals_of
+from shardmill.datasets.mixing import Draw, MixingRule, Portion, check_size, totals_of
 from shardmill.datasets.mixture import Mixture
-from shardmill.datasets.sampling import NO_SAMPLE, SampleFacts, choose_sample, salt_of
+from shardmill.datasets.sampling import NO_SAMPLE, SampleFacts, Unit, choose_sample, salt_of
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
@@ -15,26 +15,33 @@ from shardmill.tasks.exchange import into_buckets
 
 def mix(run: Run, sources: Mapping[str, list[Stock]], rule: MixingRule) -> Mixture:
     """In: the training items of each source. Out: which of them the output takes, and how often."""
-    sizes = {name: totals_of(stocks)["tokens"] for name, stocks in sources.items()}
-    targets = rule.targets(sizes)
-    # A source is taken whole as many times as fit in its target. The remaining tokens are a sample of it.
-    remainders = {name: target % sizes[name] for name, target in targets.items() if target and target % sizes[name]}
-    samples = run.each(
-        sample([stock.measured for stock in sources[name]], salt_of(rule.seed, name), tokens)
-        for name, tokens in remainders.items()
-    )
-    sample_of = {name: each.facts for name, each in zip(remainders, samples, strict=True)}
-    portions = [
-        Portion(name, stocks, targets[name], sample_of.get(name, NO_SAMPLE)) for name, stocks in sources.items()
-    ]
-    check_any_taken(portions, rule)
+    tokens = rule.targets({name: totals_of(stocks)["tokens"] for name, stocks in sources.items()})
+
+    def portions_of(targets: Mapping[str, int], unit: Unit) -> list[Portion]:
+        """A source is taken whole as many times as fit in its target. The remainder is a sample of it."""
+        shares = {name: divmod(targets[name], totals_of(stocks)[unit]) for name, stocks in sources.items()}
+        remainders = {name: remainder for name, (_, remainder) in shares.items() if remainder}
+        samples = run.each(
+            sample([stock.measured for stock in sources[name]], salt_of(rule.seed, name), size, unit)
+            for name, size in remainders.items()
+        )
+        sample_of = {name: each.facts for name, each in zip(remainders, samples, strict=True)}
+        return [
+            Portion(name, sources[name], tokens[name], passes, sample_of.get(name, NO_SAMPLE))
+            for name, (passes, _) in shares.items()
+        ]
+
+    portions = portions_of(tokens, "tokens")
+    if sum(portion.taken["items"] for portion in portions) < rule.least_items:
+        portions = portions_of(rule.item_targets(portions), "items")
+    check_size(portions, rule)
     return Mixture(rule, portions)
 
 
 @stage(version=1, batch=8)
-def sample(sink: Sink, measured: Sequence[Receipt[StockFacts]], salt: int, tokens: int) -> SampleFacts:
-    """In: the sizes of a source's items. Out: the hash threshold below which items add up to about `tokens`."""
-    return choose_sample(measured, salt, tokens)
+def sample(sink: Sink, measured: Sequence[Receipt[StockFacts]], salt: int, size: int, unit: Unit) -> SampleFacts:
+    """In: the sizes of a source's items. Out: the hash threshold below which items add up to about `size`."""
+    return choose_sample(measured, salt, size, unit)
 
 
 def shuffle(run: Run, draws: Sequence[Draw], mixture: Mixture) -> list[Bucket]:

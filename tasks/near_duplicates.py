@@ -56,7 +56,7 @@ def find_near_duplicates(
     return list(clusters)
 
 
-@stage(version=2)
+@stage(version=3)
 def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
     """In: a shard of documents. Out: the `rows` of the documents that have words, and their `bands`."""
     documents = texts.read()

@@ -93,7 +93,7 @@ def deal_hashes(sink: Sink, shards: Sequence[Receipt], name: str, first_shard: i
 @stage(version=1, batch=4)
 def match_hashes(sink: Sink, bucket: Bucket, original_shards: int, cuts: list[int]) -> PileFacts:
     """In: all records in a range of hashes. Out: a pile of the repeats among them, divided by shard."""
-    return write_pile(sink, repeats_among(bucket.load(), original_shards), cuts)
+    return write_pile(sink, repeats_among(bucket.unsorted(), original_shards), cuts)
 
 
 @stage(version=1, batch=16)

@@ -25,7 +25,7 @@ from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm import pairing
 from shardmill.tlm.broken_rows import side_states
-from shardmill.tlm.facts import CutFacts, Cuts, CutShard, Pairs, Side, SideFacts, Sides, SlipFacts
+from shardmill.tlm.facts import CutFacts, Cuts, CutShard, PairFacts, Pairs, Side, SideFacts, Sides, SlipFacts
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules, ShardPairs, as_uint16, count_oddities, store_without
 from shardmill.tlm.plan import TlmPlan
@@ -47,7 +47,7 @@ def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: En
     )
 
 
-@stage(version=3)
+@stage(version=4)
 def tokenize(
     sink: Sink,
     shard: Shard,
@@ -62,14 +62,15 @@ def tokenize(
         sentences = stripped(edited(sentences, np.arange(len(sentences)), *edit)[0])
     encoded = encode_texts(tokenizer, sentences, engine)
     sink.ragged("tokens", encoded.ids)
-    sink.array("hashes", sentences.hashes())
+    sink.array("hashes", sentences.fingerprints())
     sink.array("bytes", as_uint16(sentences.lengths))
+    sink.array("spells_special", np.flatnonzero(encoded.spells_special))
     if states is not None:
         sink.array("states", states)
     return {**engine_facts(encoded), "density": density(sentences, encoded.ids)}
 
 
-def pair_shards(run: Run, plan: TlmPlan, sides: Sequence[Sides], edits: Sequence[Receipt]) -> list[Pairs]:
+def pair_shards(run: Run, plan: TlmPlan, sides: Sequence[Sides], edits: Sequence[Receipt]) -> list[Receipt[PairFacts]]:
     """In: both sides of every shard, and any edits by --filter. Out: the pairs that pass the filters."""
     excluded = run.each(exclude(shard) for shard in plan.excluded)
     if not edits:
@@ -77,24 +78,26 @@ def pair_shards(run: Run, plan: TlmPlan, sides: Sequence[Sides], edits: Sequence
     return run.each(pair(both, plan.rules, excluded, edit) for both, edit in zip(sides, edits, strict=True))
 
 
-@stage(version=2, batch=8)
+@stage(version=3, batch=8)
 def exclude(sink: Sink, shard: Shard) -> NoFacts:
     """In: a shard of an evaluation set. Out: the sorted hashes of its sentences."""
-    sink.array("hashes", np.sort(evaluation_sentences(shard).hashes()))
+    sink.array("hashes", np.sort(evaluation_sentences(shard).fingerprints()[:, 0]))
     return {}
 
 
-@stage(version=3, batch=16)
+@stage(version=4, batch=16)
 def pair(
     sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt], edits: Receipt | None = None
-) -> CountFacts:
+) -> PairFacts:
     """In: both tokenized sides of a shard. Out: the pairs that pass the filters, as spans of those tokens."""
     pairs = ShardPairs(sides, rules)
     kept, dropped = pairs.filtered(excluded, edits)
     pairs.store(sink, kept)
     for reason, rows in dropped.items():
         sink.array(f"dropped_{reason}", rows)
+    special = np.intersect1d(kept, np.concatenate([side["spells_special"] for side in sides]))
     return {
+        "spells_special": {"count": len(special), "first": special[:1].tolist()},
         "read": pairs.record_count,
         "kept": len(kept),
         "dropped": {reason: len(rows) for reason, rows in dropped.items()},
@@ -124,7 +127,7 @@ def dedup_shards(run: Run, pairs: Sequence[Pairs], repeats: Repeats) -> list[Pai
     return run.each(dedup(shard, repeats.parts_for(number), number) for number, shard in enumerate(pairs))
 
 
-@stage(version=2, batch=16)
+@stage(version=3, batch=16)
 def dedup(sink: Sink, pairs: Pairs, repeats: Sequence[Receipt[RepeatFacts]], number: int) -> CountFacts:
     """In: the pairs of shard `number`, and the duplicates found in all shards. Out: this shard's other pairs."""
     rows = repeated_rows(repeats, number)
@@ -132,7 +135,7 @@ def dedup(sink: Sink, pairs: Pairs, repeats: Sequence[Receipt[RepeatFacts]], num
     return without_repeats(sink, pairs, rows)
 
 
-@stage(version=2, batch=64)
+@stage(version=3, batch=64)
 def truncate(sink: Sink, pairs: Pairs, max_pos: int, max_length: int) -> CutFacts:
     """In: a shard's final pairs. Out: the length of each side after truncation, and the counts for the checks."""
     lengths = pairing.truncate(pairs["lengths"], max_pos, max_length)

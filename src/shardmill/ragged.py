@@ -115,5 +115,11 @@ class Texts:
         """Stable across releases: the split of a corpus into train and valid rests on them."""
         return np.fromiter(map(xxhash.xxh3_64_intdigest, self.as_bytes()), np.uint64, len(self))
 
+    def fingerprints(self) -> Array:
+        """128 bits per text, as two columns. With 64, a billion texts have a 3% chance of a false duplicate."""
+        return (
+            np.fromiter(map(xxhash.xxh3_128_digest, self.as_bytes()), "S16", len(self)).view(np.uint64).reshape(-1, 2)
+        )
+
     def strings(self) -> list[str]:
         return [text.decode() for text in self.as_bytes()]

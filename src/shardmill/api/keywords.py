@@ -96,6 +96,10 @@ class TlmKeywords(CommonKeywords, total=False):
     """Your own `module:function`. It is called with the source and the target, and returns True to keep the pair,
     False to drop it, or two strings to replace it.
     """
+    filter_version: str | None
+    """Any text, such as `1`. With it, the answers of --filter are cached until you change this text. By default the
+    function is called in every run.
+    """
     input_pairs: Location | Sequence[Location] | None
     """TSV, CSV, JSONL, Parquet, Arrow or TMX files that hold both sides, instead of --input_src and --input_trg.
     Parquet and Arrow need the `parquet` extra.
@@ -104,8 +108,14 @@ class TlmKeywords(CommonKeywords, total=False):
     """Where the source and the target are in a file of pairs: two column numbers (from 1), header names, dotted keys
     or language codes. With --sources, NAME=A,B sets them for one named input.
     """
-    shuffle: bool | None
-    """Shuffle the training items globally, across all files and sources."""
+    special_tokens: Literal["auto", "text", "parse"] | None
+    """What becomes of text that spells a special token, such as <|endoftext|>: it stays `text`, or `parse` turns it
+    into that token. `auto` keeps it as text, but stops the run if over 1% of the records have some.
+    """
+    shuffle: bool | Literal["auto"] | None
+    """Shuffle the training items globally, across all files and sources. `auto` shuffles a mixture, and all data for
+    InfoXLM except with --legacy.
+    """
     seed: int | None
     """Random seed for shuffling and sampling."""
     sources: Sequence[str] | None
@@ -122,6 +132,12 @@ class TlmKeywords(CommonKeywords, total=False):
     """Number of tokens in the training set, such as 500M or 10B. Sources are subsampled or repeated to reach it. The
     default is the total of all sources.
     """
+    match: Location | None
+    """Another of InfoXLM's data folders. The sources are repeated until this folder has as many training examples,
+    because the trainer reads no further than the end of its smallest folder.
+    """
+    max_passes: int | None
+    """Refuse a mixture that repeats a source more often than this."""
 
 
 class AtomsKeywords(CommonKeywords, total=False):
@@ -259,12 +275,16 @@ class CorpusKeywords(CommonKeywords, total=False):
     """With --sources, NAME=KEY sets the field to read in one source, in place of --text_key or --chat_key."""
     add_special_tokens: bool | None
     """Add the tokenizer's own special tokens around each document."""
-    append_eod: bool | None
-    """End each document with the end-of-document token."""
+    append_eod: bool | Literal["auto"] | None
+    """End each document with exactly one end-of-document token. `auto` does so wherever a trainer joins documents:
+    for `megatron`, `nanogpt` and `fairseq`, and with --pack.
+    """
     eod_token: str | None
-    """The end-of-document token, in place of the tokenizer's EOS."""
+    """The end-of-document token, in place of the tokenizer's own."""
     valid_fraction: float | None
-    """Fraction of the documents to hold out for validation, chosen by a hash of their text."""
+    """Fraction of the documents to hold out for validation, chosen by a hash of their text. nanoGPT needs a
+    validation set, so for it 0 means 1%, or more in a small corpus.
+    """
     dedup: bool | None
     """Drop exact duplicates, keeping the first copy of each document."""
     on_error: Literal["fail", "skip"] | None
@@ -273,12 +293,18 @@ class CorpusKeywords(CommonKeywords, total=False):
     """Your own `module:function`. It is called with each document's text, and returns True to keep it, False to drop
     it, or a string to replace it. With --chat_key, it gets and may replace the list of messages.
     """
+    filter_version: str | None
+    """Any text, such as `1`. With it, the answers of --filter are cached until you change this text. By default the
+    function is called in every run.
+    """
     exclude: Location | Sequence[Location] | None
     """Evaluation sets to decontaminate against. Drop each document that shares a word n-gram with any of their
     texts.
     """
     exclude_ngram: int | None
-    """Length in words of the n-grams for --exclude. A shorter evaluation text matches only if all of it occurs."""
+    """Length in words of the n-grams for --exclude. A shorter evaluation text matches only if all of it occurs, and
+    one of under four words only a document that equals it.
+    """
     exclude_key: Sequence[str] | None
     """The fields that hold the text in the --exclude files. PATH=KEY sets a field for one path of --exclude. The
     default is --text_key.
@@ -291,10 +317,6 @@ class CorpusKeywords(CommonKeywords, total=False):
     """
     seq_len: int | None
     """Sequence length in tokens, for --pack. For --format infoxlm it is 512 by default."""
-    chat_key: str | None
-    """The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels."""
-    chat_template: Location | None
-    """A Jinja file, in place of the tokenizer's chat template."""
     prefix: str | None
     """Prefix for the name of every output file, including the manifest. Outputs with different prefixes can share a
     folder.
@@ -303,8 +325,20 @@ class CorpusKeywords(CommonKeywords, total=False):
     """Base name of the training files. The default is `corpus`."""
     keep_empty: bool | None
     """Keep an entry in the .idx file for each empty document, as Megatron-LM does."""
-    shuffle: bool | None
-    """Shuffle the training items globally, across all files and sources."""
+    legacy: Literal["none", "megatron", "neox"] | None
+    """Tokenize as the script of Megatron-LM or GPT-NeoX does, including its bugs. `shardmill megatron` sets this."""
+    chat_key: str | None
+    """The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels."""
+    chat_template: Location | None
+    """A Jinja file, in place of the tokenizer's chat template."""
+    special_tokens: Literal["auto", "text", "parse"] | None
+    """What becomes of text that spells a special token, such as <|endoftext|>: it stays `text`, or `parse` turns it
+    into that token. `auto` keeps it as text, but stops the run if over 1% of the records have some.
+    """
+    shuffle: bool | Literal["auto"] | None
+    """Shuffle the training items globally, across all files and sources. `auto` shuffles a mixture, and all data for
+    InfoXLM except with --legacy.
+    """
     seed: int | None
     """Random seed for shuffling and sampling."""
     sources: Sequence[str] | None
@@ -321,6 +355,12 @@ class CorpusKeywords(CommonKeywords, total=False):
     """Number of tokens in the training set, such as 500M or 10B. Sources are subsampled or repeated to reach it. The
     default is the total of all sources.
     """
+    match: Location | None
+    """Another of InfoXLM's data folders. The sources are repeated until this folder has as many training examples,
+    because the trainer reads no further than the end of its smallest folder.
+    """
+    max_passes: int | None
+    """Refuse a mixture that repeats a source more often than this."""
 
 
 class AsmKeywords(CommonKeywords, total=False):

@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 from shardmill.options import FLOWS
 from shardmill.options.atoms import PythonLiteral
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import Location, Locations, Option, declared
+from shardmill.options.declare import Location, Locations, Option, Switch, declared
 from shardmill.options.filters import Function
 
 _HEAD = '''"""Each flow's options as keywords, for editors and type checkers. `make docs` generates this file.
@@ -51,6 +51,8 @@ def _typed_dict(name: str, base: str, declaration: type, options: list[Option]) 
 
 
 def _accepted_type(option: Option, hint: Any) -> str:
+    if option.type == Switch:
+        return 'bool | Literal["auto"]'
     if option.choices:
         return f"Literal{json.dumps(option.choices)}"
     if option.name == "shard_size":

@@ -40,5 +40,5 @@ def store_symbols(sink: Sink, texts: Texts, numbered: Ragged, names: list[str]) 
     sink.part("counts", json.dumps(counts).encode())
     bare = stripped(texts)
     filled = np.flatnonzero(bare.lengths)
-    write_keys(sink, "line", bare.take(filled).hashes(), filled)
+    write_keys(sink, "line", bare.take(filled).fingerprints(), filled)
     return {"lines": len(numbered), "density": density(bare, numbered)}

@@ -42,6 +42,7 @@ def jobs_of(arguments: Sequence[str]) -> list[dict[str, Any]]:
         unsupported("--partitions", "It reorders the documents. Leave it out, or add --keep-sequential-samples.")
     folder, slash, stem = flags.output_prefix.rpartition("/")
     options = {"output": folder or slash or ".", "name": "document", "input_format": "jsonl", "workers": flags.workers}
+    options["legacy"] = "neox" if is_neox else "megatron"
     options |= _input_options(flags, is_neox) | tokenizer_options(flags) | ours
     return [options | {"text_key": key, "prefix": f"{stem}_{key}_"} for key in dict.fromkeys(flags.keys)]
 

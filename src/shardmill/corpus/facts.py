@@ -15,6 +15,8 @@ from shardmill.storage.cache.receipts import Receipt
 class TokenFacts(CountFacts, DensityFacts, EngineFacts):
     # The row of the first record that was skipped, or nothing.
     first_broken: list[int]
+    # The documents whose text spells a special token.
+    spells_special: Tally
 
 
 class ChatTokenFacts(TokenFacts):
@@ -22,14 +24,7 @@ class ChatTokenFacts(TokenFacts):
     spells_special: Tally
 
 
-class SeparatorFacts(TypedDict):
-    # Documents whose text spells a token that marks where documents start or end.
-    stray_separators: Tally
-    # How many documents end in such a token, in place of an appended one.
-    own_separators: int
-
-
-class CheckFacts(SeparatorFacts):
+class CheckFacts(TypedDict):
     unknown: Tally
     # Of log2 of the items' lengths.
     lengths: StoredBins

@@ -1,13 +1,12 @@
 """From a shard's tokenized documents to the items of one set."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from shardmill.corpus.documents import Documents
-from shardmill.corpus.facts import CheckFacts, SeparatorFacts, TokenFacts, Tokens
+from shardmill.corpus.facts import CheckFacts, TokenFacts, Tokens
 from shardmill.datasets.density import density
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.findings import tallied
@@ -30,8 +29,8 @@ class Wrapping:
     dtype: str
     # The id to count as unknown.
     unknown: int | None
-    # The ids that a trainer takes for the start or end of a document.
-    separators: tuple[int, ...] = ()
+    # The last of `after`, if a document must end with exactly one.
+    separator: int | None = None
 
     @property
     def added(self) -> int:
@@ -47,10 +46,17 @@ def store_documents(sink: Sink, documents: Documents, tokens: Ragged, vocab_size
     sink.ragged("tokens", Ragged(tokens.values.astype(dtype_for(vocab_size), copy=False), tokens.offsets))
     sink.array("hashes", hashes)
     sink.array("rows", documents.rows.astype(np.uint32))
-    write_keys(sink, "document", hashes[filled], documents.rows[filled])
-    kept = int(np.count_nonzero(filled))
-    dropped = Counter(reason for _, reason in documents.broken) + Counter(empty=len(tokens) - kept)
-    return {"read": len(tokens) + len(documents.broken), "kept": kept, "dropped": dropped}
+    write_keys(sink, "document", documents.texts.take(filled).fingerprints(), documents.rows[filled])
+    dropped: dict[str, list[int]] = {}
+    for row, reason in [*documents.broken, *((row, "empty") for row in documents.rows[~filled].tolist())]:
+        dropped.setdefault(reason, []).append(row)
+    for reason, rows in dropped.items():
+        sink.array(f"dropped_{reason}", np.sort(rows))
+    return {
+        "read": len(tokens) + len(documents.broken),
+        "kept": int(np.count_nonzero(filled)),
+        "dropped": {reason: len(rows) for reason, rows in dropped.items()},
+    }
 
 
 def store_tokenized(
@@ -61,6 +67,7 @@ def store_tokenized(
         **store_documents(sink, documents, encoded.ids, vocab_size),
         **engine_facts(encoded),
         "first_broken": [row for row, _ in broken[:1]],
+        "spells_special": tallied(documents.rows, encoded.spells_special),
         "density": density(documents.texts, encoded.ids),
     }
 
@@ -71,11 +78,12 @@ def rows_with_tokens(shard: Tokens) -> Array:
 
 
 def documents_of_set(
-    shard: Tokens, repeats: Receipt | None, valid_fraction: float, valid: bool
+    shard: Tokens, repeats: Receipt | None, valid_fraction: float, valid: bool, separator: int | None
 ) -> tuple[Array, Ragged]:
     """The rows and tokens of a shard's documents that go to validation if `valid`, and else to training.
 
-    `repeats` has the sorted rows that the filters drop, as `dropped_<reason>`.
+    `repeats` has the sorted rows that the filters drop, as `dropped_<reason>`. A document whose text ends in the
+    `separator` loses it here, since one is appended to each.
     """
     tokens, rows = shard.ragged("tokens"), shard["rows"]
     held_out = shard["hashes"] < np.uint64(min(int(valid_fraction * 2**64), 2**64 - 1))
@@ -84,26 +92,13 @@ def documents_of_set(
         for name in repeats.blobs:
             if name.startswith("dropped_"):
                 chosen &= ~is_among(rows, repeats[name])
-    return rows[chosen], spans(tokens.values, tokens.offsets[:-1][chosen], tokens.lengths[chosen])
-
-
-def count_separators(rows: Array, documents: Ragged, wrapping: Wrapping) -> SeparatorFacts:
-    """Where nothing is appended, a text may end in a separator of its own."""
-    starts, lengths = documents.offsets[:-1], documents.lengths
-    held = np.zeros(len(documents), np.int64)
-    for separator in wrapping.separators:
-        held += occurrences(documents.values, starts, lengths, separator)
-    separate_themselves = np.isin(documents.values[starts + lengths - 1], wrapping.separators) & (not wrapping.after)
-    return {
-        "stray_separators": tallied(rows, held > separate_themselves),
-        "own_separators": int(separate_themselves.sum()),
-    }
+    starts, lengths = tokens.offsets[:-1][chosen], tokens.lengths[chosen]
+    return rows[chosen], spans(tokens.values, starts, lengths - (tokens.values[starts + lengths - 1] == separator))
 
 
 def check_documents(rows: Array, documents: Ragged, wrapping: Wrapping) -> CheckFacts:
     unknown = occurrences(documents.values, documents.offsets[:-1], documents.lengths, wrapping.unknown)
     return {
-        **count_separators(rows, documents, wrapping),
         "unknown": tallied(rows, unknown),
         "lengths": Bins.of(np.log2(documents.lengths + wrapping.added)).stored(),
     }

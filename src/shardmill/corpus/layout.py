@@ -1,10 +1,11 @@
 """The files that each format has."""
 
+import re
 from collections.abc import Mapping, Sequence
 
-from shardmill.datasets.dropped import Listings, listing_files, listing_pattern
+from shardmill.datasets.dropped import ANY_REASON, Listings, listing_files, listing_pattern
 from shardmill.datasets.infoxlm import TRAINING_STEM
-from shardmill.datasets.parts import PartFacts, dictionary_file, sets_with_items
+from shardmill.datasets.parts import PartFacts, sets_with_items
 from shardmill.formats.indexed import Flavour
 from shardmill.formats.token_sets import LABELS_SUFFIX
 from shardmill.options.corpus import CorpusOptions
@@ -12,6 +13,7 @@ from shardmill.runtime.flow.outcome import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.publishing.output import Claim
 
+DICTIONARY_FILE = "dict.txt"
 # The stems of the training set and of the validation set.
 _STEMS = {
     "megatron": ("corpus", "valid"),
@@ -34,7 +36,7 @@ _SUFFIXES = {"bin": "bin", "jsonl": "jsonl", "pieces": "doclens"}
 
 def set_stems(options: CorpusOptions) -> list[str]:
     training, validation = _STEMS[options.format]
-    return [options.name or training, validation][: 2 if options.valid_fraction else 1]
+    return [options.name or training, validation][: 2 if options.valid_fraction or options.format == "nanogpt" else 1]
 
 
 def labels_stem(stem: str) -> str:
@@ -42,10 +44,10 @@ def labels_stem(stem: str) -> str:
     return stem + LABELS_SUFFIX
 
 
-def corpus_claim(options: CorpusOptions, has_dictionary: bool, listed_reasons: Sequence[str]) -> Claim:
+def corpus_claim(options: CorpusOptions, vocabulary_file: str) -> Claim:
     stems = set_stems(options)
     stem = "|".join(each.replace(".", r"\.") for each in stems)
-    further = (r"|dict\.txt" if has_dictionary else "") + listing_pattern(listed_reasons)
+    further = (f"|{re.escape(vocabulary_file)}" if vocabulary_file else "") + listing_pattern(ANY_REASON)
     if options.format == "parquet":
         return Claim(rf"({stem})/\d+\.parquet{further}", loads=r"(train|valid)/.*\.parquet", folders=_STEMS["parquet"])
     suffixes = "jsonl" if options.format == "jsonl" else "bin|idx"
@@ -63,7 +65,7 @@ def corpus_claim(options: CorpusOptions, has_dictionary: bool, listed_reasons: S
 def corpus_files(
     sets: Mapping[str, Sequence[Receipt[PartFacts]]],
     indexes: Mapping[str, Receipt],
-    dictionary: Receipt | None,
+    vocabulary: Mapping[str, Receipt],
     listings: Listings,
 ) -> Files:
     files = listing_files(listings)
@@ -81,4 +83,4 @@ def corpus_files(
         if (labels := labels_stem(stem)) in indexes:
             files[f"{labels}.bin"] = [part.blobs["labels"] for part in parts]
             files[f"{labels}.idx"] = [indexes[labels].blobs["idx"]]
-    return files | dictionary_file(dictionary)
+    return files | {name: list(receipt.blobs.values()) for name, receipt in vocabulary.items()}

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, field
 from itertools import chain
 
+from shardmill.corpus import nanogpt
 from shardmill.corpus.chat.inputs import conversation_shards
 from shardmill.corpus.chat.template import ChatTemplate, chat_template
 from shardmill.corpus.documents import Kind
 from shardmill.corpus.filters.plan import FilterPlan, plan_filters
 from shardmill.corpus.inputs import document_shards
 from shardmill.corpus.items import Wrapping
-from shardmill.corpus.layout import corpus_claim, set_stems
-from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, UNSHUFFLED_WARNING
+from shardmill.corpus.layout import DICTIONARY_FILE, corpus_claim, set_stems
+from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, examples_in
+from shardmill.datasets.mixing import MixingRule, mixing_rule
 from shardmill.datasets.packing import Packing
 from shardmill.datasets.tokenizer_plan import (
     fits_fairseq,
@@ -30,8 +32,6 @@ from shardmill.storage.inputs.parquet import require_pyarrow
 from shardmill.storage.inputs.shards import Shard
 from shardmill.text.frozen import FrozenTokenizer
 
-_NANOGPT_VOCABULARY = 1 << 16
-
 
 @dataclass(frozen=True)
 class CorpusPlan(Plan):
@@ -40,9 +40,9 @@ class CorpusPlan(Plan):
     wrapping: Wrapping
     # The stem of each set's files, training first.
     sets: list[str]
-    has_dictionary: bool
-    # Whether the trainer joins documents end to end, and nothing that we add would show where one ends.
-    lacks_separator: bool = False
+    # The name of the file that tells the trainer of the vocabulary, if there is one.
+    vocabulary_file: str
+    mixing: MixingRule
     source_names: list[str] = field(default_factory=list)
     # The source of each shard.
     shard_sources: list[str] = field(default_factory=list)
@@ -71,12 +71,7 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         require_pyarrow("--format parquet needs pyarrow.")
     tokenizer = resolved_tokenizer(space, options.tokenizer)
     wrapping = _wrapping(space, tokenizer)
-    is_fairseq, makes_blocks = options.format in ("fairseq", "infoxlm"), options.format == "infoxlm"
-    has_dictionary = is_fairseq and fits_fairseq(tokenizer)
-    if is_fairseq and not has_dictionary and options.format != "nanogpt":
-        space.warnings.append(no_dictionary_warning(tokenizer))
-    if makes_blocks and len(options.inputs_by_source) > 1 and not options.shuffle:
-        space.warnings.append(UNSHUFFLED_WARNING)
+    vocabulary_file, makes_blocks = _vocabulary_file(space, tokenizer), options.format == "infoxlm"
     if makes_blocks and options.valid_fraction:
         space.warnings.append(NO_VALIDATION_WARNING)
     template = chat_template(space, tokenizer) if options.chat_key else None
@@ -85,18 +80,17 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         name: shards_of(space, patterns, options.key_of(name)) for name, patterns in options.inputs_by_source.items()
     }
     shards = list(chain(*shards_by_source.values()))
-    is_one_stream = options.format in ("megatron", "nanogpt") or options.pack == "concat"
     filters = plan_filters(space)
     return CorpusPlan(
-        claim=corpus_claim(options, has_dictionary, listed_reasons=filters.reasons),
+        claim=corpus_claim(options, vocabulary_file),
         width=len(shards),
         filters=filters,
         shards=shards,
         tokenizer=within_reach(space, tokenizer),
         wrapping=wrapping,
         sets=set_stems(options),
-        has_dictionary=has_dictionary,
-        lacks_separator=is_one_stream and options.format != "parquet" and not wrapping.added and not template,
+        vocabulary_file=vocabulary_file,
+        mixing=mixing_rule(space, tokenizer, examples_in(options.match, tokenizer), is_packed=options.pack != "none"),
         source_names=list(shards_by_source),
         shard_sources=[name for name, of_source in shards_by_source.items() for _ in of_source],
         item_format=_item_format(options, wrapping.dtype),
@@ -104,9 +98,19 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         longest_record=_longest_record(options),
         chat_template=template,
         keeps_empty=options.keep_empty,
-        empty_is_item=options.keep_empty and wrapping.added > options.append_eod,
+        empty_is_item=options.keep_empty and wrapping.added > options.appends_eod,
         block_bos=_block_token(tokenizer, tokenizer.cls_id, "CLS") if makes_blocks else None,
     )
+
+
+def _vocabulary_file(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> str:
+    if space.options.format == "nanogpt" and tokenizer.vocab_size != nanogpt.OWN_VOCABULARY:
+        return nanogpt.META_FILE
+    if space.options.format in ("fairseq", "infoxlm"):
+        if fits_fairseq(tokenizer):
+            return DICTIONARY_FILE
+        space.warnings.append(no_dictionary_warning(tokenizer))
+    return ""
 
 
 def _longest_record(options: CorpusOptions) -> int:
@@ -116,10 +120,12 @@ def _longest_record(options: CorpusOptions) -> int:
 
 
 def _item_format(options: CorpusOptions, dtype: str) -> ItemFormat | None:
-    packing = None if options.pack == "none" else Packing(options.pack, options.seq_len)
+    # nanoGPT reads across the ends of items, so there a document must go on in the next one.
+    scatters_pieces = options.shuffles and options.format != "nanogpt"
+    packing = None if options.pack == "none" else Packing(options.pack, options.seq_len, scatters_pieces)
     if options.format == "parquet":
         return ItemFormat("parquet", packing=packing)
-    if packing or options.mixes_or_shuffles or options.format == "infoxlm" or options.chat_key:
+    if packing or options.mixes or options.shuffles or options.format == "infoxlm" or options.chat_key:
         return ItemFormat("bin" if dtype else "jsonl", dtype, packing)
     return None
 
@@ -135,10 +141,10 @@ def _block_token(tokenizer: FrozenTokenizer, token_id: int | None, role: str) ->
 def _dtype(options: CorpusOptions, tokenizer: FrozenTokenizer) -> str:
     if options.format != "nanogpt":
         return "" if options.format in ("jsonl", "parquet") else dtype_for(tokenizer.vocab_size)
-    if tokenizer.vocab_size > _NANOGPT_VOCABULARY:
+    if tokenizer.vocab_size > nanogpt.LARGEST_VOCABULARY:
         raise InputError(
             f"nanoGPT reads ids as uint16, but {tokenizer.name} has {tokenizer.vocab_size:,} tokens. "
-            f"Use a tokenizer with at most {_NANOGPT_VOCABULARY:,}, or --format megatron."
+            f"Use a tokenizer with at most {nanogpt.LARGEST_VOCABULARY:,}, or --format megatron."
         )
     return "<u2"
 
@@ -150,15 +156,14 @@ def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wr
     before, after = (tokenizer.prefix_ids, tokenizer.suffix_ids) if wraps else ((), ())
     if options.format == "infoxlm":
         before, after = (), (_block_token(tokenizer, tokenizer.sep_id, "SEP"),)
-    if options.append_eod or options.eod_token:
-        eod = special_id(
-            tokenizer, flag="eod_token", token=options.eod_token, own_id=tokenizer.eos_id, role="end-of-document"
-        )
-        if options.append_eod:
+    separator = None
+    if options.appends_eod:
+        own_id = tokenizer.eos_id if options.copies_a_script else tokenizer.eod_id
+        eod = special_id(tokenizer, flag="eod_token", token=options.eod_token, own_id=own_id, role="end-of-document")
+        separator = None if options.copies_a_script else eod
+        # A tokenizer such as XLM-R's adds it already.
+        if after[-1:] != (separator,):
             after += (eod,)
-        else:
-            space.warnings.append("--eod_token is not written, since --append_eod is off.")
-    dtype = _dtype(options, tokenizer)
-    marks = [] if options.chat_key else [*before, *after, tokenizer.eos_id]
-    separators = tuple(sorted({mark for mark in marks if mark is not None}))
-    return Wrapping(before=before, after=after, dtype=dtype, unknown=unknown_id(tokenizer), separators=separators)
+    elif options.eod_token:
+        space.warnings.append("--eod_token is not written, since --append_eod is off.")
+    return Wrapping(before, after, _dtype(options, tokenizer), unknown_id(tokenizer), separator)

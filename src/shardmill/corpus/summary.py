@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import cast
 
+from shardmill.corpus import nanogpt
 from shardmill.corpus.chat.summary import with_conversations
 from shardmill.corpus.facts import CorpusPart, Selection, Tokens
 from shardmill.corpus.filters.plan import DUPLICATE, NEAR_DUPLICATE
@@ -14,11 +15,14 @@ from shardmill.datasets.counts import total_counts
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
 from shardmill.datasets.findings import Found
+from shardmill.datasets.infoxlm import unreadable_findings
 from shardmill.datasets.mixing import NO_TRAINING_DOCUMENTS
-from shardmill.datasets.parts import PartFacts, part_totals, trace_parts
+from shardmill.datasets.parts import ItemFacts, PartFacts, part_totals, trace_parts
 from shardmill.datasets.repeats import Repeats
+from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.errors import InputError
+from shardmill.options.corpus import CorpusOptions
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Histogram
 from shardmill.report.summary import CountFacts
@@ -46,7 +50,7 @@ class CorpusResults:
         return self.arranged.parts if self.arranged else cast(Mapping[str, Sequence[CorpusPart]], self.parts)
 
 
-def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> Outcome:
+def describe_corpus(options: CorpusOptions, plan: CorpusPlan, files: Files, results: CorpusResults) -> Outcome:
     spans, sets, arranged = results.spans, results.parts, results.arranged
     counts = total_counts(results.deduplicated or results.tokens)
     totals = {name: part_totals(parts) for name, parts in results.written.items()}
@@ -66,14 +70,12 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
     drops_duplicates = any({DUPLICATE, NEAR_DUPLICATE} & each.facts["dropped"].keys() for each in results.deduplicated)
     duplicates = Found() if drops_duplicates else Found.among(results.repeats, spans, spans)
     unknown = Found.in_shards((part.facts["unknown"] for part in every_part), spans * len(sets))
-    stray = Found.in_shards((part.facts["stray_separators"] for part in every_part), spans * len(sets))
-    if plan.lacks_separator and sum(part.facts["own_separators"] for part in every_part) < counts.kept:
-        warnings.append(
-            "No token separates the documents, so a trainer will run them together. Pass --append_eod to end each one."
-        )
+    special = special_text(results.tokens, spans)
+    train_command, of_trainer = _for_trainer(options, plan, totals)
     if arranged:
         warnings += arranged.mixture.warnings()
     lengths = Bins.total(part.facts["lengths"] for part in every_part)
+    plotted = "documents" if not arranged or arranged.mixture.takes_each_once else "documents before mixing"
     outcome = Outcome(
         files=files,
         counts=arranged.counted(counts) if arranged else counts,
@@ -82,8 +84,11 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
             **(arranged.details() if arranged else {}),
             "duplicate_documents": duplicates.count,
             "unknown_tokens": unknown.count,
+            "records_with_special_text": special.count,
             "tokenizer": tokenizer_details(plan.tokenizer),
             "engine": engines_used(results.tokens),
+            "checked": "exact duplicates, unknown tokens, text that spells a special token, and dropped records",
+            "not_checked": _not_checked(options),
         },
         warnings=[*_skip_warnings(results), *warnings, *slow_path_warnings(results.tokens)],
         findings=[
@@ -92,23 +97,39 @@ def describe_corpus(plan: CorpusPlan, files: Files, results: CorpusResults) -> O
             *_truncated(results).finding(
                 counts.kept, f"Records truncated to fit --seq_len {plan.seq_len:,}", least_share=0
             ),
-            *stray.finding(
-                counts.kept,
-                "Documents whose text contains a document separator token, such as <|endoftext|>",
-                "A trainer will treat it as a document boundary.",
-                least_share=0,
-            ),
+            *(parsed_finding(special, counts.read) if options.copies_a_script else []),
+            *of_trainer,
         ],
         plots=[
-            Histogram("Document lengths", "tokens", "documents", lengths, is_log2=True),
-            density_plot("Tokens per byte", "documents", results.tokens),
+            Histogram("Document lengths", "tokens", plotted, lengths, is_log2=True),
+            density_plot("Tokens per byte", "documents read", results.tokens),
             *(arranged.mixture.plots() if arranged else []),
         ],
         traces=_traces(results),
+        train_command=train_command,
     )
     if plan.chat_template and arranged:
         return with_conversations(outcome, spans, results.tokens, cast(Mapping[str, list[Selection]], sets), arranged)
     return outcome
+
+
+def special_text(tokens: Sequence[Tokens], spans: list[list[Span]]) -> Found:
+    return Found.in_shards((shard.facts["spells_special"] for shard in tokens), spans)
+
+
+def _for_trainer(options: CorpusOptions, plan: CorpusPlan, totals: Mapping[str, ItemFacts]) -> tuple[str, list[str]]:
+    """The trainer's command, if it is known, and the findings that say why it will not read the output."""
+    if options.format == "nanogpt":
+        return nanogpt.command_and_findings(options.output, totals)
+    if options.format == "infoxlm":
+        longest = totals[plan.sets[0]]["longest"]
+        return "", unreadable_findings(longest, plan.wrapping.dtype, "Leave out --seq_len.")
+    return "", []
+
+
+def _not_checked(options: CorpusOptions) -> str:
+    filters = {"near duplicates": options.near_dedup, "overlap with evaluation sets": options.exclude}
+    return ", ".join([*(name for name, is_on in filters.items() if not is_on), "the language and quality of the text"])
 
 
 def _traces(results: CorpusResults) -> dict[str, Trace]:

@@ -1,14 +1,53 @@
 """What `corpus` and `tlm` both have to know of InfoXLM's trainer."""
 
+from typing import Any
+
+from shardmill.errors import InputError, redact
+from shardmill.storage import files
+from shardmill.storage.publishing import manifest
+from shardmill.text.frozen import FrozenTokenizer
+
 # The only data set that it opens in each folder, whichever split it is asked for.
 TRAINING_STEM = "train.0"
+# The longest sequence that its models take.
+POSITIONS = 512
+# The contrastive task joins two pairs into one training example.
+XLCO_ITEMS_PER_EXAMPLE = 4
 
-UNSHUFFLED_WARNING = (
-    "The sources are written one after another. InfoXLM's trainer builds each batch from consecutive items and stops "
-    "at the end of its smallest data folder, so it would see one source at a time and might never reach the last. "
-    "Pass --shuffle."
-)
 NO_VALIDATION_WARNING = (
     f"InfoXLM's trainer reads only {TRAINING_STEM}, even for validation, so it will not use valid.0. "
     "fairseq's own masked LM task can use it, with --valid-subset valid.0."
 )
+
+
+def examples_in(folder: str, tokenizer: FrozenTokenizer) -> int:
+    """How many training examples the folder of --match supplies, or 0 without that option."""
+    if not folder:
+        return 0
+    found = manifest.read_whole(f"{files.absolute(folder)}/{manifest.NAME}")
+    if not found or f"{TRAINING_STEM}.idx" not in found["files"]:
+        raise InputError(f"--match {redact(folder)} is not an output of `tlm`, or of `corpus --format infoxlm`.")
+    details: dict[str, Any] = dict(found["details"])
+    if details["tokenizer"]["vocabulary"] != tokenizer.vocab_size:
+        raise InputError(
+            f"--match {redact(folder)} was made with {details['tokenizer']['name']}, and this run uses "
+            f"{tokenizer.name}. The trainer has one vocabulary, so use one tokenizer for all its folders."
+        )
+    items: int = details.get(TRAINING_STEM, details)["items"]
+    return items // XLCO_ITEMS_PER_EXAMPLE if found["options"].get("layout") == "xlco" else items
+
+
+def unreadable_findings(longest: int, dtype: str, remedy: str) -> list[str]:
+    """`longest` is the longest sequence that the trainer can make of the items."""
+    findings = []
+    if longest > POSITIONS:
+        findings.append(
+            f"InfoXLM's trainer will fail on this output: it gets sequences of up to {longest:,} tokens, and its "
+            f"models have {POSITIONS} positions. {remedy}"
+        )
+    if dtype == "<u4":
+        findings.append(
+            "InfoXLM's trainer cannot open this output, because --legacy stores the ids of a large vocabulary as "
+            "uint32. To train with it, leave out --legacy."
+        )
+    return findings

@@ -6,7 +6,7 @@ number and the seed. So neither depends on how the input was cut into shards.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,12 @@ from shardmill.datasets.items import Chunk, Stock, StockFacts
 from shardmill.datasets.records import Records
 from shardmill.datasets.sampling import SampleFacts, salt_of, sampling_keys, scrambled
 from shardmill.errors import InputError
+from shardmill.formats.indexed import dtype_for
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 from shardmill.ragged import Array
+from shardmill.runtime.flow.plan import Workspace
+from shardmill.storage.room import check_room
+from shardmill.text.frozen import FrozenTokenizer
 
 NO_TRAINING_DOCUMENTS = "--valid_fraction leaves no document to train on. Lower it."
 
@@ -29,19 +33,20 @@ class MixingRule:
     alpha: float
     # 0 for the sum of the sources.
     total_tokens: int
+    # The set is enlarged to this many items, if it would have fewer.
+    least_items: int
+    max_passes: int
     seed: int
     chunk_bytes: int
-
-    @classmethod
-    def of(cls, options: MixtureOptions) -> Self:
-        return cls(options.weight_by_source, options.alpha, options.token_budget, options.seed, options.shard_bytes)
+    # For each folder that the run writes to, the bytes that a token of the output takes there.
+    bytes_per_token: dict[str, int]
 
     def targets(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """The tokens to take from each source, given how many each has."""
         for name, size in sizes.items():
             if not size and name == UNNAMED_SOURCE:
                 raise InputError(NO_TRAINING_DOCUMENTS)
-            if not size and self.weights.get(name, 1):
+            if not size:
                 raise InputError(f"The source `{name}` has no records left to train on. Remove it from --sources.")
         if not self.weights and self.alpha == 1 and not self.total_tokens:
             return dict(sizes)
@@ -50,6 +55,30 @@ class MixingRule:
         total = self.total_tokens or sum(sizes.values())
         return {name: round(total * (weights[name] / sum(weights.values()))) for name in sizes}
 
+    def item_targets(self, portions: Sequence["Portion"]) -> dict[str, int]:
+        """Exactly `least_items` in all, with the same shares of the tokens."""
+        items = np.cumsum([each.tokens * each.held["items"] / each.held["tokens"] for each in portions])
+        counts = np.diff(np.rint(items * (self.least_items / items[-1])), prepend=0)
+        return {portion.name: int(count) for portion, count in zip(portions, counts, strict=True)}
+
+
+def mixing_rule(
+    space: Workspace[Any], tokenizer: FrozenTokenizer, least_items: int, is_packed: bool = False
+) -> MixingRule:
+    options: MixtureOptions = space.options
+    width = np.dtype(dtype_for(tokenizer.vocab_size)).itemsize
+    return MixingRule(
+        weights=options.weight_by_source,
+        alpha=options.alpha,
+        total_tokens=options.token_budget,
+        least_items=least_items,
+        max_passes=options.max_passes,
+        seed=options.seed,
+        chunk_bytes=options.shard_bytes,
+        # Shuffling and packing each leave a copy of the tokens in the cache.
+        bytes_per_token={space.output.prefix: width, space.cache.url: width * (options.shuffles + is_packed)},
+    )
+
 
 @dataclass(frozen=True)
 class Portion:
@@ -57,16 +86,14 @@ class Portion:
 
     name: str
     stocks: list[Stock]
-    target: int
+    # The tokens that its weight asks for.
+    tokens: int
+    whole_passes: int
     sample: SampleFacts
 
     @property
     def held(self) -> StockFacts:
         return totals_of(self.stocks)
-
-    @property
-    def whole_passes(self) -> int:
-        return self.target // max(1, self.held["tokens"])
 
     @property
     def taken(self) -> StockFacts:
@@ -76,6 +103,10 @@ class Portion:
             "tokens": passes * held["tokens"] + self.sample["tokens"],
             "records": passes * held["records"] + self.sample["records"],
         }
+
+    @property
+    def passes(self) -> float:
+        return self.taken["tokens"] / self.held["tokens"]
 
     def draws(self, rule: MixingRule) -> Iterator["Draw"]:
         """Pass after pass. A source of one small chunk gives several passes per draw."""
@@ -120,9 +151,19 @@ class Draw(NamedTuple):
         return (items if is_one_whole_pass else items.take(rows)), places
 
 
-def check_any_taken(portions: Sequence[Portion], rule: MixingRule) -> None:
+def check_size(portions: Sequence[Portion], rule: MixingRule) -> None:
+    """Before anything is written, refuse a mixture that is empty, or so large that it must be a mistake."""
     if not any(portion.taken["items"] for portion in portions):
         raise InputError(f"--total_tokens {rule.total_tokens:,} is too few for a single record. Raise it.")
+    for portion in portions:
+        if portion.passes > rule.max_passes:
+            source = "The input" if portion.name == UNNAMED_SOURCE else f"The source `{portion.name}`"
+            raise InputError(
+                f"{source} has {portion.held['tokens']:,} tokens, and would be repeated {portion.passes:,.0f} times, "
+                f"which is more than --max_passes {rule.max_passes:,}. Give it more text, ask for less, or raise that."
+            )
+    tokens = sum(portion.taken["tokens"] for portion in portions)
+    check_room(f"A set of {tokens:,} tokens", {url: tokens * size for url, size in rule.bytes_per_token.items()})
 
 
 def totals_of(stocks: Sequence[Stock]) -> StockFacts:

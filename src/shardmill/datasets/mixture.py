@@ -43,11 +43,15 @@ class Mixture:
                 "records": portion.taken["records"],
                 "tokens": portion.taken["tokens"],
                 "share": self._share(portion),
-                "passes": _passes(portion),
+                "passes": portion.passes,
             }
             for portion in self.portions
         }
         return {"sources": sources}
+
+    @property
+    def takes_each_once(self) -> bool:
+        return all(portion.taken == portion.held for portion in self.portions)
 
     def plots(self) -> list[Plot]:
         taken = {portion.name: portion.taken["tokens"] for portion in self.portions}
@@ -55,14 +59,15 @@ class Mixture:
 
     def warnings(self) -> list[str]:
         warnings = []
-        wanted_tokens = sum(portion.target for portion in self.portions)
+        wanted_tokens = sum(portion.tokens for portion in self.portions)
         for portion in self.portions:
-            if _passes(portion) > _MOST_PASSES:
+            # With --match, it is the trainer that needs the repeats.
+            if portion.passes > _MOST_PASSES and not self.rule.least_items:
                 warnings.append(
-                    f"The output holds {_passes(portion):,.1f} passes over the source `{portion.name}`. Models gain "
+                    f"The output holds {portion.passes:,.1f} passes over the source `{portion.name}`. Models gain "
                     f"little from more than {_MOST_PASSES}. Lower its weight or --total_tokens."
                 )
-            wanted = portion.target / wanted_tokens
+            wanted = portion.tokens / wanted_tokens
             if abs(self._share(portion) - wanted) > _SHARE_TOLERANCE * wanted:
                 warnings.append(
                     f"The source `{portion.name}` has {self._share(portion):.2%} of the tokens, but {wanted:.2%} was "
@@ -72,11 +77,7 @@ class Mixture:
 
     @property
     def _is_trivial(self) -> bool:
-        return self.portions[0].name == UNNAMED_SOURCE and not self.rule.total_tokens
+        return self.portions[0].name == UNNAMED_SOURCE and not self.rule.total_tokens and not self.rule.least_items
 
     def _share(self, portion: Portion) -> float:
         return portion.taken["tokens"] / sum(each.taken["tokens"] for each in self.portions)
-
-
-def _passes(portion: Portion) -> float:
-    return portion.taken["tokens"] / max(1, portion.held["tokens"])

@@ -1,13 +1,14 @@
 """Packing documents into items of a given length. A piece is as much of one document as lies in one item."""
 
 from bisect import bisect_left, insort
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
 
 import numpy as np
 
 from shardmill.datasets.items import IDS, ORIGIN, RECORDS
 from shardmill.datasets.records import Records
+from shardmill.datasets.sampling import scrambled
 from shardmill.ragged import Array, Ragged, offsets_of, positions_of
 from shardmill.text.splice import join
 
@@ -16,6 +17,8 @@ from shardmill.text.splice import join
 class Packing:
     method: Literal["concat", "whole"]
     seq_len: int
+    # Whether the documents come in a random order. Then the pieces of a long one are scattered too.
+    is_shuffled: bool = False
 
 
 class PackFacts(TypedDict):
@@ -34,6 +37,14 @@ class Packed:
     piece_lengths: Ragged
     origins: Ragged
     facts: PackFacts
+    # The origins of the documents that lay wholly in the tail.
+    dropped: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def take(self, items: Array) -> "Packed":
+        columns = {name: column.take(items) for name, column in self.columns.items()}
+        return replace(
+            self, columns=columns, piece_lengths=self.piece_lengths.take(items), origins=self.origins.take(items)
+        )
 
     def position_ids(self) -> Ragged:
         lengths = self.piece_lengths.values
@@ -47,38 +58,50 @@ def pack(documents: Records, packing: Packing | None) -> Packed:
         one_each = np.arange(len(documents) + 1)
         lengths, origins = Ragged(documents.ragged[IDS].lengths, one_each), Ragged(documents.arrays[ORIGIN], one_each)
         return Packed(documents.ragged, lengths, origins, {"cut_documents": 0, "tail_tokens": 0, "tail_documents": 0})
-    return (_concatenated if packing.method == "concat" else _fitted)(documents, packing.seq_len)
+    return (_concatenated if packing.method == "concat" else _fitted)(documents, packing)
 
 
-def _concatenated(documents: Records, seq_len: int) -> Packed:
+def _concatenated(documents: Records, packing: Packing) -> Packed:
     """The first document may have started in the window before, and is then not wholly in the tail."""
     offsets, starts_here = documents.ragged[IDS].offsets, documents.arrays["starts_here"]
-    item_edges = np.arange(0, offsets[-1] + 1, seq_len)
+    item_edges = np.arange(0, offsets[-1] + 1, packing.seq_len)
     end = int(item_edges[-1])
     piece_edges = np.union1d(item_edges, offsets[offsets < end])
     document_of_piece = np.searchsorted(offsets, piece_edges[:-1], side="right") - 1
     first_pieces = np.searchsorted(piece_edges, item_edges)
-    return Packed(
+    in_tail = documents.arrays[ORIGIN][starts_here & (offsets[:-1] >= end)]
+    packed = Packed(
         columns={name: Ragged(column.values[:end], item_edges) for name, column in documents.ragged.items()},
         piece_lengths=Ragged(np.diff(piece_edges), first_pieces),
         origins=Ragged(documents.arrays[ORIGIN][document_of_piece], first_pieces),
-        facts={
-            "cut_documents": 0,
-            "tail_tokens": int(offsets[-1]) - end,
-            "tail_documents": int(np.count_nonzero(starts_here & (offsets[:-1] >= end))),
-        },
+        facts={"cut_documents": 0, "tail_tokens": int(offsets[-1]) - end, "tail_documents": len(in_tail)},
+        dropped=np.sort(in_tail),
     )
+    if not packing.is_shuffled:
+        return packed
+    return packed.take(np.argsort(_random_keys(packed.origins.values[first_pieces[:-1]]), kind="stable"))
 
 
-def _fitted(documents: Records, seq_len: int) -> Packed:
-    offsets, lengths = documents.ragged[IDS].offsets, documents.ragged[IDS].lengths
+def _random_keys(origins: Array) -> Array:
+    """The order of the origins follows from the seed, so these keys do too."""
+    return scrambled(scrambled(np.arange(len(origins), dtype=np.uint64)) + origins.astype(np.uint64))
+
+
+def _fitted(documents: Records, packing: Packing) -> Packed:
+    offsets, lengths, seq_len = documents.ragged[IDS].offsets, documents.ragged[IDS].lengths, packing.seq_len
     piece_counts = -(-lengths // seq_len)
     document_of_piece = np.repeat(np.arange(len(lengths)), piece_counts)
     piece_starts = offsets[document_of_piece] + seq_len * positions_of(np.zeros_like(lengths), piece_counts)
     piece_edges = np.append(piece_starts, offsets[-1])
-    item_of_piece = best_fit(np.diff(piece_edges), seq_len)
-    order = np.argsort(item_of_piece, kind="stable")
-    first_pieces = offsets_of(np.unique(item_of_piece, return_counts=True)[1])
+    origins = documents.arrays[ORIGIN][document_of_piece]
+    # An item stands where the piece that opened it stood in the stream, so items are not sorted by length.
+    places = document_of_piece
+    if packing.is_shuffled and len(lengths):
+        anywhere = (_random_keys(origins) % np.uint64(len(lengths))).astype(np.int64)
+        places = np.where(piece_counts[document_of_piece] > 1, anywhere, places)
+    item_of_piece = best_fit(np.diff(piece_edges), origins, seq_len)
+    order = np.lexsort((item_of_piece, places[item_of_piece]))
+    first_pieces = np.append(np.flatnonzero(np.diff(item_of_piece[order], prepend=-1)), len(order))
     piece_lengths = np.diff(piece_edges)[order]
     item_edges = offsets_of(piece_lengths)[first_pieces]
     return Packed(
@@ -87,21 +110,25 @@ def _fitted(documents: Records, seq_len: int) -> Packed:
             for name, column in documents.ragged.items()
         },
         piece_lengths=Ragged(piece_lengths, first_pieces),
-        origins=Ragged(documents.arrays[ORIGIN][document_of_piece[order]], first_pieces),
+        origins=Ragged(origins[order], first_pieces),
         facts={"cut_documents": int(np.count_nonzero(piece_counts > 1)), "tail_tokens": 0, "tail_documents": 0},
     )
 
 
-def best_fit(lengths: Array, capacity: int) -> Array:
-    """Each piece's item. The longest piece goes first, into the item that it leaves with the least room.
+def best_fit(lengths: Array, origins: Array, capacity: int) -> Array:
+    """For each piece, the piece that opened its item.
 
-    An item is named by the piece that opened it. So items stand in the order of the stream, and not sorted by length.
+    The longest piece goes first, into the item that it leaves with the least room. Pieces with one origin are copies
+    of a document. They are placed in a row, and their items take no more until the last is placed.
     """
     item_of_piece = np.empty(len(lengths), np.int64)
     items_by_room: dict[int, list[int]] = {}
     rooms: list[int] = []
-    order = np.argsort(-lengths, kind="stable")
-    for piece, length in zip(order.tolist(), lengths[order].tolist(), strict=True):
+    withheld: list[tuple[int, int]] = []
+    _, firsts, numbers = np.unique(origins, return_index=True, return_inverse=True)
+    order = np.lexsort((firsts[numbers], -lengths))
+    is_last_copy = np.diff(origins[order], append=-1) != 0
+    for piece, length, is_last in zip(order.tolist(), lengths[order].tolist(), is_last_copy.tolist(), strict=True):
         tightest = bisect_left(rooms, length)
         if tightest == len(rooms):
             item, room = piece, capacity
@@ -111,9 +138,12 @@ def best_fit(lengths: Array, capacity: int) -> Array:
             if not items_by_room[room]:
                 del rooms[tightest], items_by_room[room]
         item_of_piece[piece] = item
-        if room - length not in items_by_room:
-            insort(rooms, room - length)
-        items_by_room.setdefault(room - length, []).append(item)
+        withheld.append((item, room - length))
+        while is_last and withheld:
+            item, room = withheld.pop()
+            if room not in items_by_room:
+                insort(rooms, room)
+            items_by_room.setdefault(room, []).append(item)
     return item_of_piece
 
 

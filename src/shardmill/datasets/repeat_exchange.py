@@ -15,7 +15,7 @@ from shardmill.storage import files
 from shardmill.storage.cache.receipts import Receipt, Sink
 
 # A hash and a place.
-BYTES_PER_RECORD = 16
+BYTES_PER_RECORD = 24
 _ROW_BITS = 32
 
 
@@ -24,23 +24,25 @@ def first_place(shard: int) -> int:
 
 
 def hashed_records(shards: Sequence[Receipt], name: str, first_shard: int) -> Records:
-    """The `place` of each record, with its hash as the key."""
+    """The `place` of each record, with the first half of its hash as the key."""
 
     def read(number: int) -> Records:
         shard, first = shards[number], np.uint64(first_place(first_shard + number))
-        return Records({KEY: shard[f"{name}_hashes"], "place": first + shard[f"{name}_rows"].astype(np.uint64)})
+        key, rest = shard[f"{name}_hashes"].T
+        return Records({KEY: key, "rest": rest, "place": first + shard[f"{name}_rows"].astype(np.uint64)})
 
     return Records.concatenate(files.in_threads(read, range(len(shards)), files.SMALL_REQUESTS))
 
 
-def repeats_among(ordered: Records, original_shards: int) -> Records:
-    """The place of each repeat's `original`, with its own place as the key. The records are sorted by hash.
+def repeats_among(records: Records, original_shards: int) -> Records:
+    """The place of each repeat's `original`, with its own place as the key.
 
     With `original_shards`, that many shards at the start are a set of their own. Then a repeat is a record of the
     other shards that occurs in that set, and the other shards are numbered from 0 again.
     """
-    hashes, places = ordered.arrays[KEY], ordered.arrays["place"]
-    is_first = np.append(True, hashes[1:] != hashes[:-1])
+    order = np.lexsort((records.arrays["rest"], records.arrays[KEY]))
+    keys, rests, places = (records.arrays[name][order] for name in (KEY, "rest", "place"))
+    is_first = np.append(True, (keys[1:] != keys[:-1]) | (rests[1:] != rests[:-1]))
     originals = places[is_first][np.cumsum(is_first) - 1]
     boundary = np.uint64(first_place(original_shards))
     is_repeat = (originals < boundary) & (places >= boundary) if original_shards else ~is_first

@@ -1,4 +1,4 @@
-"""Records that occur twice, anywhere in the input, found by their 64-bit hashes.
+"""Records that occur twice, anywhere in the input, found by their 128-bit hashes.
 
 The range of hashes is cut into slices. Each task takes a few slices of every shard, so that none holds all hashes.
 That suits a few tasks. For more, `repeat_exchange` gives the same result with fewer reads.
@@ -68,10 +68,10 @@ def _shards_of(part: Receipt[RepeatFacts]) -> range:
 
 
 def write_keys(sink: Sink, name: str, hashes: Array, rows: Array) -> None:
-    """Store a shard's records, at 12 bytes each, so that a task can read one slice of them."""
-    slices = (hashes >> np.uint64(64 - _SLICE_BITS)).astype(np.uint16)
+    """Store a shard's records so that a task can read one slice of them. `hashes` has two columns."""
+    slices = (hashes[:, 0] >> np.uint64(64 - _SLICE_BITS)).astype(np.uint16)
     order = np.argsort(slices, kind="stable")
-    sink.array(f"{name}_hashes", hashes[order])
+    sink.array(f"{name}_hashes", hashes.take(order, axis=0))
     sink.array(f"{name}_rows", rows[order].astype(np.uint32))
     sink.array(f"{name}_edges", offsets_of(np.bincount(slices, minlength=_SLICES)).astype(np.uint32))
 
@@ -122,6 +122,11 @@ def recurs(hashes: Array) -> Array:
     return is_among(hashes, np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))
 
 
+def _whole(hashes: Array) -> Array:
+    """Both columns as one value, which sorts more slowly than a number."""
+    return hashes.view("S16")[:, 0]
+
+
 class HashedRecords:
     """Some slices of every shard. Records with one hash stand in the input's order."""
 
@@ -136,12 +141,14 @@ class HashedRecords:
 
     def later_occurrences(self) -> Array:
         # Only the records whose hash recurs need the slower, stable sort.
-        suspects = np.flatnonzero(recurs(self._hashes))
-        firsts = np.unique(self._hashes[suspects], return_index=True)[1]
+        suspects = np.flatnonzero(recurs(self._hashes[:, 0]))
+        firsts = np.unique(_whole(self._hashes[suspects]), return_index=True)[1]
         return np.delete(suspects, firsts)
 
     def also_in(self, originals: "HashedRecords") -> Array:
-        return np.flatnonzero(is_among(self._hashes, np.sort(originals._hashes)))
+        suspects = np.flatnonzero(is_among(self._hashes[:, 0], np.sort(originals._hashes[:, 0])))
+        rivals = originals._hashes[is_among(originals._hashes[:, 0], np.sort(self._hashes[suspects, 0]))]
+        return suspects[is_among(_whole(self._hashes[suspects]), np.sort(_whole(rivals)))]
 
     def write(self, sink: Sink, repeats: Array, originals: "HashedRecords") -> RepeatFacts:
         """Store the `rows` of these records, and the `offsets` at which each shard's rows begin."""
@@ -152,7 +159,7 @@ class HashedRecords:
             return {}
         in_first_shard = repeats[: offsets[offsets > 0][0]]
         first = in_first_shard[self._rows[in_first_shard].argmin()]
-        original = np.argmax(originals._hashes == self._hashes[first])
+        original = np.argmax(_whole(originals._hashes) == _whole(self._hashes)[first])
         return {"first": [self._place(first), originals._place(original)]}
 
     def _place(self, index: np.intp) -> Place:

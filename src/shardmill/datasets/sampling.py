@@ -1,10 +1,11 @@
-"""Chooses a random sample of a source's items that has a given number of tokens.
+"""Chooses a random sample of a source's items that has a given number of tokens, or of items.
 
 Each item's sampling key is a hash of the seed and the item's number within its source. The sample is the items whose
 keys are below a threshold, so it does not depend on how the input was cut into shards.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 import xxhash
@@ -14,6 +15,8 @@ from shardmill.ragged import Array
 from shardmill.storage.cache.receipts import Receipt
 
 _BIN_BITS = 16
+
+Unit = Literal["items", "tokens"]
 
 
 class SampleFacts(StockFacts):
@@ -42,16 +45,16 @@ def scrambled(numbers: Array) -> Array:
     return result
 
 
-def choose_sample(measured: Sequence[Receipt[StockFacts]], salt: int, tokens: int) -> SampleFacts:
-    """The items with the lowest keys whose tokens come nearest to `tokens`, which is less than the source holds.
+def choose_sample(measured: Sequence[Receipt[StockFacts]], salt: int, size: int, unit: Unit) -> SampleFacts:
+    """The items with the lowest keys that come nearest to `size`, which is less than the source holds.
 
-    A histogram of tokens by key finds the bin in which the threshold lies, so only that bin's items are sorted.
+    A histogram of sizes by key finds the bin in which the threshold lies, so only that bin's items are sorted.
     """
-    shift = np.uint64(64 - _BIN_BITS)
-    tokens_by_bin = np.zeros(1 << _BIN_BITS)
+    shift, column = np.uint64(64 - _BIN_BITS), ("items", "tokens").index(unit)
+    size_by_bin = np.zeros(1 << _BIN_BITS)
     for keys, measures in _measures(measured, salt):
-        tokens_by_bin += np.bincount((keys >> shift).astype(np.int64), measures[:, 1], len(tokens_by_bin))
-    last_bin = int(np.searchsorted(np.cumsum(tokens_by_bin), tokens, side="right"))
+        size_by_bin += np.bincount((keys >> shift).astype(np.int64), measures[:, column], len(size_by_bin))
+    last_bin = int(np.searchsorted(np.cumsum(size_by_bin), size, side="right"))
 
     below, near_keys, near_measures = np.zeros(3, np.int64), [], []
     for keys, measures in _measures(measured, salt):
@@ -61,7 +64,7 @@ def choose_sample(measured: Sequence[Receipt[StockFacts]], salt: int, tokens: in
     keys = np.concatenate(near_keys)
     order = np.argsort(keys)
     totals = np.cumsum([below, *np.concatenate(near_measures)[order]], axis=0)
-    best = int(np.abs(totals[:, 1] - tokens).argmin())
+    best = int(np.abs(totals[:, column] - size).argmin())
     items, tokens, records = totals[best].tolist()
     threshold = int(keys[order[best - 1]]) + 1 if best else last_bin << int(shift)
     return {"threshold": threshold, "items": items, "tokens": tokens, "records": records}

@@ -19,7 +19,11 @@ from shardmill.text.tables import Tables, cached_tables
 
 
 def resolved_tokenizer(space: Workspace[Any], name: str) -> FrozenTokenizer:
-    tokenizer = freeze(name, before_loading=lambda: announce(f"loading the tokenizer {printable(redact(name))}"))
+    tokenizer = freeze(
+        name,
+        before_loading=lambda: announce(f"loading the tokenizer {printable(redact(name))}"),
+        parses_special=space.options.parses_special_tokens,
+    )
     space.warnings += tokenizer.warnings
     return tokenizer
 

@@ -3,19 +3,18 @@
 import inspect
 import pickle
 import traceback
+import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
 
-from shardmill.datasets.user_modules import import_afresh, sources_of
+from shardmill.datasets.user_modules import import_afresh
 from shardmill.datasets.user_pickles import pickled
 from shardmill.errors import InputError
 from shardmill.options.filters import GivenFunction
-from shardmill.storage.cache.results import key_of
-from shardmill.storage.digests import digest_of
 
 # A function that calls `sys.exit` must not end a worker.
 USER_ERRORS = (Exception, SystemExit)
@@ -24,15 +23,17 @@ USER_ERRORS = (Exception, SystemExit)
 @dataclass(frozen=True)
 class UserFunction:
     name: str
-    # Changes when the function is edited.
-    digest: str
+    # What the function does may depend on any file or library, so only the user can say that it is unchanged.
+    version: str
+    # New in every run, so that a process which outlives a run loads the function again.
+    run_id: str
     # Where a named function's module is looked for first.
     folder: str = ""
     # A function that was passed from Python.
     payload: bytes = b""
 
     def fingerprint(self) -> object:
-        return self.digest
+        return self.name, self.version or self.run_id
 
     def load(self) -> Callable[..., Any]:
         try:
@@ -41,12 +42,15 @@ class UserFunction:
             raise InputError(f"--filter {self.name} cannot be loaded: {explained(error)}.") from None
 
 
-def user_function(option: str, arguments: Sequence[str]) -> UserFunction | None:
+def user_function(option: str, version: str, arguments: Sequence[str]) -> UserFunction | None:
     """Checks that the function loads, and that it can be called with these arguments."""
     if not option:
+        if version:
+            raise InputError("--filter_version needs --filter.")
         return None
+    found = UserFunction(str(option), version, run_id=uuid.uuid4().hex)
     try:
-        found = _passed(option) if isinstance(option, GivenFunction) else _named(option)
+        found = replace(found, payload=pickled(option.function)) if isinstance(option, GivenFunction) else _named(found)
     except USER_ERRORS as error:
         raise InputError(f"--filter {option} cannot be loaded: {explained(error)}.") from None
     try:
@@ -68,18 +72,12 @@ def explained(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error)[:500].rstrip('.')}".removesuffix(": ") + "".join(places[-1:])
 
 
-def _passed(given: GivenFunction) -> UserFunction:
-    payload, digest = pickled(given.function)
-    return UserFunction(str(given), digest, payload=payload)
-
-
-def _named(option: str) -> UserFunction:
-    module, _, name = option.rpartition(":")
+def _named(function: UserFunction) -> UserFunction:
+    module, _, name = function.name.rpartition(":")
     folder = Path.cwd()
     if module.endswith(".py"):
         folder, module = (folder / module).parent, Path(module).stem
-    digests = {each: digest_of(path.read_bytes()) for each, path in sources_of(module, folder).items()}
-    return UserFunction(f"{module}:{name}", key_of(module, name, sorted(digests.items())), str(folder))
+    return replace(function, name=f"{module}:{name}", folder=str(folder))
 
 
 @lru_cache(maxsize=1)

@@ -13,7 +13,7 @@ from types import ModuleType
 _importing = threading.Lock()
 
 
-def sources_of(module: str, folder: Path) -> dict[str, Path]:
+def _sources_of(module: str, folder: Path) -> dict[str, Path]:
     """The module's file, and those in the folder that it imports, directly or not. An installed module has only one."""
     if module in (found := _sources_in(folder, module)):
         return found
@@ -25,7 +25,7 @@ def sources_of(module: str, folder: Path) -> dict[str, Path]:
 
 def import_afresh(module: str, folder: Path) -> ModuleType:
     with _importing:
-        sources = sources_of(module, folder)
+        sources = _sources_of(module, folder)
         earlier = {name: sys.modules.pop(name) for name in sources if name in sys.modules}
         # Python reuses a .pyc file after an edit that keeps the file's size and falls within the same second.
         for path in sources.values():

@@ -6,44 +6,22 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from io import BytesIO
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from shardmill.storage.digests import digest_of
 
-
-def pickled(function: Callable[..., Any]) -> tuple[bytes, str]:
-    """The pickle, and a digest that changes with the function's code and with the values that it refers to."""
+def pickled(function: Callable[..., Any]) -> bytes:
     try:
         with _by_value(_own_modules(function)):
-            description = BytesIO()
-            _Describer(description).dump(function)
-            return cloudpickle.dumps(function), digest_of(description.getvalue())
+            return bytes(cloudpickle.dumps(function))
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(
             f"it refers to something that cannot be sent to a worker ({error}). "
             "Put it in a module, and name it as module:function"
         ) from None
-
-
-class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out what differs between two processes that hold the same function. Its output is never loaded."""
-
-    def persistent_id(self, value: object) -> object:
-        if isinstance(value, CodeType):
-            # A notebook gives a cell a new file name in each kernel.
-            names = value.co_names, value.co_varnames, value.co_freevars
-            return value.co_code, value.co_consts, value.co_exceptiontable, names
-        if isinstance(value, set | frozenset) and all(isinstance(item, str) for item in value):
-            return type(value).__name__, sorted(value)
-        if callable(value) and not isinstance(value, FunctionType | type) and hasattr(value, "cache_info"):
-            # What `functools.cache` returns is pickled by name alone.
-            return "cached", inspect.unwrap(value)
-        return None
 
 
 def _own_modules(function: Callable[..., Any]) -> list[ModuleType]:

@@ -4,18 +4,18 @@ from pydantic import field_validator, model_validator
 
 from shardmill.options.chat import ChatOptions
 from shardmill.options.common import CommonOptions, WritesToFolder
-from shardmill.options.declare import Location, Locations, NamedValues, declared, option, options_class
-from shardmill.options.filters import FILTERS_GROUP, Function
+from shardmill.options.declare import Location, Locations, NamedValues, Switch, declared, option, options_class
+from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, Function
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 
 _PACKING = "Packing"
-_MEGATRON = "File names and empty documents"
+_MEGATRON = "File names, and copying Megatron"
 _INFOXLM_LENGTH = 512
 _DEFAULT_NGRAM = 13
 # Any other option of the flow drops, moves or joins documents.
 _GO_WITH_KEEP_EMPTY = {
     *("input", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),
-    *("tokenizer", "add_special_tokens", "append_eod", "eod_token"),
+    *("tokenizer", "add_special_tokens", "append_eod", "eod_token", "special_tokens", "legacy"),
     *declared(CommonOptions),
 }
 
@@ -57,10 +57,18 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         [], "With --sources, NAME=KEY sets the field to read in one source, in place of --text_key or --chat_key."
     )
     add_special_tokens: bool = option(True, "Add the tokenizer's own special tokens around each document.")
-    append_eod: bool = option(False, "End each document with the end-of-document token.")
-    eod_token: str = option("", "The end-of-document token, in place of the tokenizer's EOS.")
+    append_eod: Switch = option(
+        "auto",
+        "End each document with exactly one end-of-document token. `auto` does so wherever a trainer joins documents: "
+        "for `megatron`, `nanogpt` and `fairseq`, and with --pack.",
+    )
+    eod_token: str = option("", "The end-of-document token, in place of the tokenizer's own.")
     valid_fraction: float = option(
-        0.0, "Fraction of the documents to hold out for validation, chosen by a hash of their text.", ge=0, lt=1
+        0.0,
+        "Fraction of the documents to hold out for validation, chosen by a hash of their text. "
+        "nanoGPT needs a validation set, so for it 0 means 1%, or more in a small corpus.",
+        ge=0,
+        lt=1,
     )
     dedup: bool = option(False, "Drop exact duplicates, keeping the first copy of each document.")
     on_error: Literal["fail", "skip"] = option(
@@ -73,6 +81,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         "drop it, or a string to replace it. With --chat_key, it gets and may replace the list of messages.",
         group=FILTERS_GROUP,
     )
+    filter_version: str = option("", FILTER_VERSION_HELP, group=FILTERS_GROUP)
     exclude: Locations = option(
         [],
         "Evaluation sets to decontaminate against. "
@@ -81,7 +90,8 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     )
     exclude_ngram: int = option(
         _DEFAULT_NGRAM,
-        "Length in words of the n-grams for --exclude. A shorter evaluation text matches only if all of it occurs.",
+        "Length in words of the n-grams for --exclude. A shorter evaluation text matches only if all of it occurs, "
+        "and one of under four words only a document that equals it.",
         ge=1,
         le=1000,
         group=FILTERS_GROUP,
@@ -139,6 +149,11 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     keep_empty: bool = option(
         False, "Keep an entry in the .idx file for each empty document, as Megatron-LM does.", group=_MEGATRON
     )
+    legacy: Literal["none", "megatron", "neox"] = option(
+        "none",
+        "Tokenize as the script of Megatron-LM or GPT-NeoX does, including its bugs. `shardmill megatron` sets this.",
+        group=_MEGATRON,
+    )
 
     @model_validator(mode="after")
     def _names_suit_the_format(self) -> Self:
@@ -157,7 +172,8 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         if self.format != "megatron":
             raise ValueError("--keep_empty needs --format megatron")
         others = [each for each in declared(type(self)).values() if each.name not in _GO_WITH_KEEP_EMPTY]
-        if names := [each.name for each in others if getattr(self, each.name) != each.default]:
+        changed = [each.name for each in others if getattr(self, each.name) != each.default]
+        if names := [name for name in changed if name != "shuffle" or self.shuffles]:
             raise ValueError(f"--keep_empty keeps every document in its place, so it cannot go with --{names[0]}")
         return self
 
@@ -190,13 +206,15 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     @model_validator(mode="after")
     def _packing_is_consistent(self) -> Self:
         if self.format == "infoxlm":
-            if self.pack != "none" or self.append_eod or self.eod_token or not self.add_special_tokens:
+            if self.pack != "none" or self.append_eod is True or self.eod_token or not self.add_special_tokens:
                 raise ValueError(
                     "--format infoxlm makes its own blocks and adds its own special tokens, so it cannot go with "
                     "--pack, --append_eod, --eod_token or --no-add_special_tokens"
                 )
             if self.item_length < 3:
                 raise ValueError("--seq_len must be at least 3: two special tokens and one token of text")
+        elif self.match:
+            raise ValueError("--match needs --format infoxlm")
         elif self.pack == "none" and self.seq_len:
             raise ValueError("--seq_len has no effect without packing. Add --pack whole or concat, or pass --seq_len 0")
         elif self.pack != "none" and not self.seq_len:
@@ -237,12 +255,28 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         return f"{self.output}/{self.prefix}"
 
     @property
+    def needs_shuffling(self) -> bool:
+        return (self.mixes or self.format == "infoxlm") and not self.copies_a_script
+
+    @property
+    def copies_a_script(self) -> bool:
+        return self.legacy != "none"
+
+    @property
+    def appends_eod(self) -> bool:
+        if self.append_eod != "auto":
+            return self.append_eod
+        # A chat template ends each turn with a token of its own.
+        is_joined = self.format in ("megatron", "nanogpt", "fairseq") or self.pack != "none"
+        return not self.chat_key and not self.copies_a_script and (is_joined or bool(self.eod_token))
+
+    @property
     def item_length(self) -> int:
         return self.seq_len or (_INFOXLM_LENGTH if self.format == "infoxlm" else 0)
 
     @property
     def inputs_by_source(self) -> dict[str, list[str]]:
-        return self.paths_by_source or {UNNAMED_SOURCE: self.input}
+        return self.weighted_paths or {UNNAMED_SOURCE: self.input}
 
     @property
     def input_patterns(self) -> list[str]:

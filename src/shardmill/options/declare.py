@@ -45,6 +45,8 @@ Location = Annotated[str, BeforeValidator(_path_text)]
 Locations = Annotated[list[str], BeforeValidator(_path_list)]
 # NAME=VALUE words, or a mapping from each name to a value or a list of them.
 NamedValues = Annotated[list[str], BeforeValidator(_named_values)]
+# On or off, with a default that depends on the other options.
+Switch = bool | Literal["auto"]
 
 
 def option(default: Any, help: str, *, required: bool = False, short: str = "", group: str = "", **bounds: Any) -> Any:
@@ -79,6 +81,8 @@ class Option:
 
     @property
     def choices(self) -> tuple[str, ...]:
+        if self.type == Switch:
+            return "auto", "true", "false"
         return get_args(self.type) if get_origin(self.type) is Literal else ()
 
     @property

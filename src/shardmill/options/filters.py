@@ -6,6 +6,10 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 FILTERS_GROUP = "Filters"
+FILTER_VERSION_HELP = (
+    "Any text, such as `1`. With it, the answers of --filter are cached until you change this text. "
+    "By default the function is called in every run."
+)
 
 
 class GivenFunction(str):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import Option, OptionError, by_group, declared
+from shardmill.options.declare import Option, OptionError, Switch, by_group, declared
 from shardmill.options.hints import suggestion
 
 
@@ -81,7 +81,7 @@ def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tu
 
 def add_flag(parser: "Parser | argparse._ArgumentGroup", option: Option) -> None:
     shape: dict[str, Any] = {"dest": option.name, "metavar": value_name(option)}
-    if option.type is bool:
+    if option.type in (bool, Switch):
         shape |= {"nargs": "?", "const": True}
         off = {f"--no{dash}{name}" for dash in "-_" for name in (option.name, option.name.replace("_", "-"))}
         parser.add_argument(*off, dest=option.name, nargs=0, const=False, help=argparse.SUPPRESS)

@@ -1,15 +1,15 @@
-"""The options for order and mixture, which `corpus` and `tlm` share."""
+"""The options that `corpus` and `tlm` share: order, mixture, and special tokens in the text."""
 
 import math
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import NamedValues, option, options_class
+from shardmill.options.declare import Location, NamedValues, Switch, option, options_class
 
 # What the summary calls the input where --sources is not used.
 UNNAMED_SOURCE = "input"
@@ -23,7 +23,17 @@ _MOST_TOKENS = 10**15
 
 @options_class
 class MixtureOptions(CommonOptions):
-    shuffle: bool = option(False, "Shuffle the training items globally, across all files and sources.", group=_GROUP)
+    special_tokens: Literal["auto", "text", "parse"] = option(
+        "auto",
+        "What becomes of text that spells a special token, such as <|endoftext|>: it stays `text`, or `parse` turns it "
+        "into that token. `auto` keeps it as text, but stops the run if over 1% of the records have some.",
+    )
+    shuffle: Switch = option(
+        "auto",
+        "Shuffle the training items globally, across all files and sources. "
+        "`auto` shuffles a mixture, and all data for InfoXLM except with --legacy.",
+        group=_GROUP,
+    )
     seed: int = option(123, "Random seed for shuffling and sampling.", ge=0, group=_GROUP)
     sources: NamedValues = option(
         [],
@@ -48,6 +58,13 @@ class MixtureOptions(CommonOptions):
         "The default is the total of all sources.",
         group=_GROUP,
     )
+    match: Location = option(
+        "",
+        "Another of InfoXLM's data folders. The sources are repeated until this folder has as many training examples, "
+        "because the trainer reads no further than the end of its smallest folder.",
+        group=_GROUP,
+    )
+    max_passes: int = option(1000, "Refuse a mixture that repeats a source more often than this.", ge=1, group=_GROUP)
 
     @field_validator("sources")
     @classmethod
@@ -99,6 +116,11 @@ class MixtureOptions(CommonOptions):
         return paths
 
     @property
+    def weighted_paths(self) -> dict[str, list[str]]:
+        """A source with a weight of 0 is not even read."""
+        return {name: paths for name, paths in self.paths_by_source.items() if self.weight_by_source.get(name, 1)}
+
+    @property
     def weight_by_source(self) -> dict[str, float]:
         return _weights(self.weights)
 
@@ -107,8 +129,25 @@ class MixtureOptions(CommonOptions):
         return _count(self.total_tokens)
 
     @property
-    def mixes_or_shuffles(self) -> bool:
-        return bool(self.shuffle or self.sources or self.total_tokens)
+    def mixes(self) -> bool:
+        return bool(self.sources or self.total_tokens or self.match)
+
+    @property
+    def shuffles(self) -> bool:
+        return self.needs_shuffling if self.shuffle == "auto" else self.shuffle
+
+    @property
+    def needs_shuffling(self) -> bool:
+        return self.mixes
+
+    @property
+    def copies_a_script(self) -> bool:
+        """Whether the output must equal that of another tool, with its faults."""
+        raise NotImplementedError
+
+    @property
+    def parses_special_tokens(self) -> bool:
+        return self.copies_a_script if self.special_tokens == "auto" else self.special_tokens == "parse"
 
 
 def _weights(words: list[str]) -> dict[str, float]:

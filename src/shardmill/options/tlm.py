@@ -4,7 +4,7 @@ from pydantic import model_validator
 
 from shardmill.options.common import WritesToFolder
 from shardmill.options.declare import Location, Locations, NamedValues, option, options_class
-from shardmill.options.filters import FILTERS_GROUP, Function
+from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, Function
 from shardmill.options.mixture import MixtureOptions
 
 _PAIRS = "Files of pairs"
@@ -63,6 +63,7 @@ class TlmOptions(WritesToFolder, MixtureOptions):
         "False to drop it, or two strings to replace it.",
         group=FILTERS_GROUP,
     )
+    filter_version: str = option("", FILTER_VERSION_HELP, group=FILTERS_GROUP)
 
     input_pairs: Locations = option(
         [],
@@ -81,7 +82,7 @@ class TlmOptions(WritesToFolder, MixtureOptions):
     def _columns_are_used(self) -> Self:
         if self.input_pairs and (self.input_src or self.input_trg or self.input_tsv):
             raise ValueError("give --input_pairs alone, without --input_src, --input_trg or --input_tsv")
-        of_pairs = [name for name, entries in self.inputs_by_source.items() if 1 in map(len, entries)]
+        of_pairs = [name for name, entries in self.paths_by_source.items() if any("," not in each for each in entries)]
         if self.columns and not (self.input_pairs or self.input_tsv or of_pairs):
             raise ValueError("--columns needs a file of pairs, such as --input_pairs")
         for name in self._named_columns:
@@ -128,8 +129,16 @@ class TlmOptions(WritesToFolder, MixtureOptions):
         """Each entry is the paths of a source side and a target side, or the one path of a file of pairs."""
         return {
             name: list(dict.fromkeys(tuple(path.strip() for path in entry.split(",")) for entry in entries))
-            for name, entries in self.paths_by_source.items()
+            for name, entries in self.weighted_paths.items()
         }
+
+    @property
+    def needs_shuffling(self) -> bool:
+        return not self.legacy
+
+    @property
+    def copies_a_script(self) -> bool:
+        return self.legacy
 
     @property
     def _named_columns(self) -> dict[str, list[str]]:

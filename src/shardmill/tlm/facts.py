@@ -19,11 +19,14 @@ class SlipFacts(TypedDict):
     slips: list[Slip]
 
 
+class PairFacts(CountFacts):
+    spells_special: Tally
+
+
 class CutFacts(TypedDict):
     """What the checks count among the final pairs. Lengths are those before truncation."""
 
     identical: Tally
-    inner_eos: Tally
     unknown: Tally
     truncated: Tally
     ratio: Tally
@@ -33,6 +36,7 @@ class CutFacts(TypedDict):
 
 
 # One side of a shard: each sentence's `tokens`, the `hashes` of its text, and its length in `bytes`.
+# `spells_special` has the rows whose text spells a special token.
 # Where some rows are broken, or are no record, `states` tells which.
 Side = Receipt[SideFacts]
 # The source and the target of a shard.

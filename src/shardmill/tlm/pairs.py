@@ -68,7 +68,8 @@ class ShardPairs:
             failing[FILTERED] = is_among(np.arange(len(self)), edits[DROPPED])
         if excluded:
             hashes = np.sort(np.concatenate([part["hashes"] for part in excluded]))
-            failing["excluded"] = is_among(self._source_hashes, hashes) | is_among(self._target_hashes, hashes)
+            source, target = self._source_hashes[:, 0], self._target_hashes[:, 0]
+            failing["excluded"] = is_among(source, hashes) | is_among(target, hashes)
         if self._rules.max_ratio:
             failing["ratio"] = pairing.exceeds_ratio(self._lengths, self._rules.max_ratio)
         keep, dropped = self._states != NO_RECORD, {}
@@ -79,13 +80,12 @@ class ShardPairs:
 
     def store(self, sink: Sink, rows: Array) -> None:
         starts, lengths = self._starts.take(rows, axis=0), self._lengths.take(rows, axis=0)
-        source, target = self._source_hashes.take(rows), self._target_hashes.take(rows)
-        inner_eos = pairing.pair_occurrences(self._tokens, starts, lengths, self._rules.layout.eos)
+        source, target = self._source_hashes.take(rows, axis=0), self._target_hashes.take(rows, axis=0)
         unknown = pairing.pair_occurrences(self._tokens, starts, lengths, self._rules.unknown)
         sink.array("rows", rows.astype(np.uint32))
         sink.array("starts", starts)
         sink.array("lengths", lengths)
-        sink.array("marks", as_uint16(np.column_stack([source == target, inner_eos > 0, unknown])))
+        sink.array("marks", as_uint16(np.column_stack([(source == target).all(axis=1), unknown])))
         write_keys(sink, "pair", source * _MIXER + target, rows)
 
 
@@ -100,11 +100,10 @@ def store_without(sink: Sink, pairs: Pairs, rows: Array) -> None:
 
 def count_oddities(pairs: Pairs, cut_lengths: Array, max_pos: int) -> CutFacts:
     rows, lengths = pairs["rows"], pairs["lengths"]
-    identical, inner_eos, unknown = pairs["marks"].T
+    identical, unknown = pairs["marks"].T
     source_lengths, target_lengths = np.minimum(lengths, 2 * max_pos - 1).T
     return {
         "identical": tallied(rows, identical),
-        "inner_eos": tallied(rows, inner_eos),
         "unknown": tallied(rows, unknown),
         "truncated": tallied(rows, np.logical_or(*(cut_lengths < lengths).T)),
         "ratio": tallied(rows, pairing.exceeds_ratio(lengths, EXTREME_RATIO)),

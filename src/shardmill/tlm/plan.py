@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
-from shardmill.datasets.dropped import listing_pattern
-from shardmill.datasets.infoxlm import UNSHUFFLED_WARNING
+from shardmill.datasets.dropped import ANY_REASON, listing_pattern
+from shardmill.datasets.infoxlm import XLCO_ITEMS_PER_EXAMPLE, examples_in
+from shardmill.datasets.mixing import MixingRule, mixing_rule
 from shardmill.datasets.tokenizer_plan import (
     fits_fairseq,
     no_dictionary_warning,
@@ -36,11 +37,10 @@ class TlmPlan(Plan):
     tokenizer: FrozenTokenizer
     rules: PairRules
     excluded: list[Shard]
-    # The reasons of the filters that `pair` applies.
+    # The reasons of the filters that are on.
     filters: list[str]
     has_dictionary: bool
-    # The reasons whose dropped pairs are listed in a file.
-    listed_reasons: list[str] = field(default_factory=list)
+    mixing: MixingRule
     # For each pass over the pairs, whether the target comes first.
     reversals: tuple[bool, ...] = (False, True)
     # For each source, the numbers of its shards.
@@ -63,8 +63,6 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     options = space.options
     sides_by_source = _sides_by_source(space)
     sides = list(chain(*sides_by_source.values()))
-    if len(sides_by_source) > 1 and not options.shuffle:
-        space.warnings.append(UNSHUFFLED_WARNING)
     tokenizer = resolved_tokenizer(space, options.model_name)
     layout = ItemLayout(
         bos=special_id(tokenizer, flag="bos_token", token=options.bos_token, own_id=tokenizer.cls_id, role="CLS"),
@@ -76,12 +74,13 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     if not has_dictionary:
         space.warnings.append(no_dictionary_warning(tokenizer))
     excluded = evaluation_sets(space) if options.exclude else []
-    chosen = {"filtered": options.filter, "excluded": excluded, "ratio": options.max_ratio}
+    chosen = {"filtered": options.filter, "excluded": excluded, "ratio": options.max_ratio, "duplicate": options.dedup}
     filters = [reason for reason, is_on in chosen.items() if is_on]
-    listed_reasons = [*filters, "duplicate"] if options.dedup else filters
-    writes = r"train\.0\.(bin|idx)" + (r"|dict\.txt" if has_dictionary else "") + listing_pattern(listed_reasons)
+    writes = r"train\.0\.(bin|idx)" + (r"|dict\.txt" if has_dictionary else "") + listing_pattern(ANY_REASON)
     is_xlco = options.layout == "xlco"
     reversals = (False, True) if options.directions == "both" and not is_xlco else (False,)
+    examples = examples_in(options.match, tokenizer)
+    least_pairs = examples * XLCO_ITEMS_PER_EXAMPLE // 2 if is_xlco else -(-examples // len(reversals))
     return TlmPlan(
         claim=Claim(writes),
         width=len(sides),
@@ -90,12 +89,12 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
         rules=PairRules(layout, unknown_id(tokenizer), options.max_ratio),
         excluded=excluded,
         filters=filters,
-        function=user_function(options.filter, ["source", "target"]),
+        function=user_function(options.filter, options.filter_version, ["source", "target"]),
         has_dictionary=has_dictionary,
-        listed_reasons=listed_reasons,
+        mixing=mixing_rule(space, tokenizer, least_items=least_pairs),
         reversals=reversals,
         source_shards=_shard_numbers(sides_by_source),
-        pair_form=PairForm(layout, is_xlco, len(reversals)) if is_xlco or options.mixes_or_shuffles else None,
+        pair_form=PairForm(layout, is_xlco, len(reversals)) if is_xlco or options.mixes or options.shuffles else None,
     )
 
 

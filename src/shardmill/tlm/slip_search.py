@@ -81,3 +81,11 @@ def _finding(slip: Slip, source: list[Span]) -> str:
         f"The source and target are misaligned {place}: each translation is {distance} {direction} than its source "
         f"(shift {slip.shift:+d})."
     )
+
+
+def pair_checks(pairs: int, others: str) -> dict[str, str]:
+    """For the summary, since "No findings" would otherwise seem to vouch for each translation."""
+    unchecked = "the language of each side, and whether a single pair is a translation"
+    if pairs < WINDOW:
+        return {"checked": others, "not_checked": f"alignment, which needs {WINDOW} pairs, {unchecked}"}
+    return {"checked": f"ranges of misaligned lines, {others}", "not_checked": unchecked}

@@ -13,9 +13,10 @@ from shardmill.datasets.density import density_plot
 from shardmill.datasets.dropped import Listings, listing_files
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
 from shardmill.datasets.findings import Found
-from shardmill.datasets.infoxlm import TRAINING_STEM
+from shardmill.datasets.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
 from shardmill.datasets.parts import PartFacts, bin_and_idx, dictionary_file, part_totals, trace_parts
 from shardmill.datasets.repeats import Repeats
+from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.options.tlm import TlmOptions
 from shardmill.report.bins import Bins
@@ -28,7 +29,7 @@ from shardmill.tlm.broken_rows import skip_warnings
 from shardmill.tlm.facts import Cuts, Pairs, Sides
 from shardmill.tlm.pairs import EXTREME_RATIO
 from shardmill.tlm.plan import TlmPlan
-from shardmill.tlm.slip_search import slip_findings
+from shardmill.tlm.slip_search import pair_checks, slip_findings
 from shardmill.tlm.slips import Slip
 
 
@@ -42,6 +43,8 @@ class TlmResults:
 
     repeats: Repeats
     slips: list[Slip]
+    # The pairs whose text spells a special token.
+    special: Found
     # One per shard and direction, unless the pairs were arranged.
     parts: Sequence[Receipt[PartFacts]]
     arranged: Arranged | None = None
@@ -59,8 +62,11 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
     whole_sides = [list(chain(*side)) for side in zip(*results.spans, strict=True)]
     found = _oddities(options, results, source_spans)
     tokens = sum(shard.facts["tokens"] for shard in results.cuts)
+    totals = part_totals(results.parts)
+    # The contrastive task joins two items, and removes the second one's start token.
+    longest_example = 2 * totals["longest"] - 1 if options.layout == "xlco" else totals["longest"]
     details = {
-        **part_totals(results.parts),
+        **totals,
         **(arranged.details() if arranged else {}),
         "slipped_stretches": sum(not slip.is_unrelated for slip in results.slips),
         "unrelated_stretches": sum(slip.is_unrelated for slip in results.slips),
@@ -69,9 +75,11 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
         "extreme_ratios": found.ratio.count,
         "truncated_pairs": found.truncated.count,
         "unknown_tokens": found.unknown.count,
+        "records_with_special_text": results.special.count,
         "dtype": np.dtype(plan.rules.layout.dtype).name,
         "tokenizer": tokenizer_details(plan.tokenizer),
         "engine": engines_used(list(chain(*results.sides))),
+        **pair_checks(counts.read, "duplicates, identical sides, length ratios, truncation and unknown tokens"),
     }
     return Outcome(
         files=files,
@@ -84,7 +92,9 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
         ],
         findings=[
             *slip_findings(results.slips, whole_sides[0]),
-            *_findings(found, pairs=counts.kept, tokens=tokens, is_aligned=not results.slips),
+            *_findings(options, found, pairs=counts.kept, tokens=tokens, is_aligned=not results.slips),
+            *(parsed_finding(results.special, counts.kept) if options.parses_special_tokens else []),
+            *unreadable_findings(longest_example, plan.rules.layout.dtype, "Leave out --max_pos."),
         ],
         plots=[*_plots(options, results), *(arranged.mixture.plots() if arranged else [])],
         traces=_traces(results, whole_sides, source_spans),
@@ -104,7 +114,6 @@ class _Oddities(NamedTuple):
     ratio: Found
     truncated: Found
     unknown: Found
-    inner_eos: Found
 
 
 def _oddities(options: TlmOptions, results: TlmResults, spans: list[list[Span]]) -> _Oddities:
@@ -115,26 +124,25 @@ def _oddities(options: TlmOptions, results: TlmResults, spans: list[list[Span]])
         ratio=Found.in_shards((shard["ratio"] for shard in shards), spans),
         truncated=Found.in_shards((shard["truncated"] for shard in shards), spans),
         unknown=Found.in_shards((shard["unknown"] for shard in shards), spans),
-        inner_eos=Found.in_shards((shard["inner_eos"] for shard in shards), spans),
     )
 
 
-def _findings(found: _Oddities, pairs: int, tokens: int, is_aligned: bool) -> list[str]:
+def _findings(options: TlmOptions, found: _Oddities, pairs: int, tokens: int, is_aligned: bool) -> list[str]:
     # Dropping the worst of misaligned pairs would only hide the rest.
     ratio_remedy = "--max_ratio drops them." if is_aligned else "Fix the alignment first."
-    findings = [
+    has_room = options.max_pos < POSITIONS // 2 or 0 < options.max_length < POSITIONS - 1
+    length_remedy = (
+        f"Without --max_pos and --max_length, items may fill InfoXLM's {POSITIONS} positions."
+        if has_room
+        else f"InfoXLM's models have only {POSITIONS} positions, so split long texts into sentences."
+    )
+    return [
         *found.duplicates.finding(pairs, "Duplicate pairs", "--dedup drops them."),
         *found.identical.finding(pairs, "Pairs whose source and target are identical"),
         *found.ratio.finding(pairs, f"Pairs with a length ratio over {EXTREME_RATIO}", ratio_remedy),
-        *found.truncated.finding(pairs, "Truncated pairs", "Raise --max_pos or --max_length to keep more of them."),
+        *found.truncated.finding(pairs, "Truncated pairs", length_remedy),
         *found.unknown.unknown_finding(tokens),
     ]
-    if found.inner_eos.count:
-        findings.append(
-            f"{found.inner_eos.count:,} pairs contain the end-of-sentence token, such as </s>, in their text, which "
-            f"breaks XLM-Align's spans. The first is at {found.inner_eos.first}."
-        )
-    return findings
 
 
 def _plots(options: TlmOptions, results: TlmResults) -> list[Plot]:
@@ -144,9 +152,11 @@ def _plots(options: TlmOptions, results: TlmResults) -> list[Plot]:
     axis = f"tokens (capped at {2 * options.max_pos - 1:,} in this plot)"
     source_lengths = Bins.total(shard.facts["source"] for shard in results.cuts)
     target_lengths = Bins.total(shard.facts["target"] for shard in results.cuts)
+    is_whole = not results.arranged or results.arranged.mixture.takes_each_once
+    plotted = "sentences" if is_whole else "sentences before mixing"
     return [
-        Histogram("Sentence lengths, source", axis, "sentences", source_lengths, mark=mark),
-        Histogram("Sentence lengths, target", axis, "sentences", target_lengths, mark=mark),
-        density_plot("Tokens per byte, source", "sentences", [source for source, _ in results.sides]),
-        density_plot("Tokens per byte, target", "sentences", [target for _, target in results.sides]),
+        Histogram("Sentence lengths, source", axis, plotted, source_lengths, mark=mark),
+        Histogram("Sentence lengths, target", axis, plotted, target_lengths, mark=mark),
+        density_plot("Tokens per byte, source", "sentences read", [source for source, _ in results.sides]),
+        density_plot("Tokens per byte, target", "sentences read", [target for _, target in results.sides]),
     ]

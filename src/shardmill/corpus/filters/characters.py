@@ -4,7 +4,8 @@ import unicodedata
 from functools import cache
 
 # A mark, such as an accent, belongs to what precedes it. An unspaced character is a word of its own.
-SPACE, LETTER, MARK, UNSPACED = range(4)
+# A symbol, which may be punctuation, is left out, but it ends the word if it stands between two digits.
+SPACE, LETTER, MARK, UNSPACED, DIGIT, SYMBOL = range(6)
 
 _UNSPACED_SCRIPTS = [
     range(0x0E00, 0x10A0),  # Thai, Lao, Tibetan, Myanmar
@@ -20,11 +21,11 @@ _VARIATION_SELECTORS = range(0xFE00, 0xFE10)
 
 @cache
 def folded(character: str) -> str:
-    """In lower case and with its accents apart. Nothing is left of punctuation, a symbol or an invisible character."""
-    if _is_ignored(character):
-        return ""
+    """In lower case and with its accents apart. Nothing is left of an invisible character."""
+    if kind_of(character) == SYMBOL:
+        return character
     parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
-    return "".join(part for part in parts if not _is_ignored(part))
+    return "".join(part for part in parts if not _is_invisible(part))
 
 
 @cache
@@ -32,12 +33,13 @@ def kind_of(character: str) -> int:
     """For a character that `folded` has returned."""
     if character.isspace():
         return SPACE
-    if unicodedata.category(character).startswith("M"):
-        return MARK
-    return UNSPACED if any(ord(character) in script for script in _UNSPACED_SCRIPTS) else LETTER
+    if (category := unicodedata.category(character)[0]) in "MPS":
+        return MARK if category == "M" else SYMBOL
+    if any(ord(character) in script for script in _UNSPACED_SCRIPTS):
+        return UNSPACED
+    return DIGIT if character.isdecimal() else LETTER
 
 
-def _is_ignored(character: str) -> bool:
-    category = unicodedata.category(character)
-    is_invisible = category in ("Cc", "Cf") or ord(character) in _VARIATION_SELECTORS
-    return category[0] in "PS" or (is_invisible and not character.isspace())
+def _is_invisible(character: str) -> bool:
+    is_control = unicodedata.category(character) in ("Cc", "Cf") and not character.isspace()
+    return is_control or ord(character) in _VARIATION_SELECTORS

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from shardmill.corpus.filters.characters import LETTER, MARK, SPACE, UNSPACED, folded, kind_of
+from shardmill.corpus.filters.characters import DIGIT, MARK, SPACE, SYMBOL, UNSPACED, folded, kind_of
 from shardmill.corpus.filters.hashing import BANDS, FACTORS, MULTIPLIER, ROWS, SHIFTS
 from shardmill.jit import inlined, kernel
 from shardmill.ragged import Array, Ragged, Texts, offsets_of
@@ -83,14 +83,20 @@ def _split(
     for row in range(len(starts)):
         # `begun_by` is the kind of the open word, or SPACE between words.
         at, begun_by, value = starts[row], SPACE, np.uint64(0)
+        follows_digit = follows_symbol = False
         while at < stops[row]:
             code, at = _decode(data, at)
             for part in range(forms[code], forms[code + 1]):
                 kind = kinds[part]
-                if kind == SPACE:
-                    begun_by = SPACE
+                if kind == SYMBOL:
+                    follows_symbol = True
                     continue
-                continues = kind == MARK or (kind == LETTER and begun_by != UNSPACED and not by_character)
+                if kind == SPACE or (kind == DIGIT and follows_digit and follows_symbol):
+                    begun_by = SPACE
+                follows_digit, follows_symbol = kind == DIGIT, False
+                if kind == SPACE:
+                    continue
+                continues = kind == MARK or (kind != UNSPACED and begun_by != UNSPACED and not by_character)
                 if begun_by == SPACE or not continues:
                     count, begun_by, value = count + 1, kind, np.uint64(0)
                 value = (value + codes[part]) * MULTIPLIER

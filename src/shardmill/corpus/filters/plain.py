@@ -5,13 +5,14 @@ import re
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from shardmill.corpus.filters.characters import LETTER, MARK, UNSPACED, folded, kind_of
+from shardmill.corpus.filters.characters import DIGIT, LETTER, MARK, SYMBOL, UNSPACED, folded, kind_of
 from shardmill.corpus.filters.hashing import BANDS, FACTORS, MULTIPLIER, ROWS, SHIFTS
 from shardmill.datasets.repeats import is_among
 from shardmill.ragged import Array, Ragged, Texts
 
-_WORD = re.compile(f"{UNSPACED}{MARK}*|[{LETTER}{MARK}]+")
-_CHARACTER = re.compile(f"[{UNSPACED}{LETTER}]{MARK}*|{MARK}+")
+_WORD = re.compile(f"{UNSPACED}{MARK}*|[{LETTER}{DIGIT}{MARK}]+")
+_CHARACTER = re.compile(f"[{UNSPACED}{LETTER}{DIGIT}]{MARK}*|{MARK}+")
+_BETWEEN_DIGITS = re.compile(f"(?<={DIGIT}){SYMBOL}(?={SYMBOL}*{DIGIT})")
 
 
 class Splitter:
@@ -24,10 +25,18 @@ class Splitter:
         pattern = _CHARACTER if by_character else _WORD
         hashes = []
         for text in self._texts.take(rows).strings():
-            text = "".join(map(folded, text))
-            kinds = "".join(str(kind_of(character)) for character in text)
-            hashes.append([_word_hash(text[word.start() : word.end()]) for word in pattern.finditer(kinds)])
+            text = _without_symbols("".join(map(folded, text)))
+            hashes.append([_word_hash(text[word.start() : word.end()]) for word in pattern.finditer(_kinds(text))])
         return Ragged.from_rows(hashes, np.uint64)
+
+
+def _kinds(text: str) -> str:
+    return "".join(str(kind_of(character)) for character in text)
+
+
+def _without_symbols(text: str) -> str:
+    gaps = {gap.start() for gap in _BETWEEN_DIGITS.finditer(_kinds(text))}
+    return "".join(" " if at in gaps else "" if kind_of(each) == SYMBOL else each for at, each in enumerate(text))
 
 
 def _word_hash(word: str) -> int:
@@ -42,7 +51,10 @@ def run_hashes(words: Array, width: int) -> Array:
     """The hash of every `width` words in a row. Fewer words than that are one run."""
     if not len(words):
         return words
-    runs = sliding_window_view(words, min(width, len(words)))
+    return row_hashes(sliding_window_view(words, min(width, len(words))))
+
+
+def row_hashes(runs: Array) -> Array:
     hashes = np.zeros(len(runs), np.uint64)
     for column in runs.T:
         hashes = (hashes + column) * MULTIPLIER

@@ -61,7 +61,7 @@ def plan_filters(space: Workspace[CorpusOptions]) -> FilterPlan:
         NEAR_DUPLICATE: options.near_dedup,
     }
     reasons = [reason for reason, is_on in chosen.items() if is_on]
-    function = user_function(options.filter, ["messages" if options.chat_key else "text"])
+    function = user_function(options.filter, options.filter_version, ["messages" if options.chat_key else "text"])
     return FilterPlan(reasons, function, _evaluation_texts(space))
 
 

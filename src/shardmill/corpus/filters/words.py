@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from types import ModuleType
-from typing import TypedDict
 
 import numpy as np
 
 from shardmill.corpus.filters import plain
 from shardmill.corpus.filters.hashing import BANDS
+from shardmill.datasets.repeats import is_among
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, Texts
 from shardmill.storage.cache.receipts import Receipt, Sink
@@ -20,12 +20,7 @@ _LONGEST_MEAN_WORD = 40
 _SMALL_ALPHABET = 16
 _SMALL_ALPHABET_SHINGLE = 21
 # An evaluation text with fewer words is likely to occur by chance.
-FEW_WORDS = 4
-
-
-class EvaluationFacts(TypedDict):
-    # The row of the first text with fewer than FEW_WORDS words, or nothing.
-    first_short: list[int]
+_FEW_WORDS = 4
 
 
 def _routines(engine: Engine) -> ModuleType:
@@ -36,23 +31,32 @@ def _routines(engine: Engine) -> ModuleType:
     return kernels
 
 
-def store_runs(sink: Sink, texts: Texts, rows: Array, width: int, engine: Engine) -> EvaluationFacts:
-    """The `hashes` of the runs of words in evaluation texts, and the `widths` that occur. A short text is one run."""
+def store_runs(sink: Sink, texts: Texts, width: int, engine: Engine) -> None:
+    """The `hashes` of the runs of words in evaluation texts, and the `widths` that occur. A short text is one run.
+
+    A text of very few words is stored apart, among the `wholes` that only a whole document can match.
+    """
     words = _routines(engine).Splitter(texts).words(slice(None))
-    runs = [plain.run_hashes(words[row], width) for row in range(len(words))]
-    sink.array("hashes", np.unique(np.concatenate([np.zeros(0, np.uint64), *runs])))
-    lengths = words.lengths
-    sink.array("widths", np.unique(np.minimum(lengths[lengths > 0], width)))
-    return {"first_short": rows[(lengths > 0) & (lengths < min(FEW_WORDS, width))][:1].tolist()}
+    is_whole = words.lengths < min(_FEW_WORDS, width)
+    for name, chosen in ("wholes", is_whole), ("hashes", ~is_whole):
+        runs = [plain.run_hashes(words[row], width) for row in np.flatnonzero(chosen).tolist()]
+        sink.array(name, np.unique(np.concatenate([np.zeros(0, np.uint64), *runs])))
+    sink.array("widths", np.unique(np.minimum(words.lengths[~is_whole], width)))
 
 
 def overlapping(texts: Texts, evaluation: Sequence[Receipt], engine: Engine) -> Array:
-    """Which texts hold one of the runs that `store_runs` has stored."""
+    """Which texts hold one of the runs that `store_runs` has stored, or are one of its wholes."""
     routines, found = _routines(engine), np.zeros(len(texts), bool)
-    hashes, widths = (np.sort(np.concatenate([part[name] for part in evaluation])) for name in ("hashes", "widths"))
+    hashes, widths, wholes = (
+        np.sort(np.concatenate([part[name] for part in evaluation])) for name in ("hashes", "widths", "wholes")
+    )
     splitter, finder = routines.Splitter(texts), routines.RunFinder(hashes, np.unique(widths))
     for batch in texts.batches(_BATCH_BYTES):
-        found[batch] = finder.found_in(splitter.words(batch))
+        words = splitter.words(batch)
+        found[batch] = finder.found_in(words)
+        for length in range(1, _FEW_WORDS):
+            rows = np.flatnonzero(words.lengths == length)
+            found[batch.start + rows] |= is_among(plain.row_hashes(words.take(rows).values.reshape(-1, length)), wholes)
     return found
 
 

@@ -2,7 +2,10 @@
 
 import csv
 import io
+import locale
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,37 @@ _EVIDENCE_BYTES = 1 << 20
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 # A cell and what ends it. A quoted one may hold tabs and line breaks.
 _CELL = re.compile(rb"(" + _QUOTED + rb'|[^"\t\n]*?)(\t|\r?\n|\Z)')
+_ROLE = r"(source|target|src|tgt|trg|sentence|text|translation|original|input|output|lang(uage)?)"
+# As in source_text, sentence1 or text.en.
+_HEADING = re.compile(rf"{_ROLE}([ ._-]?({_ROLE}|\d)|[._-]\w+)?|english|en", re.IGNORECASE)
+_LANGUAGE_TAG = re.compile(r"[a-z]{2,3}[-_][A-Z][A-Za-z]{1,3}")
+
+
+def is_header(cells: Sequence[str]) -> bool:
+    """Whether these cells of a first row are all usual names of columns: a role, or a language."""
+    names = [cell.strip(' "\r\n') for cell in cells]
+    return len(set(names)) == len(names) > 0 and all(
+        _HEADING.fullmatch(name) or _LANGUAGE_TAG.fullmatch(name) or name.lower() in locale.locale_alias
+        for name in names
+    )
+
+
+def without_header(source: Source) -> Source:
+    """For a file of pairs whose columns the user has not named."""
+    start, line = source.start, 1
+    while not (first := source.read(start, stop := source.line_end(start)).strip()) and stop < source.stop:
+        start, line = stop, line + 1
+    cells = [cell.strip() for cell in first.decode(errors="replace").split("\t")]
+    if len(cells) != 2 or not all(re.fullmatch(r"[\w. -]{2,30}", cell) for cell in cells):
+        return source
+    if is_header(cells):
+        return replace(source, start=stop, lines_before=source.lines_before + line)
+    if any(map(_HEADING.fullmatch, cells)) and not any(" " in cell for cell in cells):
+        raise InputError(
+            f"{source.name}, line {line} ({', '.join(cells)}) may be a header or a pair. If it is a header, pass "
+            f"--columns {' '.join(cells)}. If it is a pair, pass --columns 1 2."
+        )
+    return source
 
 
 def is_quoted(source: Source) -> bool:
