@@ -19,6 +19,8 @@ from shardmill.loaders import AtomFrames, CorpusItems, CorpusWindows, TlmItems
 
 RELEASED = ROOT / "tests/released"
 FLOWS = {flow.name: flow for flow in (tlm, atoms, corpus, asm)}
+# What the changelog says to add for the old bytes.
+UPGRADES = {"format-1/tlm": {"shuffle": False}, "0.2.0/nanogpt": {"format": "fairseq"}}
 OUTPUTS = sorted(str(manifest.parent.relative_to(RELEASED)) for manifest in RELEASED.glob("*/*/manifest.json"))
 
 
@@ -48,10 +50,13 @@ def test_it_verifies_and_its_options_still_give_the_same_data(released, name, mo
     assert command("verify", output.name).returncode == 0
     stored, before = json.loads((output / "manifest.json").read_text()), contents(output, made_in=Path("/data"))
     assert summary_of("inspect", output.name)["counts"] == stored["counts"]
-    summary = FLOWS[stored["flow"]](**stored["options"])
+    summary = FLOWS[stored["flow"]](**stored["options"] | UPGRADES.get(name, {}))
     assert summary["counts"] == stored["counts"]
     assert summary["details"].keys() >= stored["details"].keys()
-    assert contents(output, made_in=output.parent) == before
+    after = contents(output, made_in=output.parent)
+    if name == "0.2.0/nanogpt":
+        del after["dict.txt"]
+    assert after == before
 
 
 def test_the_first_formats_load(released):

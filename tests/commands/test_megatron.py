@@ -127,7 +127,7 @@ def test_an_empty_document_keeps_its_place(tmp_path):
         input="a.jsonl", output="out", tokenizer="bytes", keep_empty=True, shard_size="30B", runner="inline"
     )
     assert summary["counts"] == {"read": 5, "kept": 2, "dropped": {"empty": 3}}
-    assert (items_of("out/corpus"), IndexedFile("out/corpus").document_count) == ([list(b"ab"), list(b"c")], 5)
+    assert (items_of("out/corpus"), IndexedFile("out/corpus").document_count) == ([list(b"ab\0"), list(b"c\0")], 5)
     assert shardmill.inspect("out", item=1)["source"][0].endswith("line 5")
 
 

@@ -48,18 +48,18 @@ def test_each_document_of_an_item_is_traced_to_its_line(run, tmp_path, form, pac
             assert "".join(pieces) == item["text"] != ""
             for piece, each in zip(pieces, documents, strict=True):
                 path, line = each["source"].split(", line ")
-                text = TEXTS[path[-5]][int(line) - 1]
+                text = TEXTS[path[-5]][int(line) - 1] + "\0" * bool(packing or form in ("megatron", "nanogpt"))
                 assert piece in text if packing.get("pack") == "concat" else piece == text
         with pytest.raises(InputError, match=f"has no item {count}: it has {count}"):
             shardmill.inspect(out, item=count, set=name)
 
 
 def test_the_command_shows_a_document_twice_if_an_item_holds_it_twice(tmp_path):
-    job = {"input": write_lines(tmp_path / "a.txt", ["mill"]), "tokenizer": "bytes", "total_tokens": "8"}
-    run_inline("corpus", job | PACKED, tmp_path / "out", format="parquet")
+    job = {"input": write_lines(tmp_path / "a.txt", ["mill"]), "tokenizer": "bytes", "total_tokens": "10"}
+    run_inline("corpus", job, tmp_path / "out", format="parquet", pack="concat", seq_len=10)
     shown = command("inspect", tmp_path / "out/train", "--item", 0).stdout
     assert (
-        f"documents  tokens 0-3  {tmp_path}/a.txt, line 1\n             tokens 4-7  {tmp_path}/a.txt, line 1" in shown
+        f"documents  tokens 0-4  {tmp_path}/a.txt, line 1\n             tokens 5-9  {tmp_path}/a.txt, line 1" in shown
     )
 
 
@@ -67,7 +67,7 @@ def test_a_new_format_leaves_nothing_of_the_old_one(run, tmp_path):
     out, blocks = tmp_path / "out", {"format": "infoxlm", "tokenizer": XLMR, "seq_len": 64}
     for options, names in [
         ({"format": "parquet", **PACKED}, "train train/00000.parquet valid valid/00000.parquet"),
-        ({"format": "nanogpt", **PACKED}, "train.bin train.doclens train.idx val.bin val.doclens val.idx"),
+        ({"format": "nanogpt", **PACKED}, "meta.pkl train.bin train.doclens train.idx val.bin val.doclens val.idx"),
         (blocks, "dict.txt train.0.bin train.0.idx valid.0.bin valid.0.idx"),
         ({"format": "jsonl", **PACKED}, "corpus.doclens corpus.jsonl valid.doclens valid.jsonl"),
         ({}, "corpus.bin corpus.idx valid.bin valid.idx"),

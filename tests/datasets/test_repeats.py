@@ -14,13 +14,15 @@ from shardmill.tasks.repeats import find_overlap, find_repeats
 @stage(version=1)
 def hashed(sink, hashes):
     """Only every other row has a record."""
-    write_keys(sink, "line", np.array(hashes, np.uint64), 2 * np.arange(len(hashes)))
+    write_keys(sink, "line", np.array(hashes, np.uint64).reshape(-1, 2), 2 * np.arange(len(hashes)))
     return {}
 
 
 def random_shards(rng, count, distinct):
-    known = np.random.default_rng(0).integers(0, 1 << 64, distinct, np.uint64)
-    return [rng.choice(known, rng.choice([0, 5, 30])).tolist() for _ in range(count)]
+    known = np.random.default_rng(0).integers(0, 1 << 64, (distinct, 2), np.uint64)
+    # Different records that agree in 64 of their bits.
+    known[1::2, 0], known[2::2, 1] = known[:-1:2, 0], known[1:-1:2, 1]
+    return [list(map(tuple, rng.choice(known, rng.choice([0, 5, 30])).tolist())) for _ in range(count)]
 
 
 def places_of(shards):

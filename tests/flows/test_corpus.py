@@ -7,12 +7,12 @@ from functools import cache
 
 import pytest
 from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 from transformers import AutoTokenizer
 
 from flows.corpus import corpus
 from flows.tlm import tlm
 from helpers.support import (
-    BERT,
     GPT2,
     ROOT,
     TOOLS,
@@ -49,8 +49,8 @@ def run(folder, texts, tokenizer="bytes", **options):
     return corpus(input=source, output=folder / "out", tokenizer=tokenizer, runner="inline", **options)
 
 
-def utf8(texts):
-    return [list(text.encode()) for text in texts]
+def utf8(texts, end=""):
+    return [list(f"{text}{end}".encode()) for text in texts]
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def documents(shared_data):
     [(GPT2, "gigatoken", "uint16"), (SMOLLM2, "byte_bpe kernel", "uint16"), (XLMR, "unigram kernel", "int32")],
 )
 def test_ids_are_those_of_transformers(tmp_path, documents, name, engine, dtype):
-    summary = run(tmp_path, documents, name)
+    summary = run(tmp_path, documents, name, special_tokens="parse", append_eod=False)
     assert items_of(tmp_path / "out/corpus") == reference(name)(documents)["input_ids"]
     assert IndexedFile(tmp_path / "out/corpus").dtype == dtype
     assert (summary["details"]["engine"], disagreements(summary)) == (engine, [])
@@ -79,19 +79,19 @@ def test_a_bare_file_gives_the_ids_of_tokenizers_without_its_truncation(tmp_path
     expected = [encoding.ids for encoding in tokenizer.encode_batch(documents)]
     tokenizer.enable_truncation(8)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    summary = run(tmp_path, documents, tmp_path / "tokenizer.json")
+    summary = run(tmp_path, documents, tmp_path / "tokenizer.json", special_tokens="parse", append_eod=False)
     assert items_of(tmp_path / "out/corpus") == expected
     assert (summary["details"]["engine"], disagreements(summary)) == ("gigatoken", [])
 
 
 def test_bytes_are_the_utf8(tmp_path, documents):
     run(tmp_path, documents)
-    assert items_of(tmp_path / "out/corpus") == utf8(documents)
+    assert items_of(tmp_path / "out/corpus") == utf8(documents, end="\0")
 
 
 def test_tlm_takes_the_tuned_path_with_roberta(tmp_path, shared_data):
     paths = [shared_data / f"ntrex/{language}.txt" for language in ("eng", "deu")]
-    options = {"model_name": ROBERTA, "directions": "forward", "max_pos": 512, "runner": "inline"}
+    options = {"model_name": ROBERTA, "directions": "forward", "max_pos": 512, "shuffle": False, "runner": "inline"}
     summary = tlm(input_src=paths[0], input_trg=paths[1], output=tmp_path, **options)
     sides = [[line.strip() for line in path.read_text().splitlines()] for path in paths]
     sources, targets = (reference(ROBERTA)(side)["input_ids"] for side in sides)
@@ -105,13 +105,14 @@ def test_tlm_takes_the_tuned_path_with_roberta(tmp_path, shared_data):
 def test_special_tokens_and_eod_are_independent(tmp_path, special, append_eod, eod_token, eod):
     summary = run(tmp_path, TEXTS, ROBERTA, add_special_tokens=special, append_eod=append_eod, eod_token=eod_token)
     plain = reference(ROBERTA)(TEXTS, add_special_tokens=special)["input_ids"]
-    assert items_of(tmp_path / "out/corpus") == [ids + [eod] * append_eod for ids in plain]
+    assert items_of(tmp_path / "out/corpus") == [ids + [eod] * (append_eod and ids[-1] != eod) for ids in plain]
     assert any("--eod_token" in text for text in summary["warnings"]) == (bool(eod_token) and not append_eod)
 
 
 def test_an_end_of_document_token_must_exist(tmp_path):
+    Tokenizer(WordLevel({"?": 0, "a": 1}, "?")).save(str(tmp_path / "tokenizer.json"))
     with pytest.raises(InputError, match=r"no end-of-document token.*--eod_token"):
-        run(tmp_path, TEXTS, BERT, append_eod=True)
+        run(tmp_path, TEXTS, tmp_path / "tokenizer.json")
     with pytest.raises(InputError, match="'<eod>' is not in the vocabulary"):
         run(tmp_path, TEXTS, GPT2, append_eod=True, eod_token="<eod>")
 
@@ -138,7 +139,10 @@ def test_fairseq_gets_no_dictionary_that_would_shift_the_ids(tmp_path):
 
 
 def test_nanogpt_needs_no_dictionary_so_none_is_missed(tmp_path):
-    assert run(tmp_path, TEXTS, GPT2, format="nanogpt", append_eod=True)["warnings"] == []
+    assert (
+        run(tmp_path, [f"{n} {text}" for n, text in enumerate(sentences(900, 0))], GPT2, format="nanogpt")["warnings"]
+        == []
+    )
 
 
 def test_conversations_given_as_documents_point_to_chat_key(tmp_path):
@@ -171,7 +175,7 @@ def test_the_command_on_the_example_writes_what_an_inline_run_does(tmp_path):
 
 def test_no_document_changes_side_as_the_corpus_grows(tmp_path):
     def split(texts):
-        run(tmp_path, texts, valid_fraction=0.2, shard_size="8KB")
+        run(tmp_path, texts, valid_fraction=0.2, append_eod=False, shard_size="8KB")
         train, valid = ([bytes(ids).decode() for ids in items_of(tmp_path / "out" / n)] for n in ("corpus", "valid"))
         assert train == [text for text in texts if text not in valid]
         assert valid == [text for text in texts if text in valid]
@@ -199,7 +203,7 @@ class TestStripedHyenaDefects:
         with pytest.raises(InputError, match="line 2: `text` is missing"):
             corpus(**options)
         corpus(**options, on_error="skip")
-        assert items_of(tmp_path / "out/corpus") == utf8("ac")
+        assert items_of(tmp_path / "out/corpus") == utf8("ac", end="\0")
 
     def test_an_existing_output_is_not_taken_as_done(self, tmp_path):
         output = write_lines(tmp_path / "out/corpus.jsonl", [])
@@ -210,9 +214,9 @@ class TestStripedHyenaDefects:
             run(tmp_path, texts, format="jsonl", overwrite=True)
             assert list(read_token_lines(str(output))) == utf8(texts)
 
-    @pytest.mark.parametrize(("name", "size", "eod"), [(GPT2, 50257, 50256), (SMOLLM2, 49152, 2), ("bytes", 512, 0)])
+    @pytest.mark.parametrize(("name", "size", "eod"), [(GPT2, 50257, 50256), (SMOLLM2, 49152, 0), ("bytes", 512, 0)])
     def test_the_vocabulary_size_and_eod_are_the_tokenizers(self, tmp_path, name, size, eod):
-        assert run(tmp_path, TEXTS, name, append_eod=True)["details"]["tokenizer"]["vocabulary"] == size
+        assert run(tmp_path, TEXTS, name)["details"]["tokenizer"]["vocabulary"] == size
         assert [ids[-1] for ids in items_of(tmp_path / "out/corpus")] == [eod] * len(TEXTS)
 
 
@@ -232,7 +236,7 @@ print(json.dumps([[ids.tolist() for ids in data[:]], data.document_indices.tolis
 @pytest.mark.parametrize("name", [GPT2, XLMR])
 def test_megatron_reads_the_output_and_would_write_the_same(tmp_path, name):
     texts = sentences(100, 3)
-    run(tmp_path, texts, name, append_eod=True, shard_size="2KB")
+    run(tmp_path, texts, name, shard_size="2KB")
     done = subprocess.run(
         [sys.executable, "-c", MEGATRON_READER, tmp_path / "out/corpus", tmp_path / "theirs"],
         env=os.environ | {"PYTHONPATH": str(TOOLS / "megatron")},
@@ -241,7 +245,7 @@ def test_megatron_reads_the_output_and_would_write_the_same(tmp_path, name):
     )
     assert done.returncode == 0, done.stderr
     items, boundaries = json.loads(done.stdout.splitlines()[-1])
-    assert items == [[*ids, reference(name).eos_token_id] for ids in reference(name)(texts)["input_ids"]]
+    assert items == [ids + [50256] * (name == GPT2) for ids in reference(name)(texts)["input_ids"]]
     assert boundaries == list(range(101))
     for suffix in ("bin", "idx"):
         assert (tmp_path / f"out/corpus.{suffix}").read_bytes() == (tmp_path / f"theirs.{suffix}").read_bytes()

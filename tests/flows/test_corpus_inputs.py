@@ -23,7 +23,7 @@ COMPRESSORS = {"gz": gzipped, "bz2": bz2.compress, "xz": lzma.compress, "zst": z
 
 
 def summarize(folder, source, **options):
-    return corpus(input=source, output=folder / "out", tokenizer="bytes", runner="inline", **options)
+    return corpus(input=source, output=folder / "out", tokenizer="bytes", append_eod=False, runner="inline", **options)
 
 
 def documents(folder):

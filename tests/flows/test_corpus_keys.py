@@ -20,7 +20,8 @@ def run(tmp_path):
     """Gives the texts that were written."""
 
     def texts(**options):
-        shardmill.run("corpus", output=tmp_path / "out", tokenizer="bytes", format="jsonl", runner="inline", **options)
+        job = {"tokenizer": "bytes", "format": "jsonl", "shuffle": False, "runner": "inline"}
+        shardmill.run("corpus", output=tmp_path / "out", **job, **options)
         lines = (tmp_path / "out/corpus.jsonl").read_text().splitlines()
         return [bytes(json.loads(line)["tokens"]).decode() for line in lines]
 

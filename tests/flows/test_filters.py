@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import shardmill
-from helpers.support import computed, data_files, write_lines
+from helpers.support import computed, data_files, listed_lines, write_lines
 from shardmill.corpus.filters.clusters import EARLIER, joined, links_of
 from shardmill.corpus.filters.words import bands_of
 from shardmill.datasets.exchange import KEY
@@ -29,7 +29,7 @@ def run(folder, texts, output="out", **options):
 
 
 def listed(folder, reason, output="out"):
-    return [int(line.split("\t")[1]) for line in (folder / output / f"dropped_{reason}.tsv").read_text().splitlines()]
+    return listed_lines(folder / output / f"dropped_{reason}.tsv")
 
 
 def share_found(pairs):
@@ -120,12 +120,21 @@ def test_overlap_ignores_case_punctuation_and_how_accents_are_composed(tmp_path)
         run(tmp_path, texts, exclude=evaluation)
 
 
-def test_a_very_short_evaluation_text_is_a_warning_and_dropping_all_an_error(tmp_path):
-    evaluation = write_lines(tmp_path / "test.txt", ["one two three four", "Yes."])
-    warnings = run(tmp_path, ["yes sir", "no", "maybe"], exclude=evaluation)["warnings"]
-    assert any("fewer than 4 words" in warning and "test.txt, line 2" in warning for warning in warnings)
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_a_very_short_evaluation_text_excludes_only_its_equal(tmp_path, engine):
+    evaluation = write_lines(tmp_path / "test.txt", ["one two three four", "Yes.", "A", "the red mill"])
+    texts = ["yes sir", "A mill", "YES!", "The red mill.", "the red mill turns", "so one two three four", "red mill"]
+    run(tmp_path, texts, exclude=evaluation, engine=engine)
+    assert listed(tmp_path, "excluded") == [3, 4, 6]
     with pytest.raises(InputError, match=r"Nothing is left.*1 excluded"):
-        run(tmp_path, ["yes sir"], exclude=evaluation)
+        run(tmp_path, ["yes"], exclude=evaluation, engine=engine)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_a_symbol_keeps_two_numbers_apart(tmp_path, engine):
+    texts = ["What is 12+3?", "What is 1+23?", "what is 123", "What is 12 + 3", "Add ½", "Add 12", "It's 1.5", "its 15"]
+    run(tmp_path, texts, near_dedup=True, engine=engine)
+    assert listed(tmp_path, "near_duplicate") == [4]
 
 
 def test_filters_tokenize_nothing_again_and_give_each_document_one_reason(tmp_path):

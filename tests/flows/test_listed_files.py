@@ -20,7 +20,9 @@ def folder(tmp_path, monkeypatch):
 
 def tlm(sources, targets, **options):
     sides = {"input_src": sources.split(), "input_trg": targets.split()}
-    return shardmill.run("tlm", **sides, output="out", model_name="bert-base-cased", runner="inline", **options)
+    return shardmill.run(
+        "tlm", **sides, output="out", shuffle=False, model_name="bert-base-cased", runner="inline", **options
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,17 @@ import pytest
 from flows.asm import asm
 from flows.corpus import corpus
 from flows.tlm import tlm
-from helpers.support import BERT, command, computed, data_files, items_of, sentences, snapshot, write_lines
+from helpers.support import (
+    BERT,
+    command,
+    computed,
+    data_files,
+    items_of,
+    listed_lines,
+    sentences,
+    snapshot,
+    write_lines,
+)
 from shardmill.datasets import repeats
 from shardmill.errors import InputError
 from shardmill.storage.publishing import manifest, origins
@@ -16,11 +26,7 @@ from shardmill.tlm import slip_search
 
 def run_tlm(folder, sources, targets, output="out", **options):
     inputs = {"input_src": write_lines(folder / "a", sources), "input_trg": write_lines(folder / "b", targets)}
-    return tlm(**inputs, output=folder / output, runner="inline", model_name=BERT, **options)
-
-
-def listed(path):
-    return [int(line.split("\t")[1]) for line in path.read_text().splitlines()]
+    return tlm(**inputs, output=folder / output, runner="inline", model_name=BERT, shuffle=False, **options)
 
 
 def origin(folder, name, item):
@@ -97,8 +103,8 @@ def test_filters_equal_filtering_the_text_first(tmp_path, monkeypatch, seed):
     filters = {"dedup": True, "max_ratio": 2, "exclude": evaluation, "shard_size": "500B"}
     summary = run_tlm(tmp_path, *zip(*pairs, strict=True), **filters)
     assert summary["counts"]["dropped"] == {reason: len(lines) for reason, lines in dropped.items() if lines}
-    for reason in ("excluded", "ratio", "duplicate"):
-        assert listed(tmp_path / f"out/dropped_{reason}.tsv") == dropped[reason]
+    for reason in dropped:
+        assert listed_lines(tmp_path / f"out/dropped_{reason}.tsv") == dropped[reason]
     for item, line in list(enumerate([*kept.values()] * 2))[::7]:
         assert origin(tmp_path / "out", "train.0", item) == [f"{tmp_path}/{side}, line {line}" for side in "ab"]
     run_tlm(tmp_path, *zip(*kept, strict=True), output="plain")
@@ -139,8 +145,8 @@ def test_corpus_dedup_is_global_and_keeps_the_first(tmp_path, monkeypatch, shard
     summary = corpus(**options, shard_size=shard_size, dedup=True, strict=True)
     assert "tokenize" not in computed(summary)
     assert summary["counts"]["dropped"]["duplicate"] == len(later)
-    assert listed(tmp_path / "out/dropped_duplicate.tsv") == later
-    assert items_of(tmp_path / "out/corpus") == [list(text.encode()) for text in firsts]
+    assert listed_lines(tmp_path / "out/dropped_duplicate.tsv") == later
+    assert items_of(tmp_path / "out/corpus") == [[*text.encode(), 0] for text in firsts]
     assert origin(tmp_path / "out", "corpus", len(firsts) - 1) == [f"{source}, line {texts.index(firsts[-1]) + 2}"]
 
 

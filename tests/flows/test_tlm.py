@@ -15,7 +15,7 @@ reference = cache(AutoTokenizer.from_pretrained)
 
 def run(folder, sources, targets, **options):
     inputs = {"input_src": write_lines(folder / "a", sources), "input_trg": write_lines(folder / "b", targets)}
-    summary = tlm(**inputs, output=folder / "out", runner="inline", **options)
+    summary = tlm(**inputs, output=folder / "out", runner="inline", shuffle=False, **options)
     return summary, items_of(folder / "out/train.0")
 
 
@@ -78,11 +78,11 @@ def test_forward_is_the_first_half(tmp_path):
 AWKWARD = ["one", "", "two </s>", "</s>", "  ", "a </s> b", "end"], ["eins", "x", "zwei", "y", "", "c", "Ende"]
 
 
-def test_empty_sides_are_dropped_and_a_literal_eos_is_reported(tmp_path):
-    summary, items = run(tmp_path, *AWKWARD)
+def test_empty_sides_are_dropped_and_a_parsed_eos_is_reported(tmp_path):
+    summary, items = run(tmp_path, *AWKWARD, special_tokens="parse")
     assert items == oracle(XLMR, *AWKWARD)
     assert summary["counts"] == {"read": 7, "kept": 5, "dropped": {"empty": 2}}
-    assert any(warning.startswith("3 pairs contain") and "a, line 3" in warning for warning in summary["warnings"])
+    assert any("into that token: 3 of 5" in finding and "a, line 3" in finding for finding in summary["findings"])
 
 
 def test_legacy_keeps_empty_sides_and_strips_trailing_eos(tmp_path):

@@ -62,13 +62,13 @@ def job(tmp_path):
     return run
 
 
-def test_sources_alone_give_the_plain_order_and_a_warning(job):
-    assert any("Pass --shuffle" in warning for warning in job()["warnings"])
+def test_without_a_shuffle_sources_give_the_plain_order(job):
+    job(shuffle=False)
     assert job.items() == both_ways(ALL)
 
 
 def test_a_shuffle_permutes_all_items_and_parts_the_two_directions(job):
-    assert not any("--shuffle" in warning for warning in job(shuffle=True)["warnings"])
+    job()
     first = job.items()
     assert sorted(first) == sorted(both_ways(ALL))
     forward, backward = np.reshape([first.index(item) for item in both_ways(ALL)], (2, -1))
@@ -79,7 +79,7 @@ def test_a_shuffle_permutes_all_items_and_parts_the_two_directions(job):
 
 def test_plain_inputs_can_be_shuffled_after_the_filters(job, tmp_path):
     source, target = two_files(tmp_path, "plain", [("a0s", ""), *PAIRS["b"], *PAIRS["b"]]).split(",")
-    summary = job(sources=[], input_src=source, input_trg=target, shuffle=True, dedup=True, directions="forward")
+    summary = job(sources=[], input_src=source, input_trg=target, dedup=True, directions="forward")
     assert job.items() != sorted(job.items()) == sorted(joined(*pair) for pair in PAIRS["b"])
     assert summary["counts"] == {"read": 301, "kept": 150, "dropped": {"empty": 1, "duplicate": 150}}
 
@@ -118,9 +118,9 @@ def test_the_bytes_do_not_depend_on_the_shard_size(job, tmp_path, options):
 
 
 def test_xlco_alternates_the_sides_and_a_shuffle_keeps_them_together(job):
-    job(layout="xlco")
+    job(layout="xlco", shuffle=False)
     assert job.items() == apart(ALL)
-    job(layout="xlco", shuffle=True)
+    job(layout="xlco")
     items = job.items()
     assert items != apart(ALL)
     assert sorted(zip(items[::2], items[1::2], strict=True)) == sorted(tuple(apart([pair])) for pair in ALL)
@@ -154,7 +154,11 @@ def test_inspect_traces_an_item_to_both_sides(job, tmp_path, layout):
 def test_one_file_can_be_a_side_of_several_pairs(job, tmp_path):
     english = job.sources["b"].split(",")[0]
     other = write_lines(tmp_path / "other", [target for _, target in PAIRS["a"][:150]])
-    job(sources=[f"x={job.sources['b']}", f"x={english},{other}", f"y={other},{english}"], directions="forward")
+    job(
+        sources=[f"x={job.sources['b']}", f"x={english},{other}", f"y={other},{english}"],
+        directions="forward",
+        shuffle=False,
+    )
     crossed = [(source, target) for (source, _), (_, target) in zip(PAIRS["b"], PAIRS["a"], strict=False)]
     assert job.items() == [joined(*pair) for pair in [*PAIRS["b"], *crossed, *(pair[::-1] for pair in crossed)]]
 
@@ -162,7 +166,12 @@ def test_one_file_can_be_a_side_of_several_pairs(job, tmp_path):
 def test_a_file_that_is_cut_differently_for_each_partner_keeps_its_line_numbers(job, tmp_path):
     english = job.sources["a"].split(",")[0]
     longer = write_lines(tmp_path / "longer", [target + " x" * 9 for _, target in PAIRS["a"]])
-    job(sources={"x": job.sources["a"], "y": f"{english},{longer}"}, shard_size="3kB", directions="forward")
+    job(
+        sources={"x": job.sources["a"], "y": f"{english},{longer}"},
+        shard_size="3kB",
+        directions="forward",
+        shuffle=False,
+    )
     output = DataSets.at(str(tmp_path / "out"))
     for number in range(0, 1200, 109):
         assert output.item("train.0", number)["source"][0] == f"{english}, line {number % 600 + 1}"
@@ -203,7 +212,7 @@ def test_a_source_with_no_pair_left_is_named(job, tmp_path):
 
 def test_a_comma_in_a_path_can_be_matched_by_a_glob(job, tmp_path):
     job.sources["c"].rename(tmp_path / "c,d.tsv")
-    job(sources={"c": tmp_path / "c?d.tsv"})
+    job(sources={"c": tmp_path / "c?d.tsv"}, shuffle=False)
     assert job.items() == both_ways(PAIRS["c"])
 
 

@@ -1,6 +1,7 @@
 """Shuffling, mixing and packing in `corpus`. With the `bytes` tokenizer, an item spells its own text."""
 
 import random
+import re
 from collections import Counter
 from itertools import chain, permutations
 
@@ -30,7 +31,8 @@ def job(tmp_path):
     paths = {name: write_lines(tmp_path / f"{name}.txt", lines) for name, lines in texts.items()}
 
     def run(output="out", **options):
-        given = {"sources": paths, "tokenizer": "bytes", "runner": "inline", "shard_size": "8kB"} | options
+        given = {"sources": paths, "tokenizer": "bytes", "append_eod": False, "runner": "inline", "shard_size": "8kB"}
+        given |= options
         return shardmill.run("corpus", output=tmp_path / output, **given)
 
     run.texts, run.paths, run.all = texts, paths, list(chain(*texts.values()))
@@ -43,13 +45,13 @@ def small_windows(monkeypatch):
     monkeypatch.setattr(windows, "WINDOW_TOKENS", 3000)
 
 
-def test_sources_alone_are_written_one_after_another(job):
-    assert job()["details"]["sources"]["b"]["passes"] == 1
+def test_without_a_shuffle_sources_are_written_one_after_another(job):
+    assert job(shuffle=False)["details"]["sources"]["b"]["passes"] == 1
     assert job.items() == job.all
 
 
 def test_a_shuffle_is_a_permutation_across_sources_and_follows_the_seed(job):
-    job(shuffle=True)
+    job()
     first = job.items()
     assert sorted(first) == sorted(job.all)
     places = np.argsort(np.argsort([job.all.index(item) for item in first]))
@@ -117,18 +119,22 @@ def test_validation_items_are_held_out_before_mixing(job):
     job(valid_fraction=0.2)
     valid = job.items("valid")
     job(valid_fraction=0.2, shuffle=True, weights={"a": 0, "b": 1, "c": 5})
-    assert job.items("valid") == valid
+    assert job.items("valid") == [text for text in valid if not text.startswith("a")]
     assert not set(valid) & set(job.items())
 
 
 @pytest.mark.parametrize("seq_len", [1, 7, 64, 1000])
 def test_concat_cuts_the_stream_and_counts_the_tail(job, tmp_path, small_windows, seq_len):
-    summary, stream = job(pack="concat", seq_len=seq_len), "".join(job.all)
+    summary, stream = job(pack="concat", seq_len=seq_len, shuffle=False), "".join(job.all)
     end = len(stream) - len(stream) % seq_len
     assert job.items() == [stream[start : start + seq_len] for start in range(0, end, seq_len)]
     assert summary["details"]["packing"]["dropped_tokens"] == len(stream) - end
     starts = np.cumsum([0, *map(len, job.all)])[:-1]
     assert summary["counts"]["dropped"].get("packing_tail", 0) == np.count_nonzero(starts >= end)
+    if summary["counts"]["dropped"]:
+        in_tail = [job.all[n] for n in np.flatnonzero(starts >= end)]
+        rows = [row.split("\t") for row in (tmp_path / "out/dropped_packing_tail.tsv").read_text().splitlines()[1:]]
+        assert [job.texts[path[-5]][int(line) - 1] for path, line in rows] == in_tail
     piece_ends = np.cumsum(np.fromfile(tmp_path / "out/corpus.doclens", "<u4"))
     assert {0, *piece_ends.tolist()} == {*starts[starts < end].tolist(), *range(0, end + 1, seq_len)}
 
@@ -141,6 +147,35 @@ def test_whole_cuts_only_what_is_longer_than_an_item(job, tmp_path, small_window
     assert sorted(pieces) == sorted(text[at : at + seq_len] for text in job.all for at in range(0, len(text), seq_len))
     assert max(map(len, job.items())) <= seq_len
     assert summary["details"]["packing"]["cut_documents"] == sum(len(text) > seq_len for text in job.all)
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_no_item_holds_two_copies_of_a_document(job, shuffle):
+    summary = job(pack="whole", seq_len=200, total_tokens=3 * len("".join(job.all)), shuffle=shuffle)
+    names = [re.findall(r"[abc]\d+\.", item) for item in job.items()]
+    assert Counter(Counter(chain(*names)).values()) == {3: len(job.all)}
+    assert all(len(set(of_item)) == len(of_item) for of_item in names)
+    assert summary["details"]["packing"]["fill"] > 0.98
+
+
+@pytest.mark.parametrize("method", ["whole", "concat"])
+def test_a_shuffle_scatters_the_pieces_of_a_long_document(job, tmp_path, method):
+    book = "".join(f"<{number:08}>" for number in range(300))
+    job(sources={"a": job.paths["a"], "book": write_lines(tmp_path / "book.txt", [book])}, pack=method, seq_len=50)
+    pages = [(n, int(found[1])) for n, item in enumerate(job.items()) if (found := re.search(r"<(\d{8})>", item))]
+    assert len(pages) >= 60
+    assert abs(np.corrcoef(np.transpose(pages))[0, 1]) < 0.4
+    assert np.mean(np.diff([place for place, _ in pages]) == 1) < 0.3
+
+
+def test_a_source_without_weight_plays_no_part(job, tmp_path, plots):
+    job("alone", sources={"c": job.paths["c"]}, strict=True)
+    sources = {"c": job.paths["c"], "junk": write_lines(tmp_path / "junk.txt", ["again"] * 9000)}
+    assert job(sources=sources, weights={"c": 1, "junk": 0}, strict=True)["counts"]["read"] == 30
+    assert data_files(tmp_path / "out") == data_files(tmp_path / "alone")
+    assert plots["Document lengths"].y_label == "documents"
+    job(total_tokens="2k")
+    assert plots["Document lengths"].y_label == "documents before mixing"
 
 
 @pytest.mark.parametrize("packing", [{}, {"pack": "whole", "seq_len": 100}])
@@ -159,13 +194,13 @@ def test_infoxlm_blocks_are_whole_sentences_of_one_source_in_order(tmp_path):
     lines = {name: [f"{name} {line}" for line in sentences(60, name)] for name in ("en", "de")}
     sources = {name: write_lines(tmp_path / name, text) for name, text in lines.items()}
     job = {"sources": sources, "tokenizer": XLMR, "runner": "inline", "shard_size": "2kB"}
-    shardmill.run("corpus", output=tmp_path / "plain", format="fairseq", **job)
+    shardmill.run("corpus", output=tmp_path / "plain", format="fairseq", shuffle=False, **job)
     expected = [[0]]
     for number, item in enumerate(items_of(tmp_path / "plain/train")):
         if number == 60 or len(expected[-1]) + len(item) - 1 > 128:
             expected.append([0])
         expected[-1] += item[1:]
-    summary = shardmill.run("corpus", output=tmp_path / "out", format="infoxlm", seq_len=128, shuffle=True, **job)
+    summary = shardmill.run("corpus", output=tmp_path / "out", format="infoxlm", seq_len=128, **job)
     assert expected != items_of(tmp_path / "out/train.0")
     assert sorted(expected) == sorted(items_of(tmp_path / "out/train.0"))
     assert summary["counts"]["kept"] == 120
@@ -180,6 +215,9 @@ def test_infoxlm_blocks_are_whole_sentences_of_one_source_in_order(tmp_path):
         ({"weights": {"a": 1, "b": 1, "c": 1}, "alpha": 0.5}, "not both"),
         ({"total_tokens": "many"}, "such as 500M"),
         ({"total_tokens": "1"}, "too few for a single record"),
+        ({"total_tokens": "10B"}, r"`a` has [\d,]+ tokens, and would be repeated [\d,]+ times.* --max_passes 1,000"),
+        ({"total_tokens": "900T", "max_passes": 10**12}, r"needs about [\d.]+PB on the disk of"),
+        ({"match": "elsewhere"}, "--match needs --format infoxlm"),
         ({"seq_len": 64}, "no effect without packing.*--seq_len 0"),
         ({"pack": "whole"}, "--pack and --seq_len go together"),
         ({"pack": "concat", "seq_len": 10**6}, "too few tokens"),
@@ -200,7 +238,16 @@ def test_the_command_on_a_pool_writes_the_same_bytes_from_yaml(job, tmp_path):
     lines = ["sources:", *(f"  {name}: {path}" for name, path in job.paths.items()), "weights: {a: 1, b: 2, c: 0.5}"]
     config = write_lines(tmp_path / "job.yaml", [*lines, "shuffle: true", "pack: whole", "seq_len: 64"])
     summary_of(
-        "corpus", "--config", config, "--tokenizer", "bytes", "--shard_size", "9kB", "--output", tmp_path / "pool"
+        "corpus",
+        "--config",
+        config,
+        "--tokenizer",
+        "bytes",
+        "--no-append_eod",
+        "--shard_size",
+        "9kB",
+        "--output",
+        tmp_path / "pool",
     )
     assert data_files(tmp_path / "pool") == data_files(tmp_path / "out")
 

@@ -1,8 +1,6 @@
 """`--filter`: the user's own function."""
 
 import json
-import os
-import subprocess
 import sys
 import threading
 
@@ -32,7 +30,7 @@ def run(function, **options):
 
 
 def written():
-    return [bytes(item).decode() for item in items_of("out/corpus")]
+    return [bytes(item[:-1]).decode() for item in items_of("out/corpus")]
 
 
 def test_a_named_function_keeps_drops_and_replaces(folder):
@@ -40,7 +38,7 @@ def test_a_named_function_keeps_drops_and_replaces(folder):
     assert run("rules:keep")["counts"] == {"read": 6, "kept": 4, "dropped": {"empty": 1, "filtered": 1}}
     assert written() == ["one", "two words", "SHOUT THIS", "five"]
     assert (folder / "out/dropped_filtered.tsv").read_text().endswith("in.txt\t4\n")
-    assert computed(run("rules.py:keep")) == {}
+    assert set(computed(run("rules.py:keep"))) == {"call_filter"}
 
 
 def test_editing_the_module_or_one_that_it_imports_takes_effect(folder):
@@ -56,24 +54,22 @@ def test_editing_the_module_or_one_that_it_imports_takes_effect(folder):
     assert set(computed(run("rules:keep"))) == {"call_filter"}
 
 
-def test_a_closure_is_cached_by_its_code_and_its_values(folder):
+def test_a_closure_may_change_between_runs(folder):
     def longer_than(least):
         return lambda text: len(text) > least
 
     assert run(longer_than(3))["counts"]["kept"] == 4
-    assert computed(run(longer_than(3))) == {}
+    assert set(computed(run(longer_than(3)))) == {"call_filter"}
     assert run(longer_than(4))["counts"]["kept"] == 3
     assert json.loads((folder / "out/manifest.json").read_text())["options"]["filter"].endswith("<lambda>")
 
 
-def test_a_function_without_a_file_has_one_digest_in_every_process():
-    cell = "BAD = {'a', 'b', 'c', 'd'}\ndef keep(text): return text not in BAD and text not in {'x', 'y', 'z'}\n"
-    program = f"{cell}from shardmill.datasets.user_pickles import pickled\nprint(pickled(keep)[1])"
-
-    def digest(program, seed):
-        return subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed})
-
-    assert digest(program, "1") == digest("\n" + program, "2") != digest(program.replace("'d'", "'e'"), "1")
+def test_a_data_file_that_the_function_reads_counts_unless_a_version_is_given(folder):
+    (folder / "rules.py").write_text("BAD = open('bad.list').read().split()\nkeep = lambda text: text not in BAD\n")
+    for bad, version, kept in ("one", "", 4), ("one five", "", 3), ("one", "1", 4), ("one five", "1", 4), ("", "2", 5):
+        (folder / "bad.list").write_text(bad)
+        assert run("rules:keep", filter_version=version)["counts"]["kept"] == kept
+    assert computed(run("rules:keep", filter_version="2")) == {}
 
 
 def test_the_other_filters_see_the_replaced_text(folder):
@@ -122,7 +118,7 @@ def test_a_function_of_pairs_gives_what_editing_the_files_would(folder):
     assert summary["counts"]["dropped"] == {"empty": 1}
     targets[3] = "x"
     assert pairs("out", TEXTS, targets, filter=keep, dedup=True)["counts"]["dropped"] == {"empty": 1, "filtered": 1}
-    assert (folder / "out/dropped_filtered.tsv").read_text().split()[1::2] == ["4", "4"]
+    assert (folder / "out/dropped_filtered.tsv").read_text().split()[5::2] == ["4", "4"]
     with pytest.raises(InputError, match=r"a.txt, line 1: .*a pair of strings"):
         pairs("out", TEXTS, targets, filter=lambda source, target: "ab")
     pairs("expected", ["one", "two words", "shout this", "five"], ["eins", "zwei Wörter", "RUF DAS", "zwei"])

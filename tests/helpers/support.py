@@ -81,6 +81,13 @@ def items_of(prefix):
     return [file[item].tolist() for item in range(len(file))]
 
 
+def listed_lines(path):
+    """The line numbers in a list of dropped records."""
+    header, *rows = (line.split("\t") for line in Path(path).read_text().splitlines())
+    assert header in (["file", "line"], ["source_file", "source_line", "target_file", "target_line"])
+    return [int(row[1]) for row in rows]
+
+
 def snapshot(folder):
     """Every visible file of an output."""
     found = {path.relative_to(folder).as_posix(): path for path in Path(folder).rglob("*") if path.is_file()}

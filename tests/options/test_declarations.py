@@ -8,7 +8,7 @@ import pytest
 
 from helpers.support import ROOT
 from shardmill.options import FLOWS, reference
-from shardmill.options.declare import declared
+from shardmill.options.declare import Switch, declared
 from shardmill.options.mixture import MixtureOptions
 
 
@@ -28,7 +28,7 @@ def reads_of(flow):
     """What the flow's own modules and the shared ones read."""
     others = FLOWS.keys() - {flow}
     if not issubclass(FLOWS[flow], MixtureOptions):
-        others.add("mixing")
+        others |= {"mixing", "special", "tokenizer"}
     class_names = {base.__name__ for base in FLOWS[flow].__mro__}
     for folder in ("flows", "tasks", "src"):
         for path in (ROOT / folder).rglob("*.py"):
@@ -51,8 +51,8 @@ def test_the_flows_parameters_are_the_options(flow):
     for name, field in pipeline.parameters.properties.items():
         assert field["description"].startswith(f"{options[name].help} (")
         assert field["default"] == options[name].default
-        # The form draws a union as tabs, which suits only an option that is a list or a mapping.
-        assert ("anyOf" in field) == options[name].is_named
+        # The form draws a union as tabs, which suits only a list or a mapping, and a switch or `auto`.
+        assert ("anyOf" in field) == (options[name].is_named or options[name].type == Switch)
 
 
 def test_the_options_page_is_current():
