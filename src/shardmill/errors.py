@@ -1,8 +1,11 @@
 """The ways a run fails. Each error is made from one message, so that it survives pickling from a worker."""
 
+import errno
 import re
 import tempfile
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 # In a chain such as zip://a::https://b, each link is a URL of its own. So is each half of SRC,TRG.
 _URL = re.compile(
@@ -17,6 +20,9 @@ _NETWORK_LIBRARIES = {
     "aiobotocore", "aiohttp", "azure", "botocore", "distributed", "fsspec", "gcsfs", "google",
     "httpcore", "httpx", "paramiko", "s3fs", "urllib3", "websockets",
 }  # fmt: skip
+# How Python and the dynamic loader say that a limit on the address space has been reached.
+_NO_ADDRESS_SPACE = re.compile("can't start new thread|failed to map segment from shared object")
+MEMORY_ADVICE = "lower --workers or --shard_size, or raise the memory limit. Finished shards are kept."
 
 
 def redact(text: str) -> str:
@@ -79,6 +85,30 @@ def is_outage(error: BaseException) -> bool:
     return error.__cause__ is not None and is_outage(error.__cause__)
 
 
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, ShardmillError):
+        return False
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    cause = error.__cause__ or error.__context__
+    return bool(_NO_ADDRESS_SPACE.search(str(error))) or (cause is not None and _is_out_of_memory(cause))
+
+
+def _out_of_memory(where: str) -> OutageError:
+    return OutageError(f"Memory ran out{where}. To go on, {MEMORY_ADVICE}")
+
+
+@contextmanager
+def naming_memory_errors(work: Callable[[], str]) -> Iterator[None]:
+    """A MemoryError says nothing of what was being done."""
+    try:
+        yield
+    except Exception as error:
+        if _is_out_of_memory(error):
+            raise _out_of_memory(f" {work()}") from None
+        raise
+
+
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, ShardmillError) else f"{type(error).__name__}: {error}"
 
@@ -87,6 +117,8 @@ def as_failure(error: Exception) -> ShardmillError:
     """Any exception as one short message. The traceback of a programming error is saved to a file."""
     if isinstance(error, ShardmillError):
         return error
+    if _is_out_of_memory(error):
+        return _out_of_memory("")
     if isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
         return OutageError(f"{where}{error.strerror}. Fix that and run again; finished shards are kept.")

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 import uuid
 from functools import partial
 
@@ -117,11 +119,39 @@ def test_another_outputs_unfinished_run_keeps_its_work_until_it_is_given_up(run_
     assert computed(run_shared("a", 0)) == {}
 
 
+def test_a_moved_output_is_known_to_its_shared_cache(run_shared, tmp_path, call):
+    for seed in 0, 1:
+        run_shared("a", seed)
+    (tmp_path / "a").rename(tmp_path / "moved")
+    assert "that this output uses" in call("clean", tmp_path / "moved", "--unused")
+    (tmp_path / "shared").rename(tmp_path / "cache")
+    assert "give its new place with --cache_dir" in call("clean", tmp_path / "moved")
+    assert "other outputs" not in call("clean", tmp_path / "moved", "--cache_dir", tmp_path / "cache")
+    assert stamps(tmp_path / "cache/shardmill-stages") == {}
+
+
+@pytest.mark.parametrize(("shared", "flag"), [(True, ""), (True, "--unused"), (False, "--unused")])
+def test_a_disk_with_no_free_block_is_cleaned(tmp_path, shared, flag):
+    disk = tmp_path / "disk"
+    cache_dir = disk / "shared" if shared else ""
+    for seed in 0, 1:
+        run_inline("corpus", packed_job(tmp_path, seed), disk / "out", cache_dir=cache_dir)
+    with pytest.raises(InputError, match="line 1"):
+        run_inline("corpus", packed_job(tmp_path, 2), disk / "out", cache_dir=cache_dir, input_format="jsonl")
+    script = f"""
+        mv disk saved; mkdir disk; mount -t tmpfs -o size=2m tmpfs disk && cp -a saved/. disk || exit 99
+        cat /dev/zero > disk/filler 2> /dev/null
+        {sys.executable} -m flows clean disk/out {flag} && echo room > disk/new
+    """
+    done = subprocess.run(["unshare", "-rm", "sh", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_no_run_starts_on_a_cache_that_is_being_cleaned(run_shared, tmp_path):
     cache = Output.at(f"{tmp_path}/a/").cache(f"{tmp_path}/shared")
     with usage.cleaning(cache), pytest.raises(InputError, match="to clean it"):
         run_shared("b", 0)
-    mark = write_lines(tmp_path / "shared/shardmill-stages/.cleaning/mark", ["left by a killed cleaning"])
+    mark = write_lines(tmp_path / "shared/shardmill-stages/.outputs/cleaning", ["left by a killed cleaning"])
     run_shared("b", 0)
     assert not mark.exists()
 

@@ -9,8 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, name = self.server, self.path.partition("?")[0].lstrip("/")
+        server.requests += 1
         if server.failures.get(name):
-            return self.answer(server.failures[name].pop())
+            return self.answer(server.failures[name].pop(), headers=server.failure_headers)
         if name.endswith("/") and (
             below := [path.removeprefix(name) for path in server.files if path.startswith(name)]
         ):
@@ -41,7 +42,7 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def web_server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.failures = {}, {}
+        server.files, server.failures, server.failure_headers, server.requests = {}, {}, {}, 0
         server.ranges, server.etags, server.longest_range = True, True, None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,7 +1,12 @@
+import shlex
+
+import dask
 import pytest
+from dask_jobqueue import SLURMCluster
+from distributed.cli.dask_worker import main as dask_worker
 
 from shardmill.errors import InputError
-from shardmill.runtime.stages.managed_cluster import ClusterRecipe, managed_cluster
+from shardmill.runtime.stages.managed_cluster import ClusterRecipe, _for_jobqueue, managed_cluster
 
 JOBS = {"cores": 1, "memory": "2GB", "interface": "lo", "job_script_prologue": ["export TOKEN=secret"]}
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1}
@@ -19,3 +24,18 @@ def test_a_misspelt_setting_is_named_and_the_others_are_not_shown(tmp_path, mana
     with pytest.raises(InputError) as refusal, managed_cluster(recipe):
         pass
     assert str(refusal.value) == f"--dask_settings: {manager} has no setting `{typed}`. Did you mean {meant}?"
+
+
+@pytest.mark.parametrize(("given", "workers"), [({}, 16), ({"cores": 4}, 4), ({"processes": 2}, 2)])
+def test_a_worker_has_one_thread_whatever_the_sites_file_says(tmp_path, given, workers):
+    site = {"cores": 16, "processes": 4, "memory": "32GB"}
+    with dask.config.set({f"jobqueue.slurm.{name}": value for name, value in site.items()}):
+        settings = _for_jobqueue(ClusterRecipe("", given, workers=1, shared_folder=str(tmp_path)), SLURMCluster)
+        job = SLURMCluster.job_cls(
+            "tcp://127.0.0.1:1",
+            "job",
+            **{name: settings.get(name) for name in ("cores", "processes", "worker_extra_args")},
+        )
+    arguments = shlex.split(job.job_script().partition("distributed.cli.dask_worker")[2])
+    flags = dask_worker.make_context("worker", arguments).params
+    assert (flags["nthreads"], int(flags["n_workers"])) == (1, workers)

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from helpers.support import data_files, snapshot, write_lines
 from shardmill.errors import InputError
 from shardmill.outputs.cleaning import clean
 from shardmill.outputs.inspection import DataSets
+from shardmill.outputs.verification import verify
 from shardmill.report.summary import as_text
 from shardmill.storage.publishing.output import Output
 
@@ -114,6 +116,37 @@ def test_no_run_or_cleaning_removes_a_file_behind_a_link(corpus, out, tmp_path, 
     corpus("other")
     clean(Output.at(f"{out}/"), only_unused=False)
     assert [path.read_text() for path in theirs] == ["theirs\n"] * len(names)
+
+
+@pytest.mark.parametrize("name", ["corpus.bin", "valid.idx", "report.html"])
+@pytest.mark.parametrize("word", ["line", "other"])
+def test_a_file_that_the_user_put_in_place_of_ours_is_kept(corpus, out, name, word):
+    corpus(valid_fraction=0.2)
+    size = (out / name).stat().st_size
+    for theirs in [b"mine", *[b"m" * size] * (name != "report.html")]:
+        (out / name).write_bytes(theirs)
+        before = snapshot(out)
+        with pytest.raises(InputError, match=f"{name} was replaced or changed after .* --overwrite"):
+            corpus(word, valid_fraction=0.2)
+        assert snapshot(out) == before
+    corpus(word, valid_fraction=0.2, overwrite=True)
+    assert verify(Output.at(f"{out}/"))[0] == []
+
+
+def test_a_file_of_the_user_is_not_removed_with_the_set_that_it_replaced(atoms, out, tmp_path):
+    atoms(test_file=make_job("atoms", tmp_path / "test", seed=1)["train_file"])
+    theirs = sorted((out / "test").rglob("*.h5"))[0]
+    theirs.write_text("mine")
+    with suppress(InputError):
+        atoms()
+    assert theirs.read_text() == "mine"
+
+
+def test_a_place_that_cannot_take_a_file_is_refused_before_any_work(corpus, out):
+    (out / "corpus.idx").mkdir(parents=True)
+    with pytest.raises(InputError, match=r"corpus\.idx is a folder"):
+        corpus()
+    assert not list(out.rglob("*.receipt"))
 
 
 def test_a_manifest_cannot_claim_a_file_behind_a_link(corpus, out, tmp_path):

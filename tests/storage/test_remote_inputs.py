@@ -3,6 +3,7 @@ import io
 import os
 import tarfile
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 from fsspec.registry import known_implementations
@@ -10,11 +11,13 @@ from fsspec.registry import known_implementations
 from helpers.jobs import run_inline
 from helpers.support import items_of, wait_for
 from helpers.web_server import web_server
-from shardmill.errors import InputError, OutageError, redact
+from shardmill.errors import InputError, OutageError, RunError, redact
 from shardmill.storage import files, retries
 from shardmill.storage.blobs import Blob, block_digests
+from shardmill.storage.inputs import sources
 from shardmill.storage.inputs.patterns import expand
 from shardmill.storage.inputs.sources import open_texts
+from shardmill.storage.stores import web as web_store
 from shardmill.storage.stores.stamps import has_version, stamp_from
 
 
@@ -51,6 +54,44 @@ def packed(protocol, members):
     return stream.getvalue()
 
 
+@pytest.fixture(params=["downloaded", "in place"])
+def either_size(request, monkeypatch):
+    if request.param == "in place":
+        monkeypatch.setattr(sources, "_LARGEST_DOWNLOAD", 0)
+    return request.param
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("etags", [True, False])
+def test_a_file_on_a_server_takes_a_few_requests(web, documents, either_size, etags, pack):
+    web.etags, texts = etags, [f"text {number}" for number in range(10)]
+    web.files |= {f"d/{text[-1]}.jsonl": pack(jsonl(text)) for text in texts}
+    assert documents(f"{web.url}/d/") == texts
+    assert web.requests <= 2 + len(texts) * (4 if either_size == "downloaded" else 9)
+
+
+def test_a_file_that_changes_on_its_server_while_it_is_read_is_an_error(web, cache, monkeypatch):
+    monkeypatch.setattr(sources, "_LARGEST_DOWNLOAD", 0)
+    web.files["a"] = b"old\n"
+    [source] = open_texts(expand(f"{web.url}/a"), "utf-8", cache)
+    web.files["a"] = b"new\n"
+    with pytest.raises(InputError, match="changed during the run"):
+        source.read(0, 4)
+
+
+@pytest.mark.parametrize(("told", "pauses"), [("70", [70]), ("Thu, 01 Jan 1970 00:02:00 GMT", [100]), ("soon", [])])
+def test_a_server_is_left_alone_for_as_long_as_it_asks(web, monkeypatch, told, pauses):
+    slept = []
+    monkeypatch.setattr(web_store, "time", SimpleNamespace(sleep=slept.append, monotonic=lambda: 5, time=lambda: 20))
+    monkeypatch.setattr(web_store, "_paused_until", {})
+    web.files["a"], web.failures["a"], web.failure_headers = b"text", [429], {"Retry-After": told}
+    assert (files.read_bytes(f"{web.url}/a"), slept) == (b"text", pauses)
+    web.failures["a"], web.failure_headers = [503], {"Retry-After": "7200"}
+    with pytest.raises(RunError, match="a pause of 120 minutes"):
+        files.read_bytes(f"{web.url}/a")
+
+
+@pytest.mark.usefixtures("either_size")
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize(("ranges", "etags"), [(True, True), (True, False), (False, True), (False, False)])
 def test_an_edit_of_the_same_size_on_any_server_is_seen(web, documents, ranges, etags, pack):

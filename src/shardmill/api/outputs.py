@@ -9,7 +9,7 @@ from shardmill.errors import InputError, VerificationError, redact
 from shardmill.outputs import showing, verification
 from shardmill.outputs.inspection import DataSets
 from shardmill.outputs.items import Document
-from shardmill.outputs.locating import find_output, find_owner, no_output
+from shardmill.outputs.locating import find_output, find_owner, no_output, plain_errors
 from shardmill.storage import files
 from shardmill.storage.retries import with_retries
 
@@ -58,10 +58,11 @@ class Item(TypedDict):
 def verify(path: Location) -> Verified:
     """Check every byte of an output, and its structure. A fault raises `VerificationError`, so it cannot be missed."""
     url = os.fspath(path)
-    output = with_retries(lambda: find_output(url) or find_owner(url))
-    if not output:
-        raise no_output(url)
-    faults, sizes = verification.verify(output)
+    with plain_errors(url):
+        output = with_retries(lambda: find_output(url) or find_owner(url))
+        if not output:
+            raise no_output(url)
+        faults, sizes = verification.verify(output)
     if faults:
         error = VerificationError("\n  ".join([f"{output.name} failed verification, so do not train on it:", *faults]))
         error.faults = tuple(map(redact, faults))
@@ -89,4 +90,5 @@ def inspect(
             return cast(Overview, showing.overview(data, list(data.sets) if set is None else [data.choose(set)]))
         return cast(Item, data.item(data.choose(set), item, os.fspath(tokenizer)))
 
-    return look() if files.is_local(url) else with_retries(look)
+    with plain_errors(url):
+        return look() if files.is_local(url) else with_retries(look)

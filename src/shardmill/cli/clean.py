@@ -6,8 +6,8 @@ from rich.filesize import decimal
 
 from shardmill.cli.commands import output_parser
 from shardmill.errors import printable
-from shardmill.outputs.cleaning import clean
-from shardmill.outputs.locating import find_output, find_owner, find_user, no_output
+from shardmill.outputs.cleaning import clean, moved_cache
+from shardmill.outputs.locating import find_output, find_owner, find_user, no_output, plain_errors
 from shardmill.storage.retries import with_retries
 
 
@@ -27,14 +27,17 @@ def main(arguments: Sequence[str]) -> None:
         "Default: every cache folder that this output's runs have used.",
     )
     flags = parser.parse_args(arguments)
-    output = with_retries(
-        lambda: find_output(flags.path) or find_user(flags.path, flags.cache_dir) or find_owner(flags.path)
-    )
-    if not output:
-        raise no_output(flags.path)
-    cleaned = clean(output, flags.unused, flags.cache_dir)
+    with plain_errors(flags.path):
+        output = with_retries(
+            lambda: find_output(flags.path) or find_user(flags.path, flags.cache_dir) or find_owner(flags.path)
+        )
+        if not output:
+            raise no_output(flags.path)
+        cleaned = clean(output, flags.unused, flags.cache_dir)
     noun = "file" if cleaned.freed_files == 1 else "files"
     print(f"Freed {decimal(cleaned.freed_bytes)} in {cleaned.freed_files:,} {noun}.")
+    for folder in cleaned.missing:
+        print(printable(moved_cache(folder)))
     if cleaned.kept_bytes:
         print(f"Kept {decimal(cleaned.kept_bytes)} that this output uses.")
     if cleaned.shared_bytes:

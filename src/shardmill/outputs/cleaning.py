@@ -3,12 +3,12 @@
 import re
 import shlex
 from collections.abc import Collection
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from shardmill.errors import InputError
-from shardmill.outputs.locating import whole_manifest
+from shardmill.outputs.locating import find_output, refuse_while_running, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.publishing import manifest, usage
@@ -32,6 +32,8 @@ class Cleaned:
     kept_bytes: int = 0
     shared_bytes: int = 0
     sharers: list[str] = field(default_factory=list)
+    # The cache folders that were looked for in vain.
+    missing: list[str] = field(default_factory=list)
 
 
 def clean(output: Output, only_unused: bool, cache_dir: str = "") -> Cleaned:
@@ -39,25 +41,41 @@ def clean(output: Output, only_unused: bool, cache_dir: str = "") -> Cleaned:
     cleaned = Cleaned()
     with ExitStack() as stack:
         # Taking the lock of an output that has been deleted would bring its folder back.
-        if with_retries(lambda: files.exists(output.state) or files.exists(output.prefix + manifest.NAME)):
+        if with_retries(lambda: files.exists(output.state)):
+            with_retries(lambda: refuse_while_running(output))
             stack.enter_context(exclusive(output.state, output.name))
         folders = ["", *([cache_dir] if cache_dir else with_retries(lambda: usage.cache_dirs(output)))]
-        run = with_retries(lambda: _current_run(output, folders)) if only_unused else None
+        record = with_retries(lambda: whole_manifest(output))
+        run = usage.run_key(record) if record else None
+        caches = {folder: with_retries(partial(_cache_of, output, folder, run)) for folder in folders}
+        cleaned.missing = [
+            folder for folder in folders[1:] if not with_retries(partial(files.exists, caches[folder].url))
+        ]
+        if only_unused and not any(with_retries(partial(usage.own, cache)).run == run for cache in caches.values()):
+            raise InputError(
+                moved_cache(cleaned.missing[0])
+                if cleaned.missing
+                else f"There is no record of which cached results {output.name} uses. "
+                "Run its flow again, or clean without --unused."
+            )
         with_retries(lambda: _clear_leftovers(output, cleaned))
-        for folder in folders:
-            cache = output.cache(folder)
+        for folder, cache in caches.items():
             if with_retries(partial(files.exists, cache.url)):
                 with usage.cleaning(cache) if folder else nullcontext():
-                    with_retries(partial(_clean_cache, cache, cache_dir=folder, run=run, cleaned=cleaned))
+                    with_retries(partial(_clean_cache, cache, folder, run if only_unused else None, cleaned))
     return cleaned
 
 
-def _current_run(output: Output, folders: list[str]) -> str:
-    record = whole_manifest(output)
-    if record and any(usage.own(output.cache(folder)).run == usage.run_key(record) for folder in folders):
-        return usage.run_key(record)
-    raise InputError(
-        f"There is no record of which cached results {output.name} uses. Run its flow again, or clean without --unused."
+def moved_cache(folder: str) -> str:
+    return f"There is no cache in {folder}. If it was moved, give its new place with --cache_dir."
+
+
+def _cache_of(output: Output, cache_dir: str, run: str | None) -> Cache:
+    """A shared cache knows an output that was moved by its old path."""
+    cache = output.cache(cache_dir)
+    others = usage.others(cache) if cache_dir and not usage.is_recorded(cache) else []
+    return next(
+        (replace(cache, owner=old.owner) for old in others if old.run == run and not find_output(old.owner)), cache
     )
 
 
@@ -76,10 +94,12 @@ def _clean_cache(cache: Cache, cache_dir: str, run: str | None, cleaned: Cleaned
     # This output's own record is updated first, so that two outputs with unfinished runs do not block each other.
     own_usage = usage.own(cache)
     kept = set(own_usage.entries if own_usage.run == run else ())
-    if kept:
-        usage.save(cache, replace(own_usage, unfinished=False))
-    else:
+    if not kept:
         usage.forget(cache)
+    elif own_usage.unfinished:
+        # A full disk has no room for the new record yet.
+        with suppress(OSError):
+            usage.save(cache, replace(own_usage, unfinished=False))
     others = usage.others(cache) if cache_dir else []
     _refuse_unfinished(others, cache_dir)
     shared = {entry for other in others for entry in other.entries} - kept
@@ -88,6 +108,9 @@ def _clean_cache(cache: Cache, cache_dir: str, run: str | None, cleaned: Cleaned
     ]
     needed = kept | shared
     _remove(cache.url, {match[0]: size for match, size in cache_files if match["entry"] not in needed}, cleaned)
+    if usage.own(cache).unfinished:
+        with suppress(OSError):
+            usage.save(cache, replace(own_usage, unfinished=False))
     cleaned.kept_bytes += sum(size for match, size in cache_files if match["entry"] in kept)
     cleaned.shared_bytes += sum(size for match, size in cache_files if match["entry"] in shared)
     cleaned.sharers += [other.owner for other in others if other.owner not in cleaned.sharers]

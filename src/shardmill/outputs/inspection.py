@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from shardmill.errors import InputError, ShardmillError
+from shardmill.errors import InputError, ShardmillError, redact
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import FRAME_SUFFIXES, open_frames
 from shardmill.formats.indexed import IndexedFile
@@ -19,6 +19,7 @@ from shardmill.outputs.locating import (
     find_owner,
     interruption,
     manifest_fault,
+    refuse_while_running,
     whole_manifest,
 )
 from shardmill.storage import files
@@ -96,7 +97,11 @@ class DataSets:
         places = places_of(self.output, self.manifest, name, number) if self.manifest else []
         item = {"set": name, "item": number, "source": list(dict.fromkeys(places)), **content, "warnings": []}
         if self.manifest and not places:
-            item["warnings"].append("The record of this item's source is gone or damaged. A rerun restores it.")
+            item["warnings"].append(
+                redact(
+                    f"This item's source is not known: its record in {self.output.state} is gone, damaged or unreadable."
+                )
+            )
         if "position_ids" in item:
             item["documents"] = documents_in(item["position_ids"], places)
         if "ids" in item and tokenizer:
@@ -104,8 +109,8 @@ class DataSets:
         elif "ids" in item:
             try:
                 item |= _texts(item, partial(self._text, name))
-            except ShardmillError as error:
-                item["warnings"].append(f"{error} To decode the ids, pass --tokenizer.")
+            except (ShardmillError, PermissionError) as error:
+                item["warnings"].append(f"{str(error).rstrip('.')}. To decode the ids, pass --tokenizer.")
         return item
 
     def _tokens(self, name: str, number: int) -> dict[str, Any]:
@@ -131,6 +136,8 @@ class DataSets:
 
 def _published(output: Output) -> Manifest | None:
     record = whole_manifest(output)
+    if not record:
+        refuse_while_running(output)
     # Without a manifest, the files may be half of one run and half of another.
     if not record and (interrupted := interruption(output)):
         raise InputError(interrupted)

@@ -1,16 +1,33 @@
 """From what a user types to an output, its manifest and its data sets."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from shardmill.errors import InputError
+from shardmill.errors import InputError, OutageError
 from shardmill.formats.frame_sets import frame_files
 from shardmill.formats.token_sets import LABELS_SUFFIX
 from shardmill.storage import files
-from shardmill.storage.publishing import manifest, usage
+from shardmill.storage.publishing import locks, manifest, usage
 from shardmill.storage.publishing.output import STATE, Output
 
 _PARQUET = re.compile(r"(?P<set>.+)/(?P<number>\d+)\.parquet")
+
+
+@contextmanager
+def plain_errors(path: str) -> Iterator[None]:
+    """For the commands that work on an output, which have no use for the advice that a failed run gets."""
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(f"{error.filename or path}: permission denied. Ask its owner for access.") from None
+    except OSError as error:
+        raise OutageError(f"{error.filename or path}: {error.strerror or error}.") from None
+
+
+def refuse_while_running(output: Output) -> None:
+    if locks.is_held(output.state):
+        raise InputError(f"A run is writing to {output.name}. Try again when it has ended.")
 
 
 def find_output(path: str) -> Output | None:
@@ -62,10 +79,7 @@ def no_output(path: str) -> InputError:
 def interruption(output: Output) -> str | None:
     if not files.exists(journal := output.prefix + manifest.JOURNAL):
         return None
-    return (
-        f"{journal} shows that publishing was interrupted, or is under way. "
-        "If no run is active, run the flow again to complete it."
-    )
+    return f"{journal} shows that publishing was interrupted. Run the flow again to complete it."
 
 
 def whole_manifest(output: Output) -> manifest.Manifest | None:
@@ -75,7 +89,11 @@ def whole_manifest(output: Output) -> manifest.Manifest | None:
 def manifest_fault(output: Output) -> str:
     """Why there is no whole manifest."""
     url = output.prefix + manifest.NAME
-    return f"{url} is damaged, or is not shardmill's." if files.exists(url) else f"{url} is missing."
+    if files.exists(url):
+        return f"{url} is damaged, or is not shardmill's."
+    if files.exists(output.ledger):
+        return f"{url} is missing. It was deleted, or the output was moved."
+    return f"{url} is missing. No run has finished here."
 
 
 def data_sets(names: Iterable[str]) -> dict[str, list[str]]:

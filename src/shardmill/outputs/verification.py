@@ -11,7 +11,7 @@ from shardmill.formats.frame_sets import FRAME_SUFFIXES, open_frames
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.token_lines import read_token_lines
 from shardmill.formats.token_sets import files_of_set, open_set
-from shardmill.outputs.locating import data_sets, interruption, manifest_fault, whole_manifest
+from shardmill.outputs.locating import data_sets, interruption, manifest_fault, refuse_while_running, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Claim, Output
@@ -24,6 +24,8 @@ def verify(output: Output) -> tuple[list[str], dict[str, int]]:
     interrupted = with_retries(lambda: interruption(output))
     faults = [interrupted] if interrupted else []
     record = with_retries(lambda: whole_manifest(output))
+    if interrupted or not record:
+        with_retries(lambda: refuse_while_running(output))
     if not record:
         return faults or [manifest_fault(output)], {}
     entries = record["files"]
@@ -86,6 +88,9 @@ def _attempt(prefix: str, check: Callable[[], str | None]) -> str | None:
         return with_retries(check)
     try:
         return check()
+    except PermissionError:
+        # This says nothing about the file.
+        raise
     except OSError as error:
         return f"cannot be read: {error.strerror or error}"
 

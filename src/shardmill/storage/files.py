@@ -214,6 +214,20 @@ def write_bytes(url: str, data: bytes) -> None:
         path.write_bytes(data)
 
 
+def flush(path: str) -> None:
+    """Wait until a local file's bytes, or the names in a local folder, would outlast a power cut."""
+    with naming(path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            # Some file systems cannot flush a folder.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EROFS):
+                raise
+        finally:
+            os.close(descriptor)
+
+
 def remove(url: str) -> None:
     filesystem, path = locate(url)
     with suppress(FileNotFoundError):

@@ -17,7 +17,12 @@ def with_retries(action: Callable[[], Result]) -> Result:
         try:
             return action()
         except Exception as error:
-            if not is_outage(error):
+            if not is_outage(error) or _is_local_refusal(error):
                 raise
             time.sleep(delay)
     return action()
+
+
+def _is_local_refusal(error: Exception) -> bool:
+    """A store's refusal names no file, and may pass once its credentials are renewed."""
+    return isinstance(error, PermissionError) and error.filename is not None

@@ -1,6 +1,7 @@
 """The end of a run: account for every record, describe the run, publish."""
 
 import platform
+from collections.abc import Collection
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
@@ -21,20 +22,24 @@ from shardmill.storage.publishing.changes import Changes, OutsideFiles, changes_
 from shardmill.storage.publishing.locks import Confirm
 from shardmill.storage.publishing.manifest import NAME, REPORT
 from shardmill.storage.publishing.publish import hand_over, publish
+from shardmill.storage.publishing.replaced_files import replaced_by_others
 from shardmill.storage.publishing.schema import InputBlock, InputEntry, RunDescription
-from shardmill.storage.publishing.staging import check_targets
+from shardmill.storage.publishing.staging import check_targets, folders_in_the_way
 from shardmill.storage.retries import with_retries
 
 _LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "ase", "h5py", "fsspec")
 
 
-def replaceable_files(space: Workspace[Any], plan: Plan) -> set[str]:
-    inputs = [file.url for input_files in space.inputs.values() for file in input_files]
+def check_destinations(space: Workspace[Any], plan: Plan) -> None:
+    """Publishing checks each file's place again. What can be known sooner saves the user a whole run."""
+    names = [*_replaceable_files(space, plan), *folders_in_the_way(space.output, plan.claim)]
+    check_targets(space.output, [NAME, *names, *(f"{folder}/{NAME}" for folder in plan.claim.folders)])
+
+
+def _replaceable_files(space: Workspace[Any], plan: Plan, replaced: Collection[str] = ()) -> set[str]:
     options = space.options
-    names = space.output.replaceable(options.flow, plan.claim, [*inputs, *options.option_files], options.overwrite)
-    # Publishing checks each file's place. What can be known sooner saves the user a whole run.
-    check_targets(space.output, [NAME, *(f"{folder}/{NAME}" for folder in plan.claim.folders)])
-    return names
+    inputs = [*(file.url for input_files in space.inputs.values() for file in input_files), *options.option_files]
+    return space.output.replaceable(options.flow, plan.claim, inputs, options.overwrite, replaced)
 
 
 def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confirm_lock: Confirm) -> Summary:
@@ -48,7 +53,7 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         )
     stage_warnings = [warning for receipt in run.receipts for warning in receipt.facts.get("warnings", [])]
     warnings = list(dict.fromkeys(map(redact, [*findings, *space.warnings, *stage_warnings, *outcome.warnings])))
-    old_names = with_retries(lambda: replaceable_files(space, plan))
+    old_names = with_retries(lambda: _replaceable_files(space, plan, replaced_by_others(space.output, outcome.files)))
     changes = with_retries(lambda: _changes(space, plan, outcome, old_names))
     outdated_indexes = with_retries(lambda: changes.outdated_indexes(space.output))
     warnings += map(redact, with_retries(lambda: changes.warnings(outdated_indexes)))

@@ -32,7 +32,7 @@ def head_start(
         for first in range(0, len(batches), workers):
             if is_ready():
                 raise _ServerIsReady
-            for future in [pool.call(batch.execute) for batch in batches[first : first + workers]]:
+            for future in [pool.call(batch) for batch in batches[first : first + workers]]:
                 # The flow run retries an outage.
                 try:
                     receipts = future.result()

@@ -7,8 +7,9 @@ from typing import Any, Generic, TypeVar
 
 from prefect.context import FlowRunContext
 
+from shardmill.errors import naming_memory_errors
 from shardmill.report.summary import Summary
-from shardmill.runtime.flow.finish import finish, replaceable_files
+from shardmill.runtime.flow.finish import check_destinations, finish
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.plan import Options, Plan, Workspace
 from shardmill.runtime.flow.settings import flag_warnings
@@ -16,6 +17,7 @@ from shardmill.runtime.prefect.artifacts import show_progress_in_prefect, show_s
 from shardmill.runtime.stages.progress import show_progress
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.runners import Runner, run_inline
+from shardmill.storage.inputs.patterns import listed
 from shardmill.storage.publishing.locks import Confirm, exclusive
 from shardmill.storage.retries import with_retries
 
@@ -74,6 +76,7 @@ def open_session(recipe: Recipe[Options, Any], options: Options) -> Iterator[Ses
 
 
 def _checked_plan(recipe: Recipe[Options, FlowPlan], space: Workspace[Options]) -> FlowPlan:
-    plan = with_retries(lambda: recipe.plan(space))
-    with_retries(lambda: replaceable_files(space, plan))
+    with naming_memory_errors(lambda: f"while opening {listed(space.inputs, most=3)}"):
+        plan = with_retries(lambda: recipe.plan(space))
+    with_retries(lambda: check_destinations(space, plan))
     return plan

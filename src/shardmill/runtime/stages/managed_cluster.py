@@ -134,15 +134,19 @@ def _make_cluster(recipe: ClusterRecipe) -> Any:
         ) from None
     jobqueue = sys.modules.get("dask_jobqueue")
     is_jobqueue = jobqueue and isinstance(manager, type) and issubclass(manager, jobqueue.JobQueueCluster)
-    return manager(**(_for_jobqueue(recipe) if is_jobqueue else recipe.settings))
+    return manager(**(_for_jobqueue(recipe, manager) if is_jobqueue else recipe.settings))
 
 
-def _for_jobqueue(recipe: ClusterRecipe) -> dict[str, Any]:
+def _for_jobqueue(recipe: ClusterRecipe, manager: Any) -> dict[str, Any]:
     """One single-threaded worker per core, behind throwaway certificates, with no dashboard open to the network."""
+    import dask.config
+
     given = recipe.settings
+    # What the site's own configuration files say.
+    site = dask.config.get(f"jobqueue.{given.get('config_name') or manager.job_cls.config_name}", {})
     os.makedirs(recipe.shared_folder, exist_ok=True)
     defaults = {
-        "processes": given.get("cores"),
+        "processes": given.get("cores") or site.get("cores"),
         "security": True,
         "shared_temp_directory": recipe.shared_folder,
         "log_directory": recipe.shared_folder,
@@ -151,7 +155,8 @@ def _for_jobqueue(recipe: ClusterRecipe) -> dict[str, Any]:
     scheduler = {"dashboard": False, "dashboard_address": _NO_DASHBOARD, **given.get("scheduler_options", {})}
     # Dask can spill nothing of ours, so its memory limit would only pause a worker for good.
     worker = ["--memory-limit", "0", "--no-dashboard", "--dashboard-address", _NO_DASHBOARD]
-    worker += map(str, given.get("worker_extra_args", []))
+    # Of two values for a flag, the last counts.
+    worker += [*map(str, given.get("worker_extra_args", [])), "--nthreads", "1"]
     return defaults | given | {"scheduler_options": scheduler, "worker_extra_args": worker}
 
 

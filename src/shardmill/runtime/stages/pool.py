@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Self
@@ -21,15 +21,16 @@ from prefect.futures import PrefectConcurrentFuture
 from prefect.task_runners import TaskRunner
 
 from shardmill.children import ONE_THREAD, ForkedChild, end_child, start_connected_child
-from shardmill.errors import RunError
+from shardmill.errors import MEMORY_ADVICE, RunError
 from shardmill.runtime.prefect.internals import current_context
 from shardmill.runtime.prefect.task_runs import end_tasks_of
 from shardmill.runtime.stages import worker
 from shardmill.runtime.stages.forked_workers import take_forked_worker
+from shardmill.runtime.stages.stage import Batch
 from shardmill.storage.retries import RETRY_DELAYS
 
-# A future, what to send to a worker for it, and its task run if it has one.
-_Job = tuple[Future[Any], object, uuid.UUID | None]
+# A future, what to send to a worker for it, its task run if it has one, and its work.
+_Job = tuple[Future[Any], object, uuid.UUID | None, Batch]
 
 
 class _Worker:
@@ -80,17 +81,19 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
             "parameters": parameters,
             "dependencies": dependencies,
         }
-        return PrefectConcurrentFuture(task_run_id, self._queue((self._context, request), task_run_id))
+        return PrefectConcurrentFuture(
+            task_run_id, self._queue((self._context, request), task_run_id, parameters["batch"])
+        )
 
-    def call(self, function: Callable[[], Any]) -> Future[Any]:
-        """Call a plain function in a worker. This needs no Prefect server."""
-        return self._queue(function, task_run_id=None)
+    def call(self, batch: Batch) -> Future[Any]:
+        """Carry out a batch as a plain function. This needs no Prefect server."""
+        return self._queue(batch.execute, None, batch)
 
-    def _queue(self, request: object, task_run_id: uuid.UUID | None) -> Future[Any]:
+    def _queue(self, request: object, task_run_id: uuid.UUID | None, batch: Batch) -> Future[Any]:
         future: Future[Any] = Future()
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
-        self._jobs.put((future, request, task_run_id))
+        self._jobs.put((future, request, task_run_id, batch))
         self.grow_to(len(self._unfinished))
         return future
 
@@ -123,10 +126,10 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
 
     def _feed(self, current: _Worker) -> None:
         while (job := self._jobs.get()) and not self._closing:
-            future, request, task_run_id = job
+            future, request, task_run_id, batch = job
             self._in_workers.add(task_run_id)
             try:
-                current, state = self._run(current, cloudpickle.dumps(request))
+                current, state = self._run(current, cloudpickle.dumps(request), batch)
                 self._in_workers.discard(task_run_id)
                 if isinstance(state, Exception):
                     raise state
@@ -136,7 +139,7 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
         with suppress(OSError), current.connection:
             current.connection.send_bytes(b"")
 
-    def _run(self, current: _Worker, request: bytes) -> tuple[_Worker, Any]:
+    def _run(self, current: _Worker, request: bytes, batch: Batch) -> tuple[_Worker, Any]:
         for delay in (*RETRY_DELAYS, None):
             try:
                 current.connection.send_bytes(request)
@@ -147,6 +150,6 @@ class PoolTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
                     time.sleep(delay)
                     current = self._start_worker()
         raise RunError(
-            f"A worker died {len(RETRY_DELAYS) + 1} times on one task (exit status {status}). "
-            "If memory ran out, lower --workers or --shard_size. Finished shards are kept."
+            f"A worker died {len(RETRY_DELAYS) + 1} times {batch.place()} (exit status {status}). "
+            f"If memory ran out, {MEMORY_ADVICE}"
         )

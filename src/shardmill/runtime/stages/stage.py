@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from functools import update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from shardmill.errors import naming_memory_errors
 from shardmill.storage.cache.receipts import Facts, Receipt, Sink
 from shardmill.storage.cache.results import Cache, key_of
+from shardmill.storage.inputs.patterns import listed
 from shardmill.storage.inputs.shards import Shard
 
 Arguments = ParamSpec("Arguments")
@@ -95,7 +97,14 @@ class Batch:
         self.cache = cache
 
     def execute(self) -> list[Receipt]:
-        return [unit.execute(self.cache) for unit in self.units]
+        with naming_memory_errors(self.place):
+            return [unit.execute(self.cache) for unit in self.units]
+
+    def place(self) -> str:
+        """The task and its input files, for a message."""
+        shards = (shard for unit in self.units for shard in unit.arguments_of(Shard))
+        names = [piece.source.name for shard in shards for piece in shard.pieces]
+        return f"in the task `{self.label}`" + (f", on {listed(names, most=3)}" if names else "")
 
     def upstream(self) -> set[str]:
         return {receipt.task_run_id for unit in self.units for receipt in unit.arguments_of(Receipt)} - {""}

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from shardmill.errors import InputError, OutageError
@@ -13,10 +13,13 @@ from shardmill.storage.cache.results import Cache, key_of
 from shardmill.storage.digests import digest_of_blocks, digest_of_range
 from shardmill.storage.inputs import compression, encodings, line_limit
 from shardmill.storage.inputs.patterns import InputFile
-from shardmill.storage.stores.stamps import has_version
+from shardmill.storage.stores.stamps import has_version, stamp_from
+from shardmill.storage.stores.urls import is_web
 
 MAX_LINE_BYTES = 256 << 20
 _PEEK = 4096
+# Reading a file in place takes some ten requests, and downloading it takes one.
+_LARGEST_DOWNLOAD = 32 << 20
 _UNPACK_VERSION = 3
 
 
@@ -44,14 +47,23 @@ class Source:
 
     def read(self, start: int, stop: int) -> bytes:
         """Bytes that are sure to belong to the version of the file that the run planned with."""
+        if is_web(self.url) and start < stop:
+            # The answer names its version, which saves asking for it.
+            data, etag = files.locate(self.url)[0].range_and_etag(self.url, start, stop)
+            if len(data) == stop - start and stamp_from({"size": self.size, "ETag": etag}) == self.file.stamp:
+                return data
         try:
             return files.read_range(self.url, start, stop)
         finally:
-            if self.url == self.file.url:
-                self.file.check_unchanged()
+            self.check_unchanged()
 
     def head(self) -> bytes:
-        return self.read(self.start, min(self.start + _PEEK, self.size))
+        return _head(self) if files.is_local(self.url) else _remembered_head(self)
+
+    def check_unchanged(self) -> None:
+        """A copy in the cache was checked when it was made."""
+        if self.url == self.file.url:
+            self.file.check_unchanged()
 
     def line_number(self, offset: int) -> int:
         """The line that holds this offset. It reads all before it, so it is for error messages."""
@@ -62,10 +74,24 @@ class Source:
         return line_limit.line_end(self.read, offset, self.size)
 
 
+def _head(source: Source) -> bytes:
+    return source.read(source.start, min(source.start + _PEEK, source.size))
+
+
+# Each test of a file's format looks at its head. A remote source holds its version, so this is never stale.
+_remembered_head = lru_cache(maxsize=256)(_head)
+
+
+def _is_read_in_place(file: InputFile) -> bool:
+    """Later steps read by range, and remember what they learn of a remote file under its URL and stamp."""
+    if is_web(file.url) and file.size <= _LARGEST_DOWNLOAD:
+        return False
+    return files.is_local(file.url) or (has_version(file.stamp) and files.serves_ranges(file.url))
+
+
 def open_binary(file: InputFile, cache: Cache) -> Source:
     source = Source(file, file.url, size=file.size, start=0, stop=file.size)
-    if not files.is_local(file.url) and not (has_version(file.stamp) and files.serves_ranges(file.url)):
-        # Later steps read by range, and remember what they learn of a remote file under its URL and stamp.
+    if not _is_read_in_place(file):
         source = _copied(file, cache)
     if file.size < 10 and compression.plain_name(file.url) != file.url:
         raise InputError(f"{file.name}: the archive is empty or truncated. Download it again.")
@@ -125,7 +151,7 @@ def check_not_empty(sources: Sequence[Source]) -> list[str]:
 
 
 def _copied(file: InputFile, cache: Cache) -> Source:
-    content = content_key(file.url)
+    content = _content_key(file.url, file.stamp)
 
     def copy(sink: Sink) -> NoFacts:
         with sink.part_path("plain") as path:
@@ -137,14 +163,16 @@ def _copied(file: InputFile, cache: Cache) -> Source:
                 raise OutageError(f"{file.name} was truncated or changed while it was being copied.")
         return {}
 
-    file.check_unchanged()
     blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, "copy", content), copy).blobs["plain"]
     return Source(file, blob.url, size=blob.size, start=0, stop=blob.size)
 
 
 def content_key(url: str) -> str:
     """The store's own version of the file, or else the digest of its bytes."""
-    stamp = files.stat(url)[1]
+    return _content_key(url, files.stat(url)[1])
+
+
+def _content_key(url: str, stamp: str) -> str:
     return key_of(url, stamp) if has_version(stamp) else digest_of_blocks(files.read_through(url))
 
 
@@ -164,10 +192,10 @@ def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[
     def unpack(sink: Sink) -> NoFacts:
         with sink.part_path("plain") as path:
             convert(path)
-            source.file.check_unchanged()
+            source.check_unchanged()
         return {}
 
     content = content_key(source.url)
-    source.file.check_unchanged()
+    source.check_unchanged()
     blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, conversion, content), unpack).blobs["plain"]
     return Source(source.file, blob.url, size=blob.size, start=0, stop=blob.size, was_arrow=source.was_arrow)

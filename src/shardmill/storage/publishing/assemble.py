@@ -63,6 +63,8 @@ def _assemble_locally(parts: Sequence[Blob], staging: str, target: str, removabl
         with open(staging, "wb") as stream:
             stream.truncate(starts[-1])
         files.in_threads(lambda index: _copy(parts[index], staging, starts[index], removable), range(len(parts)))
+    # Otherwise a power cut could leave the new name on the disk, but not the bytes.
+    files.flush(staging)
 
     def commit() -> None:
         os.makedirs(os.path.dirname(target), exist_ok=True)

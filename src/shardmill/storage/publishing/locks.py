@@ -28,6 +28,22 @@ def exclusive(folder: str, output: str) -> AbstractContextManager[Confirm]:
     return _os_lock(folder, output) if files.is_local(folder) else _Lease(folder, output).held()
 
 
+def is_held(folder: str) -> bool:
+    """Whether a run has the lock now. This writes nothing."""
+    if files.is_local(folder):
+        try:
+            with open(f"{folder}/lock", "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            if isinstance(error, BlockingIOError):
+                return True
+    try:
+        _Lease(folder, "").refuse_if_held()
+    except InputError:
+        return True
+    return False
+
+
 @contextmanager
 def _os_lock(folder: str, output: str) -> Iterator[Confirm]:
     os.makedirs(folder, exist_ok=True)

@@ -60,7 +60,8 @@ def record(
     files.write_bytes(f"{folder}/{index}", json.dumps({**content, "digest": key_of(content)}).encode())
     noted = {_note_name(name, manifest): blob for name, blob in (notes or {}).items()}
     for name, blob in noted.items():
-        blob.copy_to(f"{folder}/{name}")
+        # A note has no digest, so it must be flushed like a published file.
+        assemble([blob], f"{folder}/{files.temporary_name()}", f"{folder}/{name}")()
     current = {rows, index, *noted}
     earlier = filter(_RECORD_NAME.fullmatch, files.list_files(folder, recursive=False).keys() - current)
     remove_ours(f"{output.state}/", [f"origins/{name}" for name in earlier])
@@ -85,7 +86,7 @@ def origin_of(output: Output, manifest: Manifest, name: str, item: int) -> list[
 
 
 def places_of(output: Output, manifest: Manifest, name: str, item: int) -> list[str]:
-    """The file and line of each record and side. Nothing, where the record of this output is gone or damaged."""
+    """The file and line of each record and side. Nothing, where the record of this output cannot be read."""
     try:
         index = json.loads(files.read_bytes(f"{_folder(output)}/{_key(manifest)}.json"))
         # The first release stored no digests.
@@ -93,7 +94,7 @@ def places_of(output: Output, manifest: Manifest, name: str, item: int) -> list[
             return []
         trace = index["sets"][name]
         rows = _rows(f"{_folder(output)}/{index['rows']}", trace, item) if trace["parts"] else [item]
-    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
+    except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError, KeyError, TypeError, RecursionError):
         return []
     sides = [[Span(*span) for span in side] for side in trace["sides"]]
     return [where(side, row) for row in rows for side in sides]

@@ -99,9 +99,14 @@ class Output:
             names += [f"{subfolder}/{name}" for name in files.list_files(self.prefix + subfolder)]
         return sorted(name for name in names if claim.covers(name))
 
-    def replaceable(self, flow: str, claim: Claim, inputs: Collection[str], overwrite: bool) -> set[str]:
-        """The files that publishing may replace or remove. Any other file in its way is a refusal."""
-        recorded = self.recorded()
+    def replaceable(
+        self, flow: str, claim: Claim, inputs: Collection[str], overwrite: bool, replaced: Collection[str] = ()
+    ) -> set[str]:
+        """The files that publishing may replace or remove. Any other file in its way is a refusal.
+
+        `replaced` are recorded files that no longer hold what we wrote.
+        """
+        recorded = {name: writer for name, writer in self.recorded().items() if name not in replaced}
         if not overwrite and (other_flows := set(recorded.values()) - {flow}):
             raise InputError(
                 f"{self.name} holds the output of the {other_flows.pop()} flow. "
@@ -117,8 +122,13 @@ class Output:
                 )
             if name in recorded:
                 continue
+            foreign = (
+                "was replaced or changed after shardmill wrote it"
+                if name in replaced
+                else "was not written by shardmill"
+            )
             if not claim.is_own(name):
-                raise InputError(f"{url} was not written by shardmill, and a trainer would load it. Move it away.")
+                raise InputError(f"{url} {foreign}, and a trainer would load it. Move it away.")
             if not overwrite:
-                raise InputError(f"{url} was not written by shardmill. Move it away, or pass --overwrite.")
+                raise InputError(f"{url} {foreign}. Move it away, or pass --overwrite.")
         return names

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from shardmill.ragged import offsets_of
@@ -25,6 +26,7 @@ from shardmill.storage.publishing.schema import RunDescription
 from shardmill.storage.publishing.staging import check_targets, clear_staging, staging_folder
 from shardmill.storage.publishing.strays import copy_outside
 from shardmill.storage.retries import with_retries
+from shardmill.storage.stores.stamps import has_version
 
 Result = TypeVar("Result")
 
@@ -75,20 +77,34 @@ def publish(
             )
             confirm_lock()
             commit_journal()
+            _flush_folders([prefix + manifest.JOURNAL])
             _withdraw(output, stale, changes)
+            _flush_folders([prefix + manifest.NAME, *removed])
             files.in_threads(lambda commit: commit(), commits)
             for url, blob in changes.outside.written.items():
                 with_retries(partial(copy_outside, output, blob, url))
             # A trainer that started meanwhile may have indexed the old data again.
             _remove_indexes(output, changes)
+            _flush_folders([*(prefix + name for name in changed), *changes.outside.written], with_parents=True)
             commit_manifest()
+            _flush_folders([prefix + manifest.NAME])
         except Exception:
             with suppress(Exception):
                 files.in_threads(abandon, [prefix + name for name in changed])
             raise
     with_retries(lambda: _keep_copy(output, records[manifest.NAME]))
     remove_ours(prefix, [manifest.JOURNAL])
+    _flush_folders([prefix + manifest.JOURNAL])
     return published
+
+
+def _flush_folders(urls: Iterable[str], with_parents: bool = False) -> None:
+    """Puts one step's renames and removals on the disk before the next begins. The parents may be new too."""
+    paths = [Path(url) for url in urls if files.is_local(url)]
+    for folder in {folder for path in paths for folder in (path.parents if with_parents else [path.parent])}:
+        # An emptied folder is gone, and one far above may be closed to this user.
+        with suppress(FileNotFoundError, PermissionError):
+            files.flush(str(folder))
 
 
 def _manifest(record: RunDescription, contents: Contents, report: bytes, changes: Changes) -> manifest.Manifest:
@@ -139,7 +155,8 @@ def hand_over(output: Output, contents: Contents, receipts: Iterable[Receipt], c
     moved: dict[Blob, Blob] = {}
     for (name, parts), stamp in zip(contents.items(), stamps, strict=True):
         for part, start in zip(parts, offsets_of([part.size for part in parts]).tolist(), strict=False):
-            if (part.url, part.start, part.stamp) != (output.prefix + name, start, stamp) or part in moved:
+            has_new_version = has_version(stamp) and stamp != part.stamp
+            if (part.url, part.start) != (output.prefix + name, start) or has_new_version or part in moved:
                 moved[part] = replace(part, url=output.prefix + name, start=start, stamp=stamp)
 
     def repoint(receipt: Receipt) -> None:

@@ -1,6 +1,7 @@
 """Where files wait on their way to the output, and whether they could get there."""
 
 import errno
+import glob
 import os
 import re
 import stat
@@ -10,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from shardmill.errors import InputError
 from shardmill.storage import files
-from shardmill.storage.publishing.output import STATE, Output
+from shardmill.storage.publishing.output import STATE, Claim, Output
 from shardmill.storage.publishing.ownership import is_ours, remove_emptied_folders, remove_ours
 from shardmill.storage.publishing.strays import noted_temporary
 
@@ -48,6 +49,19 @@ def clear_staging(output: Output) -> list[int]:
     remove_ours(output.prefix, ours, unmistakable=True)
     remove_emptied_folders(f"{output.state}/", [name.removeprefix(f"{STATE}/") for name in ours])
     return [found[name] for name in ours]
+
+
+def folders_in_the_way(output: Output, claim: Claim) -> list[str]:
+    """The folders that have the name of a file that the run may write."""
+    if not files.is_local(output.prefix):
+        return []
+    start = glob.escape(output.prefix)
+    patterns = [
+        f"{start}*/",
+        *(f"{start}{glob.escape(folder)}/{below}" for folder in claim.folders for below in ("*/", "*/*/")),
+    ]
+    found = (path for pattern in patterns for path in glob.glob(pattern))
+    return list(filter(claim.is_own, (path.removeprefix(output.prefix).rstrip("/") for path in found)))
 
 
 def check_targets(output: Output, moved: Iterable[str], others: Iterable[str] = ()) -> None:

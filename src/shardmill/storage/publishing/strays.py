@@ -41,6 +41,7 @@ def copy_outside(output: Output, blob: Blob, url: str) -> None:
     with noted_temporary(output, folder) as path, files.naming(url):
         with open(path, "wb") as copy:
             copy.writelines(blob.stream())
+        files.flush(path)
         os.replace(path, url)
 
 

@@ -16,7 +16,9 @@ from shardmill.storage.publishing.locks import exclusive
 from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.output import Output
 
-_RECORDS, _CLEANING = ".outputs", ".cleaning"
+_RECORDS = ".outputs"
+# An empty file in a folder that exists, since a full disk has no room for anything more.
+_CLEANING_MARK = f"{_RECORDS}/cleaning"
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def announce_run(output: Output, cache_dir: str) -> None:
         files.write_bytes(f"{output.state}/cache_dirs.json", json.dumps([*recorded, folder]).encode())
     cache = output.cache(cache_dir)
     save(cache, replace(own(cache), unfinished=True))
-    if files.exists(f"{cache.url}/{_CLEANING}/mark"):
+    if files.exists(f"{cache.url}/{_CLEANING_MARK}"):
         # Refused while the cleaning lives. Otherwise this clears the mark of one that died.
         with cleaning(cache):
             pass
@@ -56,13 +58,13 @@ def record_run(cache: Cache, manifest: Manifest, used: Iterable[tuple[str, str]]
 @contextmanager
 def cleaning(cache: Cache) -> Iterator[None]:
     """Keeps runs from starting on a shared cache."""
-    folder = f"{cache.url}/{_CLEANING}"
-    with exclusive(folder, f"the cache {cache.url}, to clean it"):
-        files.write_bytes(f"{folder}/mark", b"cleaning")
+    mark = f"{cache.url}/{_CLEANING_MARK}"
+    with exclusive(f"{cache.url}/{_RECORDS}", f"the cache {cache.url}, to clean it"):
+        files.write_bytes(mark, b"")
         try:
             yield
         finally:
-            files.remove(f"{folder}/mark")
+            files.remove(mark)
 
 
 def cache_dirs(output: Output) -> list[str]:

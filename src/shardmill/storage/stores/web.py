@@ -1,8 +1,10 @@
 """Files on an HTTP server. fsspec's own client reports every failure as a missing file, and trusts any range."""
 
 import ssl
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from email.utils import parsedate_to_datetime
 from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import urldefrag, urljoin
@@ -11,10 +13,13 @@ import httpx
 from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from shardmill.errors import InputError, OutageError
+from shardmill.errors import InputError, OutageError, RunError
 from shardmill.storage.retries import with_retries
 
 _PATIENCE_SECONDS = 60
+_LONGEST_WAIT_SECONDS = 900
+# For each host that has asked for a pause, the time when it ends. Every thread keeps to it.
+_paused_until: dict[str, float] = {}
 
 
 class WebFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -81,9 +86,12 @@ class WebFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if end is None:
             with self._get(path) as response:
                 return response.read()[start:]
+        return self.range_and_etag(path, start, end)[0]
+
+    def range_and_etag(self, path: str, start: int, end: int) -> tuple[bytes, str]:
         with self._get(path, Range=f"bytes={start}-{end - 1}") as response:
             if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
-                return b""
+                return b"", ""
             is_range = response.status_code == httpx.codes.PARTIAL_CONTENT
             if is_range and not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
                 raise OutageError(f"{path}: the server sent another range than the one asked for.")
@@ -93,7 +101,7 @@ class WebFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 position += len(block)
                 if position > end:
                     break
-            return bytes(data)
+            return bytes(data), response.headers.get("ETag", "")
 
     def _open(self, path: str, mode: str = "rb", **settings: Any) -> AbstractBufferedFile:
         if mode != "rb":
@@ -114,6 +122,9 @@ class WebFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise OutageError(f"{url} could not be fetched: {str(error) or type(error).__name__}") from None
 
     def _send(self, url: str, headers: dict[str, str]) -> httpx.Response:
+        host = url.split("/")[2]
+        if (pause := _paused_until.get(host, 0) - time.monotonic()) > 0:
+            time.sleep(pause)
         try:
             response = self._client.send(self._client.build_request("GET", url, headers=headers), stream=True)
         except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
@@ -126,8 +137,23 @@ class WebFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise FileNotFoundError(url)
         answer = f"The server answered {status} {response.reason_phrase} for {url}"
         if response.is_server_error or status in (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS):
+            if (pause := _seconds_to_wait(response.headers.get("Retry-After", ""))) > _LONGEST_WAIT_SECONDS:
+                raise RunError(f"{answer} and asks for a pause of {pause / 60:,.0f} minutes. Run again after that.")
+            _paused_until[host] = max(_paused_until.get(host, 0), time.monotonic() + pause)
             raise OutageError(answer)
         raise InputError(answer)
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    """The header holds either seconds or a date."""
+    try:
+        return (
+            float(retry_after)
+            if retry_after.isdecimal()
+            else parsedate_to_datetime(retry_after).timestamp() - time.time()
+        )
+    except ValueError:
+        return 0
 
 
 class _Links(HTMLParser):
