@@ -1,4 +1,3 @@
 input: examples/corpus/documents.jsonl
 output: demo-output/corpus
 tokenizer: openai-community/gpt2
-append_eod: true

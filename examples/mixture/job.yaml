@@ -5,9 +5,7 @@ sources:
   german: examples/tlm/train.de
 weights: {notes: 0.6, english: 0.2, german: 0.2}
 total_tokens: 1500
-shuffle: true
 pack: whole
 seq_len: 128
 tokenizer: openai-community/gpt2
-append_eod: true
 output: demo-output/mixture

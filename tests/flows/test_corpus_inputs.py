@@ -71,7 +71,7 @@ def test_an_ordinary_file_gives_the_clean_result(tmp_path, form, name, shard_siz
 @pytest.mark.parametrize("character", ["\r", "\u2028", "\x85", "\f", "\0", "\t"])
 def test_only_lf_ends_a_line(tmp_path, name, character):
     source = saved(tmp_path / name, CLEAN[name].replace(" au ", character))
-    assert read(tmp_path, source) == [f"Café{character}lait.", *TEXTS[1:]]
+    assert read(tmp_path, source, special_tokens="parse") == [f"Café{character}lait.", *TEXTS[1:]]
 
 
 @pytest.mark.parametrize("name", CLEAN)
@@ -91,7 +91,7 @@ def test_files_of_every_kind_are_read_in_sorted_order(tmp_path, form):
         saved(folder / "a.json.gz", gzipped(RECORDS[0].encode())),
         parquet(folder / "b.parquet", TEXTS[1:2]),
     ]
-    warning, _ = summarize(tmp_path, {"list": parts, "glob": f"{folder}/*.*", "folder": folder}[form])["warnings"]
+    [warning] = summarize(tmp_path, {"list": parts, "glob": f"{folder}/*.*", "folder": folder}[form])["warnings"]
     assert documents(tmp_path) == TEXTS
     assert "c [1].txt, are read as plain text" in warning
 

@@ -115,6 +115,14 @@ def test_alpha_gives_shares_by_a_power_of_the_size(job, alpha):
         assert source["share"] == pytest.approx(powers[name] / sum(powers.values()), rel=0.01)
 
 
+def test_megatron_is_told_not_to_split_a_set_with_repeats(job, tmp_path):
+    out = tmp_path / "out"
+    assert job()["train_command"].endswith(f"--data-path {out}/corpus --split 99,1,0")
+    assert job(alpha=0)["train_command"].endswith(f"--data-path {out}/corpus --split 100,0,0")
+    with_validation = job(alpha=0, valid_fraction=0.1)["train_command"]
+    assert with_validation.endswith(f"--train-data-path {out}/corpus --valid-data-path {out}/valid")
+
+
 def test_validation_items_are_held_out_before_mixing(job):
     job(valid_fraction=0.2)
     valid = job.items("valid")

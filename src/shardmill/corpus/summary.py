@@ -1,5 +1,6 @@
 """The corpus flow's outcome: its findings, figures and plots."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -21,7 +22,7 @@ from shardmill.datasets.parts import ItemFacts, PartFacts, part_totals, trace_pa
 from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
-from shardmill.errors import InputError
+from shardmill.errors import InputError, redact
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Histogram
@@ -70,15 +71,16 @@ def describe_corpus(options: CorpusOptions, plan: CorpusPlan, files: Files, resu
     drops_duplicates = any({DUPLICATE, NEAR_DUPLICATE} & each.facts["dropped"].keys() for each in results.deduplicated)
     duplicates = Found() if drops_duplicates else Found.among(results.repeats, spans, spans)
     unknown = Found.in_shards((part.facts["unknown"] for part in every_part), spans * len(sets))
+    final_counts = arranged.counted(counts) if arranged else counts
     special = special_text(results.tokens, spans)
-    train_command, of_trainer = _for_trainer(options, plan, totals)
+    train_command, of_trainer = _for_trainer(options, plan, totals, repeats=bool(final_counts.repeated))
     if arranged:
         warnings += arranged.mixture.warnings()
     lengths = Bins.total(part.facts["lengths"] for part in every_part)
     plotted = "documents" if not arranged or arranged.mixture.takes_each_once else "documents before mixing"
     outcome = Outcome(
         files=files,
-        counts=arranged.counted(counts) if arranged else counts,
+        counts=final_counts,
         details={
             **totals,
             **(arranged.details() if arranged else {}),
@@ -117,14 +119,26 @@ def special_text(tokens: Sequence[Tokens], spans: list[list[Span]]) -> Found:
     return Found.in_shards((shard.facts["spells_special"] for shard in tokens), spans)
 
 
-def _for_trainer(options: CorpusOptions, plan: CorpusPlan, totals: Mapping[str, ItemFacts]) -> tuple[str, list[str]]:
+def _for_trainer(
+    options: CorpusOptions, plan: CorpusPlan, totals: Mapping[str, ItemFacts], repeats: bool
+) -> tuple[str, list[str]]:
     """The trainer's command, if it is known, and the findings that say why it will not read the output."""
     if options.format == "nanogpt":
         return nanogpt.command_and_findings(options.output, totals)
+    if options.format == "megatron" and not options.chat_key and not options.copies_a_script:
+        return _megatron_arguments(options, [name for name in totals if totals[name]["items"]], repeats), []
     if options.format == "infoxlm":
         longest = totals[plan.sets[0]]["longest"]
         return "", unreadable_findings(longest, plan.wrapping.dtype, "Leave out --seq_len.")
     return "", []
+
+
+def _megatron_arguments(options: CorpusOptions, sets: list[str], repeats: bool) -> str:
+    """Megatron's own --split would put copies of one document on both sides."""
+    training, *validation = (shlex.quote(redact(options.output_prefix + name)) for name in sets)
+    if validation:
+        return f"pretrain_gpt.py --train-data-path {training} --valid-data-path {validation[0]}"
+    return f"pretrain_gpt.py --data-path {training} --split {'100,0,0' if repeats else '99,1,0'}"
 
 
 def _not_checked(options: CorpusOptions) -> str:
