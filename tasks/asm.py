@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.asm import assembly, symbols
 from shardmill.asm.dictionaries import DictionaryRule, entries_for, look_up, summed_counts
 from shardmill.asm.facts import AsmPart, AsmPartFacts, Dictionary, DictionaryFacts, SymbolFacts, Symbols
-from shardmill.asm.lines import every_line, spelt_words, store_symbols
+from shardmill.asm.lines import every_line, refuse_special_symbols, spelt_words, store_symbols
 from shardmill.asm.plan import AsmPlan, Side
 from shardmill.asm.word_table import number_words
 from shardmill.datasets.findings import tallied
@@ -80,18 +80,22 @@ def tokenize_sides(
     units = {}
     for side, shards in plan.shards.items():
         of_side = tokenizer if side.suffix == options.source_lang else None
-        units[side] = [tokenize(shard, of_side, options.engine) for shard in shards]
+        is_plain_text = tokenizer is not None and of_side is None
+        units[side] = [tokenize(shard, of_side, options.engine, is_plain_text) for shard in shards]
     return run.groups(units)
 
 
-@stage(version=3, publishes=True)
-def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine) -> SymbolFacts:
+@stage(version=4, publishes=True)
+def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine, is_plain_text: bool) -> SymbolFacts:
     """In: a shard. Out: its symbols, their counts and its tokenized text. With no tokenizer, each word is a symbol."""
-    texts, tuned = read_lines(shard).texts, engine == "auto"
+    read = read_lines(shard)
+    texts, tuned = read.texts, engine == "auto"
     lines, words = spelt_words(texts, tokenizer.text("json") if tokenizer else "", tuned)
     if tokenizer:
         sink.part("text", symbols.as_text(lines, words, tuned))
     numbered, names = symbols.as_symbols(lines, words, tuned)
+    if is_plain_text:
+        refuse_special_symbols(read, numbered, names)
     return store_symbols(sink, texts, numbered, names)
 
 

@@ -10,9 +10,11 @@ from shardmill.asm.facts import SymbolFacts
 from shardmill.asm.word_table import number_words
 from shardmill.datasets.density import density
 from shardmill.datasets.repeats import write_keys
+from shardmill.errors import InputError
+from shardmill.formats.fairseq_dictionary import SPECIALS, UNK
 from shardmill.ragged import Ragged, Texts
 from shardmill.storage.cache.receipts import Sink
-from shardmill.storage.inputs.lines import read_lines, stripped
+from shardmill.storage.inputs.lines import Lines, read_lines, stripped
 from shardmill.storage.inputs.shards import Shard
 
 
@@ -32,6 +34,18 @@ def spelt_words(texts: Texts, saved_tokenizer: str, tuned: bool) -> tuple[Ragged
         return lines, assembly.spell_pieces(saved_tokenizer, pieces)
     whole_lines = Ragged(np.arange(len(texts)), np.arange(len(texts) + 1))
     return whole_lines, assembly.spell(saved_tokenizer, [line.removesuffix("\r") for line in texts.strings()])
+
+
+def refuse_special_symbols(lines: Lines, numbered: Ragged, names: list[str]) -> None:
+    """A dictionary has no way to say `</s>` as a word. `<unk>` means the same either way."""
+    for symbol in SPECIALS[:UNK]:
+        if symbol in names:
+            place = np.argmax(numbered.values == names.index(symbol))
+            raise InputError(
+                f"{lines.where(int(numbered.offsets.searchsorted(place, side='right')) - 1)}: the word {symbol} is one "
+                "of fairseq's special symbols, so the trainer would not take it for a word. Spell it in another way. "
+                "If it is meant, give text that is already tokenized, with --tokenizer none."
+            )
 
 
 def store_symbols(sink: Sink, texts: Texts, numbered: Ragged, names: list[str]) -> SymbolFacts:
