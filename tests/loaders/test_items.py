@@ -89,13 +89,19 @@ def test_a_replaced_set_is_refused(form, tmp_path):
 
 def test_a_packed_batch_has_the_loss_of_its_documents_taken_alone(packed):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=256, use_cache=False, initializer_range=0.5, **sizes))
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=256, initializer_range=0.5, **sizes))
     by_length = sorted(CorpusItems(packed / "parquet"), key=lambda item: len(item["input_ids"]))
     items = [by_length[0], *by_length[-3:]]
     assert len(items[0]["input_ids"]) < 64
     alone = [{"input_ids": document} for item in items for document in documents_in(item)]
     together, apart = (model(**CorpusCollator()(each)).loss.item() for each in (items, alone))
     assert together == pytest.approx(apart, rel=1e-5)
+
+
+def test_the_collator_takes_lists_and_makes_positions_from_lengths():
+    batch = CorpusCollator()([{"input_ids": [5, 6, 7], "seq_lengths": [1, 2]}, {"input_ids": [8], "seq_lengths": [1]}])
+    assert batch["position_ids"].tolist() == [[0, 0, 1], [0, 0, 1]]
+    assert batch["labels"].tolist() == [[-100, -100, 7], [-100, -100, -100]]
 
 
 def test_the_collator_pads_and_keeps_given_labels():
@@ -114,6 +120,9 @@ def test_the_datasets_library_loads_the_parquet_folder(packed, tmp_path, monkeyp
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
     loaded = datasets.load_dataset(str(packed / "parquet"), cache_dir=str(tmp_path))
     assert list(loaded) == ["train", "validation"]
+    lengths = [list(map(len, documents_in(item))) for item in CorpusItems(packed / "megatron")]
+    assert list(loaded["train"]["seq_lengths"]) == lengths
+    loaded = loaded.remove_columns("seq_lengths")
     assert list(loaded["train"]) == as_lists(CorpusItems(packed / "megatron"))
     assert list(loaded["validation"]) == as_lists(CorpusItems(packed / "megatron", "valid"))
 

@@ -74,6 +74,8 @@ def _write_parquet(sink: Sink, items: Packed, labels: Ragged | None, with_positi
         columns["labels"] = labels
     if with_positions:
         columns["position_ids"] = items.position_ids()
+        # TRL's SFTTrainer discards the positions, and makes its own from these.
+        columns["seq_lengths"] = items.piece_lengths
     with sink.part_path("parquet") as path:
         write_token_parquet(path, columns)
     return {**item_facts(items.columns[IDS]), "dtype": ""}

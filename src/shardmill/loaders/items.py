@@ -1,7 +1,8 @@
 """Whole items of a corpus, packed or not, and batches of them for a causal model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -35,14 +36,15 @@ class CorpusItems(Dataset[Tensors]):
 class CorpusCollator:
     """Pads on the right. `labels` is unshifted, and comes from `input_ids` where the items have none.
 
-    A batch of packed items has `position_ids` and no `attention_mask`, since transformers keeps documents apart by
-    their positions only when it is given no mask. The padding counts as one more document.
+    A batch of packed items has `position_ids`, `use_cache=False` and no `attention_mask`, since transformers keeps
+    documents apart by their positions only when it has neither mask nor cache. The padding counts as one more document.
     """
 
     # No real token attends to the padding, and it is not in the loss, so any id of the vocabulary will do.
     pad_id: int = 0
 
-    def __call__(self, items: Sequence[Tensors]) -> Tensors:
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        items = list(map(_as_item, rows))
         ids = pad_sequence([item["input_ids"] for item in items], batch_first=True, padding_value=self.pad_id)
         labels = pad_sequence(list(map(_labels, items)), batch_first=True, padding_value=IGNORED)
         past_end = torch.arange(ids.shape[1]) - torch.tensor([len(item["input_ids"]) for item in items])[:, None]
@@ -50,7 +52,15 @@ class CorpusCollator:
             return {"input_ids": ids, "attention_mask": (past_end < 0).long(), "labels": labels}
         positions = [item.get("position_ids", torch.arange(len(item["input_ids"]))) for item in items]
         padded = torch.where(past_end < 0, pad_sequence(positions, batch_first=True), past_end)
-        return {"input_ids": ids, "position_ids": padded, "labels": labels}
+        return {"input_ids": ids, "position_ids": padded, "labels": labels, "use_cache": False}
+
+
+def _as_item(row: Mapping[str, Any]) -> Tensors:
+    """A row may hold lists, and a trainer may have kept only `seq_lengths`, or truncated only the ids and labels."""
+    item = {name: torch.as_tensor(row[name]).long() for name in ("input_ids", "labels", "position_ids") if name in row}
+    if "position_ids" not in row and "seq_lengths" in row:
+        item["position_ids"] = torch.cat([torch.arange(int(length)) for length in row["seq_lengths"]])
+    return {name: values[: len(item["input_ids"])] for name, values in item.items()}
 
 
 def _labels(item: Tensors) -> torch.Tensor:
