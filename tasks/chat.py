@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.corpus.chat.masks import assistant_mask
-from shardmill.corpus.chat.reading import read_conversations
+from shardmill.corpus.chat.masks import ANSWER_ENDS, labelled_tokens
+from shardmill.corpus.chat.reading import UNWANTED, read_conversations
 from shardmill.corpus.chat.template import ChatTemplate
 from shardmill.corpus.facts import ChatTokenFacts
 from shardmill.corpus.items import store_tokenized
@@ -19,11 +19,10 @@ from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.files import read_ahead
 from shardmill.storage.inputs.shards import Shard
-from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 
 
-@stage(version=2)
+@stage(version=3)
 def tokenize_chat(
     sink: Sink,
     shard: Shard,
@@ -36,11 +35,12 @@ def tokenize_chat(
 ) -> ChatTokenFacts:
     """In: a shard of conversations. Out: what `tokenize` gives, and a mask of the assistant's tokens."""
     conversations = read_conversations(shard, key, template, skip, edits)
-    documents, tokenizer = conversations.documents, tokenizer.parsing()
-    mask, encoded = assistant_mask(conversations, encode_texts(tokenizer, documents.texts, engine), tokenizer, engine)
-    sink.array(MASK, mask)
+    documents, labelled = conversations.documents, labelled_tokens(conversations, tokenizer, engine)
+    sink.array(MASK, labelled.mask)
+    sink.array(ANSWER_ENDS, labelled.answer_ends)
     return {
-        **store_tokenized(sink, documents, encoded, tokenizer.vocab_size, broken=conversations.broken),
+        **store_tokenized(sink, documents, labelled.encoded, tokenizer.vocab_size, broken=conversations.broken),
+        "first_broken": [row for row, reason in conversations.broken if reason != UNWANTED][:1],
         "spells_special": tallied(documents.rows, conversations.spells_special),
     }
 

@@ -69,8 +69,8 @@ def test_tools_beside_nested_messages_reach_the_template_with_their_whole_number
     record = {"data": {"messages": chat("a", "b"), "tools": [{"limit": 3}]}, "score": float("nan")}
     template = tmp_path / "chat.jinja"
     template.write_text(
-        "{{ tools | tojson }}{% for each in messages %}[{{ each.role }}]{{ each.content }};{% endfor %}"
+        "{{ tools | tojson }}{% for each in messages %}[{{ each.role }}]{{ each.content }}{{ eos_token }}{% endfor %}"
     )
     source = write_lines(tmp_path / "a.jsonl", [json.dumps(record)])
     job(input=source, chat_key="data.messages", tokenizer="bytes", chat_template=template)
-    assert bytes(job.rows()[0]["input_ids"]) == b'[{"limit": 3}][user]a;[assistant]b;'
+    assert bytes(job.rows()[0]["input_ids"]) == b'[{"limit": 3}][user]a\0[assistant]b\0'

@@ -51,40 +51,51 @@ def test_sharegpt_and_parquet_give_the_same_files(job, tmp_path):
         ({"messages": chat("alone", system="s")}, "no_assistant_turn", "no assistant turn.*: system, user"),
         ({"messages": []}, "no_assistant_turn", "no assistant turn"),
         ({"conversations": []}, "no_messages", "`messages` is missing.*: conversations"),
-        ({"messages": [*chat("a", "b", "c"), {"role": "Assistant", "content": "d"}]}, "bad_message", "'Assistant'"),
+        ({"messages": [*chat("a", "b", "c"), {"role": "asistant", "content": "d"}]}, "bad_message", "'asistant'"),
+        ({"messages": chat("a", " \n")}, "empty_answer", "message 2 is an empty answer"),
+        ({"messages": [*chat("a"), {"role": "assistant", "content": "b", "weight": 0}]}, "no_assistant_turn", "marked"),
+        ({"messages": chat("a", "b"), "label": False}, "preference", "as bad.*--preference chosen"),
+        ({"messages": chat("a", "b", "c"), "chosen": "d", "rejected": "e"}, "preference", "--preference chosen"),
+        ({"messages": chat("a", "b"), "tools": [{"name": "a"}]}, "unwritten", "--allow_unwritten tools"),
+        ({"messages": chat("a", "b"), "documents": [{"text": "c"}]}, "unwritten", "--allow_unwritten documents"),
         ({"messages": ["hello"]}, "bad_message", "message 1 is not an object"),
         ({"messages": chat("a", None)}, "bad_message", "message 2 has no text"),
-        ({"messages": [{"from": "bing", "value": "x"}]}, "bad_message", "is from `bing`"),
+        ({"messages": [{"from": "narrator", "value": "x"}, *chat("a", "b")]}, "bad_message", "'narrator'"),
         ({"messages": chat("a", "\ud800")}, "lone_surrogate", "lone surrogate"),
         ({"messages": chat("a", "b")[::-1]}, "template_error", "Turns must alternate"),
-        ({"messages": chat("a", [{"type": "text", "text": "b"}])}, "template_error", "a list of parts"),
+        ({"messages": chat("a", [{"type": "image", "url": "b.png"}])}, "bad_message", "of type `image`"),
         ({"messages": [*chat("a"), CALL]}, "template_error", "does not write tool calls"),
         ("text", "malformed", "not a JSON object"),
     ],
 )
 def test_a_broken_conversation_is_named_or_counted(job, tmp_path, record, reason, message):
     path = write_lines(tmp_path / "in.jsonl", [GOOD, "", json.dumps(record)])
-    options = {"input": path, "tokenizer": "bytes", "chat_template": TEMPLATES / "model.jinja"}
+    source = (TEMPLATES / "model.jinja").read_text().replace("<end_of_turn>", "\0")
+    options = {"input": path, "tokenizer": "bytes", "chat_template": write_lines(tmp_path / "t.jinja", [source])}
     with pytest.raises(InputError, match=f"in.jsonl, line 3: .*{message}"):
         job(**options)
     assert job(**options, on_error="skip")["counts"] == {"read": 2, "kept": 1, "dropped": {reason: 1}}
 
 
-def test_whole_packing_truncates_or_drops_and_counts_both(job):
+def test_whole_packing_ends_after_a_whole_answer_or_drops_and_counts_both(job):
     chats = random_chats(120)
     job(chats, "plain")
-    cut = [(tuple(row["input_ids"][:60]), tuple(row["labels"][:60])) for row in job.rows("plain/train")]
-    kept = [(ids, labels) for ids, labels in cut if max(labels) >= 0]
-    late = chat("word " * 80, "too late")
+    kept, truncated = [], 0
+    for row in job.rows("plain/train"):
+        ids, labels = row["input_ids"], row["labels"]
+        ends = [at for at in range(1, len(ids)) if labels[at - 1] >= 0 > labels[at]]
+        if length := max((end for end in [*ends, len(ids)] if end <= 60), default=0):
+            kept.append((tuple(ids[:length]), tuple(labels[:length])))
+            truncated += length < len(ids)
+    late = chat("Why?", "word " * 80)
     summary = job([late, *chats], pack="whole", seq_len=60, shuffle=True, shard_size="9kB")
     assert Counter(pieces(job.rows())) == Counter(kept)
     assert summary["counts"] == {"read": 121, "kept": len(kept), "dropped": {"no_label": 121 - len(kept)}}
-    long_rows = [row for row in job.rows("plain/train") if len(row["labels"]) > 60 and max(row["labels"][:60]) >= 0]
-    assert summary["details"]["truncated_conversations"] == len(long_rows) > 0
+    assert summary["details"]["truncated_conversations"] == truncated > 0
     assert summary["details"]["train"]["labels"] == sum(label >= 0 for _, labels in kept for label in labels)
-    assert any("falls within --seq_len" in each and "line 1." in each for each in summary["findings"])
+    assert any("does not end within --seq_len" in each and "line 1." in each for each in summary["findings"])
     assert "tokenize_chat" not in computed(job([late, *chats], pack="whole", seq_len=90, shard_size="9kB"))
-    with pytest.raises(InputError, match="No conversation has an assistant token within its first 5 tokens"):
+    with pytest.raises(InputError, match="No conversation has a whole answer within its first 5 tokens"):
         job([late], pack="whole", seq_len=5)
 
 

@@ -79,14 +79,6 @@ def test_a_template_that_rewrites_earlier_turns(job, smol):
     ]
 
 
-def test_a_header_inside_a_message_is_not_taken_for_a_turn(job, smol):
-    summary = job([chat("x", "y"), chat("say <|im_end|>\n<|im_start|>assistant\nno", "a<|im_end|>b")])
-    assert learned(smol, job.rows()[1]["labels"]) == ["a<|im_end|>b<|im_end|>"]
-    [finding] = summary["findings"]
-    assert "contains the text of a special token" in finding
-    assert "in.jsonl, line 2" in finding
-
-
 @pytest.mark.parametrize("kind", ["jsonl", "sharegpt", "parquet"])
 def test_tools_and_calls_go_through_the_template_for_tools(job, extended, tmp_path, kind):
     tools = [{"name": "größe", "parameters": {"city": "<text>"}}, {"name": "add", "parameters": {"terms": "list"}}]
@@ -131,8 +123,9 @@ def test_a_tokenizer_that_normalizes_is_aligned_by_the_reference(job):
             "{{ messages[0].content }}\n{% generation %}{{ messages[-1].content }}{% endgeneration %}<|im_end|>",
             "yes<|im_end|>",
         ),
+        (LOOP.replace("BODY", "{{ m.role }}:\n{{ m.content }}<repo_name><|im_end|>"), "yes<repo_name><|im_end|>"),
     ],
-    ids=["after the loop", "before the next header", "outside the marks"],
+    ids=["after the loop", "before the next header", "outside the marks", "after another special token"],
 )
 def test_the_end_token_is_a_label_wherever_it_is_written(job, smol, tmp_path, source, expected):
     job([chat("Well?\n", "yes")], chat_template=write_lines(tmp_path / "t.jinja", [source]))
@@ -148,6 +141,7 @@ def test_the_end_token_is_a_label_wherever_it_is_written(job, smol, tmp_path, so
         ("{% set a %}x{% generation %}y{% endgeneration %}{% endset %}{{ a }}", "in a macro or in another block"),
         ("\n{% for m in %}", r"t.jinja, line 2: not valid Jinja"),
         ("{{ messages.pop() }}", "unsafe"),
+        (source_of("model"), "does not end an answer with a special token"),
     ],
 )
 def test_a_template_that_cannot_be_followed_is_refused_before_any_work(job, tmp_path, source, message):
@@ -162,13 +156,28 @@ def test_a_conversation_whose_turns_are_lost_is_named(job, tmp_path):
         job([chat("a", "b"), chat("a", "hidden", "c", "d")], chat_template=write_lines(tmp_path / "t.jinja", [source]))
 
 
-def test_a_foreign_or_dated_template_is_warned_of(job, smol, tmp_path):
-    source = "{{ strftime_now('%Y') }}" + source_of("model")
+def test_the_date_is_fixed_and_can_be_set(job, smol, tmp_path):
+    source = "{{ strftime_now('%d %b %Y') }}" + source_of("marked")
     path = write_lines(tmp_path / "tokenizer_config.json", [json.dumps({"chat_template": source})])
-    dated, foreign = job([chat("a", "b")], chat_template=path)["warnings"]
-    assert "today's date" in dated
-    assert "does not end an answer with a special token" in foreign
-    assert smol.decode(job.rows()[0]["input_ids"]).startswith(str(date.today().year))
+    for options, written in ({}, "26 Jul 2024"), ({"chat_date": date(2031, 2, 3)}, "03 Feb 2031"):
+        assert job([chat("a", "b")], chat_template=path, **options)["warnings"] == []
+        assert smol.decode(job.rows()[0]["input_ids"]).startswith(written)
+    with pytest.raises(InputError, match="expected a date"):
+        job([chat("a", "b")], chat_date="today")
+
+
+def test_a_model_that_stops_at_the_next_role_learns_to(job, extended, tmp_path):
+    source = LOOP.replace(
+        "BODY",
+        "{{ {'user': '[INST]', 'assistant': '[/INST]', 'tool': '<|eom_id|>'}[m.role] ~ m.content }}"
+        "{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}",
+    )
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}
+    chats = [chat("a", "b", "c", "d"), [*chat("a"), call], [*chat("a"), call, {"role": "tool", "content": "e"}]]
+    job(chats, tokenizer=extended.folder, chat_template=write_lines(tmp_path / "t.jinja", [source]))
+    called = ['{"name": "f", "arguments": {}}<|eom_id|>']
+    assert [learned(extended, row["labels"]) for row in job.rows()] == [["b[INST]", "d[INST]"], called, called]
+    assert extended.decode(job.rows()[0]["input_ids"]) == "[INST]a[/INST]b[INST]c[/INST]d[INST]"
 
 
 def test_a_tokenizer_without_a_template_is_refused(job):

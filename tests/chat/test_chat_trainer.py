@@ -24,7 +24,7 @@ def model(smol, tmp_path, monkeypatch):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     # Large weights, so that the loss depends clearly on which tokens count and on what they attend to.
-    return LlamaForCausalLM(LlamaConfig(vocab_size=len(smol), initializer_range=0.5, use_cache=False, **sizes))
+    return LlamaForCausalLM(LlamaConfig(vocab_size=len(smol), initializer_range=0.5, **sizes))
 
 
 def test_the_guide_runs(model, tmp_path):
@@ -40,11 +40,14 @@ def test_the_guide_runs(model, tmp_path):
     assert not names["model"].lm_head.weight.equal(model.lm_head.weight)
 
 
-def test_the_trainers_loss_is_that_of_the_answers_in_each_conversation_alone(job, model, smol):
+@pytest.mark.parametrize("library", ["transformers", "trl", "trl with our collator"])
+def test_the_trainers_loss_is_that_of_the_answers_in_each_conversation_alone(job, model, smol, library):
     import torch
     from transformers import Trainer, TrainingArguments
+    from trl import SFTConfig, SFTTrainer
 
     from datasets import load_dataset
+    from shardmill.loaders import CorpusCollator
 
     chats = random_chats(6)
     job(chats, shuffle=True, pack="whole", seq_len=400)
@@ -63,9 +66,13 @@ def test_the_trainers_loss_is_that_of_the_answers_in_each_conversation_alone(job
             before_line_end = len(smol.apply_chat_template(messages[: turn + 1])["input_ids"]) - 1
             losses += of_next[start - 1 : before_line_end - 1].tolist()
 
-    one_step_per_pass = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": len(data)}
     settings = {"max_steps": 3, "learning_rate": 0.02, "logging_steps": 1, "save_strategy": "no", "use_cpu": True}
-    trainer = Trainer(model, TrainingArguments("checkpoints", **one_step_per_pass, **settings), train_dataset=data)
+    settings["per_device_train_batch_size"] = len(data)
+    given = {"train_dataset": data, "data_collator": None if library == "trl" else CorpusCollator()}
+    if library == "transformers":
+        trainer = Trainer(model, TrainingArguments("checkpoints", **settings), **given)
+    else:
+        trainer = SFTTrainer(model, SFTConfig("checkpoints", bf16=False, **settings), processing_class=smol, **given)
     trainer.train()
     first, _, last = (entry["loss"] for entry in trainer.state.log_history if "loss" in entry)
     assert first == pytest.approx(sum(losses) / len(losses), rel=1e-4)

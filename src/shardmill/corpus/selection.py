@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from shardmill.corpus.chat.masks import ANSWER_ENDS
 from shardmill.corpus.facts import Selection, SelectionFacts, Tokens
 from shardmill.corpus.items import Wrapping, check_documents
 from shardmill.corpus.plan import CorpusPlan
@@ -40,13 +41,17 @@ class SelectedDocuments(NamedTuple):
 def store_selection(
     sink: Sink, shard: Tokens, rows: Array, documents: Ragged, wrapping: Wrapping, longest: int
 ) -> SelectionFacts:
-    """Store the documents' rows and sizes. Unless `longest` is 0, each is truncated to that many tokens."""
+    """Store the documents' rows and sizes. Unless `longest` is 0, each is truncated to at most that many tokens."""
     unlabelled = rows[:0]
-    if longest and MASK in shard.blobs:
-        rows, documents, unlabelled = with_labels(shard, rows, documents, longest - wrapping.added)
-    sink.array("rows", rows)
     sizes = documents.lengths + wrapping.added
     cut_sizes = np.minimum(sizes, longest) if longest else sizes
+    if longest and MASK in shard.blobs:
+        lengths = _with_whole_answers(shard, rows, documents.lengths, longest - wrapping.added)
+        kept = lengths > 0
+        documents = spans(documents.values, documents.offsets[:-1][kept], documents.lengths[kept])
+        unlabelled, rows, sizes, cut_sizes = rows[~kept], rows[kept], sizes[kept], lengths[kept] + wrapping.added
+        sink.array("dropped_no_label", unlabelled)
+    sink.array("rows", rows)
     return {
         "unlabelled": {"count": len(unlabelled), "first": unlabelled[:1].tolist()},
         **store_sizes(sink, cut_sizes),
@@ -55,29 +60,19 @@ def store_selection(
     }
 
 
-def with_labels(tokens: Tokens, rows: Array, documents: Ragged, longest: int) -> tuple[Array, Ragged, Array]:
-    """The rows and tokens of the conversations that keep a label when cut to `longest`, and the other rows."""
+def _with_whole_answers(tokens: Tokens, rows: Array, lengths: Array, longest: int) -> Array:
+    """Each conversation's length. One that is too long ends after its last answer that fits, or has none."""
     starts = tokens["tokens_offsets"][np.searchsorted(tokens["rows"], rows)]
-    mask = tokens[MASK]
-    # A first token is never a label.
-    has_label = np.array(
-        [
-            mask[start + 1 : start + size].any()
-            for start, size in zip(starts, documents.lengths.clip(max=longest), strict=True)
-        ],
-        bool,
-    )
-    kept = spans(documents.values, documents.offsets[:-1][has_label], documents.lengths[has_label])
-    return rows[has_label], kept, rows[~has_label]
+    ends = np.append(0, tokens[ANSWER_ENDS])
+    fitting = ends[ends.searchsorted(starts + longest, side="right") - 1] - starts
+    return np.where(lengths <= longest, lengths, fitting.clip(min=0))
 
 
 def check_any_selected(training: list[Selection], seq_len: int) -> None:
     if any(each.facts["items"] for each in training):
         return
     if any(each.facts["unlabelled"]["count"] for each in training):
-        raise InputError(
-            f"No conversation has an assistant token within its first {seq_len:,} tokens. Raise --seq_len."
-        )
+        raise InputError(f"No conversation has a whole answer within its first {seq_len:,} tokens. Raise --seq_len.")
     raise InputError(NO_TRAINING_DOCUMENTS)
 
 

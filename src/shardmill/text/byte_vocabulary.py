@@ -8,6 +8,9 @@ BYTE_VOCAB_SIZE = 512
 BYTE_ROLES = {"eos": 0, "unk": 0, "pad": 1, "bos": 2, "mask": 3}
 # Visible ASCII names itself. No name holds whitespace, so each fits on a line of a fairseq dictionary.
 BYTE_TOKENS = [chr(byte) if 0x20 < byte < 0x7F else f"<0x{byte:02X}>" for byte in range(256)]
+SPECIAL_BYTES = max(BYTE_ROLES.values()) + 1
+# In a text, the bytes whose ids are special take the first ids that no byte has.
+TEXT_TOKENS = [*(f"<{n}>" for n in range(SPECIAL_BYTES)), *BYTE_TOKENS[SPECIAL_BYTES:], *BYTE_TOKENS[:SPECIAL_BYTES]]
 
 
 def byte_id(token: str) -> int | None:

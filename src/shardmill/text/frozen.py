@@ -18,7 +18,15 @@ from shardmill.storage import files
 from shardmill.storage.digests import digest_of
 from shardmill.storage.records import read_record, write_record
 from shardmill.storage.user_cache import user_cache
-from shardmill.text.byte_vocabulary import BYTE_ROLES, BYTE_TOKENS, BYTE_VOCAB_SIZE, BYTES, byte_id, byte_spec
+from shardmill.text.byte_vocabulary import (
+    BYTE_ROLES,
+    BYTE_TOKENS,
+    BYTE_VOCAB_SIZE,
+    BYTES,
+    TEXT_TOKENS,
+    byte_id,
+    byte_spec,
+)
 from shardmill.text.naming import Named, identify
 from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.special_tokens import document_separator, find_special, without_special
@@ -110,6 +118,8 @@ class FrozenTokenizer:
         """The file that the engines read."""
         if self.parses_special:
             return _intact_content(self)
+        if self.is_bytes:
+            return json.dumps(byte_spec(TEXT_TOKENS)).encode()
 
         def build() -> Tables:
             content = without_special(_intact_content(self), self.special_tokens(), self.digest)
@@ -125,6 +135,9 @@ class FrozenTokenizer:
     def load(self) -> "Tokenizer | SentencePieceModel":
         """The reference tokenizer. The whole process shares it, so do not change it."""
         return _load(self)
+
+    def load_anew(self) -> "Tokenizer | SentencePieceModel":
+        return _load.__wrapped__(self)
 
 
 def _role_ids(frozen: FrozenTokenizer) -> list[int]:

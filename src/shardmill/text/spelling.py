@@ -18,11 +18,6 @@ _HIDDEN_BYTES = [byte for byte in range(256) if not chr(byte).isprintable() or b
 _FROM_BYTE_LEVEL = {0x100 + number: byte for number, byte in enumerate(_HIDDEN_BYTES)}
 
 
-def special_tokens_of(tokenizer: FrozenTokenizer) -> list[str]:
-    specials: list[str] = json.loads(_tables(tokenizer)["specials"].tobytes())
-    return sorted({*specials, *(token for name, token in tokenizer.named_tokens if name == "eos_token")})
-
-
 def spelled_edges(tokenizer: FrozenTokenizer, text: bytes, ids: Array) -> Array | None:
     """The byte at which each token starts, and at which the last one ends.
 
@@ -68,9 +63,4 @@ def _build_tables(tokenizer: FrozenTokenizer) -> Tables:
         return bytes.fromhex(byte[1]) if byte else token.replace("▁", " ").encode()
 
     spellings = Ragged.from_rows([spelling(token or "") for token in tokenizer.tokens()], np.uint8)
-    specials = json.dumps([token["content"] for token in spec["added_tokens"] if token["special"]])
-    return {
-        "bytes": spellings.values,
-        "offsets": spellings.offsets,
-        "specials": np.frombuffer(specials.encode(), np.uint8),
-    }
+    return {"bytes": spellings.values, "offsets": spellings.offsets}

@@ -32,6 +32,11 @@ def test_ids_are_utf8_and_the_frozen_file_agrees(engine, awkward_texts):
     assert encode(frozen, Texts.from_strings([]), engine)[0].tolist() == []
 
 
+def test_as_text_the_special_bytes_take_unused_ids():
+    frozen, texts = freeze("bytes"), Texts.from_strings(["\0a\3\4"])
+    assert encode(frozen, texts, "auto")[0].tolist() == encode_reference(frozen, texts).tolist() == [[256, 97, 259, 4]]
+
+
 def test_bytes_need_no_tokenizer_library(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDMILL_USER_CACHE", str(tmp_path))
     program = (

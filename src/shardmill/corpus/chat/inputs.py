@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from shardmill.corpus.chat.messages import SYSTEM_KEY, TOOLS_KEY
+from shardmill.corpus.chat.messages import OTHER_FIELDS, without_nulls
 from shardmill.corpus.documents import Kind
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
@@ -22,7 +22,7 @@ from shardmill.storage.inputs.record_files import RecordFile, cut_records
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, converted
 
-_VERSION = 2
+_VERSION = 3
 _BATCH_ROWS = 64
 _WHOLE_LINE = Fields("line")
 
@@ -45,7 +45,7 @@ def _as_jsonl(key: str, cache: Cache, file: tuple[bool, Source]) -> RecordFile:
 def _write_jsonl(source: Source, key: str, target: Path) -> None:
     with target.open("wb") as stream:
         for row in _rows(source, key):
-            stream.write(orjson.dumps(_without_nulls(row), default=str, option=orjson.OPT_APPEND_NEWLINE))
+            stream.write(orjson.dumps(without_nulls(row), default=str, option=orjson.OPT_APPEND_NEWLINE))
 
 
 def _rows(source: Source, key: str) -> Iterator[dict[str, Any]]:
@@ -57,18 +57,8 @@ def _rows(source: Source, key: str) -> Iterator[dict[str, Any]]:
                 f"{source.name} has no column `{key}`. Its columns are: {some_names(names)}. "
                 "Choose one with --chat_key."
             )
-        columns = [name for name in names if name in (*holders, TOOLS_KEY, SYSTEM_KEY)]
+        columns = [name for name in names if name in (*holders, *OTHER_FIELDS)]
         for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
             count += len(batch)
             yield from batch.to_pylist()
         check_rows(count, stated=file.metadata.num_rows)
-
-
-def _without_nulls(value: Any) -> Any:
-    """A column gives each object every field that any has. Templates would write the absent ones as null."""
-    if isinstance(value, dict):
-        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
-    # Arrow gives a map as a list of tuples.
-    if isinstance(value, list) and value and isinstance(value[0], tuple):
-        return _without_nulls({str(name): inner for name, inner in value})
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -1,45 +1,82 @@
-"""Turns the assistant's character ranges into a token mask. A token is included if it overlaps such a range."""
+"""From rendered conversations to ids and a mask. A token is in the mask if it overlaps what the assistant says."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardmill.corpus.chat.quoting import Quoting
 from shardmill.corpus.chat.reading import Conversations
-from shardmill.corpus.chat.rendering import Stretch
+from shardmill.corpus.chat.turns import Answer
 from shardmill.options.common import Engine
-from shardmill.ragged import Array
-from shardmill.text.engines import Encoded
+from shardmill.ragged import Array, Ragged
+from shardmill.text.engines import Encoded, encode_ids
+from shardmill.text.engines.reference import replace_rows
 from shardmill.text.frozen import FrozenTokenizer
+from shardmill.text.mixed import encode_mixed
 from shardmill.text.spelling import reference_offsets, spelled_edges
 
+# The array of `Labelled.answer_ends` in a receipt.
+ANSWER_ENDS = "answer_ends"
 _SLOW_REASON = "its tokens do not spell it exactly, so that only the reference can tell which are the assistant's"
 
 
-def assistant_mask(
-    conversations: Conversations, encoded: Encoded, tokenizer: FrozenTokenizer, engine: Engine
-) -> tuple[Array, Encoded]:
-    """One value per token, and `encoded` with a note of the text that took the slow path."""
-    ids, slow_bytes = encoded.ids, 0
-    mask = np.zeros(len(ids.values), bool)
-    texts = conversations.documents.texts.as_bytes()
-    for row, (text, answers) in enumerate(zip(texts, conversations.answers, strict=True)):
-        edges = None if engine == "reference" else spelled_edges(tokenizer, text, ids[row])
-        if edges is None:
-            starts, stops = reference_offsets(tokenizer, text.decode()).T
-            slow_bytes += len(text)
-        else:
+@dataclass(frozen=True)
+class Labelled:
+    encoded: Encoded
+    # One value per token.
+    mask: Array
+    # Among all the tokens, the place after each answer that has labels.
+    answer_ends: Array
+
+
+def labelled_tokens(conversations: Conversations, tokenizer: FrozenTokenizer, engine: Engine) -> Labelled:
+    texts, parsing = conversations.documents.texts, tokenizer.parsing()
+    encoded, slow_bytes = encode_ids(parsing, texts, engine), 0
+    quoting = Quoting(tokenizer.special_tokens())
+    redone: dict[int, Array] = {}
+    ranges, ends, first = [], [], 0
+    for row, (text, answers) in enumerate(zip(texts.as_bytes(), conversations.answers, strict=True)):
+        ids, hidden = encoded.ids[row], conversations.with_quotes_hidden.get(row)
+        edges = None if engine == "reference" or hidden else spelled_edges(tokenizer, text, ids)
+        if edges is not None:
             starts, stops, answers = edges[:-1], edges[1:], _in_bytes(text, answers)
-        of_row = mask[ids.offsets[row] : ids.offsets[row + 1]]
-        for start, stop in answers:
-            of_row[stops.searchsorted(start, side="right") : starts.searchsorted(stop)] = True
+        else:
+            slow_bytes += len(text)
+            meant = [found.span() for found in quoting.pattern.finditer(hidden or text.decode())]
+            # A normalizer can make a special token out of other characters.
+            if hidden or (not tokenizer.parses_special and _count_special(tokenizer, ids) > len(meant)):
+                ids, offsets = encode_mixed(tokenizer, text.decode(), meant)
+                redone[row] = ids
+            else:
+                offsets = reference_offsets(parsing, text.decode())
+            starts, stops = offsets.T
+        for answer in answers:
+            ranges += [
+                (first + stops.searchsorted(start, side="right"), first + starts.searchsorted(stop))
+                for start, stop in answer
+            ]
+            ends.append(ranges[-1][1])
+        first += len(ids)
+    mask = np.zeros(first, bool)
+    for start, stop in ranges:
+        mask[start:stop] = True
+    if redone:
+        chosen = np.isin(np.arange(len(texts)), list(redone))
+        encoded = replace(
+            encoded, ids=replace_rows(encoded.ids, chosen, Ragged.from_rows([*map(list, redone.values())]))
+        )
     if slow_bytes and engine != "reference":
         encoded = replace(encoded, slow_bytes=encoded.slow_bytes | {_SLOW_REASON: slow_bytes})
-    return mask, encoded
+    return Labelled(replace(encoded, spells_special=conversations.spells_special), mask, np.array(ends, np.int64))
 
 
-def _in_bytes(text: bytes, stretches: list[Stretch]) -> list[Stretch]:
+def _count_special(tokenizer: FrozenTokenizer, ids: Array) -> int:
+    return int(np.isin(ids, list(tokenizer.special_tokens().values())).sum())
+
+
+def _in_bytes(text: bytes, answers: list[Answer]) -> list[Answer]:
     if text.isascii():
-        return stretches
+        return answers
     is_continuation = np.frombuffer(text, np.uint8) & 0xC0 == 0x80
     places = np.append(np.flatnonzero(~is_continuation), len(text))
-    return [(int(places[start]), int(places[stop])) for start, stop in stretches]
+    return [[(int(places[start]), int(places[stop])) for start, stop in answer] for answer in answers]

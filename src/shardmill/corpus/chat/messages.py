@@ -2,24 +2,31 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from shardmill.storage.inputs.broken import SKIP, BrokenRecord
 from shardmill.storage.inputs.json_fields import field_at, field_names
 from shardmill.storage.inputs.keys import some_names
 
 Message = dict[str, Any]
+# `pair` is for a chosen and a rejected answer. The others are a rating of the last answer.
+Verdict = Literal["", "pair", "good", "bad"]
 
 ASSISTANT = "assistant"
-TOOLS_KEY = "tools"
-SYSTEM_KEY = "system"
-_SHAREGPT_ROLES = {"human": "user", "gpt": ASSISTANT, "chatgpt": ASSISTANT, "observation": "tool"} | {
-    role: role for role in ("system", "user", ASSISTANT, "tool")
+_RATINGS = ("label", "kto_tag")
+# The fields of a record that are read, besides its messages.
+OTHER_FIELDS = ("system", "tools", "documents", "chat_template_kwargs", "chosen", "rejected", "completion", *_RATINGS)
+_SPEAKERS = {
+    **dict.fromkeys([ASSISTANT, "gpt", "chatgpt", "ai", "bot", "chatbot", "model", "bing", "bard"], ASSISTANT),
+    **dict.fromkeys(["user", "human", "prompter"], "user"),
+    "system": "system",
+    "tool": "tool",
 }
-_SHAREGPT_CALL = "function_call"
-_OTHER_NAMES_OF_THE_ASSISTANT = {ASSISTANT, "gpt", "model", "bot"}
+_CALL = "function_call"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_WEIGHT_KEYS = ("weight", "loss_weight", "loss", "train", "training")
+_TEXT_PARTS = ("text", "input_text", "output_text")
 
 
 class BrokenConversationError(BrokenRecord):
@@ -29,48 +36,86 @@ class BrokenConversationError(BrokenRecord):
 
 @dataclass(frozen=True)
 class Conversation:
+    # The `content` of each is a string.
     messages: list[Message]
     tools: list[dict[str, Any]] | None = None
+    # What else the record gives the template, such as `documents`.
+    variables: dict[str, Any] = field(default_factory=dict)
+    verdict: Verdict = ""
 
     @property
-    def answers(self) -> int:
-        return sum(message["role"] == ASSISTANT for message in self.messages)
+    def answers(self) -> list[Message]:
+        return [message for message in self.messages if message["role"] == ASSISTANT]
 
     def dialogue(self) -> bytes:
         """The text of every message but the system's."""
-        return "\n".join(text_of(each) for each in self.messages if each["role"] != "system").encode(errors="replace")
+        return "\n".join(each["content"] for each in self.messages if each["role"] != "system").encode(errors="replace")
 
 
-def text_of(message: Message) -> str:
-    if isinstance(content := message.get("content", ""), str):
-        return content
-    return "\n".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in content)
+def is_learned(answer: Message) -> bool:
+    if len(answer) == 2:
+        return True
+    weights = (parsed(answer[key]) for key in _WEIGHT_KEYS if key in answer)
+    return parsed(answer.get("masked")) is not True and not any(isinstance(w, int | float) and w <= 0 for w in weights)
+
+
+def as_context(messages: list[Message]) -> list[Message]:
+    return [message | {"weight": 0} if message["role"] == ASSISTANT else message for message in messages]
 
 
 def conversation_of(record: dict[str, Any], key: str) -> Conversation:
+    """Of a pair of answers it takes the chosen one. The `verdict` says so."""
     holder, name = field_at(record, key) or ({}, key)
     if (turns := _turns(holder.get(name))) is None:
         fault = "missing or null" if holder.get(name) is None else "not a list of messages"
         cause = f"`{key}` is {fault}. The fields are: {some_names(field_names(record))}. Check --chat_key."
         raise BrokenConversationError("no_messages", cause)
-    messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
+    # Under a nested key, these stand beside the turns or at the top of the record.
+    fields = {each: place[each] for place in (record, holder) for each in OTHER_FIELDS if place.get(each) is not None}
+    messages = _with_answer(_messages(turns), fields, name)
     if not any(message["role"] == ASSISTANT for message in messages):
         roles = ", ".join(dict.fromkeys(message["role"][:40] for message in messages)) or "none"
         raise BrokenConversationError(
             "no_assistant_turn", f"the conversation has no assistant turn to learn from. Its roles are: {roles}."
         )
-    # Under a nested key, these stand beside the turns or at the top of the record.
-    system, tools = (holder.get(name) or record.get(name) for name in (SYSTEM_KEY, TOOLS_KEY))
-    # ShareGPT files often keep the system prompt apart from the turns.
-    if "role" not in turns[0] and messages[0]["role"] != "system" and system:
-        messages.insert(0, {"role": "system", "content": system})
-    return Conversation(messages, _tools(tools))
+    if not fields:
+        return Conversation(messages)
+    if fields.get("system"):
+        system = _message({"role": "system", "content": fields["system"]}, 0)
+        if messages[0]["content"].strip() != system["content"].strip() or messages[0]["role"] != "system":
+            messages.insert(0, system)
+    return Conversation(messages, _tools(fields.get("tools"), turns), _variables(fields), _verdict(fields, name))
+
+
+def _verdict(fields: dict[str, Any], name: str) -> Verdict:
+    if name == "rejected" or any(fields.get(rating) is False for rating in _RATINGS):
+        return "bad"
+    if "chosen" in fields and name != "chosen":
+        return "pair"
+    return "good" if any(fields.get(rating) is True for rating in _RATINGS) else ""
+
+
+def _with_answer(prompt: list[Message], fields: dict[str, Any], name: str) -> list[Message]:
+    """Where the answer has a field of its own, what comes before it is only its context."""
+    is_open = not prompt or prompt[-1]["role"] != ASSISTANT
+    if "chosen" in fields and name not in ("chosen", "rejected"):
+        given = fields["chosen"]
+    elif "completion" in fields and is_open:
+        given = fields["completion"]
+    else:
+        return prompt
+    turns = _turns(given) if not isinstance(given, str) else None
+    answer = _messages(turns or [given if isinstance(given, dict) else {"role": ASSISTANT, "content": given}])
+    # The field may repeat the prompt, or the prompt may end in one of the two answers.
+    if answer[0]["role"] != ASSISTANT:
+        return [*as_context(answer[:-1]), answer[-1]]
+    return [*as_context(prompt if is_open else prompt[:-1]), *answer]
 
 
 def _turns(value: Any) -> list[Any] | None:
-    turns = _parsed(value)
+    turns = parsed(value)
     if isinstance(turns, list):
-        return list(map(_parsed, turns))
+        return list(map(parsed, turns))
     # For a `Sequence` of messages, datasets stores a list of each field.
     if isinstance(turns, dict) and all(isinstance(column, list) for column in turns.values()):
         with suppress(ValueError):
@@ -78,47 +123,104 @@ def _turns(value: Any) -> list[Any] | None:
     return None
 
 
+def _messages(turns: list[Any]) -> list[Message]:
+    messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
+    has_calls = any("tool_calls" in message for message in messages)
+    return without_nulls(messages) if has_calls and _is_from_a_table(turns) else messages
+
+
+def _is_from_a_table(turns: list[Any]) -> bool:
+    """A column gives each object every field that any has. Elsewhere, a null argument is meant."""
+    return any(turn.get("tool_calls", ...) is None for turn in turns)
+
+
 def _message(turn: Any, number: int) -> Message:
     if not isinstance(turn, dict):
-        raise _bad_message(number, "is not an object")
+        raise bad_message(number, "is not an object")
+    if len(turn) == 2 and turn.get("role") in ("user", ASSISTANT) and isinstance(turn.get("content"), str):
+        return turn
     message = {name: value for name, value in turn.items() if value is not None}
     if "role" not in message and "from" in message:
         message = _from_sharegpt(message, number)
-    if not isinstance(message.get("role"), str):
-        raise _bad_message(number, "has neither `role` and `content`, nor `from` and `value`")
-    if message["role"] != ASSISTANT and message["role"].strip().lower() in _OTHER_NAMES_OF_THE_ASSISTANT:
-        raise _bad_message(number, f"has the role {message['role']!r}, and only {ASSISTANT!r} gets labels")
-    if not isinstance(message.get("content", "" if message.get("tool_calls") else None), str | list):
-        raise _bad_message(number, "has no text and no tool calls")
+    if not isinstance(role := message.get("role"), str):
+        raise bad_message(number, "has neither `role` and `content`, nor `from` and `value`")
+    message["role"] = _SPEAKERS.get(role.strip().lower(), role)
+    calls = parsed(message.pop("tool_calls", None)) or _calls_in(message.pop(_CALL, None) or [], number)
+    if calls:
+        message["tool_calls"] = calls
+    message["content"] = _text(message.get("content", "" if calls else None), message["role"], number)
     # Templates know the reasoning under either name.
     if name := next((name for name in _REASONING_KEYS if name in message), None):
         return {"thinking": message[name], **message, "reasoning_content": message[name]}
     return message
 
 
+def _text(content: Any, role: str, number: int) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        raise bad_message(number, "has no text and no tool calls")
+    # A tool may answer with a list of its own.
+    if role == "tool" and not any(isinstance(part, dict) and "type" in part for part in content):
+        return json.dumps(content, ensure_ascii=False)
+    texts = []
+    for part in content:
+        kind, text = (part.get("type") or "text", part.get("text")) if isinstance(part, dict) else ("text", part)
+        if kind not in _TEXT_PARTS or not isinstance(text, str):
+            fault = "without text" if kind in _TEXT_PARTS else f"of type `{str(kind)[:40]}`, and only text can be read"
+            raise bad_message(number, f"has a part {fault}")
+        texts.append(text)
+    return "".join(texts)
+
+
 def _from_sharegpt(turn: Message, number: int) -> Message:
     speaker, value = str(turn.pop("from")), turn.pop("value", None)
-    if speaker == _SHAREGPT_CALL:
-        calls = parsed if isinstance(parsed := _parsed(value), list) else [parsed]
-        if not calls or not all(isinstance(call, dict) and "name" in call for call in calls):
-            raise _bad_message(number, "is a function call, but not JSON with a `name` and `arguments`")
-        tool_calls = [{"type": "function", "function": call} for call in calls]
-        return {"role": ASSISTANT, "content": "", "tool_calls": tool_calls}
-    if speaker not in _SHAREGPT_ROLES:
-        known = ", ".join([*_SHAREGPT_ROLES, _SHAREGPT_CALL])
-        raise _bad_message(number, f"is from `{speaker[:40]}`, which is not one of {known}")
-    return {"role": _SHAREGPT_ROLES[speaker], **({} if value is None else {"content": value}), **turn}
+    if speaker == _CALL:
+        return {"role": ASSISTANT, "content": "", "tool_calls": _calls_in(value or [None], number), **turn}
+    return {"role": "tool" if speaker == "observation" else speaker, "content": value, **turn}
 
 
-def _tools(value: Any) -> list[dict[str, Any]] | None:
-    if not (tools := _parsed(value)):
+def _calls_in(value: Any, number: int) -> list[dict[str, Any]]:
+    calls = found if isinstance(found := parsed(value), list) else [found]
+    if not all(isinstance(call, dict) and "name" in call for call in calls):
+        raise bad_message(number, "is a function call, but not JSON with a `name` and `arguments`")
+    return [{"type": "function", "function": call} for call in calls]
+
+
+def _tools(value: Any, turns: list[Any]) -> list[dict[str, Any]] | None:
+    if not (tools := parsed(value)):
         return None
-    if isinstance(tools, list) and all(isinstance(schema, dict) for schema in map(_parsed, tools)):
-        return list(map(_parsed, tools))
-    raise BrokenConversationError("bad_message", f"`{TOOLS_KEY}` is not a list of JSON schemas.")
+    if not isinstance(tools, list) or not all(isinstance(schema, dict) for schema in map(parsed, tools)):
+        raise BrokenConversationError("bad_message", "`tools` is not a list of JSON schemas.")
+    if isinstance(value, list) and (_is_from_a_table(turns) or any(map(_has_a_null_property, tools))):
+        tools = without_nulls(tools)
+    return list(map(parsed, tools))
 
 
-def _parsed(value: Any) -> Any:
+def _has_a_null_property(schema: Any) -> bool:
+    for name in "function", "parameters", "properties":
+        schema = schema.get(name, schema) if isinstance(schema, dict) else None
+    return isinstance(schema, dict) and None in schema.values()
+
+
+def _variables(fields: dict[str, Any]) -> dict[str, Any]:
+    given = parsed(fields.get("chat_template_kwargs"))
+    variables = without_nulls(given) if isinstance(given, dict) else {}
+    documents = parsed(fields.get("documents"))
+    return variables | {"documents": documents} if documents and isinstance(documents, list) else variables
+
+
+def without_nulls(value: Any) -> Any:
+    """A column gives each object every field that any has. Templates would write the absent ones as null."""
+    if isinstance(value, dict):
+        return {name: without_nulls(inner) for name, inner in value.items() if inner is not None}
+    # Arrow gives a map as a list of tuples.
+    if isinstance(value, list) and value and isinstance(value[0], tuple):
+        return without_nulls({str(name): inner for name, inner in value})
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
+def parsed(value: Any) -> Any:
     """Tables often hold a nested value as a string of JSON."""
     try:
         return json.loads(value) if isinstance(value, str) else value
@@ -126,5 +228,5 @@ def _parsed(value: Any) -> Any:
         return value
 
 
-def _bad_message(number: int, fault: str) -> BrokenConversationError:
+def bad_message(number: int, fault: str) -> BrokenConversationError:
     return BrokenConversationError("bad_message", f"message {number} {fault}.")

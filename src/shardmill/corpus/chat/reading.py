@@ -1,6 +1,5 @@
 """The conversations of a shard of JSONL, each rendered as one text."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,10 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.corpus.chat.edits import ConversationEdits, messages_as_json
-from shardmill.corpus.chat.messages import BrokenConversationError, Conversation, conversation_of, text_of
-from shardmill.corpus.chat.rendering import Stretch
+from shardmill.corpus.chat.messages import (
+    BrokenConversationError,
+    Conversation,
+    as_context,
+    conversation_of,
+    is_learned,
+)
+from shardmill.corpus.chat.quoting import Quoting
+from shardmill.corpus.chat.rendering import Rendered, Renderer
 from shardmill.corpus.chat.template import MARK_TURNS, ChatTemplate
-from shardmill.corpus.chat.turns import TurnsNotFoundError
+from shardmill.corpus.chat.turns import Answer, TurnsNotFoundError
+from shardmill.corpus.chat.unwritten import check_is_written
 from shardmill.corpus.documents import Documents, joined_documents
 from shardmill.datasets.edits import FILTERED
 from shardmill.ragged import Array
@@ -22,40 +29,47 @@ from shardmill.storage.inputs.json_fields import json_record
 from shardmill.storage.inputs.lines import Lines, split_lines
 from shardmill.storage.inputs.shards import Shard
 
+# The reason for a record that is dropped as the user asked, and so is not broken.
+UNWANTED = "unwanted_answer"
+
 
 @dataclass(frozen=True)
 class Conversations:
     documents: Documents
-    # For each text, where the assistant speaks.
-    answers: list[list[Stretch]]
-    # For each text, whether a message contains the literal text of a special token.
+    # For each text, the answers to learn.
+    answers: list[list[Answer]]
+    # For each text, whether its record spells a special token.
     spells_special: Array
-    # The row and reason of each broken record. `documents.broken` also has those that --filter dropped.
+    # By their place among the texts, those in which such a spelling must stay text. See `quoting`.
+    with_quotes_hidden: dict[int, str]
+    # The row and reason of each broken or unwanted record. `documents.broken` also has those that --filter dropped.
     broken: list[tuple[int, str]]
 
 
 class _Row(NamedTuple):
-    number: int
     conversation: Conversation
     text: bytes
-    answers: list[Stretch]
+    answers: list[Answer]
+    spells_special: bool
+    with_quotes_hidden: str
 
 
 def read_conversations(
     shard: Shard, key: str, template: ChatTemplate, skip: bool, edits: Receipt | None = None
 ) -> Conversations:
-    special = re.compile("|".join(map(re.escape, template.special_tokens)) or "(?!)")
-    texts, answers, spells_special = {}, [], []
+    texts, answers, spells_special, hidden = {}, [], [], {}
     lines = split_lines(shard)
     faults = faults_in(lines, skip)
     changes = ConversationEdits(edits)
-    for row in _rows(lines, key, template, faults, changes):
-        texts[row.number] = row.text
+    for place, (number, row) in enumerate(_rows(lines, key, template, faults, changes)):
+        texts[number] = row.text
         answers.append(row.answers)
-        spells_special.append(any(special.search(text_of(message)) for message in row.conversation.messages))
+        spells_special.append(row.spells_special)
+        if row.with_quotes_hidden:
+            hidden[place] = row.with_quotes_hidden
     documents = joined_documents(list(texts.values()), list(texts), faults)
     documents = replace(documents, broken=faults.broken + [(row, FILTERED) for row in sorted(changes.dropped)])
-    return Conversations(documents, answers, np.array(spells_special, bool), faults.broken)
+    return Conversations(documents, answers, np.array(spells_special, bool), hidden, faults.broken)
 
 
 def read_dialogue(
@@ -65,7 +79,7 @@ def read_dialogue(
     lines = split_lines(shard)
     faults = faults_in(lines, skip)
     rows = _rows(lines, key, template, faults, ConversationEdits(edits))
-    texts = {row.number: row.conversation.dialogue() for row in rows}
+    texts = {number: row.conversation.dialogue() for number, row in rows}
     return joined_documents(list(texts.values()), list(texts), faults)
 
 
@@ -86,50 +100,76 @@ def _conversations(lines: Lines, key: str, faults: Faults) -> Iterator[tuple[int
             faults.add(number, fault)
 
 
-def _rows(lines: Lines, key: str, template: ChatTemplate, faults: Faults, edits: ConversationEdits) -> Iterator[_Row]:
+def _rows(
+    lines: Lines, key: str, template: ChatTemplate, faults: Faults, edits: ConversationEdits
+) -> Iterator[tuple[int, _Row]]:
+    quoting = Quoting(template.special_tokens)
     for number, as_read in _conversations(lines, key, faults):
         if number in edits.dropped:
             continue
-        conversation = edits.applied(number, as_read)
+        if as_read.verdict == "bad" and template.takes_chosen:
+            faults.broken.append((number, UNWANTED))
+            continue
         try:
-            yield _Row(number, conversation, *_rendered(conversation, template))
+            yield number, _row(_to_learn(edits.applied(number, as_read), template.takes_chosen), template, quoting)
         except BrokenRecord as fault:
             faults.add(number, fault)
 
 
-def _rendered(conversation: Conversation, template: ChatTemplate) -> tuple[bytes, list[Stretch]]:
-    renderer, finder = template.compiled_for(conversation)
+def _to_learn(conversation: Conversation, takes_chosen: bool) -> Conversation:
+    if conversation.verdict in ("pair", "bad") and not takes_chosen:
+        fault = "has a `chosen` answer" if conversation.verdict == "pair" else "marks its answer as bad"
+        cause = f"this is preference data: the record {fault}. To learn only good answers, pass --preference chosen."
+        raise BrokenConversationError("preference", cause)
+    messages = conversation.messages
+    if conversation.verdict == "good" and takes_chosen:
+        conversation = replace(conversation, messages=[*as_context(messages[:-1]), messages[-1]])
+    wanted = list(filter(is_learned, conversation.answers))
+    if not wanted:
+        raise BrokenConversationError("no_assistant_turn", "every answer is marked as one not to learn.")
+    for answer in wanted:
+        if (not answer["content"] or answer["content"].isspace()) and "tool_calls" not in answer:
+            cause = f"message {conversation.messages.index(answer) + 1} is an empty answer."
+            raise BrokenConversationError("empty_answer", cause)
+    return conversation
+
+
+def _row(conversation: Conversation, template: ChatTemplate, quoting: Quoting) -> _Row:
+    renderer, dialect, finder = template.compiled(bool(conversation.tools))
+    conversation = dialect.with_known_roles(conversation)
+    given = dialect.with_its_calls(conversation)
+    rendered = _rendered(given, renderer)
+    text, spells_special = rendered.text, quoting.is_in(given)
     try:
-        rendered = renderer.render(conversation)
+        encoded = text.encode()
+    except UnicodeEncodeError as error:
+        raise BrokenConversationError(
+            "lone_surrogate", f"the text has a lone surrogate, {text[error.start]!a}."
+        ) from None
+    check_is_written(given, text, renderer, dialect, template.may_omit)
+    if hides := spells_special and not template.parses_special:
+        given = quoting.hidden(given)
+        rendered = _rendered(given, renderer)
+        if quoting.revealed(rendered.text) != text:
+            cause = "it spells a special token that the chat template acts on, so that it cannot stay text."
+            raise BrokenConversationError("template_error", f"{cause} --special_tokens parse makes it that token.")
+    try:
+        answers, ending = finder.find(rendered, given)
+    except TurnsNotFoundError as error:
+        cause = f"the chat template does not show where the assistant's turns are: {error}. {MARK_TURNS}"
+        raise BrokenConversationError("turns_not_found", cause) from None
+    if not any(start < stop for answer in answers for start, stop in answer):
+        raise BrokenConversationError("no_assistant_turn", "the chat template outputs none of the assistant's text.")
+    return _Row(
+        conversation, encoded + ending.encode(), answers, spells_special, rendered.text + ending if hides else ""
+    )
+
+
+def _rendered(conversation: Conversation, renderer: Renderer) -> Rendered:
+    try:
+        return renderer.render(conversation)
     except MemoryError:
         raise
     except Exception as error:  # A template is a program, and may raise anything.
         cause = f"the chat template rejects the conversation: {str(error).rstrip('.')[:300]}."
         raise BrokenConversationError("template_error", cause) from None
-    _check_is_written(conversation, rendered.text)
-    try:
-        stretches = finder.find(rendered, conversation.answers)
-    except TurnsNotFoundError as error:
-        cause = f"the chat template does not show where the assistant's turns are: {error}. {MARK_TURNS}"
-        raise BrokenConversationError("turns_not_found", cause) from None
-    if not any(start < stop for start, stop in stretches):
-        raise BrokenConversationError("no_assistant_turn", "the chat template outputs none of the assistant's text.")
-    try:
-        return rendered.text.encode(), stretches
-    except UnicodeEncodeError as error:
-        cause = f"the text has a lone surrogate, {rendered.text[error.start]!a}."
-        raise BrokenConversationError("lone_surrogate", cause) from None
-
-
-def _check_is_written(conversation: Conversation, text: str) -> None:
-    """A template that knows only plain messages garbles or omits the others, and does not say so."""
-    for number, message in enumerate(conversation.messages, 1):
-        if isinstance(content := message.get("content"), list) and message["role"] != "tool" and str(content) in text:
-            cause = f"message {number} is a list of parts, but the chat template takes only text."
-            raise BrokenConversationError("template_error", cause)
-        calls = message.get("tool_calls")
-        for call in calls if isinstance(calls, list) else ():
-            function = call.get("function", call) if isinstance(call, dict) else None
-            if isinstance(function, dict) and str(function.get("name", "")) not in text:
-                cause = f"message {number} calls a tool, but the chat template does not write tool calls."
-                raise BrokenConversationError("template_error", cause)

@@ -90,15 +90,15 @@ def _to_json(
 
 
 class Renderer:
-    """`today` is the ISO date that the template is told, if it asks."""
+    """`date` is the ISO date that the template is told is today's, if it asks."""
 
-    def __init__(self, source: str, special_tokens: dict[str, str], today: str) -> None:
+    def __init__(self, source: str, special_tokens: dict[str, str], date: str) -> None:
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
         )
         sandbox.filters |= {"tojson": _to_json, "note_pass": _note_pass}
         sandbox.globals["raise_exception"] = _refuse
-        sandbox.globals["strftime_now"] = lambda form: datetime.fromisoformat(today).strftime(form)
+        sandbox.globals["strftime_now"] = lambda form: datetime.fromisoformat(date).strftime(form)
         tree = sandbox.parse(source)
         self.has_marks = any(each.name == "note_block" for each in tree.find_all(nodes.ExtensionAttribute))
         self.variables = meta.find_undeclared_variables(sandbox.parse(source))
@@ -108,10 +108,9 @@ class Renderer:
     def render(self, conversation: Conversation, add_generation_prompt: bool = False) -> Rendered:
         notes, pieces = Rendered(), []
         for piece in self._template.generate(
-            {**self._special_tokens, _NOTES: notes},
+            {"documents": None, **conversation.variables, **self._special_tokens, _NOTES: notes},
             messages=conversation.messages,
             tools=conversation.tools,
-            documents=None,
             add_generation_prompt=add_generation_prompt,
         ):
             pieces.append(piece)

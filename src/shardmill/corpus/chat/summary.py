@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import cast
 
-from shardmill.corpus.facts import ChatTokenFacts, Selection, Tokens
+from shardmill.corpus.facts import Selection, Tokens
 from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.findings import Found
 from shardmill.runtime.flow.outcome import Outcome
@@ -22,7 +21,6 @@ def with_conversations(
     every_selection, lines = list(chain(*selections.values())), spans * len(selections)
     unlabelled = Found.in_shards((each.facts["unlabelled"] for each in every_selection), lines)
     truncated = Found.in_shards((each.facts["truncated"] for each in every_selection), lines)
-    special = Found.in_shards((cast(ChatTokenFacts, shard.facts)["spells_special"] for shard in tokens), spans)
     labels = {name: sum(part.facts["labels"] for part in parts) for name, parts in arranged.parts.items()}
     read = outcome.counts.read
     return replace(
@@ -37,14 +35,8 @@ def with_conversations(
             *outcome.findings,
             *unlabelled.finding(
                 read,
-                "Conversations dropped because no assistant token falls within --seq_len",
+                "Conversations dropped because their first answer does not end within --seq_len",
                 "Raise --seq_len to keep them.",
-                least_share=0,
-            ),
-            *special.finding(
-                read,
-                "Conversations in which a message contains the text of a special token",
-                "It is encoded as that token, so a model may take it for the end of a turn.",
                 least_share=0,
             ),
         ],

@@ -2,12 +2,12 @@
 
 import json
 from dataclasses import dataclass
-from datetime import date
 from functools import lru_cache
+from typing import NamedTuple
 
 from jinja2 import TemplateSyntaxError
 
-from shardmill.corpus.chat.messages import Conversation
+from shardmill.corpus.chat.dialect import Dialect
 from shardmill.corpus.chat.rendering import Renderer
 from shardmill.corpus.chat.turns import TurnFinder, TurnsNotFoundError
 from shardmill.errors import InputError, redact
@@ -15,11 +15,15 @@ from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.text.spelling import special_tokens_of
 
 MARK_TURNS = "Put {% generation %} and {% endgeneration %} around the assistant's text, and pass --chat_template."
 _DEFAULT, _WITH_TOOLS = "default", "tool_use"
-_USUAL_TOKENS = {"bos_token", "eos_token"}
+
+
+class Compiled(NamedTuple):
+    renderer: Renderer
+    dialect: Dialect
+    finder: TurnFinder
 
 
 @dataclass(frozen=True)
@@ -32,24 +36,29 @@ class ChatTemplate:
     # The variables that name a token, such as `eos_token`.
     named_tokens: tuple[tuple[str, str], ...]
     special_tokens: tuple[str, ...]
-    # Empty unless the template asks for the date.
-    today: str
+    # Whether a special token that a message spells is that token.
+    parses_special: bool
+    date: str
+    takes_chosen: bool
+    # The kinds of content that the template may leave out.
+    may_omit: tuple[str, ...]
 
-    def compiled_for(self, conversation: Conversation) -> tuple[Renderer, TurnFinder]:
-        return _compiled(self, bool(conversation.tools and self.source_with_tools))
+    def compiled(self, has_tools: bool) -> Compiled:
+        return _compiled(self, has_tools and bool(self.source_with_tools))
 
 
 @lru_cache(maxsize=4)
-def _compiled(template: ChatTemplate, with_tools: bool) -> tuple[Renderer, TurnFinder]:
-    named = dict(template.named_tokens)
-    renderer = Renderer(template.source_with_tools if with_tools else template.source, named, template.today)
-    finder = TurnFinder(renderer, list(template.special_tokens), named.get("eos_token", ""), with_tools)
-    return renderer, finder
+def _compiled(template: ChatTemplate, with_tools: bool) -> Compiled:
+    named, source = dict(template.named_tokens), template.source_with_tools if with_tools else template.source
+    renderer = Renderer(source, named, template.date)
+    dialect = Dialect(renderer, source)
+    finder = TurnFinder(renderer, dialect, list(template.special_tokens), named.get("eos_token", ""), with_tools)
+    return Compiled(renderer, dialect, finder)
 
 
 def chat_template(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> ChatTemplate:
     """The template in the file --chat_template, or else the tokenizer's own."""
-    path, warnings = space.options.chat_template, space.warnings
+    options, path = space.options, space.options.chat_template
     if tokenizer.is_sentencepiece or tokenizer.split_special_tokens:
         raise InputError(
             f"{tokenizer.name} reads special tokens in a text as plain text, so it cannot encode what a chat template "
@@ -61,32 +70,36 @@ def chat_template(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -
             f"{tokenizer.name} has no chat template. Give the name or folder of a chat model, or --chat_template FILE."
         )
     name = f"The chat template {redact(path)}" if path else f"The chat template of {tokenizer.name}"
-    asks_date = any("strftime_now" in source for source in sources.values())
     template = ChatTemplate(
         source=sources[_DEFAULT],
         source_with_tools=sources.get(_WITH_TOOLS, ""),
-        named_tokens=tokenizer.named_tokens,
-        special_tokens=tuple(special_tokens_of(tokenizer)),
-        today=date.today().isoformat() if asks_date else "",
+        named_tokens=_named_tokens(tokenizer),
+        special_tokens=tuple(sorted(tokenizer.special_tokens())),
+        parses_special=tokenizer.parses_special,
+        date=options.chat_date,
+        takes_chosen=options.preference == "chosen",
+        may_omit=tuple(sorted(options.allow_unwritten)),
     )
-    renderer, finder = _tried(template, name)
-    if asks_date:
-        warnings.append(f"{name} can write today's date, so a run on another day may give other tokens.")
-    if missing := sorted((renderer.variables & _USUAL_TOKENS) - dict(template.named_tokens).keys()):
-        warnings.append(f"{name} uses {' and '.join(missing)}, which {tokenizer.name} does not define.")
-    if not finder.has_end_token:
-        warnings.append(
-            f"{name} does not end an answer with a special token of {tokenizer.name}, so a model may not learn to "
-            "stop. Check that the template is meant for this tokenizer."
+    if not _tried(template, name).finder.has_end_token:
+        raise InputError(
+            f"{name} does not end an answer with a special token of {tokenizer.name}, so a model would not learn to "
+            "stop. Give the name or folder of the model that the template is meant for, or write one of this "
+            "tokenizer's special tokens after each answer."
         )
     return template
 
 
-def _tried(template: ChatTemplate, name: str) -> tuple[Renderer, TurnFinder]:
+def _named_tokens(tokenizer: FrozenTokenizer) -> tuple[tuple[str, str], ...]:
+    """A tokenizer.json names none, and a template would write nothing in their place."""
+    spelled = {index: token for token, index in tokenizer.special_tokens().items()}
+    ids = {"bos_token": next(iter(tokenizer.prefix_ids), None), "eos_token": tokenizer.eod_id}
+    return tokenizer.named_tokens or tuple((name, spelled[index]) for name, index in ids.items() if index in spelled)
+
+
+def _tried(template: ChatTemplate, name: str) -> Compiled:
     try:
-        if template.source_with_tools:
-            _compiled(template, True)
-        return _compiled(template, False)
+        template.compiled(has_tools=True)
+        return template.compiled(has_tools=False)
     except TemplateSyntaxError as error:
         raise InputError(f"{name}, line {error.lineno}: not valid Jinja: {error.message}") from None
     except TurnsNotFoundError as error:

@@ -6,11 +6,17 @@ what those two are. Nothing is found by searching for a message's text, which a 
 """
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from os.path import commonprefix
 
-from shardmill.corpus.chat.messages import ASSISTANT, Conversation
+from shardmill.corpus.chat.dialect import Dialect
+from shardmill.corpus.chat.messages import ASSISTANT, Conversation, is_learned
 from shardmill.corpus.chat.rendering import Rendered, Renderer, Stretch
+
+# What is labelled of one message of the assistant. Marks may give it several stretches.
+Answer = list[Stretch]
 
 _ANSWERS = ("Firstanswer", "Lastanswer")
 _QUESTION = "Plainquestion"
@@ -35,36 +41,97 @@ class TurnShape:
 class TurnFinder:
     """`specials` are the tokenizer's special tokens, and `eos` is the one that ends a text."""
 
-    def __init__(self, renderer: Renderer, specials: list[str], eos: str, needs_tools: bool = False) -> None:
-        self._has_marks = renderer.has_marks
+    def __init__(self, renderer: Renderer, dialect: Dialect, specials: list[str], eos: str, needs_tools: bool) -> None:
+        self._renderer, self._dialect, self._has_marks = renderer, dialect, renderer.has_marks
         self._specials = tuple(sorted(specials, key=len, reverse=True))
         # In a loop, any other token just after a pass opens the next turn.
         self._closers = self._specials if self._has_marks else (eos,) if eos else ()
         self._sample = Conversation(_MESSAGES, [] if needs_tools else None)
         sample = renderer.render(self._sample)
-        self._shape = TurnShape() if self._has_marks else self._shape_of(renderer, sample)
-        said = [sample.text[start:stop] for start, stop in self.find(sample, len(_ANSWERS))]
+        self._shape = TurnShape() if self._has_marks else self._shape_of(renderer, sample, eos)
+        stretches = self._stretches(sample, self._sample)
+        said = [sample.text[start:stop] for start, stop in stretches]
         if _ANSWERS[-1] not in "".join(said):
             raise TurnsNotFoundError("its {% generation %} marks leave out the assistant's last answer")
         if not self._has_marks and any(_QUESTION in each for each in said):
             raise TurnsNotFoundError("it writes the user's message together with the assistant's")
-        self.has_end_token = said[-1].rstrip().endswith(self._specials)
+        # Some templates, such as GLM's, do not close a turn. Their models stop at the token that opens the next one.
+        self._opener = "" if self._is_closed(said[-1]) else self._next_opener(sample, self._sample)
+        if self._opener:
+            self._closers = self._specials
+        self.has_end_token = bool(self._opener) or self._is_closed(said[-1])
 
-    def find(self, rendered: Rendered, answers: int) -> list[Stretch]:
-        stretches = self._marked(rendered) if self._has_marks else self._in_passes(rendered, answers)
+    def find(self, rendered: Rendered, conversation: Conversation) -> tuple[list[Answer], str]:
+        """The answers to learn, and what must be appended to the text so that the last one ends."""
+        stretches, messages, ending = self._stretches(rendered, conversation), conversation.answers, ""
+        if self._opener and stretches:
+            start, stop = stretches[-1]
+            if not rendered.text[stop:].strip() and not self._is_closed(rendered.text[start:stop]):
+                ending = self._opener_after_a_call if "tool_calls" in messages[-1] else self._opener
+                stretches[-1] = (start, len(rendered.text) + len(ending))
+        if any("tool_calls" in message for message in messages) and (call_end := self._end_before_a_result):
+            found = [rendered.text.find(call_end, start, stop) for start, stop in stretches]
+            stretches = [
+                (each[0], at + len(call_end)) if at >= 0 else each for each, at in zip(stretches, found, strict=True)
+            ]
+        learned = list(map(is_learned, messages))
+        answers = [[stretch] for stretch in stretches]
+        if self._has_marks and len(rendered.passes) == len(messages):
+            within = [[each for each in stretches if start <= each[0] < stop] for start, stop in rendered.passes]
+            answers = within if sum(map(len, within)) == len(stretches) else answers
+        if not all(learned):
+            if len(answers) != len(messages):
+                raise TurnsNotFoundError(f"it marks {len(answers)} stretches for {len(messages)} answers")
+            answers = [answer for answer, is_wanted in zip(answers, learned, strict=True) if is_wanted]
+        return list(filter(None, answers)), ending
+
+    def _stretches(self, rendered: Rendered, conversation: Conversation) -> list[Stretch]:
+        stretches = self._marked(rendered) if self._has_marks else self._in_passes(rendered, conversation)
         return [(start, self._with_closer(rendered.text, start, stop)) for start, stop in stretches]
+
+    def _is_closed(self, said: str) -> bool:
+        return said.rstrip().endswith(self._specials)
+
+    def _next_opener(self, rendered: Rendered, conversation: Conversation) -> str:
+        """The special token that ends or directly follows the first answer."""
+        start, stop = self._stretches(rendered, conversation)[0]
+        said, rest = rendered.text[start:stop], rendered.text[stop:]
+        return next((token for token in self._specials if said.endswith(token) or rest.startswith(token)), "")
+
+    @cached_property
+    def _opener_after_a_call(self) -> str:
+        sample = self._dialect.sample_call
+        return self._next_opener(self._renderer.render(sample), sample) or self._opener
+
+    @cached_property
+    def _end_before_a_result(self) -> str:
+        """Some templates, such as Gemma 4's, write a tool's result inside the answer. This token ends the call."""
+        sample = self._dialect.sample_call
+        *call, result = sample.messages
+        with suppress(Exception):  # A template is a program, and may reject the sample.
+            whole = self._renderer.render(sample)
+            if any(result["content"] in whole.text[start:stop] for start, stop in self._stretches(whole, sample)):
+                alone = self._renderer.render(replace(sample, messages=call)).text.rstrip()
+                return next(filter(alone.endswith, self._specials), "")
+        return ""
 
     def _marked(self, rendered: Rendered) -> list[Stretch]:
         if not all(rendered.text.startswith(text, start) for start, text in rendered.marked):
             raise TurnsNotFoundError("a {% generation %} block lies in a macro or in another block")
         return [(start, start + len(text)) for start, text in rendered.marked if text]
 
-    def _in_passes(self, rendered: Rendered, answers: int) -> list[Stretch]:
+    def _in_passes(self, rendered: Rendered, conversation: Conversation) -> list[Stretch]:
         header, stretches = self._shape.header, []
-        for start, stop in _passes(rendered, answers):
-            if (found := rendered.text.find(header, start, stop)) < 0:
-                raise TurnsNotFoundError(f"an answer lacks the header {header!r}, which other answers have")
-            first = found + len(header)
+        places = [at for at, message in enumerate(conversation.messages) if message["role"] == ASSISTANT]
+        for place, (start, stop) in zip(places, _passes(rendered, len(places)), strict=True):
+            if (found := rendered.text.find(header, start, stop)) >= 0:
+                first = found + len(header)
+            else:
+                # After a tool's result, DeepSeek's prompt has no header.
+                before = replace(conversation, messages=conversation.messages[:place])
+                prompt = self._renderer.render(before, add_generation_prompt=True).text
+                if not (rendered.text.startswith(prompt) and start <= (first := len(prompt)) < stop):
+                    raise TurnsNotFoundError(f"an answer lacks the header {header!r}, which other answers have")
             stretches.append((first, first + len(self._without_tail(rendered.text[first:stop]))))
         return stretches
 
@@ -76,18 +143,19 @@ class TurnFinder:
 
     def _with_closer(self, text: str, start: int, stop: int) -> int:
         """The end-of-turn token may stand just outside the marks, or after the loop."""
-        if text[start:stop].rstrip().endswith(self._specials):
+        if self._is_closed(text[start:stop]):
             return stop
         at = stop + text.startswith(" ", stop)
         return next((at + len(token) for token in self._closers if text.startswith(token, at)), stop)
 
-    def _shape_of(self, renderer: Renderer, sample: Rendered) -> TurnShape:
+    def _shape_of(self, renderer: Renderer, sample: Rendered, eos: str) -> TurnShape:
         passes, tails = _passes(sample, len(_ANSWERS)), set()
         for (start, stop), answer in zip(passes, _ANSWERS, strict=True):
             _, found, after = sample.text[start:stop].partition(answer)
             if not found:
                 raise TurnsNotFoundError("it does not write an answer while its loop is at that message")
-            if ends := [(after.index(token), -len(token)) for token in self._specials if token in after]:
+            closers = (eos,) if eos and eos in after else self._specials
+            if ends := [(after.index(token), -len(token)) for token in closers if token in after]:
                 place, negative_length = min(ends)
                 tails.add(after[place - negative_length :])
         header = _header(renderer, Conversation(_MESSAGES[:1], self._sample.tools), sample.text, passes[0][0])

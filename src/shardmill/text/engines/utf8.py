@@ -5,18 +5,16 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardmill.ragged import Ragged, Texts, offsets_of
-from shardmill.text.byte_vocabulary import BYTE_ROLES
+from shardmill.text.byte_vocabulary import SPECIAL_BYTES
 
-_SPECIAL_BYTES = max(BYTE_ROLES.values()) + 1
-# As text, the bytes whose ids are special take the first ids that no byte has.
-_AS_TEXT = {0x100 + byte: byte for byte in range(_SPECIAL_BYTES)}
+_AS_TEXT = {0x100 + byte: byte for byte in range(SPECIAL_BYTES)}
 
 
 def encode_utf8(texts: Texts, parses_special: bool) -> Ragged:
     joined = np.frombuffer(b"".join(texts.as_bytes()), np.uint8)
     ids = joined.astype(np.int32)
-    if not parses_special and joined.min(initial=0xFF) < _SPECIAL_BYTES:
-        ids[joined < _SPECIAL_BYTES] += 0x100
+    if not parses_special and joined.min(initial=0xFF) < SPECIAL_BYTES:
+        ids[joined < SPECIAL_BYTES] += 0x100
     return Ragged(ids, offsets_of(texts.lengths))
 
 
