@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from shardmill.corpus.chat.masks import ANSWER_ENDS, labelled_tokens
 from shardmill.corpus.chat.reading import UNWANTED, read_conversations
 from shardmill.corpus.chat.template import ChatTemplate
-from shardmill.corpus.facts import ChatTokenFacts
+from shardmill.corpus.facts import TokenFacts
 from shardmill.corpus.items import store_tokenized
 from shardmill.corpus.layout import labels_stem
-from shardmill.datasets.findings import tallied
 from shardmill.datasets.items import MASK
 from shardmill.datasets.parts import PartFacts, part_totals
 from shardmill.datasets.writing import LABEL_DTYPE
@@ -32,7 +31,7 @@ def tokenize_chat(
     tokenizer: FrozenTokenizer,
     engine: Engine,
     edits: Receipt | None = None,
-) -> ChatTokenFacts:
+) -> TokenFacts:
     """In: a shard of conversations. Out: what `tokenize` gives, and a mask of the assistant's tokens."""
     conversations = read_conversations(shard, key, template, skip, edits)
     documents, labelled = conversations.documents, labelled_tokens(conversations, tokenizer, engine)
@@ -41,7 +40,6 @@ def tokenize_chat(
     return {
         **store_tokenized(sink, documents, labelled.encoded, tokenizer.vocab_size, broken=conversations.broken),
         "first_broken": [row for row, reason in conversations.broken if reason != UNWANTED][:1],
-        "spells_special": tallied(documents.rows, conversations.spells_special),
     }
 
 

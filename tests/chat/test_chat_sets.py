@@ -7,7 +7,7 @@ from itertools import pairwise
 import pyarrow.parquet
 import pytest
 
-from helpers.conversations import SMOL, TEMPLATES, chat, random_chats, write_chats
+from helpers.conversations import SMOL, TEMPLATES, chat, learned, random_chats, write_chats
 from helpers.support import command, computed, data_files, items_of, write_lines
 from shardmill.errors import InputError
 from shardmill.formats.indexed import IndexedFile
@@ -75,9 +75,10 @@ def test_a_broken_conversation_is_named_or_counted(job, tmp_path, record, reason
     with pytest.raises(InputError, match=f"in.jsonl, line 3: .*{message}"):
         job(**options)
     assert job(**options, on_error="skip")["counts"] == {"read": 2, "kept": 1, "dropped": {reason: 1}}
+    assert "in.jsonl\t3" in (tmp_path / f"out/dropped_{reason}.tsv").read_text()
 
 
-def test_whole_packing_ends_after_a_whole_answer_or_drops_and_counts_both(job):
+def test_whole_packing_ends_after_a_whole_answer_or_drops_and_counts_both(job, tmp_path):
     chats = random_chats(120)
     job(chats, "plain")
     kept, truncated = [], 0
@@ -91,6 +92,7 @@ def test_whole_packing_ends_after_a_whole_answer_or_drops_and_counts_both(job):
     summary = job([late, *chats], pack="whole", seq_len=60, shuffle=True, shard_size="9kB")
     assert Counter(pieces(job.rows())) == Counter(kept)
     assert summary["counts"] == {"read": 121, "kept": len(kept), "dropped": {"no_label": 121 - len(kept)}}
+    assert (tmp_path / "out/dropped_no_label.tsv").read_text().count("in.jsonl") == 121 - len(kept) > 0
     assert summary["details"]["truncated_conversations"] == truncated > 0
     assert summary["details"]["train"]["labels"] == sum(label >= 0 for _, labels in kept for label in labels)
     assert any("does not end within --seq_len" in each and "line 1." in each for each in summary["findings"])
@@ -122,6 +124,11 @@ def test_megatron_and_jsonl_hold_the_same_labels(job, tmp_path, packing):
         assert lines == [json.dumps({"tokens": row["input_ids"], "labels": row["labels"]}) for row in rows]
     done = command("verify", tmp_path / "megatron")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_an_appended_separator_that_ends_the_answer_is_still_learned(job, smol):
+    job([chat("a", "b")], chat_template=TEMPLATES / "brackets.jinja", append_eod=True, eod_token="<|im_end|>")
+    assert learned(smol, job.rows()[0]["labels"]) == [" b<|im_end|>"]
 
 
 def test_duplicates_are_found_across_spellings_and_never_straddle_the_split(job, tmp_path):
@@ -183,7 +190,7 @@ def test_a_filter_keeps_drops_and_replaces_conversations(job, tmp_path):
     chats = [asked, chat("a", "b", system="Be brief."), chat("no answer"), [*chat("d", "e"), CALL], chat("A", "B")]
     summary = job(chats, filter=keep, on_error="skip", near_dedup=True)
     assert summary["counts"]["dropped"] == {"filtered": 1, "no_assistant_turn": 1, "near_duplicate": 1}
-    assert (tmp_path / "out/dropped_filtered.tsv").read_text() == f"{tmp_path / 'in.jsonl'}\t1\n"
+    assert (tmp_path / "out/dropped_filtered.tsv").read_text() == f"file\tline\n{tmp_path / 'in.jsonl'}\t1\n"
     assert "in.jsonl, line 3" in str(summary["warnings"])
     job([chat("a", "b"), chat("d", "e")], "expected")
     assert job.rows() == job.rows("expected/train")

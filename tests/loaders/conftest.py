@@ -15,7 +15,7 @@ def outputs(tmp_path_factory):
     """The folder that holds each flow's input, and its output under the flow's name."""
     folder = tmp_path_factory.mktemp("loaders")
     extras = {
-        "tlm": {"max_pos": 12, "shard_size": "1MB"},
+        "tlm": {"max_pos": 12, "shuffle": False, "shard_size": "1MB"},
         "corpus": {"tokenizer": "bytes", "append_eod": True, "valid_fraction": 0.1, "shard_size": "1MB"},
         "atoms": {"num_process": 12, "compute_statistics": False, "shuffle": False, "shard_size": "1MB"},
     }

@@ -54,7 +54,7 @@ def test_positions_restart_at_each_document(packed, form, split, stem, monkeypat
     assert [item["input_ids"].tolist() for item in items] == items_of(packed / "megatron" / stem)
     for item in *items, items[-1]:
         documents = documents_in(item)
-        assert {bytes(each.tolist()).decode() for each in documents} <= texts
+        assert {bytes(each.tolist()).decode() for each in documents} <= {f"{text}\0" for text in texts}
         assert item["position_ids"].tolist() == [at for each in documents for at in range(len(each))]
 
 

@@ -80,7 +80,7 @@ def test_tiktoken_ranks_give_that_librarys_ids(tmp_path, documents, name, eod, s
 def test_our_kernel_takes_over_where_gigatoken_is_not_installed(tmp_path, documents, monkeypatch):
     monkeypatch.setattr(checked, "_engines", {})
     monkeypatch.setattr(checked, "gigatoken_engine", lambda tokenizer: None)
-    items, summary = run(tmp_path, documents, GPT2)
+    items, summary = run(tmp_path, documents, GPT2, append_eod=False)
     assert items == AutoTokenizer.from_pretrained(GPT2)(documents)["input_ids"]
     assert summary["details"]["engine"] == "byte_bpe kernel"
 

@@ -29,12 +29,17 @@ class SelectedDocuments(NamedTuple):
 
     def load(self) -> Records:
         stored, rows = self.tokens.ragged("tokens"), self.selection["rows"]
-        starts = stored.offsets[np.searchsorted(self.tokens["rows"], rows)]
+        places = np.searchsorted(self.tokens["rows"], rows)
+        starts = stored.offsets[places]
         lengths = self.selection["sizes"] - self.wrapping.added
         columns = {IDS: self.wrapping.around(spans(stored.values, starts, lengths))}
         if MASK in self.tokens.blobs:
             mask = spans(self.tokens[MASK], starts, lengths)
             columns[MASK] = join([*[0] * len(self.wrapping.before), mask, *[0] * len(self.wrapping.after)], bool)
+            # Where the appended separator replaces a conversation's own last token, it keeps that token's label.
+            lasts = stored.offsets[places + 1] - 1
+            replaced = (starts + lengths == lasts) & (stored.values[lasts] == self.wrapping.separator)
+            columns[MASK].values[columns[MASK].offsets[1:][replaced] - 1] = self.tokens[MASK][lasts[replaced]]
         return Records({ORIGIN: self.first_row + rows.astype(np.int64)}, columns)
 
 

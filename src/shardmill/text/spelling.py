@@ -46,7 +46,7 @@ def _spellings(tokenizer: FrozenTokenizer) -> tuple[list[bytes], Array]:
 
 
 def _tables(tokenizer: FrozenTokenizer) -> Tables:
-    return cached_tables(f"{tokenizer.digest}.v1.spellings", lambda: _build_tables(tokenizer))
+    return cached_tables(f"{tokenizer.digest}.v2.spellings", lambda: _build_tables(tokenizer))
 
 
 def _build_tables(tokenizer: FrozenTokenizer) -> Tables:
