@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from shardmill.corpus.chat.messages import ASSISTANT, Conversation, Message, bad_message, parsed
+from shardmill.corpus.chat.messages import ASSISTANT, Conversation, Message, bad_message, has_calls, parsed
 from shardmill.corpus.chat.rendering import Renderer
 
 _USUAL_ROLES = ("system", "user", ASSISTANT, "tool")
@@ -46,7 +46,7 @@ class Dialect:
         self._roles = {*_USUAL_ROLES, *re.findall(r"""['"](\w+)['"]""", source)} - {"function", "content"}
 
     def with_known_roles(self, conversation: Conversation) -> Conversation:
-        if all(message["role"] in self._roles for message in conversation.messages):
+        if {message["role"] for message in conversation.messages} <= self._roles:
             return conversation
         messages = []
         for number, message in enumerate(conversation.messages, 1):
@@ -57,7 +57,7 @@ class Dialect:
         return replace(conversation, messages=messages)
 
     def with_its_calls(self, conversation: Conversation) -> Conversation:
-        if not any("tool_calls" in message for message in conversation.messages):
+        if not has_calls(conversation.messages):
             return conversation
         return _with_calls(conversation, self._call_form or _CallForm())
 

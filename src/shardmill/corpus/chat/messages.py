@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal
 
 from shardmill.storage.inputs.broken import SKIP, BrokenRecord
@@ -52,6 +53,10 @@ class Conversation:
         return "\n".join(each["content"] for each in self.messages if each["role"] != "system").encode(errors="replace")
 
 
+def has_calls(messages: list[Message]) -> bool:
+    return "tool_calls" in chain.from_iterable(messages)
+
+
 def is_learned(answer: Message) -> bool:
     if len(answer) == 2:
         return True
@@ -71,9 +76,9 @@ def conversation_of(record: dict[str, Any], key: str) -> Conversation:
         cause = f"`{key}` is {fault}. The fields are: {some_names(field_names(record))}. Check --chat_key."
         raise BrokenConversationError("no_messages", cause)
     # Under a nested key, these stand beside the turns or at the top of the record.
-    fields = {each: place[each] for place in (record, holder) for each in OTHER_FIELDS if place.get(each) is not None}
+    fields = {each: value for each, value in (record | holder).items() if each in OTHER_FIELDS and value is not None}
     messages = _with_answer(_messages(turns), fields, name)
-    if not any(message["role"] == ASSISTANT for message in messages):
+    if ASSISTANT not in {message["role"] for message in messages}:
         roles = ", ".join(dict.fromkeys(message["role"][:40] for message in messages)) or "none"
         raise BrokenConversationError(
             "no_assistant_turn", f"the conversation has no assistant turn to learn from. Its roles are: {roles}."
@@ -125,8 +130,7 @@ def _turns(value: Any) -> list[Any] | None:
 
 def _messages(turns: list[Any]) -> list[Message]:
     messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
-    has_calls = any("tool_calls" in message for message in messages)
-    return without_nulls(messages) if has_calls and _is_from_a_table(turns) else messages
+    return without_nulls(messages) if has_calls(messages) and _is_from_a_table(turns) else messages
 
 
 def _is_from_a_table(turns: list[Any]) -> bool:

@@ -12,7 +12,7 @@ from functools import cached_property
 from os.path import commonprefix
 
 from shardmill.corpus.chat.dialect import Dialect
-from shardmill.corpus.chat.messages import ASSISTANT, Conversation, is_learned
+from shardmill.corpus.chat.messages import ASSISTANT, Conversation, has_calls, is_learned
 from shardmill.corpus.chat.rendering import Rendered, Renderer, Stretch
 
 # What is labelled of one message of the assistant. Marks may give it several stretches.
@@ -69,7 +69,7 @@ class TurnFinder:
             if not rendered.text[stop:].strip() and not self._is_closed(rendered.text[start:stop]):
                 ending = self._opener_after_a_call if "tool_calls" in messages[-1] else self._opener
                 stretches[-1] = (start, len(rendered.text) + len(ending))
-        if any("tool_calls" in message for message in messages) and (call_end := self._end_before_a_result):
+        if has_calls(messages) and (call_end := self._end_before_a_result):
             found = [rendered.text.find(call_end, start, stop) for start, stop in stretches]
             stretches = [
                 (each[0], at + len(call_end)) if at >= 0 else each for each, at in zip(stretches, found, strict=True)

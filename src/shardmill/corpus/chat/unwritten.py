@@ -45,11 +45,11 @@ def _unwritten(
             yield "tools", "`tools`"
     if "documents" in conversation.variables and "documents" not in renderer.variables:
         yield "documents", "`documents`"
-    place = 0
+    place, count = 0, len(conversation.messages)
     for number, message in enumerate(conversation.messages, 1):
-        said, is_last = (message["content"] or "").strip(), number == len(conversation.messages)
+        said, is_last = (message["content"] or "").strip(), number == count
         # Many templates keep only the last answer's reasoning, as the model will when it is used.
-        thought = str(message.get("reasoning_content", "")).strip()
+        thought = str(message["reasoning_content"]).strip() if "reasoning_content" in message else ""
         if thought not in text and (dialect.omits_reasoning or (is_last and not _has_words(text, thought))):
             yield "reasoning", f"the reasoning of message {number}"
         if (found := text.find(said, place)) >= 0:
