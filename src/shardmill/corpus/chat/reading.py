@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from jinja2 import TemplateError
 
 from shardmill.corpus.chat.edits import ConversationEdits, messages_as_json
 from shardmill.corpus.chat.messages import (
@@ -155,7 +156,7 @@ def _row(conversation: Conversation, template: ChatTemplate, quoting: Quoting) -
             raise BrokenConversationError("template_error", f"{cause} --special_tokens parse makes it that token.")
     try:
         answers, ending = finder.find(rendered, given)
-    except TurnsNotFoundError as error:
+    except (TurnsNotFoundError, TemplateError) as error:
         cause = f"the chat template does not show where the assistant's turns are: {error}. {MARK_TURNS}"
         raise BrokenConversationError("turns_not_found", cause) from None
     if not any(start < stop for answer in answers for start, stop in answer):
