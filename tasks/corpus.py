@@ -114,7 +114,7 @@ def select_sets(
     return SelectedSets.of(items, selections)
 
 
-@stage(version=3, batch=8)
+@stage(version=4, batch=8)
 def select(
     sink: Sink,
     shard: Tokens,

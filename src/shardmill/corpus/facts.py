@@ -19,11 +19,6 @@ class TokenFacts(CountFacts, DensityFacts, EngineFacts):
     spells_special: Tally
 
 
-class ChatTokenFacts(TokenFacts):
-    # Conversations in which a message spells a special token.
-    spells_special: Tally
-
-
 class CheckFacts(TypedDict):
     unknown: Tally
     # Of log2 of the items' lengths.

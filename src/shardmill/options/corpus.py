@@ -99,7 +99,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     exclude_key: NamedValues = option(
         [],
         "The fields that hold the text in the --exclude files. PATH=KEY sets a field for one path of --exclude. "
-        "The default is --text_key.",
+        "The default is --text_key, or --chat_key in a file of conversations.",
         group=FILTERS_GROUP,
     )
     near_dedup: bool = option(
