@@ -11,7 +11,14 @@ from shardmill.options.asm import AsmOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
-from shardmill.tasks.asm import binarize_sides, build_dictionaries, find_leaks, tokenize_sides, train_tokenizer
+from shardmill.tasks.asm import (
+    binarize_sides,
+    build_dictionaries,
+    check_pairs,
+    find_leaks,
+    tokenize_sides,
+    train_tokenizer,
+)
 from shardmill.tasks.indexed import index_sets
 
 
@@ -22,7 +29,8 @@ def asm(run: Run, options: AsmOptions, plan: AsmPlan) -> Outcome:
     dictionaries = build_dictionaries(run, plan, tokens)
     parts = {} if options.dict_only else binarize_sides(run, tokens, dictionaries)
     leaks = find_leaks(run, tokens, options.source_lang)
+    pairs = check_pairs(run, options, tokens)
     indexes = index_sets(run, parts, "fairseq")
 
-    results = AsmResults(lines=run.lines(), tokens=tokens, dictionaries=dictionaries, seen=leaks, parts=parts)
+    results = AsmResults(run.lines(), tokens, dictionaries, seen=leaks, pairs=pairs, parts=parts)
     return describe_asm(options, plan, asm_files(options, results, tokenizer, indexes), results)

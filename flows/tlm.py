@@ -23,13 +23,13 @@ from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import dictionary, index
 from shardmill.tasks.mixing import mix, shuffle
 from shardmill.tasks.repeats import find_repeats
+from shardmill.tasks.slips import slips_in
 from shardmill.tasks.tlm import (
     binarize_in_order,
     binarize_shards,
     dedup_shards,
     pair_shards,
     select_pairs,
-    slips_in,
     tokenize_sides,
     truncate,
 )

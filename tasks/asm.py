@@ -7,13 +7,15 @@ import numpy as np
 
 from shardmill.asm import assembly, symbols
 from shardmill.asm.dictionaries import DictionaryRule, entries_for, look_up, summed_counts
-from shardmill.asm.facts import AsmPart, AsmPartFacts, Dictionary, DictionaryFacts, SymbolFacts, Symbols
+from shardmill.asm.facts import AsmPart, AsmPartFacts, ComparedFacts, Dictionary, DictionaryFacts, SymbolFacts, Symbols
 from shardmill.asm.lines import every_line, refuse_special_symbols, spelt_words, store_symbols
 from shardmill.asm.plan import AsmPlan, Side
+from shardmill.asm.summary import PairChecks
 from shardmill.asm.word_table import number_words
 from shardmill.datasets.findings import tallied
+from shardmill.datasets.pair_checks import EXTREME_RATIO, exceeds_ratio, pair_hashes
 from shardmill.datasets.parts import write_part
-from shardmill.datasets.repeats import Repeats
+from shardmill.datasets.repeats import Repeats, write_keys
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import EOS, SPECIALS
 from shardmill.formats.indexed import dtype_for
@@ -25,7 +27,8 @@ from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard
-from shardmill.tasks.repeats import find_overlap
+from shardmill.tasks.repeats import find_overlap, find_repeats
+from shardmill.tasks.slips import slips_in
 from shardmill.text.splice import join
 
 
@@ -85,7 +88,7 @@ def tokenize_sides(
     return run.groups(units)
 
 
-@stage(version=4, publishes=True)
+@stage(version=5, publishes=True)
 def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine, is_plain_text: bool) -> SymbolFacts:
     """In: a shard. Out: its symbols, their counts and its tokenized text. With no tokenizer, each word is a symbol."""
     read = read_lines(shard)
@@ -143,4 +146,34 @@ def find_leaks(run: Run, tokens: dict[Side, list[Symbols]], source: str) -> dict
         side.split: find_overlap(run, originals=training, originals_name="line", shards=shards, name="line")
         for side, shards in tokens.items()
         if training and side.split != "train" and side.suffix == source
+    }
+
+
+def check_pairs(run: Run, options: AsmOptions, tokens: dict[Side, list[Symbols]]) -> dict[str, PairChecks]:
+    """In: every side's lines. Out: for each set with two sides, what the checks of pairs have found."""
+    checks = {}
+    for (split, suffix), sources in tokens.items():
+        if suffix == options.target_lang or not (targets := tokens.get(Side(split, options.target_lang))):
+            continue
+        sides = list(zip(sources, targets, strict=True))
+        slips = slips_in(run, sides)
+        if options.tokenizer == "none":
+            compared = run.each(compare(*both) for both in sides)
+            checks[split] = PairChecks(slips, compared, find_repeats(run, compared, "pair"))
+        else:
+            # Code and its equation need not be alike in length, so only a match at another line is evidence.
+            checks[split] = PairChecks([slip for slip in slips if not slip.is_unrelated], [], Repeats([]))
+    return checks
+
+
+@stage(version=1, batch=16)
+def compare(sink: Sink, source: Symbols, target: Symbols) -> ComparedFacts:
+    """In: both sides of a shard. Out: the hashes of its pairs, and the pairs whose sides are too alike or unlike."""
+    lengths = np.column_stack([np.diff(side["symbols_offsets"]) for side in (source, target)])
+    rows = np.flatnonzero(np.minimum(*lengths.T))
+    hashes = [side["hashes"].take(rows, axis=0) for side in (source, target)]
+    write_keys(sink, "pair", pair_hashes(*hashes), rows)
+    return {
+        "identical": tallied(rows, np.equal(*hashes).min(axis=1)),
+        "ratio": tallied(rows, exceeds_ratio(lengths[rows], EXTREME_RATIO)),
     }

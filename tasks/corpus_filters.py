@@ -9,7 +9,8 @@ from shardmill.corpus.chat.edits import MESSAGES
 from shardmill.corpus.chat.reading import read_messages
 from shardmill.corpus.facts import Tokens
 from shardmill.corpus.filters.drops import store_drops
-from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, ShardTexts, in_evaluation_set
+from shardmill.corpus.filters.evaluation import EvaluationShard
+from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, ShardTexts
 from shardmill.corpus.filters.words import overlapping, store_runs
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.summary import CorpusResults
@@ -19,7 +20,6 @@ from shardmill.datasets.edits import DROPPED, FILTERED, store_edits
 from shardmill.datasets.parts import first_rows
 from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.user_function import UserFunction
-from shardmill.errors import InputError
 from shardmill.options.common import Engine
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.summary import CountFacts
@@ -75,15 +75,13 @@ def drop_documents(
     return list(dropped)
 
 
-@stage(version=2, batch=8)
-def word_runs(sink: Sink, texts: ShardTexts, width: int, engine: Engine) -> NoFacts:
+@stage(version=3, batch=8)
+def word_runs(sink: Sink, evaluation: EvaluationShard, width: int, engine: Engine) -> dict[str, list[str]]:
     """In: a shard of an evaluation set. Out: the hashes of its n-grams of `width` words."""
-    try:
-        documents = texts.read()
-    except InputError as error:
-        raise in_evaluation_set(error) from None
-    store_runs(sink, documents.texts, width, engine)
-    return {}
+    texts, broken = evaluation.read()
+    store_runs(sink, texts, width, engine)
+    skipped = "Broken records of an --exclude file were skipped, so overlap with those was not looked for."
+    return {"warnings": [skipped] * bool(broken)}
 
 
 @stage(version=3)

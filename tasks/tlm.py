@@ -1,6 +1,6 @@
 """The stages of the tlm flow."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -10,6 +10,7 @@ from shardmill.datasets.edits import edited
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.items import Chunk, Stock, StockFacts, store_sizes
+from shardmill.datasets.pair_checks import as_uint16
 from shardmill.datasets.parts import PartFacts, first_rows, write_part
 from shardmill.datasets.repeats import RepeatFacts, Repeats, repeated_rows, without_repeats
 from shardmill.datasets.writing import ItemFormat, WrittenFacts
@@ -24,15 +25,12 @@ from shardmill.tasks.items import pack_and_binarize
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm import pairing
-from shardmill.tlm.broken_rows import side_states
-from shardmill.tlm.facts import CutFacts, Cuts, CutShard, PairFacts, Pairs, Side, SideFacts, Sides, SlipFacts
+from shardmill.tlm.facts import CutFacts, Cuts, CutShard, PairFacts, Pairs, Side, SideFacts, Sides
 from shardmill.tlm.pairing import ItemLayout
-from shardmill.tlm.pairs import PairRules, ShardPairs, as_uint16, count_oddities, store_without
+from shardmill.tlm.pairs import PairRules, ShardPairs, count_oddities, store_without
 from shardmill.tlm.plan import TlmPlan
 from shardmill.tlm.selection import PairForm, SelectedPairs, XlcoItems
-from shardmill.tlm.sentences import NO_RECORD, Column, evaluation_sentences, read_side
-from shardmill.tlm.slip_search import joined_slips, sections_of, slips_among
-from shardmill.tlm.slips import Slip
+from shardmill.tlm.sentences import Column, evaluation_sentences, read_side
 
 
 def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: Engine) -> list[Side]:
@@ -102,24 +100,6 @@ def pair(
         "kept": len(kept),
         "dropped": {reason: len(rows) for reason, rows in dropped.items()},
     }
-
-
-def slips_in(run: Run, sides: Sequence[Sides], sources: Iterable[range] = ()) -> list[Slip]:
-    """In: both sides of every shard, and each source's shard numbers. Out: the misaligned line ranges (slips)."""
-    sections = {shards: sections_of(sides, shards) for shards in list(sources) or [range(len(sides))]}
-    searched = run.groups(
-        {shards: [align(each.sides, each.start, each.stop) for each in sections[shards]] for shards in sections}
-    )
-    return [slip for shards in sections for slip in joined_slips(sections[shards], searched[shards])]
-
-
-@stage(version=2, batch=8)
-def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFacts:
-    """In: the sentence lengths of consecutive shards. Out: the misaligned ranges between rows `start` and `stop`."""
-    source_lengths = np.concatenate([source["bytes"] for source, _ in sides])[start:stop]
-    target_lengths = np.concatenate([target["bytes"] for _, target in sides])[start:stop]
-    rows = np.flatnonzero(np.concatenate([side_states(source) for source, _ in sides])[start:stop] != NO_RECORD)
-    return {"slips": slips_among(rows, source_lengths, target_lengths)}
 
 
 def dedup_shards(run: Run, pairs: Sequence[Pairs], repeats: Repeats) -> list[Pairs]:

@@ -33,7 +33,7 @@ CASES = {
     "only source, joined": ("functions", {"only_source": True, "joined_dictionary": True}),
     "no padding": ("functions", {"padding_factor": 1}),
     "wide padding": ("functions", {"padding_factor": 100}),
-    "other suffixes": ("text", {"source_lang": "de", "target_lang": "en"}),
+    "other suffixes": ("plain", {"source_lang": "de", "target_lang": "en"}),
     "tokenized": ("text", {"source_lang": "de", "target_lang": "en", "tokenizer": "none"}),
     "large": ("large", {"tokenizer": "none"}),
     "65,499 symbols": ("large", {"tokenizer": "none", "nwordssrc": 65_499, "padding_factor": 1}),
@@ -54,6 +54,8 @@ def write_inputs(root):
     for seed, split in enumerate(SPLITS):
         write_lines(root / f"text/{split}.de", [*AWKWARD, *sentences(1200, seed), f"only-in-{split}", ""])
         write_lines(root / f"text/{split}.en", [*sentences(1200, seed + 3), *AWKWARD, "end", ""])
+        write_lines(root / f"plain/{split}.de", [*AWKWARD, *sentences(1200, seed)])
+        write_lines(root / f"plain/{split}.en", [*sentences(1201, seed + 3), *AWKWARD[:2], *AWKWARD[3:]])
         rows = range(700 if split == "train" else 5)
         write_lines(root / f"large/{split}.asm", [" ".join(f"w{row}_{n}" for n in range(100 + seed)) for row in rows])
         write_lines(root / f"large/{split}.eqn", sentences(len(rows), seed))

@@ -48,7 +48,7 @@ def test_each_evaluation_set_is_read_by_its_own_fields(run, tmp_path):
     both = {"input": source, "exclude": [sums, code]}
     assert run(**both, exclude_key={sums: ["question", "answer"], code: "prompt"}) == texts[3:]
     assert run(**both, exclude_key=["question", f"{sums}=answer"]) == [texts[0], texts[2]]
-    with pytest.raises(InputError, match=r"code.jsonl, line 1: `answer` is missing.* with --exclude_key\.$"):
+    with pytest.raises(InputError, match=r"code.jsonl, line 1: `answer` is missing.* with --exclude_key, or"):
         run(**both, exclude_key="answer")
 
 

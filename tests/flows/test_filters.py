@@ -6,6 +6,7 @@ import string
 import unicodedata
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import shardmill
@@ -148,3 +149,25 @@ def test_filters_tokenize_nothing_again_and_give_each_document_one_reason(tmp_pa
     assert len((tmp_path / "out/corpus.jsonl").read_text().splitlines()) == 2
     assert "tokenize" not in computed(run(tmp_path, texts, shard_size="5kB"))
     assert not list((tmp_path / "out").glob("dropped_*"))
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_an_evaluation_set_may_hold_conversations(tmp_path, suffix):
+    turns = [{"role": "system", "content": "You are a fine guide."}, {"role": "user", "content": "Where is the mill?"}]
+    evaluation = write_lines(tmp_path / "test.jsonl", [json.dumps({"messages": turns})])
+    if suffix == "parquet":
+        pyarrow.parquet.write_table(pyarrow.table({"messages": [turns]}), evaluation := tmp_path / "test.parquet")
+    for options in {}, {"exclude_key": "messages"}:
+        run(tmp_path, ["You are a fine guide.", "So where is the mill now?", "Here."], exclude=evaluation, **options)
+        assert listed(tmp_path, "excluded") == [2]
+
+
+def test_a_broken_evaluation_record_and_a_key_without_fields_are_treated_as_in_any_input(tmp_path):
+    evaluation = write_lines(tmp_path / "test.jsonl", ['{"answer": 42}', '{"answer": "the old water mill"}'])
+    job = {"texts": ["See the old water mill.", "42"], "exclude": evaluation, "exclude_key": "answer"}
+    with pytest.raises(InputError, match=r"test.jsonl, line 1: `answer` is not a string.*--exclude_key.*--on_error"):
+        run(tmp_path, **job)
+    assert any("--exclude file were skipped" in each for each in run(tmp_path, **job, on_error="skip")["warnings"])
+    assert listed(tmp_path, "excluded") == [1]
+    with pytest.raises(InputError, match=r"--exclude_key answer: .*test.txt is read as plain text"):
+        run(tmp_path, **job | {"exclude": write_lines(tmp_path / "test.txt", ["id,answer", "1,the old water mill"])})

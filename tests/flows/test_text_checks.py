@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import pytest
 
@@ -15,13 +16,13 @@ from helpers.support import (
     listed_lines,
     sentences,
     snapshot,
+    summary_of,
     write_lines,
 )
-from shardmill.datasets import repeats
+from shardmill.datasets import repeats, slip_search
 from shardmill.errors import InputError
 from shardmill.storage.publishing import manifest, origins
 from shardmill.storage.publishing.output import Output
-from shardmill.tlm import slip_search
 
 
 def run_tlm(folder, sources, targets, output="out", **options):
@@ -63,6 +64,20 @@ def test_a_slip_is_one_finding_across_shards_and_tasks(tmp_path, news, monkeypat
     assert cut["findings"] == whole["findings"]
     assert finding in whole["warnings"]
     assert json.loads((tmp_path / "out/manifest.json").read_text())["findings"] == whole["findings"]
+
+
+def test_fairseqs_command_checks_pairs_as_tlm_does(tmp_path, news):
+    english, german = news
+    slipped = [*german[:700], *german[701:1300], "Eins.", *german[1300:]]
+    odd = [("Same.", "Same."), ("Yes.", "Ja, das ist so und nicht anders.")] * 25
+    for suffix, lines, further in zip(("en", "de"), (english, slipped), zip(*odd, strict=True), strict=True):
+        write_lines(tmp_path / f"train.{suffix}", [*lines, *further])
+    arguments = "-s en -t de --trainpref train --runner inline --shard_size 90kB"
+    slip, duplicates, identical, ratio = summary_of("fairseq", *arguments.split(), cwd=tmp_path)["findings"]
+    assert re.search(r"train.en, lines (69|70)\d to 1(29|30)\d: each translation is 1 line earlier", slip)
+    assert duplicates.startswith("Duplicate pairs: 48 of 2,047")
+    assert re.search("identical: 2[5-9] of 2,047", identical)
+    assert ratio.startswith("Pairs with a length ratio over 5")
 
 
 def test_each_count_names_its_first_line(tmp_path):

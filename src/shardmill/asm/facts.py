@@ -13,6 +13,11 @@ class SymbolFacts(DensityFacts):
     lines: int
 
 
+class ComparedFacts(TypedDict):
+    identical: Tally
+    ratio: Tally
+
+
 class DictionaryFacts(TypedDict):
     # With the special symbols and the padding.
     size: int
@@ -25,6 +30,7 @@ class AsmPartFacts(PartFacts):
 
 
 # A shard's lines as numbered `symbols`, the `counts` of those symbols, and the tokenized `text`.
+# For the checks, it also has each line's `hashes` and its length in `bytes`.
 Symbols = Receipt[SymbolFacts]
 # A fairseq dictionary, as `txt`.
 Dictionary = Receipt[DictionaryFacts]

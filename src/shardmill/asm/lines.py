@@ -9,6 +9,7 @@ from shardmill.asm import assembly
 from shardmill.asm.facts import SymbolFacts
 from shardmill.asm.word_table import number_words
 from shardmill.datasets.density import density
+from shardmill.datasets.pair_checks import as_uint16
 from shardmill.datasets.repeats import write_keys
 from shardmill.errors import InputError
 from shardmill.formats.fairseq_dictionary import SPECIALS, UNK
@@ -54,5 +55,8 @@ def store_symbols(sink: Sink, texts: Texts, numbered: Ragged, names: list[str]) 
     sink.part("counts", json.dumps(counts).encode())
     bare = stripped(texts)
     filled = np.flatnonzero(bare.lengths)
-    write_keys(sink, "line", bare.take(filled).fingerprints(), filled)
+    hashes = bare.fingerprints()
+    write_keys(sink, "line", hashes.take(filled, axis=0), filled)
+    sink.array("hashes", hashes)
+    sink.array("bytes", as_uint16(bare.lengths))
     return {"lines": len(numbered), "density": density(bare, numbered)}

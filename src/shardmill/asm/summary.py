@@ -1,17 +1,21 @@
 """The asm flow's outcome: the names of its files, its findings, figures and plots."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
 
 from shardmill.asm.earlier import with_earlier
-from shardmill.asm.facts import AsmPart, Dictionary, Symbols
+from shardmill.asm.facts import AsmPart, ComparedFacts, Dictionary, Symbols
 from shardmill.asm.names import TOKENIZER_FILE, Side, dictionary_file, stem_of
 from shardmill.asm.plan import AsmPlan
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.findings import Found
+from shardmill.datasets.pair_checks import OddPairs, what_was_checked
 from shardmill.datasets.parts import bin_and_idx, part_totals
 from shardmill.datasets.repeats import Repeats
+from shardmill.datasets.slip_search import slip_findings
+from shardmill.datasets.slips import Slip
 from shardmill.options.asm import AsmOptions
 from shardmill.report.bins import Bins
 from shardmill.report.losses import SMALLEST_INPUT
@@ -29,6 +33,13 @@ _MIN_TOKENS = 100
 _MAX_EMPTY_RATE = 0.1
 
 
+class PairChecks(NamedTuple):
+    slips: list[Slip]
+    # One per shard.
+    compared: list[Receipt[ComparedFacts]]
+    repeats: Repeats
+
+
 @dataclass(frozen=True)
 class AsmResults:
     lines: LineMap
@@ -36,6 +47,8 @@ class AsmResults:
     dictionaries: dict[str, Dictionary]
     # For valid and test: their source lines that are also in train.
     seen: dict[str, Repeats]
+    # By split.
+    pairs: dict[str, PairChecks]
     parts: dict[Side, list[AsmPart]]
 
 
@@ -56,12 +69,6 @@ def asm_files(
 
 
 def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmResults) -> Outcome:
-    # A flow written against 0.1.0 names each side with a plain pair.
-    results = replace(
-        results,
-        tokens={Side(*side): shards for side, shards in results.tokens.items()},
-        parts={Side(*side): parts for side, parts in results.parts.items()},
-    )
     source = options.source_lang
     source_parts = [part for (_, suffix), parts in results.parts.items() if suffix == source for part in parts]
     lines = sum(_line_count(shards) for side, shards in results.tokens.items() if side.suffix == source)
@@ -73,11 +80,23 @@ def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmR
     }
     for split, repeats in results.seen.items():
         details.setdefault(Side(split, source).name, {})["also_in_train"] = repeats.count
+    checked = "held-out lines that are also in train, unknown tokens and empty lines"
+    if results.pairs:
+        most = max(_line_count(results.tokens[Side(split, source)]) for split in results.pairs)
+        of_pairs = "duplicates, identical sides, length ratios, " * (options.tokenizer == "none")
+        details |= what_was_checked(most, of_pairs + checked)
+    else:
+        details |= {"checked": checked, "not_checked": "duplicates, and the language of the text"}
     return Outcome(
         files=with_earlier({name: files[name] for name in files if name not in plan.foreign}, plan.earlier),
         counts=Counts(read=lines, kept=lines, dropped={}),
         details=details,
-        findings=[*_leak_findings(source, plan, results), *_unknown_findings(results), *_empty_findings(plan, results)],
+        findings=[
+            *_pair_findings(source, plan, results),
+            *_leak_findings(source, plan, results),
+            *_unknown_findings(results),
+            *_empty_findings(plan, results),
+        ],
         plots=_plots(source, results),
         traces={stem_of(options, side): Trace([results.lines.spans(*plan.shards[side])]) for side in results.parts},
     )
@@ -91,6 +110,22 @@ def _side_details(parts: list[AsmPart]) -> dict[str, float]:
     totals = part_totals(parts)
     unknown = sum(part.facts["unknown"] for part in parts)
     return {"lines": totals["items"], "tokens": totals["tokens"], "unknown_rate": unknown / totals["tokens"]}
+
+
+def _pair_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]:
+    findings = []
+    for split, (slips, compared, repeats) in results.pairs.items():
+        spans = [results.lines.spans(shard) for shard in plan.shards[Side(split, source)]]
+        findings += slip_findings(slips, list(chain(*spans)))
+        if not compared:
+            continue
+        odd = OddPairs(
+            duplicates=Found.among(repeats, spans, spans),
+            identical=Found.in_shards((shard.facts["identical"] for shard in compared), spans),
+            ratio=Found.in_shards((shard.facts["ratio"] for shard in compared), spans),
+        )
+        findings += odd.findings(_line_count(results.tokens[Side(split, source)]))
+    return findings
 
 
 def _leak_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.ragged import Array
+from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.broken import skip_warning
 from shardmill.storage.inputs.line_map import Span, where
-from shardmill.tlm.facts import Side, Sides
+from shardmill.tlm.facts import Sides
 from shardmill.tlm.sentences import FAULT_CODES, NO_RECORD, SOUND
 
 
-def side_states(side: Side) -> Array:
+def side_states(side: Receipt) -> Array:
     return side["states"] if "states" in side.blobs else np.full(side.blobs["bytes"].rows, SOUND, np.uint8)
 
 

@@ -8,15 +8,10 @@ from shardmill.datasets.findings import Tally
 from shardmill.report.bins import StoredBins
 from shardmill.report.summary import CountFacts
 from shardmill.storage.cache.receipts import Receipt
-from shardmill.tlm.slips import Slip
 
 
 class SideFacts(DensityFacts, EngineFacts):
     pass
-
-
-class SlipFacts(TypedDict):
-    slips: list[Slip]
 
 
 class PairFacts(CountFacts):

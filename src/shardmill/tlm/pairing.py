@@ -45,12 +45,6 @@ def pair_occurrences(sides: Sequence[Ragged], starts: Array, lengths: Array, tok
     return total
 
 
-def exceeds_ratio(lengths: Array, ratio: float) -> Array:
-    source, target = lengths.T
-    exceeds: Array = np.maximum(source, target) > ratio * np.minimum(source, target)
-    return exceeds
-
-
 def _without_outer(tokens: Ragged, eos: int) -> tuple[Array, Array]:
     starts, stops = tokens.offsets[:-1].copy(), tokens.offsets[1:].copy()
     for edges, step, inside in ((starts, 1, 0), (stops, -1, -1)):

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.datasets.edits import DROPPED, FILTERED
 from shardmill.datasets.findings import tallied
+from shardmill.datasets.pair_checks import EXTREME_RATIO, as_uint16, exceeds_ratio, pair_hashes
 from shardmill.datasets.repeats import is_among, write_keys
 from shardmill.ragged import Array
 from shardmill.report.bins import Bins
@@ -16,11 +17,6 @@ from shardmill.tlm.broken_rows import broken_by_reason, row_states
 from shardmill.tlm.facts import CutFacts, Pairs, Side, Sides
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.sentences import NO_RECORD
-
-# Good translations often exceed a ratio of 3 when the tokenizer suits one language better.
-EXTREME_RATIO = 5
-# Odd, so that a pair's hash depends on both sides and on their order.
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -34,12 +30,6 @@ class PairRules:
 def source_and_target(sides: Sequence[Side]) -> list[Sides]:
     """A plan lists each shard's source and then its target."""
     return list(zip(sides[::2], sides[1::2], strict=True))
-
-
-def as_uint16(counts: Array) -> Array:
-    """The checks need no larger count, and this keeps the cache small."""
-    capped: Array = np.minimum(counts, np.iinfo(np.uint16).max)
-    return capped.astype(np.uint16)
 
 
 class ShardPairs:
@@ -71,7 +61,7 @@ class ShardPairs:
             source, target = self._source_hashes[:, 0], self._target_hashes[:, 0]
             failing["excluded"] = is_among(source, hashes) | is_among(target, hashes)
         if self._rules.max_ratio:
-            failing["ratio"] = pairing.exceeds_ratio(self._lengths, self._rules.max_ratio)
+            failing["ratio"] = exceeds_ratio(self._lengths, self._rules.max_ratio)
         keep, dropped = self._states != NO_RECORD, {}
         for reason, fails in failing.items():
             dropped[reason] = np.flatnonzero(keep & fails)
@@ -86,7 +76,7 @@ class ShardPairs:
         sink.array("starts", starts)
         sink.array("lengths", lengths)
         sink.array("marks", as_uint16(np.column_stack([(source == target).all(axis=1), unknown])))
-        write_keys(sink, "pair", source * _MIXER + target, rows)
+        write_keys(sink, "pair", pair_hashes(source, target), rows)
 
 
 def store_without(sink: Sink, pairs: Pairs, rows: Array) -> None:
@@ -106,7 +96,7 @@ def count_oddities(pairs: Pairs, cut_lengths: Array, max_pos: int) -> CutFacts:
         "identical": tallied(rows, identical),
         "unknown": tallied(rows, unknown),
         "truncated": tallied(rows, np.logical_or(*(cut_lengths < lengths).T)),
-        "ratio": tallied(rows, pairing.exceeds_ratio(lengths, EXTREME_RATIO)),
+        "ratio": tallied(rows, exceeds_ratio(lengths, EXTREME_RATIO)),
         "tokens": int(lengths.sum()),
         "source": Bins.of(source_lengths).stored(),
         "target": Bins.of(target_lengths).stored(),

@@ -14,8 +14,11 @@ from shardmill.datasets.dropped import Listings, listing_files
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
 from shardmill.datasets.findings import Found
 from shardmill.datasets.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
+from shardmill.datasets.pair_checks import OddPairs, what_was_checked
 from shardmill.datasets.parts import PartFacts, bin_and_idx, dictionary_file, part_totals, trace_parts
 from shardmill.datasets.repeats import Repeats
+from shardmill.datasets.slip_search import slip_findings
+from shardmill.datasets.slips import Slip
 from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.options.tlm import TlmOptions
@@ -27,10 +30,7 @@ from shardmill.storage.inputs.line_map import Span
 from shardmill.storage.publishing.origins import Trace
 from shardmill.tlm.broken_rows import skip_warnings
 from shardmill.tlm.facts import Cuts, Pairs, Sides
-from shardmill.tlm.pairs import EXTREME_RATIO
 from shardmill.tlm.plan import TlmPlan
-from shardmill.tlm.slip_search import pair_checks, slip_findings
-from shardmill.tlm.slips import Slip
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
         "dtype": np.dtype(plan.rules.layout.dtype).name,
         "tokenizer": tokenizer_details(plan.tokenizer),
         "engine": engines_used(list(chain(*results.sides))),
-        **pair_checks(counts.read, "duplicates, identical sides, length ratios, truncation and unknown tokens"),
+        **what_was_checked(counts.read, "duplicates, identical sides, length ratios, truncation and unknown tokens"),
     }
     return Outcome(
         files=files,
@@ -137,9 +137,7 @@ def _findings(options: TlmOptions, found: _Oddities, pairs: int, tokens: int, is
         else f"InfoXLM's models have only {POSITIONS} positions, so split long texts into sentences."
     )
     return [
-        *found.duplicates.finding(pairs, "Duplicate pairs", "--dedup drops them."),
-        *found.identical.finding(pairs, "Pairs whose source and target are identical"),
-        *found.ratio.finding(pairs, f"Pairs with a length ratio over {EXTREME_RATIO}", ratio_remedy),
+        *OddPairs(found.duplicates, found.identical, found.ratio).findings(pairs, "--dedup drops them.", ratio_remedy),
         *found.truncated.finding(pairs, "Truncated pairs", length_remedy),
         *found.unknown.unknown_finding(tokens),
     ]

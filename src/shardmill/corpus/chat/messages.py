@@ -70,11 +70,7 @@ def as_context(messages: list[Message]) -> list[Message]:
 
 def conversation_of(record: dict[str, Any], key: str) -> Conversation:
     """Of a pair of answers it takes the chosen one. The `verdict` says so."""
-    holder, name = field_at(record, key) or ({}, key)
-    if (turns := _turns(holder.get(name))) is None:
-        fault = "missing or null" if holder.get(name) is None else "not a list of messages"
-        cause = f"`{key}` is {fault}. The fields are: {some_names(field_names(record))}. Check --chat_key."
-        raise BrokenConversationError("no_messages", cause)
+    holder, name, turns = _turns_at(record, key)
     # Under a nested key, these stand beside the turns or at the top of the record.
     fields = {each: value for each, value in (record | holder).items() if each in OTHER_FIELDS and value is not None}
     messages = _with_answer(_messages(turns), fields, name)
@@ -90,6 +86,22 @@ def conversation_of(record: dict[str, Any], key: str) -> Conversation:
         if messages[0]["content"].strip() != system["content"].strip() or messages[0]["role"] != "system":
             messages.insert(0, system)
     return Conversation(messages, _tools(fields.get("tools"), turns), _variables(fields), _verdict(fields, name))
+
+
+def spoken_texts(record: dict[str, Any], key: str) -> list[bytes]:
+    """The text of every message but the system's. There need be no answer."""
+    messages = _messages(_turns_at(record, key)[2])
+    return [each["content"].encode(errors="replace") for each in messages if each["role"] != "system"]
+
+
+def _turns_at(record: dict[str, Any], key: str) -> tuple[dict[str, Any], str, list[Any]]:
+    """The object that holds the turns, their name there, and the turns."""
+    holder, name = field_at(record, key) or ({}, key)
+    if (turns := _turns(holder.get(name))) is None:
+        fault = "missing or null" if holder.get(name) is None else "not a list of messages"
+        cause = f"`{key}` is {fault}. The fields are: {some_names(field_names(record))}. Check --chat_key."
+        raise BrokenConversationError("no_messages", cause)
+    return holder, name, turns
 
 
 def _verdict(fields: dict[str, Any], name: str) -> Verdict:

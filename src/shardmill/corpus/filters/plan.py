@@ -1,16 +1,14 @@
 """What the corpus flow settles about its filters before its first task."""
 
-from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardmill.corpus.chat.reading import read_dialogue
 from shardmill.corpus.chat.template import ChatTemplate
 from shardmill.corpus.documents import Documents, Kind, read_documents
-from shardmill.corpus.inputs import document_shards
+from shardmill.corpus.filters.evaluation import EvaluationShard, evaluation_shards
 from shardmill.datasets.edits import FILTERED, edited
 from shardmill.datasets.user_function import UserFunction, user_function
-from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage.cache.receipts import Receipt
@@ -49,7 +47,7 @@ class FilterPlan:
     # The filters that are on, in the order in which they apply.
     reasons: list[str] = field(default_factory=list)
     function: UserFunction | None = None
-    evaluation: list[ShardTexts] = field(default_factory=list)
+    evaluation: list[EvaluationShard] = field(default_factory=list)
 
 
 def plan_filters(space: Workspace[CorpusOptions]) -> FilterPlan:
@@ -62,25 +60,4 @@ def plan_filters(space: Workspace[CorpusOptions]) -> FilterPlan:
     }
     reasons = [reason for reason, is_on in chosen.items() if is_on]
     function = user_function(options.filter, options.filter_version, ["messages" if options.chat_key else "text"])
-    return FilterPlan(reasons, function, _evaluation_texts(space))
-
-
-def _evaluation_texts(space: Workspace[CorpusOptions]) -> list[ShardTexts]:
-    if not space.options.exclude:
-        return []
-    # Evaluation sets have formats of their own, and may well mix splits.
-    own_space = copy(space)
-    own_space.options, own_space.findings = replace(space.options, input_format="auto"), []
-    try:
-        return [
-            ShardTexts(shard, kind, key, skip=False)
-            for key, patterns in space.options.excluded_by_key.items()
-            for shard, kind in document_shards(own_space, patterns, key)
-        ]
-    except InputError as error:
-        raise in_evaluation_set(error) from None
-
-
-def in_evaluation_set(error: InputError) -> InputError:
-    """The readers advise the options of the training input, which do not apply to an evaluation set."""
-    return InputError(str(error).replace("--text_key", "--exclude_key").replace(", or pass --on_error skip", ""))
+    return FilterPlan(reasons, function, evaluation_shards(space))

@@ -2,18 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
+from shardmill.datasets.slips import WINDOW, Slip, find_slips, find_unrelated, merged
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import Span, locate
-from shardmill.tlm.facts import Sides, SlipFacts
-from shardmill.tlm.slips import WINDOW, Slip, find_slips, find_unrelated, merged
 
 ROWS_PER_TASK = 1_000_000
 _OVERLAP = 2 * WINDOW
 _MOST_NAMED = 10
+
+# The source and the target of a shard. Each has its lines' lengths in `bytes`.
+Sides = tuple[Receipt, Receipt]
+
+
+class SlipFacts(TypedDict):
+    slips: list[Slip]
 
 
 @dataclass(frozen=True)
@@ -81,11 +88,3 @@ def _finding(slip: Slip, source: list[Span]) -> str:
         f"The source and target are misaligned {place}: each translation is {distance} {direction} than its source "
         f"(shift {slip.shift:+d})."
     )
-
-
-def pair_checks(pairs: int, others: str) -> dict[str, str]:
-    """For the summary, since "No findings" would otherwise seem to vouch for each translation."""
-    unchecked = "the language of each side, and whether a single pair is a translation"
-    if pairs < WINDOW:
-        return {"checked": others, "not_checked": f"alignment, which needs {WINDOW} pairs, {unchecked}"}
-    return {"checked": f"ranges of misaligned lines, {others}", "not_checked": unchecked}

@@ -1,0 +1,31 @@
+"""The stage that finds misaligned lines, for every flow of pairs."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from shardmill.datasets.slip_search import Sides, SlipFacts, joined_slips, sections_of, slips_among
+from shardmill.datasets.slips import Slip
+from shardmill.runtime.stages.run import Run
+from shardmill.runtime.stages.stage import stage
+from shardmill.storage.cache.receipts import Sink
+from shardmill.tlm.broken_rows import side_states
+from shardmill.tlm.sentences import NO_RECORD
+
+
+def slips_in(run: Run, sides: Sequence[Sides], sources: Iterable[range] = ()) -> list[Slip]:
+    """In: both sides of every shard, and each source's shard numbers. Out: the misaligned line ranges (slips)."""
+    sections = {shards: sections_of(sides, shards) for shards in list(sources) or [range(len(sides))]}
+    searched = run.groups(
+        {shards: [align(each.sides, each.start, each.stop) for each in sections[shards]] for shards in sections}
+    )
+    return [slip for shards in sections for slip in joined_slips(sections[shards], searched[shards])]
+
+
+@stage(version=2, batch=8)
+def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFacts:
+    """In: the sentence lengths of consecutive shards. Out: the misaligned ranges between rows `start` and `stop`."""
+    source_lengths = np.concatenate([source["bytes"] for source, _ in sides])[start:stop]
+    target_lengths = np.concatenate([target["bytes"] for _, target in sides])[start:stop]
+    rows = np.flatnonzero(np.concatenate([side_states(source) for source, _ in sides])[start:stop] != NO_RECORD)
+    return {"slips": slips_among(rows, source_lengths, target_lengths)}
