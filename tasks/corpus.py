@@ -6,7 +6,7 @@ from itertools import zip_longest
 from shardmill.corpus.documents import Kind, read_documents
 from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, SelectionFacts, TokenFacts, Tokens
 from shardmill.corpus.filters.plan import ShardTexts, after_edits
-from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_tokenized
+from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_sentences, store_tokenized
 from shardmill.corpus.layout import DICTIONARY_FILE, INDEX_FLAVOURS
 from shardmill.corpus.nanogpt import meta_bytes
 from shardmill.corpus.plan import CorpusPlan
@@ -56,7 +56,11 @@ def tokenize(
     """In: a shard of documents. Out: each document's tokens, hash and row. With `skip`, a broken one is dropped."""
     as_read = read_documents(shard, kind, text_key, skip)
     documents = after_edits(as_read, edits)
-    encoded = encode_texts(tokenizer, documents.texts, engine)
+    if documents.sentences:
+        sentences, edges = documents.sentences
+        encoded = store_sentences(sink, encode_texts(tokenizer, sentences, engine), edges)
+    else:
+        encoded = encode_texts(tokenizer, documents.texts, engine)
     return store_tokenized(sink, documents, encoded, tokenizer.vocab_size, broken=as_read.broken)
 
 
@@ -71,7 +75,8 @@ def binarize_sets(
 ) -> dict[str, list[CorpusPart]]:
     """In: every shard's tokens. Out: the parts of the training set, and of any validation set."""
     if plan.keeps_empty:
-        return run.groups({plan.sets[0]: [binarize_all(shard, plan.wrapping, plan.empty_is_item) for shard in tokens]})
+        parts = [binarize_all(shard, plan.wrapping, plan.appends_eod, plan.is_neox) for shard in tokens]
+        return run.groups({plan.sets[0]: parts})
     shards = list(zip_longest(tokens, filtered))
     return run.groups(
         {

@@ -2,15 +2,17 @@ import json
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
 import shardmill
 from flows.corpus import corpus
 from helpers.makers import PYTHIA, makers_file
-from helpers.support import BERT, GPT2, TOOLS, XLMR, command, items_of, sentences, snapshot, write_lines
+from helpers.support import BERT, GPT2, XLMR, command, items_of, sentences, snapshot, write_lines
 from shardmill.cli.megatron_flags import jobs_of
 from shardmill.errors import InputError
 from shardmill.formats.indexed import IndexedFile
@@ -20,6 +22,7 @@ NEEDED = "--input a.jsonl --output-prefix data/web"
 GPT = f"{NEEDED} --tokenizer-type GPT2BPETokenizer --vocab-file v.json --merge-file m.txt"
 BYTES = "--tokenizer-type CharLevelTokenizer"
 AWKWARD = ["", " ", "a\n\n  b\t", "<|endoftext|> </s>", "", "😀\u2028é"]
+AWKWARD += [[], [""], ["", ""], ["One.", "", " ", "Two. ", ""], "a [SEP] <s>b<unk> <|endoftext|> c\0", "水 It'S"]
 
 
 def run(line):
@@ -44,7 +47,9 @@ def _in_own_folder(tmp_path, monkeypatch):
         ("--app --merge=x", "--append-eod --merge-file x"),
         ("--log-interval 5 --lang german --keep-newlines --chunk-size 25 --dataset-impl mmap", ""),
         ("--partitions 4 --keep-sequential-samples", ""),
-        ("--jsonl a --num-docs 7", "--jsonl-keys a"),
+        ("--jsonl text --num-docs 7", "--jsonl-keys text"),
+        ("--dataset-impl mmap", "--jsonl-keys text"),
+        ("--no-pad-vocab-size --chat-template x --use-gigatoken --trust-remote-code --tokenizer-hf-no-use-fast", ""),
     ],
 )
 def test_command_lines_that_mean_the_same(spelt, meant):
@@ -55,6 +60,9 @@ def test_command_lines_that_mean_the_same(spelt, meant):
     ("line", "message"),
     [
         (f"{GPT} --split-sent", "--split-sentences would change the output"),
+        (f"{GPT} --jsonl-keys title", "GPT-NeoX reads the field `text`"),
+        (f"{NEEDED} --tokenizer-type BertWordPieceCase --vocab-file v --legacy-tokenizer", "--legacy-tokenizer with"),
+        (f"{NEEDED} --tokenizer-type HuggingFaceTokenizer --tokenizer-model m --trust", "Remote code never runs"),
         (f"{GPT} --ftfy", "--ftfy would change"),
         (f"{GPT} --partitions 2", "--partitions would change"),
         (f"{GPT} --dataset-impl lazy", "--dataset-impl lazy would change"),
@@ -87,7 +95,7 @@ def test_the_advice_to_skip_a_broken_record_can_be_followed(tmp_path, tokenizer)
 def test_prefixes_and_keys_share_a_folder(tmp_path):
     write_documents(tmp_path / "a.jsonl", ["first one"])
     write_documents(tmp_path / "b.jsonl", ["second one"])
-    run(f"--input a.jsonl --output-prefix data/a {BYTES} --jsonl-keys text title")
+    run(f"--input a.jsonl --output-prefix data/a {BYTES} --json-keys text title")
     before = snapshot("data")
     run(f"--input b.jsonl,a.jsonl --output-prefix data/a_text {BYTES} --append-eod")
     assert snapshot("data").items() >= before.items()
@@ -145,89 +153,152 @@ def test_options_that_cannot_go_together(options, message):
         corpus(input="a.jsonl", output="out", tokenizer="bytes", runner="inline", **options)
 
 
-# megatron-core's builder and tokenizers, driven as each tool drives them. GPT-NeoX passes over an empty text.
-THEIRS = """
-import json, sys
-from megatron.core.datasets.indexed_dataset import DType, IndexedDatasetBuilder
-from megatron.core.tokenizers import MegatronTokenizer
-from tokenizers import Tokenizer
+def documents_of(prefix):
+    """The items of each document, by the boundaries at the end of the index."""
+    count = IndexedFile(prefix).document_count + 1
+    edges, items = np.frombuffer(Path(f"{prefix}.idx").read_bytes()[-8 * count :], "<i8"), items_of(prefix)
+    return [items[start:stop] for start, stop in pairwise(edges)]
 
-for stem, (library, path, specials, append_eod, inputs) in json.loads(sys.argv[1]).items():
-    if library == "neox":
-        tokenizer = Tokenizer.from_file(path)
-        size, eod = tokenizer.get_vocab_size(), tokenizer.token_to_id("<|endoftext|>")
-        encode = lambda text: tokenizer.encode(text).ids
-    else:
-        settings = {"use_fast": True, "include_special_tokens": specials} if library == "huggingface" else {}
-        tokenizer = MegatronTokenizer.from_pretrained(path, {"library": library}, **settings)
-        size, eod, encode = tokenizer.vocab_size, tokenizer.eod, tokenizer.tokenize
-    builder = IndexedDatasetBuilder(f"{stem}.bin", DType.optimal_dtype(size))
-    for text in (json.loads(line)["text"] for name in inputs.split(",") for line in open(name)):
-        if text or library != "neox":
-            ids = encode(text)
-            ids += [eod] * bool(ids and append_eod)
-            builder.add_document(ids, [len(ids)] if ids else [])
-    builder.finalize(f"{stem}.idx")
-"""
+
+def flags_of(kind):
+    """A tokenizer type, with the flags that name its files."""
+    if kind == "GPT2BPETokenizer":
+        vocab, merges = (hf_hub_download(GPT2, name) for name in ("vocab.json", "merges.txt"))
+        return f"{kind} --vocab-file {vocab} --merge-file {merges}"
+    if kind.startswith("Bert"):
+        model = BERT.replace("cased", "uncased") if "Lower" in kind else BERT
+        return f"{kind} --vocab-file {hf_hub_download(model, 'vocab.txt')}"
+    if kind == "HFTokenizer":
+        return f"{kind} --vocab-file {hf_hub_download(PYTHIA, 'tokenizer.json')}"
+    if kind == "SPMTokenizer":
+        return f"{kind} --vocab-file {makers_file('mistral')}"
+    if kind in ("SentencePieceTokenizer", "GPTSentencePieceTokenizer", "Llama2Tokenizer"):
+        return f"{kind} --tokenizer-model {makers_file('mistral')}"
+    return kind
+
+
+def run_case(case, inputs="a.jsonl"):
+    kind, *more = case.split()
+    line = f"--input {inputs} --tokenizer-type {flags_of(kind)} {' '.join(more)}"
+    run(f"{line} --output-prefix data/web")
+    return line
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("GPT2BPETokenizer", [[[64], [65, 50256]], [], [], [[64, 50256]]]),
+        ("GPT2BPETokenizer --dataset-impl mmap", [[[64, 628, 198, 198, 65, 50256]], [[64, 50256]]]),
+        ("CharLevelTokenizer", [[list(b"a\n\n\n\nb\0")], [list(b"a\0")]]),
+        ("SPMTokenizer", [[[264, 13, 13, 13, 13, 28726, 0]], [[264, 0]]]),
+        ("Llama2Tokenizer", [[[264], [287, 2]], [], [], [[264, 2]]]),
+        ("Llama2Tokenizer --legacy-tokenizer", [[[1, 264], [1], [1, 287, 2]], [[1, 2]], [], [[1, 264, 2]]]),
+        (
+            "BertWordPieceCase",
+            [[[101, 170, 102], [101, 102], [101, 171, 102, 102]], [[101, 102, 102]], [], [[101, 170, 102, 102]]],
+        ),
+        (
+            f"HuggingFaceTokenizer --tokenizer-model {BERT} --tokenizer-hf-no-include-special-tokens",
+            [[[170], [171, 102]], [], [], [[170, 102]]],
+        ),
+    ],
+)
+def test_lists_and_empty_texts_are_written_as_each_script_writes_them(tmp_path, case, expected):
+    write_documents(tmp_path / "a.jsonl", [["a", "", "b"], "", [], "a"])
+    run_case(f"{case} --append-eod")
+    assert documents_of("data/web_text_document") == expected
+    shardmill.verify("data/web_text_document")
+    last = sum(map(len, expected)) - 1
+    assert shardmill.inspect("data/web_text_document", item=last)["source"][0].endswith("line 4")
+
+
+@pytest.mark.parametrize(("flag", "ids"), [("", [50256]), ("--legacy-tokenizer", [27, 91, 437, 1659, 5239, 91, 29])])
+def test_only_the_legacy_tokenizer_takes_a_special_token_for_text(tmp_path, flag, ids):
+    write_documents(tmp_path / "a.jsonl", ["<|endoftext|>"])
+    run_case(f"GPT2BPETokenizer {flag}")
+    assert items_of("data/web_text_document") == [ids]
+
+
+@pytest.mark.parametrize(
+    ("case", "name", "message"),
+    [
+        ("BertWordPieceCase", "a.jsonl", "a.jsonl, line 2: the text spells <extra_id_7>"),
+        ("HFGPT2Tokenizer", "a.jsonl", r"a.jsonl, line 3: the text spells <\|padding\|>"),
+        ("CharLevelTokenizer", "a.txt", "a.txt: GPT-NeoX reads a file as JSONL only if"),
+    ],
+)
+def test_input_that_a_script_would_read_in_another_way_is_refused(tmp_path, case, name, message):
+    write_documents(tmp_path / name, ["<extra_id_100>", "<extra_id_7>", "<|padding|>"])
+    with pytest.raises(InputError, match=message):
+        run_case(case, name)
+
+
+def test_a_vocabulary_that_megatron_would_ignore_is_used_and_reported(tmp_path):
+    write_documents(tmp_path / "a.jsonl", ["b a"])
+    write_lines(tmp_path / "vocab.txt", ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "b"])
+    (summary,) = run(f"{NEEDED} --tokenizer-type BertWordPieceLowerCase --vocab-file vocab.txt")
+    assert items_of("data/web_text_document") == [[2, 5, 4, 3]]
+    assert "ignores --vocab-file" in str(summary["warnings"])
+
+
+def assert_same_files(script, line):
+    """`script` is a path within a checkout, which may hold the packages that it needs."""
+    root, path = script
+    done = subprocess.run(
+        [sys.executable, Path(root, path), *line.split(), "--workers", "2", "--output-prefix", "theirs"],
+        env=os.environ | {"PYTHONPATH": root},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    for kind in ("bin", "idx"):
+        assert Path(f"data/web_text_document.{kind}").read_bytes() == Path(f"theirs_text_document.{kind}").read_bytes()
 
 
 @pytest.mark.outside
-def test_the_files_are_those_of_megatron_cores_builder(tmp_path):
+@pytest.mark.skipif("SHARDMILL_MEGATRON" not in os.environ, reason="set SHARDMILL_MEGATRON to a Megatron-LM checkout")
+@pytest.mark.parametrize(
+    "case",
+    [
+        "GPT2BPETokenizer --append-eod",
+        f"HuggingFaceTokenizer --tokenizer-model {XLMR} --append-eod",
+        f"HuggingFaceTokenizer --tokenizer-model {BERT} --append-eod --tokenizer-hf-no-include-special-tokens",
+        "SentencePieceTokenizer",
+        "GPTSentencePieceTokenizer --append-eod --partitions 2 --keep-sequential-samples",
+        "Llama2Tokenizer --append-eod",
+        "BertWordPieceLowerCase --tokenizer-hf-no-use-fast",
+        "BertWordPieceCase --append-eod",
+    ],
+)
+def test_the_files_are_those_of_megatrons_script(tmp_path, case):
+    write_documents(tmp_path / "a.jsonl", [*AWKWARD, *sentences(100, 0), ""])
+    assert_same_files((os.environ["SHARDMILL_MEGATRON"], "tools/preprocess_data.py"), run_case(case))
+
+
+@pytest.mark.outside
+@pytest.mark.skipif("SHARDMILL_NEOX" not in os.environ, reason="set SHARDMILL_NEOX to a GPT-NeoX checkout")
+@pytest.mark.parametrize(
+    "case",
+    [
+        "GPT2BPETokenizer --append-eod",
+        "HFTokenizer --append-eod",
+        "HFGPT2Tokenizer --append-eod",
+        "SPMTokenizer --append-eod",
+        "CharLevelTokenizer",
+    ],
+)
+def test_the_files_are_those_of_gpt_neoxs_script(tmp_path, case):
     write_documents(tmp_path / "a.jsonl", [*AWKWARD, *sentences(100, 0), ""])
     write_documents(tmp_path / "b.jsonl", [*sentences(50, 1), *AWKWARD])
-    vocab, merges, pieces = (
-        hf_hub_download(GPT2, "vocab.json"),
-        hf_hub_download(GPT2, "merges.txt"),
-        makers_file("mistral"),
-    )
-    neox, hub = hf_hub_download(PYTHIA, "tokenizer.json"), f"HuggingFaceTokenizer --tokenizer-model {XLMR}"
-    cases = {
-        "gpt": (
-            f"GPT2BPETokenizer --vocab-file {vocab} --merge-file {merges}",
-            "huggingface",
-            GPT2,
-            True,
-            True,
-            "a.jsonl",
-        ),
-        "wide": (hub, "huggingface", XLMR, True, True, "a.jsonl"),
-        "bare": (f"{hub} --tokenizer-hf-no-include-special-tokens", "huggingface", XLMR, False, False, "a.jsonl"),
-        "bert": (
-            f"BertWordPieceCase --vocab-file {hf_hub_download(BERT, 'vocab.txt')}",
-            "huggingface",
-            BERT,
-            False,
-            True,
-            "a.jsonl",
-        ),
-        "pieces": (
-            f"GPTSentencePieceTokenizer --tokenizer-model {pieces}",
-            "sentencepiece",
-            str(pieces),
-            False,
-            True,
-            "a.jsonl",
-        ),
-        "neox": (f"HFTokenizer --vocab-file {neox}", "neox", neox, True, True, "b.jsonl,a.jsonl"),
-    }
-    for name, (tokenizer, *_, append_eod, inputs) in cases.items():
-        run(f"--input {inputs} --output-prefix ours/{name} --tokenizer-type {tokenizer}{' --append-eod' * append_eod}")
-    done = subprocess.run(
-        [sys.executable, "-c", THEIRS, json.dumps({name: case[1:] for name, case in cases.items()})],
-        env=os.environ | {"PYTHONPATH": str(TOOLS / "megatron")},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    pairs = [(f"{name}.{kind}", f"ours/{name}_text_document.{kind}") for name in cases for kind in ("bin", "idx")]
-    assert [ours for theirs, ours in pairs if Path(ours).read_bytes() != Path(theirs).read_bytes()] == []
-    assert [IndexedFile(f"ours/{name}_text_document").dtype for name in ("gpt", "wide")] == ["uint16", "int32"]
+    line = run_case(case, "b.jsonl,a.jsonl,b.jsonl")
+    assert_same_files((os.environ["SHARDMILL_NEOX"], "tools/datasets/preprocess_data.py"), line)
 
 
 @pytest.mark.outside
 def test_the_command_runs_each_key_on_the_pool(tmp_path):
     write_documents(tmp_path / "a.jsonl", ["first one"])
-    done = command("megatron", *f"{NEEDED} {BYTES} --jsonl-keys text title --workers 2 --json".split())
+    done = command("megatron", *f"{NEEDED} {BYTES} --json-keys text title --workers 2 --json".split())
     assert done.returncode == 0, done.stderr
     assert [json.loads(line)["output"] for line in done.stdout.splitlines()] == ["data/web_text_", "data/web_title_"]
     assert items_of("data/web_title_document") == [list(b"first")]

@@ -26,8 +26,8 @@ _OF_MEGATRON = {
     "SentencePieceTokenizer": _Type("{tokenizer_model}"),
     "GPTSentencePieceTokenizer": _Type("{tokenizer_model}"),
     "Llama2Tokenizer": _Type("{tokenizer_model}"),
-    "BertWordPieceLowerCase": _Type("{vocab_file}#uncased", "[SEP]"),
-    "BertWordPieceCase": _Type("{vocab_file}#cased", "[SEP]"),
+    "BertWordPieceLowerCase": _Type("{vocab_file}#uncased", "[SEP]", adds_special_tokens=True),
+    "BertWordPieceCase": _Type("{vocab_file}#cased", "[SEP]", adds_special_tokens=True),
 }
 _OF_NEOX = {
     "HFTokenizer": _Type("{vocab_file}", _END_OF_TEXT, adds_special_tokens=True),
@@ -41,6 +41,13 @@ _REFUSED = {
         ["TikTokenizer", "NullTokenizer", "NullMultimodalTokenizer", "MultimodalTokenizer", "SFTTokenizer"],
         "If the model has a Hugging Face tokenizer, use HuggingFaceTokenizer.",
     ),
+}
+# What --legacy-tokenizer changes.
+_LEGACY: dict[str, dict[str, Any]] = {
+    "GPT2BPETokenizer": {"special_tokens": "text"},
+    "HuggingFaceTokenizer": {"add_special_tokens": True},
+    "GPTSentencePieceTokenizer": {},
+    "Llama2Tokenizer": {"add_special_tokens": True},
 }
 SUPPORTED_TYPES = _OF_MEGATRON | _OF_NEOX
 NEOX_TYPES = (*_OF_NEOX, "TiktokenTokenizer")
@@ -62,10 +69,13 @@ def tokenizer_options(flags: Namespace) -> dict[str, Any]:
     for _, needed, _, _ in Formatter().parse(kind.tokenizer):
         if needed and not given[needed]:
             raise OptionError(f"--tokenizer-type {name} needs --{needed.replace('_', '-')}.")
-    chosen = flags.special_tokens_added
+    if name == "HuggingFaceTokenizer" and flags.trust_remote_code:
+        unsupported("--trust-remote-code", "Remote code never runs. Leave it out if the model has a tokenizer.json.")
+    if flags.legacy_tokenizer and name not in _LEGACY:
+        unsupported(f"--legacy-tokenizer with {name}", f"It works with {', '.join(_LEGACY)}.")
     return {
         "tokenizer": kind.tokenizer.format_map(given),
-        "add_special_tokens": kind.adds_special_tokens if chosen is None else chosen,
+        "add_special_tokens": kind.adds_special_tokens and not flags.no_special_tokens,
         "append_eod": flags.append_eod,
         "eod_token": kind.eod_token if flags.append_eod else "",
-    }
+    } | (_LEGACY[name] if flags.legacy_tokenizer else {})

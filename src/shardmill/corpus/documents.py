@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 import orjson
 
-from shardmill.ragged import Array, Texts
+from shardmill.corpus.scripts import Script
+from shardmill.ragged import Array, Texts, offsets_of
 from shardmill.storage.inputs.broken import SKIP, BrokenRecord, Faults, decoded, not_utf8_in_binary
 from shardmill.storage.inputs.fields import Fields, faults_in
 from shardmill.storage.inputs.json_fields import json_texts
@@ -18,7 +19,7 @@ from shardmill.storage.inputs.lines import Lines, not_utf8, split_lines, strippe
 from shardmill.storage.inputs.parquet import read_column, where_in
 from shardmill.storage.inputs.shards import Shard
 
-Kind = Literal["jsonl", "text", "parquet"] | Fields
+Kind = Literal["jsonl", "text", "parquet"] | Fields | Script
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Documents:
     texts: Texts
     rows: Array  # of each text in the shard
     broken: list[tuple[int, str]]  # the row and reason of each record that was skipped
+    # For a `Script`: the texts to tokenize one by one, and where each document's begin and end among them.
+    sentences: tuple[Texts, Array] | None = None
 
 
 def text_keys(text_key: str) -> Keys:
@@ -39,6 +42,8 @@ def read_documents(shard: Shard, kind: Kind, text_key: str, skip: bool) -> Docum
     faults = faults_in(lines, skip)
     if kind == "text":
         return _from_text(lines, faults)
+    if isinstance(kind, Script):
+        return _as_script_reads(lines, text_keys(text_key), kind, faults)
     if kind == "jsonl" and "." not in text_key:
         return _from_jsonl(lines, text_key, faults)
     fields = kind if isinstance(kind, Fields) else Fields(text_keys(text_key))
@@ -62,6 +67,22 @@ def _from_jsonl(lines: Lines, key: str, faults: Faults) -> Documents:
             texts += found
         rows.append(row)
     return joined_documents(texts, rows, faults)
+
+
+def _as_script_reads(lines: Lines, keys: Keys, script: Script, faults: Faults) -> Documents:
+    texts, rows, edges = [], [], [0]
+    for row, line in enumerate(lines.texts.as_bytes()):
+        try:
+            if (found := script.sentences(keys, line)) is not None:
+                texts += found
+                rows.append(row)
+                edges.append(len(texts))
+        except BrokenRecord as fault:
+            faults.add(row, fault)
+    sentences = Texts.from_bytes(texts)
+    bounds = offsets_of(sentences.lengths)[edges]
+    whole = Texts(sentences.data, bounds[:-1], bounds[1:])
+    return Documents(whole, np.array(rows, np.int64), faults.broken, (sentences, np.array(edges, np.int64)))
 
 
 def joined_documents(texts: list[bytes], rows: list[int], faults: Faults) -> Documents:

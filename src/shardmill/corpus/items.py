@@ -1,7 +1,7 @@
 """From a shard's tokenized documents to the items of one set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.findings import tallied
 from shardmill.datasets.repeats import is_among, write_keys
 from shardmill.formats.indexed import dtype_for
-from shardmill.ragged import Array, Ragged
+from shardmill.ragged import Array, Ragged, offsets_of
 from shardmill.report.bins import Bins
 from shardmill.report.summary import CountFacts
 from shardmill.storage.cache.receipts import Receipt, Sink
@@ -70,6 +70,14 @@ def store_tokenized(
         "spells_special": tallied(documents.rows, encoded.spells_special),
         "density": density(documents.texts, encoded.ids),
     }
+
+
+def store_sentences(sink: Sink, sentences: Encoded, edges: Array) -> Encoded:
+    """Returns the documents, of which number `i` is the sentences from `edges[i]` up to `edges[i + 1]`."""
+    sink.array("sentence_offsets", sentences.ids.offsets)
+    sink.array("sentence_edges", edges)
+    ids = Ragged(sentences.ids.values, sentences.ids.offsets[edges])
+    return replace(sentences, ids=ids, spells_special=np.diff(offsets_of(sentences.spells_special)[edges]) > 0)
 
 
 def rows_with_tokens(shard: Tokens) -> Array:

@@ -11,6 +11,7 @@ from shardmill.corpus.filters.plan import FilterPlan, plan_filters
 from shardmill.corpus.inputs import document_shards
 from shardmill.corpus.items import Wrapping
 from shardmill.corpus.layout import DICTIONARY_FILE, corpus_claim, set_stems
+from shardmill.corpus.scripts import script_eod, script_of
 from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, examples_in
 from shardmill.datasets.mixing import MixingRule, mixing_rule
 from shardmill.datasets.packing import Packing
@@ -56,6 +57,8 @@ class CorpusPlan(Plan):
     # Whether an empty document keeps its place, and whether the tokenizer's special tokens then make an item of it.
     keeps_empty: bool = False
     empty_is_item: bool = False
+    appends_eod: bool = False
+    is_neox: bool = False
     filters: FilterPlan = field(default_factory=FilterPlan)
     # None unless the records are conversations.
     chat_template: ChatTemplate | None = None
@@ -80,6 +83,9 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         name: shards_of(space, patterns, options.key_of(name)) for name, patterns in options.inputs_by_source.items()
     }
     shards = list(chain(*shards_by_source.values()))
+    if options.copies_a_script and options.keep_empty:
+        script = script_of(options, tokenizer, [shard for shard, _ in shards], space.warnings)
+        shards = [(shard, script if kind == "jsonl" else kind) for shard, kind in shards]
     filters = plan_filters(space)
     return CorpusPlan(
         claim=corpus_claim(options, vocabulary_file),
@@ -98,7 +104,9 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         longest_record=_longest_record(options),
         chat_template=template,
         keeps_empty=options.keep_empty,
-        empty_is_item=options.keep_empty and wrapping.added > options.appends_eod,
+        empty_is_item=options.keep_empty and options.legacy != "neox" and wrapping.added > options.appends_eod,
+        appends_eod=options.appends_eod,
+        is_neox=options.legacy == "neox",
         block_bos=_block_token(tokenizer, tokenizer.cls_id, "CLS") if makes_blocks else None,
     )
 
@@ -154,11 +162,14 @@ def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wr
     # A chat template writes its own special tokens, and ends each turn with one.
     wraps = options.add_special_tokens and not options.chat_key
     before, after = (tokenizer.prefix_ids, tokenizer.suffix_ids) if wraps else ((), ())
+    if wraps and options.legacy == "megatron" and tokenizer.is_sentencepiece:
+        # As Megatron's legacy Llama2Tokenizer does. Its other SentencePiece types add nothing.
+        before = () if tokenizer.bos_id is None else (tokenizer.bos_id,)
     if options.format == "infoxlm":
         before, after = (), (_block_token(tokenizer, tokenizer.sep_id, "SEP"),)
     separator = None
     if options.appends_eod:
-        own_id = tokenizer.eos_id if options.copies_a_script else tokenizer.eod_id
+        own_id = script_eod(options, tokenizer, space.warnings) if options.copies_a_script else tokenizer.eod_id
         eod = special_id(tokenizer, flag="eod_token", token=options.eod_token, own_id=own_id, role="end-of-document")
         separator = None if options.copies_a_script else eod
         # A tokenizer such as XLM-R's adds it already.

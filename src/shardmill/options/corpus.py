@@ -14,7 +14,7 @@ _INFOXLM_LENGTH = 512
 _DEFAULT_NGRAM = 13
 # Any other option of the flow drops, moves or joins documents.
 _GO_WITH_KEEP_EMPTY = {
-    *("input", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),
+    *("input", "sources", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),
     *("tokenizer", "add_special_tokens", "append_eod", "eod_token", "special_tokens", "legacy"),
     *declared(CommonOptions),
 }
@@ -151,7 +151,8 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     )
     legacy: Literal["none", "megatron", "neox"] = option(
         "none",
-        "Tokenize as the script of Megatron-LM or GPT-NeoX does, including its bugs. `shardmill megatron` sets this.",
+        "Tokenize as the script of Megatron-LM or GPT-NeoX does, including its bugs. With --keep_empty, also treat "
+        "lists of sentences and empty texts as it does. `shardmill megatron` sets both.",
         group=_MEGATRON,
     )
 
@@ -253,6 +254,11 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     @property
     def output_prefix(self) -> str:
         return f"{self.output}/{self.prefix}"
+
+    @property
+    def mixes(self) -> bool:
+        """With --keep_empty, the sources just follow one another."""
+        return super().mixes and not self.keep_empty
 
     @property
     def needs_shuffling(self) -> bool:
