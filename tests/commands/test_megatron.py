@@ -239,6 +239,9 @@ def test_a_vocabulary_that_megatron_would_ignore_is_used_and_reported(tmp_path):
     (summary,) = run(f"{NEEDED} --tokenizer-type BertWordPieceLowerCase --vocab-file vocab.txt")
     assert items_of("data/web_text_document") == [[2, 5, 4, 3]]
     assert "ignores --vocab-file" in str(summary["warnings"])
+    for kind in ("GPT2BPETokenizer", "BertWordPieceLowerCase", "BertWordPieceCase"):
+        (summary,) = run(f"{NEEDED} --tokenizer-type {flags_of(kind)}")
+        assert "ignores --vocab-file" not in str(summary["warnings"])
 
 
 def assert_same_files(script, line):

@@ -15,8 +15,8 @@ from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.naming import identify
 
 NEOX_EOD = "<|endoftext|>"
-# Of the original GPT-2, uncased BERT and cased BERT.
-_USUAL_SIZES = (50_257, 30_522, 28_996)
+# The size and the last token but one of the original GPT-2, uncased BERT and cased BERT.
+_ORIGINALS = ((50_257, "Ġgazed"), (30_522, "##\uff1f"), (28_996, "##\uff0f"))
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,11 @@ class Script:
 
 def script_of(options: CorpusOptions, tokenizer: FrozenTokenizer, shards: list[Shard], warnings: list[str]) -> Script:
     if options.legacy == "megatron":
-        if "#" in options.tokenizer and tokenizer.parses_special and tokenizer.vocab_size not in _USUAL_SIZES:
+        is_vocab_file = "#" in options.tokenizer and tokenizer.parses_special
+        if is_vocab_file and (tokenizer.vocab_size, tokenizer.tokens()[-2]) not in _ORIGINALS:
             warnings.append(
-                "The ids are those of your vocabulary. Megatron-LM 0.19 ignores --vocab-file and loads the original "
-                "GPT-2 or BERT, so its script writes other ids. Train with HuggingFaceTokenizer and your own tokenizer."
+                "The ids are those of your vocabulary. Megatron-LM 0.15 to 0.19 ignores --vocab-file and loads the "
+                "original GPT-2 or BERT, so it writes other ids. Train with HuggingFaceTokenizer and your tokenizer."
             )
         # BertWordPieceCase gains <extra_id_0> to <extra_id_99>.
         return Script(False, "<extra_id_[1-9]?[0-9]>" if options.tokenizer.endswith("#cased") else "")
