@@ -330,9 +330,11 @@ def test_the_users_filter_never_sees_a_broken_record(tmp_path):
     assert run_tlm(tmp_path, input_pairs=source, **options)["counts"]["dropped"]["no_text"] == 1
 
 
-def test_a_header_that_is_read_as_a_pair_gets_a_warning(tmp_path):
-    summary = run_tlm(tmp_path, input_pairs=saved(tmp_path / "a.tsv", FLAT), columns=[3, 2])
-    assert any("(en, de) was read as data" in warning for warning in summary["warnings"])
+@pytest.mark.parametrize(("name", "data"), [("a.tsv", FLAT), ("a.csv", table(ROWS))])
+def test_a_header_above_numbered_columns_is_not_trained_on(tmp_path, clean, name, data):
+    summary = run_tlm(tmp_path, input_pairs=saved(tmp_path / name, data), columns=[3, 2], dedup=True)
+    assert pairs_in(tmp_path) == clean
+    assert any("(en, de) was taken for a header" in warning for warning in summary["warnings"])
 
 
 def test_an_unclosed_quote_costs_one_row():
@@ -400,7 +402,7 @@ def test_documents_are_found_by_their_key(tmp_path, name):
 @pytest.mark.parametrize("key", ["text", "1"])
 def test_a_header_of_one_column_means_one_column(tmp_path, cells, key):
     _, texts = run_corpus(tmp_path, saved(tmp_path / "a.csv", table(zip(["text", *cells]))), text_key=key)
-    assert texts == ["text"] * (key == "1") + cells
+    assert texts == cells
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])

@@ -40,7 +40,7 @@ def test_prefect_records_tasks_edges_and_cached_states(job, prefect_server):
         tasks = wait_for(finished_tasks, 60, 0.3)
         stage = {task["id"]: task["name"].split()[0] for task in tasks}
         edges = {(stage[up["id"]], stage[task["id"]]) for task in tasks for up in task["task_inputs"]["batch"]}
-        assert edges >= {("tokenize", "pair"), ("pair", "truncate"), ("truncate", "binarize"), ("binarize", "index")}
+        assert edges >= {("tokenize", "pair"), ("pair", "truncate"), ("scatter", "binarize"), ("binarize", "index")}
 
 
 def test_the_embedded_server_is_on_loopback_behind_a_password(prefect_server):

@@ -37,4 +37,4 @@ def test_more_paths_than_prefect_stores_work_alone_and_in_a_subflow(python, tmp_
 def test_what_enter_adds_to_a_box_is_removed():
     typed = {"input": [" a b\n", "\n"], "output": "out\n", "cache_dir": "\n", "text_key": "body\n", "eod_token": "\n"}
     meant = {"input": ["a b"], "output": "out", "text_key": "body", "eod_token": "\n"}
-    assert chosen_in_form(FLOWS["corpus"], typed | {"workers": 0}) == meant
+    assert chosen_in_form(FLOWS["corpus"], typed | {"workers": 0, "seed": None}) == meant | {"workers": 0}

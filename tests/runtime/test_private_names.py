@@ -1,19 +1,26 @@
 """Each private name of Prefect and numba that we use. These fail first, and say why, when a cap is raised."""
 
 import ast
+import asyncio
 import inspect
+import select
+import socket
 from importlib import metadata
 
 import httpx
 import numba
 import pytest
+import yaml
 from numba.core import caching, cgutils
 from packaging.requirements import Requirement
 from prefect import Task
+from prefect.client.orchestration import PrefectClient, SyncPrefectClient
 from prefect.context import SettingsContext, SyncClientContext, hydrated_context, serialize_context
 from prefect.events import emit_event
+from prefect.events.clients import PrefectEventsClient
 from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.logging.configuration import DEFAULT_LOGGING_SETTINGS_PATH
+from prefect.logging.handlers import APILogWorker
 from prefect.runner import Runner
 from prefect.server.api.server import create_app
 from prefect.server.database.configurations import AioSqliteConfiguration
@@ -21,7 +28,7 @@ from prefect.server.database.orm_models import Base
 from prefect.task_engine import run_task_sync
 
 from helpers.support import ROOT, write_lines
-from shardmill.runtime.prefect.internals import sending_events
+from shardmill.runtime.prefect.internals import giving_up_on, sending_events
 from shardmill.runtime.prefect.runner_internals import ever_fires, runs_in_flight
 from shardmill.runtime.prefect.server import EmbeddedServer
 
@@ -51,13 +58,28 @@ def test_a_serialized_context_has_the_parts_that_a_worker_uses():
 
 def test_the_server_has_the_tables_and_the_console_its_handler():
     assert {"flow", "flow_run", "task_run"} <= set(Base.metadata.tables)
-    assert hasattr(PrefectConsoleHandler(), "addFilter")
+    assert {"console", "debug"} <= yaml.safe_load(DEFAULT_LOGGING_SETTINGS_PATH.read_text())["handlers"].keys()
 
 
 def test_events_can_be_turned_off_for_one_run():
     with sending_events(False):
         assert emit_event("anything", {"prefect.resource.id": "anything"}) is None
     assert "should_emit_events()" in inspect.getsource(emit_event)
+
+
+def test_no_client_contacts_a_server_that_has_stopped():
+    with socket.create_server(("127.0.0.1", 0)) as successor:
+        url = f"http://127.0.0.1:{successor.getsockname()[1]}/api"
+        requests = [
+            SyncPrefectClient(url).hello,
+            lambda: asyncio.run(PrefectClient(url).hello()),
+            lambda: asyncio.run(PrefectEventsClient(url).__aenter__()),
+        ]
+        with giving_up_on(url, unless=lambda: False):
+            for request in requests:
+                with pytest.raises(httpx.HTTPError, match="has stopped"):
+                    request()
+        assert select.select([successor], [], [], 0)[0] == []
 
 
 def test_the_embedded_server_answers_every_call_but_only_with_the_password():

@@ -12,6 +12,7 @@ from shardmill.errors import InputError
 from shardmill.options.declare import OptionError
 from shardmill.options.jobs import read_jobs
 from shardmill.runtime.serving.deployments import deployments_of
+from shardmill.runtime.serving.ui_server import _own_password
 from shardmill.storage.files import read_bytes
 
 JOB = """\
@@ -35,8 +36,9 @@ def deployed(file):
 def test_the_example_is_deployed_with_its_config_files_read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     nightly = deployed(ROOT / "deployments/jobs.yaml")["tlm/nightly"]
-    expected = {"input_src": ["examples/tlm/train.en"], "max_pos": 64, "directions": "both", "config": []}
+    expected = {"input_src": ["examples/tlm/train.en"], "max_pos": 64, "output": "demo-output/tlm"}
     assert {name: nightly.parameters[name] for name in expected} == expected
+    assert not {"config", "engine"} & nightly.parameters.keys()
     assert (nightly.schedule.cron, nightly.schedule.timezone) == ("30 2 * * *", "Europe/Berlin")
 
 
@@ -107,3 +109,17 @@ def test_sources_and_weights_may_be_mappings_but_hold_no_credential(tmp_path):
 def test_a_port_in_use_is_bad_input(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="Give another --port"):
         main(["--port", str(taken.getsockname()[1]), "--state_dir", str(tmp_path)])
+
+
+def test_a_state_folder_that_others_can_write_to_is_refused(tmp_path):
+    tmp_path.chmod(0o777)
+    with pytest.raises(InputError, match="Other users can write to"):
+        main(["--port", "0", "--state_dir", str(tmp_path)])
+
+
+def test_the_password_lasts_unless_others_could_read_it(tmp_path):
+    first = _own_password(path := tmp_path / "password")
+    assert _own_password(path) == first
+    path.chmod(0o644)
+    assert _own_password(path) != first
+    assert path.stat().st_mode & 0o777 == 0o600

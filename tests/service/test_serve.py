@@ -5,15 +5,17 @@ import re
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 from helpers.browser import open_page
 from helpers.jobs import make_job, run_inline, to
-from helpers.processes import Family
+from helpers.processes import Family, start_command
 from helpers.support import BERT, command, computed, data_files, sentences, wait_for, write_lines
 from shardmill.errors import InputError
 from shardmill.options import FLOWS
@@ -53,13 +55,15 @@ class Service:
         wait_for(lambda: "Serving." in self.log.read_text() or self.process.poll() is not None, 240)
         assert self.process.poll() is None, self.log.read_text()
         self.url = re.search(r"Prefect UI: (\S+)", self.log.read_text())[1]
+        self.password = Path(re.search(r"Log in with .* cat (\S+)", self.log.read_text())[1]).read_text().strip()
+        self.client = {"auth": tuple(self.password.split(":")), "trust_env": False, "timeout": 60}
         self.post(f"/deployments/{self.deployment('corpus/often')}/pause_deployment")
 
     def get(self, path, **settings):
-        return httpx.get(f"{self.url}/api{path}", trust_env=False, timeout=60, **settings)
+        return httpx.get(f"{self.url}/api{path}", **self.client, **settings)
 
     def post(self, path, **body):
-        return httpx.post(f"{self.url}/api{path}", json=body, trust_env=False, timeout=60).raise_for_status()
+        return httpx.post(f"{self.url}/api{path}", json=body, **self.client).raise_for_status()
 
     def deployment(self, name):
         return self.get(f"/deployments/name/{name}").json()["id"]
@@ -115,8 +119,12 @@ def service(shared_service):
 
 
 @pytest.fixture
-def page():
+def page(service):
     with open_page() as page:
+        page.goto(service.url)
+        page.get_by_placeholder("admin:pass").fill(service.password)
+        page.get_by_role("button", name="Login").click()
+        page.get_by_role("link", name="Deployments").wait_for()
         yield page
 
 
@@ -134,6 +142,12 @@ def submit_form(page):
     return response.value.json()["id"]
 
 
+def control(page, option):
+    """The part of the form that belongs to an option."""
+    label = f"label[normalize-space()='{option}' or starts-with(., '{option} ')]"
+    return page.locator(f"xpath=//{label}/ancestor::div[.//*[@role='tablist' or @role='combobox'] or .//textarea][1]")
+
+
 def open_run(page, service, run, tab):
     page.goto(f"{service.url}/v2/runs/flow-run/{run}")
     page.get_by_role("tab", name=tab, exact=True).click()
@@ -147,9 +161,8 @@ def test_each_form_shows_every_option_with_help_type_and_default(service, page):
             assert re.search(rf"(?m)^{option.name}\b.*\s+{re.escape(option.help)} \(\w+; (default|required)", text)
             assert (f"\n{option.name} (Optional)\n" in f"\n{text}") != option.required
         assert "(Integer; default: 0)" in text
-        assert page.get_by_role("spinbutton", name="workers").input_value() == "0"
-        assert page.get_by_role("textbox", name="shard_size").input_value() == "32MB"
-        assert not page.get_by_role("switch", name="overwrite").is_checked()
+        assert page.get_by_role("spinbutton", name="workers").input_value() == ""
+        assert control(page, "overwrite").get_by_role("tab", selected=True).inner_text() == "not set"
 
 
 def test_a_run_from_the_form_overrides_one_option_and_shows_its_work(service, page, tmp_path):
@@ -167,7 +180,7 @@ def test_a_run_from_the_form_overrides_one_option_and_shows_its_work(service, pa
         stage = {key: node["label"].split()[0] for key, node in nodes.items()}
         return {(stage.get(up["id"]), stage[key]) for key, node in nodes.items() for up in node["parents"]}
 
-    chain = {("tokenize", "pair"), ("pair", "truncate"), ("truncate", "binarize"), ("binarize", "index")}
+    chain = {("tokenize", "pair"), ("pair", "truncate"), ("scatter", "binarize"), ("binarize", "index")}
     wait_for(lambda: edges() >= chain, 60, 0.5)
     assert {each["data"] for each in service.of_run(run, "artifacts") if each["type"] == "progress"} == {100}
     open_run(page, service, run, "Logs")
@@ -194,6 +207,10 @@ def test_a_mixture_runs_from_the_form_and_from_mappings(service, page):
     open_run(page, service, run, "Artifacts")
     page.get_by_role("heading", name="summary", exact=True).click()
     page.get_by_role("columnheader", name="passes").wait_for()
+    open_form(page, service, "corpus/mixed")
+    control(page, "weights").get_by_role("tab", name="JSON mapping").click()
+    control(page, "weights").get_by_role("textbox").fill('{"a": 1, "b": 9}')
+    assert (service.ending(submit_form(page)), shares()) == (("Completed", None), [0.1, 0.9])
     run = service.submit("corpus/mixed", sources=MIXED["sources"], weights={"a": 1, "b": 4})
     assert (service.ending(run), shares()) == (("Completed", None), [0.2, 0.8])
 
@@ -212,21 +229,50 @@ def test_bad_input_is_a_failed_run_with_the_message_of_a_local_run(service, page
     assert service.ending(run) == ("Failed", str(local.value))
     # The runner's own last word comes once the run's process has ended.
     wait_for(lambda: not service.running("prefect.engine"), 60, 0.5)
-    open_run(page, service, run, "Logs")
+    page.goto(f"{service.url}/v2/runs/flow-run/{run}")
+    expect(page.get_by_text("· bad.txt, line 2: byte 0xe9 is not UTF-8").first).to_be_in_viewport(timeout=120_000)
     page.get_by_text(str(local.value)).first.wait_for()
     assert "Traceback" not in page.get_by_role("log").inner_text() + service.log.read_text()
 
 
-def test_a_config_file_may_supply_the_required_options_and_the_log_has_the_options_in_force(service, page):
-    (service.folder / "whole.yaml").write_text(yaml.safe_dump(WORDS | {"output": "whole-out", "runner": "inline"}))
+def test_a_config_file_fills_only_what_the_form_leaves_blank(service, page):
+    in_file = WORDS | {"output": "whole-out", "runner": "inline", "seed": 5, "dedup": True, "overwrite": True}
+    (service.folder / "whole.yaml").write_text(yaml.safe_dump(in_file))
     open_form(page, service, "corpus/manual")
     page.get_by_role("button", name="Add item").last.click()
     page.locator("xpath=//label[starts-with(., 'config')]/following::textarea[1]").fill("whole.yaml\n")
+    # These two are set to their defaults, which must win over the file.
+    page.get_by_label("shard_size").fill("32MB")
+    for switch in "dedup", "append_eod":
+        control(page, switch).get_by_role("tab", name="set", exact=True).click()
+        expect(control(page, switch).get_by_role("switch")).to_be_checked()
+        control(page, switch).get_by_role("switch").click()
+    control(page, "shuffle").get_by_role("tab", name="set", exact=True).click()
     run = submit_form(page)
     assert service.ending(run) == ("Completed", None)
-    assert service.manifest("whole-out")["counts"]["kept"] == 100
+    used = service.manifest("whole-out")["options"]
+    expected = {
+        "shard_size": "32MB",
+        "seed": 5,
+        "dedup": False,
+        "overwrite": True,
+        "append_eod": False,
+        "shuffle": True,
+    }
+    assert {name: used[name] for name in expected} == expected
+    recorded = service.get(f"/flow_runs/{run}").json()["parameters"]
+    assert {name for name, value in recorded.items() if value not in (None, "", [], used[name])} == {"config"}
     open_run(page, service, run, "Logs")
-    page.get_by_text("shard_size: '4kB'").wait_for()
+    page.get_by_text("seed: 5").wait_for()
+
+
+def test_a_box_that_is_emptied_no_longer_counts(service, page):
+    open_form(page, service, "tlm/pairs")
+    for option in "max_pos", "shard_size":
+        page.get_by_label(option).fill("")
+    assert service.ending(submit_form(page)) == ("Completed", None)
+    used = service.manifest("pairs-out")["options"]
+    assert (used["max_pos"], used["shard_size"], used["directions"]) == (256, "32MB", "forward")
 
 
 def test_a_job_may_list_more_paths_than_prefect_stores_by_default(service):
@@ -288,16 +334,80 @@ def test_a_served_run_over_a_grown_input_reads_only_the_new_shards(service, flow
     assert after["stages"][stage]["cached"] >= sum(before["stages"][stage].values()) - len(grown) > 0
 
 
+def terminal_run(service, folder, lines, *more):
+    write_lines(folder / "in.txt", lines)
+    arguments = ["--input", folder / "in.txt", "--tokenizer", "bytes", "--output", folder / "tokens", *more]
+    return start_command("corpus", *arguments, env=service.environment)
+
+
+def link_of(process):
+    return re.fullmatch(r"Follow this run at (\S+/v2/runs/flow-run/(\S+))\n", process.stderr.readline()).groups()
+
+
 def test_a_terminal_run_reports_to_it_and_prints_the_link(service, page, tmp_path):
-    write_lines(tmp_path / "in.txt", ["one", "two"])
-    arguments = ["--input", "in.txt", "--tokenizer", "bytes", "--output", "tokens"]
-    done = command("corpus", *arguments, env=service.environment, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    link = re.search(r"Follow this run at (\S+)", done.stderr)[1]
-    assert service.ending(link.rpartition("/")[2]) == ("Completed", None)
+    with terminal_run(service, tmp_path, ["one", "two"]) as process:
+        link, run = link_of(process)
+        assert process.wait(200) == 0
+    assert service.ending(run) == ("Completed", None)
     page.goto(link)
-    page.get_by_text("corpus to tokens").first.wait_for()
+    page.get_by_text(re.compile("corpus to .*tokens")).first.wait_for()
     page.get_by_text(re.compile("tokenize 1 of 1: 1 computed")).first.wait_for()
+    page.get_by_text("Switch to V1 UI").wait_for()
+
+
+def test_an_inline_run_appears_and_its_findings_show_in_the_list(service, page, tmp_path):
+    with terminal_run(service, tmp_path, ["the same"] * 50, "--runner", "inline") as process:
+        _, run = link_of(process)
+        assert process.wait(200) == 0
+    assert service.ending(run) == ("Completed", None)
+    assert set(service.get(f"/flow_runs/{run}").json()["tags"]) == {"terminal", "findings"}
+    page.goto(f"{service.url}/v2/runs")
+    page.get_by_role("link", name=re.compile("corpus to .*tokens · 1 finding$")).wait_for()
+
+
+def test_a_terminal_run_with_a_missing_file_appears_as_failed(service, tmp_path):
+    arguments = ["--input", "absent.txt", "--tokenizer", "bytes", "--output", "out"]
+    done = command("corpus", *arguments, env=service.environment, cwd=tmp_path)
+    link, error = done.stderr.splitlines()
+    assert (done.returncode, error) == (2, "Error: absent.txt: no such file or folder.")
+    assert service.ending(link.rpartition("/")[2]) == ("Failed", error.removeprefix("Error: "))
+
+
+def test_a_killed_terminal_run_is_shown_as_crashed(service, tmp_path):
+    with terminal_run(service, tmp_path, sentences(3000, 0), "--shard_size", "100B", "--workers", 1) as process:
+        _, run = link_of(process)
+        wait_for(lambda: service.of_run(run, "task_runs"), 240, 0.5)
+        process.kill()
+        assert service.ending(run)[0] == "Crashed"
+
+
+def test_losing_the_server_costs_a_terminal_run_one_warning_and_its_end_is_shown_later(service, tmp_path):
+    with terminal_run(service, tmp_path, sentences(200, 0), "--shard_size", "100B", "--workers", 1) as process:
+        _, run = link_of(process)
+        wait_for(lambda: service.of_run(run, "task_runs"), 240, 0.1)
+        # The run must not finish before the server has gone.
+        process.suspend()
+        service.process.terminate()
+        service.process.wait(60)
+        process.resume()
+        said = [line for line in process.stderr.read().splitlines() if not re.fullmatch(r"\w+: \d+/\d+", line)]
+        assert process.wait(200) == 0
+    assert said == ["Warning: `shardmill serve` has stopped answering, so its page for this run is incomplete."]
+    service.start()
+    assert service.ending(run)[0] == "Completed"
+
+
+def test_the_server_needs_a_password_that_only_its_owner_can_read(service):
+    url = f"{service.url}/api/deployments/{service.deployment('corpus/manual')}/create_flow_run"
+    for auth in None, ("admin", "wrong"):
+        assert httpx.post(url, json={}, auth=auth, trust_env=False).status_code == 401
+    private = [
+        service.folder / "state/password",
+        service.folder / "state/prefect.db",
+        *service.folder.glob("records/*"),
+    ]
+    assert [path.stat().st_mode & 0o077 for path in private] == [0, 0, 0]
+    assert service.password.partition(":")[2] not in service.log.read_text()
 
 
 def test_the_server_is_on_loopback_and_answers_only_its_own_pages(service):
@@ -311,7 +421,7 @@ def test_stopping_or_killing_it_leaves_no_process_and_a_restart_goes_on(service)
     runs, off = [], service.deployment("corpus/off")
     [schedule] = service.get(f"/deployments/{off}/schedules").json()
     url = f"{service.url}/api/deployments/{off}/schedules/{schedule['id']}"
-    httpx.patch(url, json={"active": False}, trust_env=False, timeout=60).raise_for_status()
+    httpx.patch(url, json={"active": False}, **service.client).raise_for_status()
     for number, status in (signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 143):
         runs.append(service.endless_run())
         service.process.send_signal(number)

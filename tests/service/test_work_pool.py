@@ -27,7 +27,7 @@ def test_prefect_deploy_registers_every_flow_with_its_form(prefect_server, tmp_p
         assert form.keys() == declared(options).keys()
         for name, option in declared(options).items():
             assert form[name]["description"].startswith(option.help)
-            assert form[name]["default"] == option.default
+            assert "default" not in form[name]
         # It is left for the worker to fill in.
         [step] = deployment["pull_steps"]
         assert list(step.values()) == [{"directory": "{{ $SHARDMILL_WORK_DIR }}"}]

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from shardmill.options import FLOWS
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import OptionError, declared
-from shardmill.options.resolve import cause_of, resolve
+from shardmill.options.resolve import cause_of, chosen_settings, resolve
 from shardmill.options.yaml_files import Setting, add_settings, compose, locate, plain_value, suggestion
 
 # Each flow is also served under this name, with no options set.
@@ -26,6 +26,8 @@ class Job:
     name: str
     origin: str
     options: CommonOptions
+    # The options that the job or its `config` files set.
+    chosen: frozenset[str]
     # Keeps its line number for the error message, since it is validated later, by the scheduler.
     cron: Setting | None
     timezone: str
@@ -153,15 +155,21 @@ def _job(section: _JobSection, *, file: str, document: yaml.Node, index: int, re
     options_class = FLOWS[section.flow]
     settings: dict[str, Setting] = {}
     add_settings(settings, file, options_node, declared(options_class))
+    given = {key: setting.value for key, setting in settings.items()}
     try:
-        options = resolve(options_class, {key: setting.value for key, setting in settings.items()}, read_file)
+        options = resolve(options_class, given, read_file)
     except OptionError as error:
         flag = re.match(r"--(\w+)", str(error))
         origin = settings[flag[1]].origin if flag and flag[1] in settings else job_origin
         raise OptionError(f"{origin}: {error}") from None
     cron = None if section.cron is None else Setting(" ".join(section.cron.split()), cron_origin)
     return Job(
-        name=section.name or section.flow, origin=job_origin, options=options, cron=cron, timezone=section.timezone
+        name=section.name or section.flow,
+        origin=job_origin,
+        options=options,
+        chosen=frozenset(chosen_settings(options_class, given, read_file)),
+        cron=cron,
+        timezone=section.timezone,
     )
 
 

@@ -14,6 +14,15 @@ Options = TypeVar("Options", bound=CommonOptions)
 
 def resolve(cls: type[Options], given: Mapping[str, Any], read_file: Callable[[str], bytes]) -> Options:
     """A given value overrides a file, which overrides the default. None counts as not given."""
+    chosen = chosen_settings(cls, given, read_file)
+    implied = cls.implied_settings({name: setting.value for name, setting in chosen.items()}, read_file)
+    return validate(cls, implied | chosen)
+
+
+def chosen_settings(
+    cls: type[Options], given: Mapping[str, Any], read_file: Callable[[str], bytes]
+) -> dict[str, Setting]:
+    """The given values, over those of the `config` files among them."""
     options = declared(cls)
     for name in given:
         if name not in options:
@@ -27,9 +36,7 @@ def resolve(cls: type[Options], given: Mapping[str, Any], read_file: Callable[[s
             raise OptionError(f"--config {name}: {error.strerror or 'no such file'}.") from None
         add_settings(settings, name, compose(name, data), options.keys() - {"config"})
     settings |= {name: Setting(value, "") for name, value in given.items() if value is not None}
-    chosen = {name: setting for name, setting in settings.items() if setting.value is not None}
-    implied = cls.implied_settings({name: setting.value for name, setting in chosen.items()}, read_file)
-    return validate(cls, implied | chosen)
+    return {name: setting for name, setting in settings.items() if setting.value is not None}
 
 
 def validate(cls: type[Options], settings: Mapping[str, Setting]) -> Options:

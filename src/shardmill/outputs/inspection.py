@@ -97,11 +97,8 @@ class DataSets:
         places = places_of(self.output, self.manifest, name, number) if self.manifest else []
         item = {"set": name, "item": number, "source": list(dict.fromkeys(places)), **content, "warnings": []}
         if self.manifest and not places:
-            item["warnings"].append(
-                redact(
-                    f"This item's source is not known: its record in {self.output.state} is gone, damaged or unreadable."
-                )
-            )
+            state = redact(self.output.state)
+            item["warnings"].append(f"This item's source is not known: {state} is gone, damaged or unreadable.")
         if "position_ids" in item:
             item["documents"] = documents_in(item["position_ids"], places)
         if "ids" in item and tokenizer:

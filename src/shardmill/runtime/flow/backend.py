@@ -12,7 +12,7 @@ from shardmill.options.cluster_settings import settings_of
 from shardmill.runtime.flow.head_start import counting_as_computed, head_start
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.prefect.early_server import take_server
-from shardmill.runtime.prefect.internals import flush_to_server, sending_events
+from shardmill.runtime.prefect.internals import flush_to_server, giving_up_on, sending_events
 from shardmill.runtime.prefect.server import LOOPBACK, EmbeddedServer, bypass_proxies
 from shardmill.runtime.serving.discovery import ServeAddress
 from shardmill.runtime.stages.cluster import Cluster, open_cluster
@@ -103,8 +103,10 @@ def _cluster_recipe(space: Workspace[Any]) -> ClusterRecipe | None:
 @contextmanager
 def reporting_to_serve(address: ServeAddress) -> Iterator[None]:
     bypass_proxies()
-    # With Prefect's five retries, each request to a `serve` that has stopped would hold up the run for a minute.
-    with _reporting_to(address.url, address.auth, {"PREFECT_CLIENT_MAX_RETRIES": 2}, flush_seconds=5):
+    with (
+        giving_up_on(address.url, unless=address.is_serving),
+        _reporting_to(address.url, address.auth, {}, flush_seconds=5),
+    ):
         yield
 
 
@@ -131,6 +133,6 @@ def _settings_for(url: str, auth: str, further_settings: dict[str, Any]) -> dict
         "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": False,
         "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": False,
         "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": False,
-        **({"PREFECT_API_AUTH_STRING": auth} if auth else {}),
+        "PREFECT_API_AUTH_STRING": auth,
         **further_settings,
     }

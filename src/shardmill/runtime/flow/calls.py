@@ -4,16 +4,17 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 import httpx
-from prefect import State, get_run_logger, tags
+from prefect import State, get_run_logger
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.futures import resolve_futures_to_results
 from prefect.settings import get_current_settings, temporary_settings
-from prefect.states import Completed, Failed
+from prefect.states import Completed, Crashed, Failed
 
 from shardmill.errors import ShardmillError, as_failure, is_outage
 from shardmill.options.common import CommonOptions
@@ -28,7 +29,9 @@ from shardmill.runtime.flow.settings import (
     public_values,
     run_name,
 )
+from shardmill.runtime.prefect.artifacts import show_outcome_in_name
 from shardmill.runtime.serving.discovery import TERMINAL_TAG, ServeAddress, find_serve
+from shardmill.runtime.serving.run_notes import RunNote
 
 # What the flow run that a call has started is to do. Prefect stores parameters, so they cannot carry credentials.
 _work_of_call: ContextVar[Callable[[], Summary] | None] = ContextVar("work_of_call", default=None)
@@ -41,8 +44,6 @@ class Call:
         self._recipe = recipe
         self._given = given
         self._start_flow_run = start_flow_run
-        # Kept here as well, because the server may fail after the output has been published.
-        self._summary: Summary | None = None
 
     def run(self, wait_for: Any, return_state: bool) -> Summary | State[Summary]:
         if parent := FlowRunContext.get() or TaskRunContext.get():
@@ -67,7 +68,7 @@ class Call:
             return _printed_if_asked(options, _run_whole(self._recipe, options))
 
         names = declared(self._recipe.options)
-        parameters = {name: public_value(name, value) for name, value in self._given.items() if name in names}
+        parameters = {name: public_value(name, self._given.get(name)) for name in names}
         # The parent may be on a temporary server that no setting names. The workers must report to that one too.
         server: dict[Any, Any] = {"PREFECT_API_URL": get_current_settings().api.url or parent_url}
         with temporary_settings(server):
@@ -78,40 +79,55 @@ class Call:
 
     def _on_its_own(self) -> Summary:
         options = load_options(self._recipe.options, self._given)
-        if options.runner == "inline":
-            with open_session(self._recipe, options) as session:
-                summary = session.execute()
-        elif not get_current_settings().api.url and (serve := find_serve()):
-            summary = self._reporting_to_serve(options, serve)
-        else:
-            summary = self._as_flow_run(options)
+        serve = None if get_current_settings().api.url else find_serve()
+        summary = self._reporting_to_serve(options, serve) if serve else self._without_serve(options)
         return _printed_if_asked(options, summary)
 
     def _reporting_to_serve(self, options: CommonOptions, serve: ServeAddress) -> Summary:
-        """The user did not ask for this server, so its failure must not cost them the run."""
+        """The user did not ask for this server, so its failure must not cost them the run, nor hide how it ended."""
         from shardmill.runtime.flow.backend import reporting_to_serve
+        from shardmill.runtime.prefect.internals import quiet_console
 
+        note, outcome = RunNote(serve.notes), Future[Summary]()
+
+        def work() -> Summary:
+            context = _context()
+            note.begin(context.flow_run.id)
+            print(f"Follow this run at {serve.page_of(context.flow_run.id)}", file=sys.stderr, flush=True)
+            # Prefect's `tags` would mark each task too, and a task with a tag cannot start without the server.
+            context.flow_run.tags.append(TERMINAL_TAG)
+            with suppress(httpx.HTTPError):
+                context.client.update_flow_run(context.flow_run.id, tags=context.flow_run.tags)
+            return _settle(outcome, lambda: _run_whole(self._recipe, options))
+
+        unreported = None
         try:
-            with reporting_to_serve(serve), tags(TERMINAL_TAG):
-                return self._as_flow_run(options, serve)
-        except Exception as error:
-            if not (isinstance(error, httpx.HTTPError) or (is_outage(error) and find_serve() != serve)):
-                raise
-        print("Warning: `shardmill serve` stopped answering, so its page for this run is incomplete.", file=sys.stderr)
-        return self._summary or self._as_flow_run(options)
+            with quiet_console(), reporting_to_serve(serve):
+                self._flow_run(work, public_values(options))
+        except httpx.HTTPError:
+            print(
+                "Warning: `shardmill serve` has stopped answering, so its page for this run is incomplete.",
+                file=sys.stderr,
+            )
+            unreported = outcome
+            if not outcome.done() or ((error := outcome.exception()) and is_outage(error)):
+                return _settle(unreported := Future(), lambda: self._without_serve(options))
+        finally:
+            note.end(_final_state(unreported) if unreported else None)
+        return outcome.result()
 
-    def _as_flow_run(self, options: CommonOptions, serve: ServeAddress | None = None) -> Summary:
+    def _without_serve(self, options: CommonOptions) -> Summary:
         """The session opens first, so that bad input is refused without waiting for Prefect."""
+        if options.runner == "inline":
+            with open_session(self._recipe, options) as session:
+                return session.execute()
         from shardmill.runtime.prefect.internals import quiet_console
 
         with quiet_console(), open_session(self._recipe, options) as session:
 
             def work() -> Summary:
                 _name_flow_run(options)
-                if serve:
-                    print(f"Follow this run at {serve.page_of(_context().flow_run.id)}", file=sys.stderr, flush=True)
-                self._summary = session.execute()
-                return self._summary
+                return session.execute()
 
             summary: Summary = self._flow_run(work, public_values(options))
             return summary
@@ -128,22 +144,53 @@ class Call:
 def run_in_prefect(recipe: Recipe[Any, Any], parameters: dict[str, Any]) -> Summary | State[Any]:
     """The body of every flow run."""
     try:
+        if _context().flow_run.run_count > 1:
+            show_outcome_in_name("")
         if work := _work_of_call.get():
             return work()
-        return _run_whole(recipe, load_options(recipe.options, chosen_in_form(recipe.options, parameters)))
+        return _run_deployed(recipe, chosen_in_form(recipe.options, parameters))
     except Exception as error:
         failure = as_failure(error)
+        show_outcome_in_name(str(failure))
         get_run_logger().error("%s", failure, exc_info=failure is not error and not isinstance(error, OSError))
         for logger in "prefect.flow_runs", "prefect.engine":
             logging.getLogger(logger).addFilter(_is_not_our_failure)
         return Failed(message=str(failure), data=failure)
 
 
+def _run_deployed(recipe: Recipe[Any, Any], chosen: dict[str, Any]) -> Summary:
+    options = load_options(recipe.options, chosen)
+    # The run's recorded parameters lack what its `config` files say.
+    defaults = {name: option.default for name, option in declared(recipe.options).items()}
+    further = {
+        name: value for name, value in public_values(options).items() if name not in chosen and value != defaults[name]
+    }
+    if further:
+        listed = ", ".join(f"{name}: {abridged(value)!r}" for name, value in further.items())
+        get_run_logger().info("Options in force besides the parameters: %s", listed)
+    return _run_whole(recipe, options)
+
+
+def _settle(outcome: Future[Summary], work: Callable[[], Summary]) -> Summary:
+    try:
+        outcome.set_result(work())
+    except BaseException as error:
+        outcome.set_exception(error)
+    return outcome.result()
+
+
+def _final_state(outcome: Future[Summary]) -> State[Any]:
+    if not (error := outcome.exception()):
+        return Completed(message="`shardmill serve` stopped during this run, so its tasks and logs are incomplete.")
+    return (
+        Failed(message=str(as_failure(error)))
+        if isinstance(error, Exception)
+        else Crashed(message="The run was stopped.")
+    )
+
+
 def _run_whole(recipe: Recipe[Any, Any], options: CommonOptions) -> Summary:
     _name_flow_run(options)
-    # The run's recorded parameters lack what its `config` files say.
-    in_force = [f"  {name}: {abridged(value)!r}" for name, value in public_values(options).items()]
-    get_run_logger().info("Options in force:\n%s", "\n".join(in_force))
     with open_session(recipe, options) as session:
         return session.execute()
 

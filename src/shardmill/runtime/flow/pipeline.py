@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, overload
 
 from prefect import Flow, State
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
-from shardmill.options.declare import Option, declared
+from shardmill.options.declare import Option, Switch, declared
 from shardmill.report.summary import Summary
 from shardmill.runtime.flow.calls import Call, run_in_prefect
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.plan import Options, Workspace
 from shardmill.runtime.flow.session import FlowPlan, Recipe
+from shardmill.runtime.flow.settings import BLANK
 from shardmill.runtime.stages.run import Run
 
 
@@ -46,7 +47,7 @@ def pipeline(
 
 
 def _help(option: Option) -> str:
-    """The form shows a deployed value in place of the default, and one kind of box for several types."""
+    """The form shows a blank in place of the default, and one kind of box for several types."""
     kinds = {bool: "Switch", int: "Integer", float: "Number", str: "Text"}
     kind = "Choice" if option.choices else "List" if option.is_list else kinds[option.type]
     spelt = option.default if isinstance(option.default, str) else json.dumps(option.default)
@@ -55,19 +56,34 @@ def _help(option: Option) -> str:
     return f"{option.help} ({kind}; {note})"
 
 
+def _control(option: Option) -> Any:
+    """The annotation from which Prefect makes the option's part of the form. Each `anyOf` becomes a row of tabs."""
+    limits: dict[str, Any] = option.bounds
+    details: list[Any] = [Field(default_factory=lambda: None, title=option.name, description=_help(option), **limits)]
+    if option.type in (bool, Switch):
+        # A plain switch cannot be blank. The form shows no input for the type `object`, and sends no value.
+        tabs: list[dict[str, Any]] = [
+            {"title": "not set", "type": "object", "maxProperties": 0},
+            {"title": "set", "type": "boolean", "default": True},
+        ]
+        automatic = {"title": "auto", "type": "string", "enum": ["auto"], "default": "auto"}
+        details.append(WithJsonSchema({"anyOf": tabs + [automatic] * (option.type == Switch)}))
+    elif option.is_named:
+        # It shows a JSON editor for a value of no type.
+        words = {"title": "list", "type": "array", "items": {"type": "string"}}
+        details.append(WithJsonSchema({"anyOf": [words, {"title": "JSON mapping"}]}))
+    return Annotated[option.type, *details]
+
+
 def _flow_function(recipe: Recipe[Any, Any]) -> Callable[..., Any]:
     def function(**given: Any) -> Summary | State[Any]:
         return run_in_prefect(recipe, given)
 
     parameters = []
     for option in declared(recipe.options).values():
-        limits: dict[str, Any] = option.bounds
-        kind = option.type | dict[str, Any] if option.is_named else option.type
-        annotation = Annotated[kind, Field(title=option.name, description=_help(option), **limits)]  # type: ignore[valid-type]
+        # A default in the form would be sent like a chosen value, and so would hide what a `config` file says.
         parameters.append(
-            inspect.Parameter(
-                option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation
-            )
+            inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=BLANK, annotation=_control(option))
         )
     # Prefect derives a deployment's entry point from the function's module and name.
     function.__module__ = recipe.body.__module__

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from pydantic import Field
+
 from shardmill.errors import InputError, printable, redact
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import Option, OptionError, declared
@@ -15,6 +17,8 @@ from shardmill.storage.files import read_bytes
 
 # What the command has to say about its flags, for the run's summary.
 flag_warnings: ContextVar[Sequence[str]] = ContextVar("flag_warnings", default=())
+# The default of each of a flow's parameters. Unlike None, it puts no default in the form.
+BLANK = Field()
 # Prefect refuses a run whose parameters take more than 512 KiB.
 _MOST_RECORDED_ITEMS = 20
 _MOST_RECORDED_CHARACTERS = 1000
@@ -34,20 +38,16 @@ def load_options(cls: type[Options], given: Mapping[str, Any]) -> Options:
 
 
 def chosen_in_form(cls: type[CommonOptions], parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """A deployed run's parameters, without the defaults. Prefect fills those in, which would hide a `config` file."""
+    """A deployed run's parameters, without those that were left blank. A `config` file or the default fills those."""
     options = declared(cls)
-    chosen = dict(parameters)
-    for name in parameters.keys() & options.keys():
-        chosen[name] = _trimmed(options[name], parameters[name])
-        if chosen[name] == options[name].default:
-            del chosen[name]
-    return chosen
+    trimmed = {name: _trimmed(options[name], value) if name in options else value for name, value in parameters.items()}
+    return {name: value for name, value in trimmed.items() if value not in (BLANK.default, None, "", [])}
 
 
 def _trimmed(option: Option, value: Any) -> Any:
     """In the form, Enter adds a line break to a box. Text that is only line breaks is meant, as a token may be."""
     if isinstance(value, list):
-        return [trimmed for item in value if (trimmed := _trimmed(option, item)) != ""]
+        return [trimmed for item in value if (trimmed := _trimmed(option, item)) not in ("", None)]
     if not isinstance(value, str):
         return value
     return value.strip() if option.is_path else value.strip("\r\n") or value

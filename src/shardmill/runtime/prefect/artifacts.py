@@ -1,15 +1,19 @@
 """What a run shows in Prefect's UI beside its tasks: the current stage's progress, and the summary with its plots."""
 
 import math
+import re
+import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import httpx
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
 from shardmill.report.markdown import as_markdown
@@ -18,6 +22,8 @@ from shardmill.report.summary import Summary, as_text
 from shardmill.runtime.stages.progress import Advance, show_progress
 
 _SECONDS_BETWEEN_UPDATES = 1
+_FINDINGS_TAG, _AFTER_NAME = "findings", " · "
+_FOLDERS = re.compile(r"\S*/(?=\S)")
 
 
 class _ProgressCard:
@@ -75,3 +81,20 @@ def show_summary_in_prefect(summary: Summary, plots: Sequence[Plot]) -> None:
     get_run_logger().info("%s", as_text(summary))
     with suppress(httpx.HTTPError):
         create_markdown_artifact(as_markdown(summary, plots), key="summary", description="Counts, findings and plots")
+    if count := len(summary["findings"]):
+        show_outcome_in_name(f"{count} finding{'s' * (count > 1)}", has_findings=True)
+
+
+def show_outcome_in_name(outcome: str, has_findings: bool = False) -> None:
+    """A run's name and tags are all that both the list of runs and the top of its page show of ours.
+
+    A state with a name of our own would not trigger the user's automations.
+    """
+    context = FlowRunContext.get()
+    assert context
+    assert context.flow_run
+    run, short = context.flow_run, textwrap.shorten(_FOLDERS.sub("", outcome), 130, placeholder=" …")
+    run.name = _AFTER_NAME.join(filter(None, [run.name.partition(_AFTER_NAME)[0], short]))
+    run.tags = sorted(set(run.tags) - {_FINDINGS_TAG}) + [_FINDINGS_TAG] * has_findings
+    with suppress(httpx.HTTPError):
+        cast(SyncPrefectClient, context.client).update_flow_run(run.id, name=run.name, tags=run.tags)

@@ -1,25 +1,32 @@
 """What a run and its workers need of Prefect beyond its public API."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
+import httpx
 from prefect import State
+from prefect.client.base import PrefectHttpxAsyncClient, PrefectHttpxSyncClient
 from prefect.context import FlowRunContext, SettingsContext, SyncClientContext, hydrated_context, serialize_context
 from prefect.events import utilities
+from prefect.events.clients import PrefectEventsClient
 from prefect.events.worker import EventsWorker, should_emit_events
-from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.logging.handlers import APILogWorker
 from prefect.results import ResultStore
 from prefect.task_engine import run_task_sync
 
 _sends_events = ContextVar("sends_events", default=True)
+# By API URL, whether each server that may stop during a run is still there. Prefect's own threads look here too.
+_watched: dict[str, Callable[[], bool]] = {}
 
 
 def current_context() -> dict[str, Any]:
     """What a worker needs of the flow run. A user's task that called the flow stays behind: it may not pickle."""
     context: dict[str, Any] = serialize_context() | {"task_run_context": {}, "sends_events": _sends_events.get()}
+    context["watched"] = dict(_watched)
     if flow_run := FlowRunContext.get():
         # Rebuilding the store from its fields would import every Prefect plugin in each worker.
         context["flow_run_context"]["result_store"] = ResultStore(result_storage=flow_run.result_store.result_storage)
@@ -37,6 +44,42 @@ def sending_events(wanted: bool) -> Iterator[None]:
         _sends_events.reset(token)
 
 
+@contextmanager
+def giving_up_on(url: str, unless: Callable[[], bool]) -> Iterator[None]:
+    """Once the server has stopped, each request to it fails at once and in silence.
+
+    Prefect would try every event and log line again, and offer the password to whatever has taken the port.
+    """
+    _guard_clients()
+    _watched[url], reports_log_errors = unless, logging.raiseExceptions
+    logging.raiseExceptions = False
+    try:
+        yield
+    finally:
+        logging.raiseExceptions = reports_log_errors
+        _watched.pop(url, None)
+
+
+@cache
+def _guard_clients() -> None:
+    def guard(client: type, method: str, url_attribute: str) -> None:
+        send = getattr(client, method)
+
+        def guarded(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            is_up = _watched.get(str(getattr(self, url_attribute)).rstrip("/"))
+            if is_up and not is_up():
+                raise httpx.HTTPError("The server has stopped.")
+            return send(self, *arguments, **keywords)
+
+        setattr(client, method, guarded)
+
+    # httpx calls this for each of Prefect's tries.
+    guard(PrefectHttpxSyncClient, "_send_handling_auth", "base_url")
+    guard(PrefectHttpxAsyncClient, "_send_handling_auth", "base_url")
+    guard(PrefectEventsClient, "__aenter__", "_api_url")
+    guard(PrefectEventsClient, "_reconnect", "_api_url")
+
+
 def never_send_events() -> None:
     """For a Dask worker that serves one run only."""
     utilities.should_emit_events = lambda: False  # type: ignore[attr-defined]
@@ -51,6 +94,8 @@ class TaskHost:
 
     def run(self, context: dict[str, Any], request: dict[str, Any]) -> State[Any]:
         if self._client is None:
+            for url, is_up in context["watched"].items():
+                self._held.enter_context(giving_up_on(url, unless=is_up))
             self._held.enter_context(SettingsContext(**context["settings_context"]))
             self._client = self._held.enter_context(SyncClientContext.get_or_create()).client
             self._held.enter_context(hydrated_context(context, self._client))
@@ -72,10 +117,10 @@ def quiet_console() -> Iterator[None]:
     """Keep Prefect's log lines off the terminal, which has our progress. The server still gets them."""
 
     def is_not_prefect(record: logging.LogRecord) -> bool:
-        return not record.name.startswith("prefect")
+        return not record.name.startswith(("prefect", EventsWorker.__name__, APILogWorker.__name__))
 
     loggers = (logging.getLogger(), logging.getLogger("prefect._internal"))
-    consoles = [h for logger in loggers for h in logger.handlers if isinstance(h, PrefectConsoleHandler)]
+    consoles = [h for logger in loggers for h in logger.handlers if h.name in ("console", "debug")]
     for console in consoles:
         console.addFilter(is_not_prefect)
     try:

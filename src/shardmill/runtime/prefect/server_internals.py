@@ -1,30 +1,62 @@
 """What the server of `shardmill serve` needs of Prefect beyond its public API."""
 
+import json
 import re
 import socket
 from contextvars import ContextVar
 from typing import Any
+from urllib.parse import urlsplit
 
+import httpx
 from prefect.server.api.server import create_app
 from prefect.server.database.configurations import AioSqliteConfiguration
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shardmill.runtime.prefect.listening import serve_on
 
-_BUTTONS = re.compile(r"/(create_flow_run|pause_deployment|resume_deployment|schedules/[^/]+)$")
+_BUTTONS_AND_RUNS = re.compile(
+    r"/(create_flow_run|pause_deployment|resume_deployment|schedules/[^/]+|flows/|flow_runs/|set_state)$"
+)
 
 
 def serve_api_and_ui(listener: socket.socket) -> None:
-    serve_on(listener, _for_own_pages_only(_with_patient_writes(create_app())))
+    serve_on(listener, _for_own_pages_only(_with_blanks_kept(_with_patient_writes(create_app()))))
+
+
+def _with_blanks_kept(app: ASGIApp) -> ASGIApp:
+    """The run form leaves out a box that was emptied, and Prefect would put the job's value back in its place."""
+
+    async def completed(scope: Scope, receive: Receive, send: Send) -> None:
+        deployment, _, action = scope.get("path", "").rpartition("/")
+        headers = Headers(raw=list(scope.get("headers", [])))
+        if action != "create_flow_run" or not urlsplit(headers.get("referer", "")).path.endswith("/run"):
+            return await app(scope, receive, send)
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as api:
+            found = await api.get(deployment, headers={"authorization": headers.get("authorization", "")})
+        if not found.is_success:
+            return await app(scope, receive, send)
+        run = await Request(scope, receive).json()
+        run["parameters"] = dict.fromkeys(found.json()["parameters"]) | (run.get("parameters") or {})
+        # The schema has no place for a blank. The run checks its options itself.
+        body = json.dumps(run | {"enforce_parameter_schema": False}).encode()
+        unread = [{"type": "http.request", "body": body}]
+
+        async def replayed() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await app(scope, replayed, send)
+
+    return completed
 
 
 def _with_patient_writes(app: ASGIApp) -> ASGIApp:
-    """Make the UI's buttons wait for SQLite's write lock.
+    """Make the UI's buttons, and the start and end of a run, wait for SQLite's write lock.
 
     A transaction that reads first cannot wait for it, and fails with status 503 while a run reports its tasks.
-    Prefect's client tries again; its UI does not.
+    Prefect's client tries again after seconds; its UI does not.
     """
     patient = ContextVar("patient", default=False)
     begin = AioSqliteConfiguration.begin_transaction
@@ -33,7 +65,7 @@ def _with_patient_writes(app: ASGIApp) -> ASGIApp:
         return begin(self, session, with_for_update or patient.get())
 
     async def marked(scope: Scope, receive: Receive, send: Send) -> None:
-        token = patient.set(bool(_BUTTONS.search(scope.get("path", ""))))
+        token = patient.set(bool(_BUTTONS_AND_RUNS.search(scope.get("path", ""))))
         try:
             await app(scope, receive, send)
         finally:

@@ -64,10 +64,10 @@ def deployments_of(flows: Mapping[str, Pipeline], jobs: Sequence[Job]) -> list[D
 
 
 def _parameters(job: Job) -> dict[str, Any]:
-    """Every value, with the `config` files read, so that the form shows what will run."""
-    values: dict[str, Any] = public_values(job.options) | {"config": []}
+    """The values that the job chooses, with its `config` files read, so that the form shows what will run."""
+    values = {name: value for name, value in public_values(job.options).items() if name in job.chosen - {"config"}}
     for name, value in values.items():
-        if name != "config" and value != getattr(job.options, name):
+        if value != getattr(job.options, name):
             raise InputError(
                 f"{job.origin}: {name} holds a credential, which Prefect would store and show. "
                 "Put it in the environment."

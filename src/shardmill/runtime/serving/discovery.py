@@ -12,13 +12,15 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from platformdirs import user_state_path
 
 # Marks the runs that report to `serve` but that it did not start.
 TERMINAL_TAG = "terminal"
+# Without it, a link opens the old UI.
+UI_PATH = "/v2"
 _ANSWER_SECONDS = 5
 
 
@@ -26,13 +28,28 @@ _ANSWER_SECONDS = 5
 class ServeAddress:
     url: str
     auth: str = field(repr=False)
+    # The folder where each run from a terminal keeps a note for the server.
+    notes: str
+    record: str
 
     def page_of(self, flow_run_id: object) -> str:
-        return f"{self.url.removesuffix('/api')}/runs/flow-run/{flow_run_id}"
+        return f"{self.url.removesuffix('/api')}{UI_PATH}/runs/flow-run/{flow_run_id}"
+
+    def is_serving(self) -> bool:
+        return is_locked(self.record)
+
+
+def is_locked(path: str | Path) -> bool:
+    try:
+        with open(path) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @contextmanager
-def advertised(address: ServeAddress) -> Iterator[None]:
+def advertised(url: str, auth: str, notes: Path) -> Iterator[None]:
     """Let this user's runs find the server."""
     folder = _records_folder()
     with ExitStack() as stack:
@@ -40,7 +57,7 @@ def advertised(address: ServeAddress) -> Iterator[None]:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             record = stack.enter_context(tempfile.NamedTemporaryFile("w", dir=folder, suffix=".json"))
             fcntl.flock(record, fcntl.LOCK_EX)
-            print(json.dumps(asdict(address)), file=record, flush=True)
+            print(json.dumps({"url": url, "auth": auth, "notes": str(notes)}), file=record, flush=True)
         except OSError as error:
             print(f"Warning: {folder}: {error.strerror}. Runs from a terminal will not report here.", file=sys.stderr)
         yield
@@ -51,15 +68,13 @@ def find_serve() -> ServeAddress | None:
     running: list[tuple[float, ServeAddress]] = []
     for path in _records_folder().glob("*.json"):
         # A record may be being written, or removed.
-        with suppress(OSError, ValueError), path.open() as record:
+        with suppress(OSError, ValueError, TypeError), path.open() as record:
             status = os.fstat(record.fileno())
             if status.st_uid != os.getuid():
                 continue
             content = json.load(record)
-            try:
-                fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                running.append((status.st_mtime, ServeAddress(content["url"], content["auth"])))
+            if is_locked(path):
+                running.append((status.st_mtime, ServeAddress(**content, record=str(path.absolute()))))
             else:
                 path.unlink()
     running.sort(key=lambda found: found[0], reverse=True)

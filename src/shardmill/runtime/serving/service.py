@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -17,12 +18,13 @@ from prefect.settings import get_current_settings, temporary_settings
 from prefect.states import Cancelled, Crashed
 
 from shardmill.errors import InputError, RunError, redact
-from shardmill.runtime.prefect.server import ServerProcess, bypass_proxies
+from shardmill.runtime.prefect.server import bypass_proxies
 from shardmill.runtime.prefect.task_runs import end_tasks_of
 from shardmill.runtime.serving.deployments import Deployment
-from shardmill.runtime.serving.discovery import TERMINAL_TAG, ServeAddress, advertised
+from shardmill.runtime.serving.discovery import UI_PATH, advertised
 from shardmill.runtime.serving.launcher import Launcher
-from shardmill.runtime.serving.ui_server import ui_server
+from shardmill.runtime.serving.run_notes import unreported_ends
+from shardmill.runtime.serving.ui_server import UiServer, ui_server
 
 _UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
 _CUT_SHORT = {"state": {"type": {"any_": ["CANCELLED", "CRASHED"]}}}
@@ -47,14 +49,15 @@ def serve(
             if not server.wait_until_ready():
                 raise RunError("The Prefect server did not start. If its database is damaged, give a new --state_dir.")
             _recover()
-            stack.enter_context(advertised(ServeAddress(server.url, _password())))
+            stack.enter_context(advertised(server.url, server.auth, server.notes))
         served += launcher.serve(deployments)
-        _announce(deployments, served)
+        _announce(deployments, served, server)
         swept = 0.0
         while launcher.child.poll() is None:
             if server and server.child.poll() is not None:
                 raise RunError("The Prefect server ended. Start `shardmill serve` again.")
             if server and time.monotonic() - swept > _SECONDS_BETWEEN_SWEEPS:
+                _end_terminal_runs(server)
                 # The server may record a task's start only after its run has been cut short.
                 end_tasks_of(_CUT_SHORT)
                 swept = time.monotonic()
@@ -89,22 +92,21 @@ def _check_sizes(deployments: Sequence[Deployment]) -> None:
             )
 
 
-def _password() -> str:
+def _chosen_password() -> str:
     current = get_current_settings()
     secret = current.server.api.auth_string or current.api.auth_string
     return secret.get_secret_value() if secret else ""
 
 
-def _start_server(stack: ExitStack, port: int | None, state_dir: str | None) -> ServerProcess:
-    auth = _password()
-    server = stack.enter_context(ui_server(port, state_dir, auth))
+def _start_server(stack: ExitStack, port: int | None, state_dir: str | None) -> UiServer:
+    server = stack.enter_context(ui_server(port, state_dir, _chosen_password()))
     print("Starting the Prefect server.", file=sys.stderr)
     bypass_proxies()
     settings: dict[Any, Any] = {
         "PREFECT_API_URL": server.url,
-        "PREFECT_UI_URL": server.url.removesuffix("/api"),
+        "PREFECT_UI_URL": server.url.removesuffix("/api") + UI_PATH,
         "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": False,
-        **({"PREFECT_API_AUTH_STRING": auth} if auth else {}),
+        "PREFECT_API_AUTH_STRING": server.auth,
     }
     stack.enter_context(temporary_settings(settings))
     return server
@@ -116,8 +118,13 @@ def _recover() -> None:
         earlier = [deployment.id for deployment in client.read_deployments() if not deployment.work_pool_name]
     if earlier:
         _close({"deployment_id": {"any_": earlier}}, Crashed(message="`shardmill serve` was killed."), earlier)
-    unheard: State[Any] = Crashed(message="`shardmill serve` stopped during this run, which may have finished since.")
-    _close({"tags": {"all_": [TERMINAL_TAG]}}, unheard, deployments=[])
+
+
+def _end_terminal_runs(server: UiServer) -> None:
+    # After a failure the note stays, for the next sweep.
+    with suppress(httpx.HTTPError):
+        for run, state in unreported_ends(server.notes):
+            _close({"id": {"any_": [run]}}, state, deployments=[])
 
 
 def _wind_down(launcher: Launcher, served: list[UUID]) -> None:
@@ -138,9 +145,15 @@ def _close(runs: dict[str, Any], state: State[Any], deployments: Iterable[UUID])
             client.pause_deployment(deployment)
 
 
-def _announce(deployments: Sequence[Deployment], served: Sequence[UUID]) -> None:
+def _announce(deployments: Sequence[Deployment], served: Sequence[UUID], server: UiServer | None) -> None:
     settings = get_current_settings()
-    print(redact(f"Prefect UI: {settings.ui_url}\nPrefect API: {settings.api.url}"))
+    ui_url = server.url.removesuffix("/api") if server else settings.ui_url
+    print(redact(f"Prefect UI: {ui_url}\nPrefect API: {settings.api.url}"))
+    # The password itself stays out of the output, which may go to a log that others read.
+    if server and server.password_file:
+        print(f"Log in with the line that this prints: cat {shlex.quote(str(server.password_file))}")
+    elif server:
+        print("Log in with the auth string of your Prefect settings.")
     with get_client(sync_client=True) as client:
         for deployment, deployment_id in zip(deployments, served, strict=True):
             when = "no schedule"

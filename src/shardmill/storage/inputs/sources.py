@@ -51,7 +51,7 @@ class Source:
             # The answer names its version, which saves asking for it.
             data, etag = files.locate(self.url)[0].range_and_etag(self.url, start, stop)
             if len(data) == stop - start and stamp_from({"size": self.size, "ETag": etag}) == self.file.stamp:
-                return data
+                return bytes(data)
         try:
             return files.read_range(self.url, start, stop)
         finally:

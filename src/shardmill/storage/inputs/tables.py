@@ -1,7 +1,6 @@
 """The layout of a CSV or TSV file, as its first rows show it: delimiter, quoting, header and columns."""
 
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +17,6 @@ from shardmill.storage.inputs.sources import Source
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 50
 _DELIMITERS = "\t,;|"
-_USUAL_HEADING = re.compile(r"[a-z]{2,3}([-_]\w{2,4})?|(?i:(source|target|sentence|text|english)\w*)")
 
 Row = tuple[int, list[str]]
 
@@ -46,7 +44,7 @@ class Table:
 
 
 def table_of(source: Source, keys: Keys, usual_delimiter: str) -> Table:
-    """A table has a header if a key is a name, and none if all are numbers."""
+    """A table has a header if a key is a name, or if the numbered cells of its first row are usual headings."""
     sample = source.read(source.start, min(source.stop, source.line_end(source.start + _SAMPLE_BYTES)))
     dialects = [_dialect(source, sample, delimiter) for delimiter in dict.fromkeys(usual_delimiter + _DELIMITERS)]
     readings = [(dialect, _first_rows(sample, dialect)) for dialect in dialects]
@@ -97,13 +95,10 @@ def _by_numbers(source: Source, keys: Keys, dialect: Dialect, rows: list[Row]) -
         raise InputError(f"{source.name} has no column {max(indexes) + 1}: it has {max(widths)}. See {keys.flag}.")
     width = widths.most_common(1)[0][0] if widths and dialect.delimiter != "\t" else 0
     first = [cells[index].strip() for _, cells in rows[:1] for index in indexes if index < len(cells)]
-    warnings = []
-    if first and all(map(_USUAL_HEADING.fullmatch, first)):
-        warnings.append(
-            f"The first row of {source.name} ({some_names(first)}) was read as data. "
-            f"If it is a header, give {keys.flag} the column names instead of numbers."
-        )
-    return Table(dialect, Columns(indexes, width), header_line=0, warnings=warnings)
+    if not tsv.is_header(first):
+        return Table(dialect, Columns(indexes, width), header_line=0, warnings=[])
+    warning = f"The first row of {source.name} ({some_names(first)}) was taken for a header, and not read as data."
+    return Table(dialect, Columns(indexes, width), header_line=rows[0][0], warnings=[warning])
 
 
 def _by_header(source: Source, keys: Keys, dialect: Dialect, rows: list[Row]) -> Table | None:
