@@ -19,7 +19,6 @@ jobs:
       input: examples/corpus/*.jsonl
       output: demo-output/corpus
       tokenizer: openai-community/gpt2
-      append_eod: true
 
   # With no cron, a job is a form that is filled in already. examples/atoms/make_structures.py writes its input.
   - name: structures
