@@ -28,7 +28,7 @@ def test_a_project_with_its_own_flows_and_tasks(python, tmp_path):
     lines = ["import shardmill, tasks", f"print(tasks.OWNER, {CALL}['counts']['kept'])"]
     write_lines(tmp_path / "flows/etl.py", lines)
     assert python("-m", "flows.etl") == "mine 2"
-    assert items_of(tmp_path / "out/corpus") == [[97, 98], [99]]
+    assert items_of(tmp_path / "out/corpus") == [[97, 98, 0], [99, 0]]
 
 
 @pytest.mark.outside
@@ -65,7 +65,7 @@ print(state.name, state.message)
     assert re.match(r"Failed .*broken\.jsonl, line 2", ending)
     query = {"flow_runs": {"parent_flow_run_id": {"any_": [parent]}}, "sort": "START_TIME_ASC"}
     children = wait_for(lambda: prefect_server.post("/flow_runs/filter", json=query).json(), 30, 0.3)
-    assert [(run["name"], run["state_name"]) for run in children] == [
+    assert [(run["name"].partition(" · ")[0], run["state_name"]) for run in children] == [
         ("corpus to out", "Completed"),
         ("corpus to out", "Failed"),
     ]

@@ -20,7 +20,7 @@ SIGNATURES = {
     "verify": "(path)",
     "inspect": "(path, *, item=None, set=None, tokenizer='')",
     "Verified": "(output, sizes)",
-    "Tokenizer": "(name, *, bos_token=None, eos_token=None, eod_token=None)",
+    "Tokenizer": "(name, *, bos_token=None, eos_token=None, eod_token=None, special_tokens='text')",
     "Tokenizer.encode": "(self, text, *, add_special_tokens=True, return_tensors=None)",
     "Tokenizer.encode_batch": "(self, texts, *, add_special_tokens=True, return_tensors=None)",
     "Tokenizer.decode": "(self, ids, *, skip_special_tokens=False)",
@@ -76,7 +76,7 @@ def test_the_first_example_runs(tmp_path, monkeypatch, capsys):
     write_lines(tmp_path / "examples/corpus/documents.jsonl", ['{"text": "grüß dich"}'])
     monkeypatch.chdir(tmp_path)
     exec(example.replace('tokenizer="bytes"', 'tokenizer="bytes", runner="inline"'), {})
-    assert capsys.readouterr().out.splitlines() == ["{'read': 1, 'kept': 1, 'dropped': {}}", "grüß dich"]
+    assert capsys.readouterr().out.splitlines() == ["{'read': 1, 'kept': 1, 'dropped': {}}", "grüß dich\0"]
 
     (tmp_path / "demo-output/bytes/corpus.bin").write_bytes(b"damaged")
     with pytest.raises(shardmill.VerificationError) as raised:

@@ -30,11 +30,13 @@ def test_the_summary_is_the_runs(flow, made, call):
 
 def test_a_pair_holds_the_lines_that_it_names_in_both_directions(made, call):
     tokenizer = Tokenizer(BERT)
-    for number in 0, 217, 399, 400, 799:
+    directions = set()
+    for number in *range(0, 800, 80), 799:
         item = call("inspect", made("tlm")[1], "--item", number, "--json")
-        sides = [tokenizer.encode(line_at(source)) for source in sorted(item["source"], reverse=number >= 400)]
-        assert item["ids"] == sides[0] + sides[1][1:]
+        source, target = (tokenizer.encode(line_at(place)) for place in item["source"])
+        directions.add([source + target[1:], target + source[1:]].index(item["ids"]))
         assert item["text"] == tokenizer.decode(item["ids"])
+    assert directions == {0, 1}
 
 
 @pytest.mark.parametrize(("format", "train"), [("megatron", "corpus"), ("jsonl", "corpus"), ("fairseq", "train")])
@@ -43,7 +45,7 @@ def test_a_document_is_the_line_that_it_names(format, train, made, tmp_path, cal
     assert call("inspect", tmp_path, "--json")["sets"] == [train, "valid"]
     for choice, number in ([], 300), (["--set", "valid"], 50):
         item = call("inspect", tmp_path, "--item", number, *choice, "--json")
-        assert item["text"] == json.loads(line_at(*item["source"]))["text"]
+        assert item["text"] == json.loads(line_at(*item["source"]))["text"] + "<|endoftext|>" * (format != "jsonl")
     with pytest.raises(InputError, match=r"valid has no item 500: it has \d+, counted from 0"):
         call("inspect", tmp_path, "--item", 500, "--set", "valid")
 
@@ -99,7 +101,7 @@ def test_control_characters_do_not_reach_the_terminal(tmp_path):
     assert "\nWarning" not in done.stdout
     as_json = command("inspect", tmp_path / "out", "--item", 0, "--json").stdout
     assert as_json.strip().isprintable()
-    assert json.loads(as_json)["text"] == text
+    assert json.loads(as_json)["text"] == f"{text}\0"
 
 
 def test_another_tokenizer_under_the_same_name_is_not_used(tmp_path, call, monkeypatch):
@@ -110,7 +112,7 @@ def test_another_tokenizer_under_the_same_name_is_not_used(tmp_path, call, monke
     monkeypatch.setenv("SHARDMILL_USER_CACHE", str(tmp_path / "user"))
     save("?", "a", "b")
     job = {"input": write_lines(tmp_path / "in.txt", ["a b b"]), "tokenizer": tmp_path / "t.json"}
-    run_inline("corpus", job, tmp_path / "out")
+    run_inline("corpus", job, tmp_path / "out", append_eod=False)
     save("?", "b", "a")
     assert call("inspect", tmp_path / "out", "--item", 0, "--json")["text"] == "a b b"
     shutil.rmtree(tmp_path / "user")

@@ -74,7 +74,7 @@ def saved(path, data):
 
 
 def run_tlm(folder, **options):
-    return tlm(output=folder / "out", model_name=BERT, runner="inline", directions="forward", **options)
+    return tlm(output=folder / "out", model_name=BERT, runner="inline", directions="forward", shuffle=False, **options)
 
 
 def pairs_in(folder):
@@ -387,7 +387,9 @@ DOCUMENTS = {
 
 
 def run_corpus(folder, source, **options):
-    summary = corpus(input=source, output=folder / "out", tokenizer="bytes", runner="inline", **options)
+    summary = corpus(
+        input=source, output=folder / "out", tokenizer="bytes", append_eod=False, runner="inline", **options
+    )
     return summary, [bytes(ids).decode() for ids in items_of(folder / "out/corpus")]
 
 

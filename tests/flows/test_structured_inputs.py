@@ -72,7 +72,7 @@ def test_a_quoted_cell_may_be_long(tmp_path):
 
 def run_corpus(folder, data, **options):
     source = saved(folder / "in.parquet", data)
-    return corpus(input=source, output=folder / "out", tokenizer="bytes", runner="inline", **options)
+    return corpus(input=source, output=folder / "out", tokenizer="bytes", append_eod=False, runner="inline", **options)
 
 
 ENCODINGS = {

@@ -32,4 +32,4 @@ def test_parts_are_freed_as_they_are_copied_and_made_again_after_a_fault(tmp_pat
     assert copied == [1]
     assert snapshot(output) == earlier
     assert computed(run_inline("corpus", job, output)) == {"binarize": 2}
-    assert items_of(output / "corpus") == [list(line) for line in (b"dddd", b"eeee", b"dddd", b"ffff")]
+    assert items_of(output / "corpus") == [[*line, 0] for line in (b"dddd", b"eeee", b"dddd", b"ffff")]

@@ -31,7 +31,9 @@ def web(monkeypatch):
 @pytest.fixture
 def documents(tmp_path):
     def run(url):
-        run_inline("corpus", {"input": url, "tokenizer": "bytes", "shard_size": "1kB"}, tmp_path / "out")
+        run_inline(
+            "corpus", {"input": url, "tokenizer": "bytes", "shard_size": "1kB"}, tmp_path / "out", append_eod=False
+        )
         return [bytes(item).decode() for item in items_of(tmp_path / "out/corpus")]
 
     return run
