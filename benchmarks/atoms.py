@@ -31,7 +31,7 @@ def job(kind: str, scale: float, files: int = 1) -> Job:
             own = islice(numbered, count // files)
             stream.writelines(b"%sserial=%d %s" % (first, serial, rest) for serial, (first, rest) in own)
     train = folder if files > 1 else folder / "0000.xyz"
-    return Job(folder, ["--train_file", train, *keys, *STATISTICS, "--work_dir", scratch("work")], count)
+    return Job(folder, ["--train_file", train, *keys, *STATISTICS], count)
 
 
 def workload(kind: str) -> Workload:
@@ -41,7 +41,7 @@ def workload(kind: str) -> Workload:
 def main() -> None:
     for kind in SETS:
         tenth, theirs = job(kind, 0.1), scratch("mace")
-        arguments = [*tenth.flags, "--num_process", 2, "--h5_prefix", f"{theirs}/"]
+        arguments = [*tenth.flags, "--num_process", 2, "--h5_prefix", f"{theirs}/", "--work_dir", scratch("work")]
         baseline = tenth.amount / float(timed(*PEER, "prepare", *arguments, env=PEER_ENVIRONMENT).output.split()[-1])
         report(f"{kind}: the peer: mace_prepare_data, on a tenth, without start-up", baseline, "frames/s")
         workload(kind).run(tenth, "--num_process", 2)  # compiles the kernels, too

@@ -10,13 +10,20 @@ from shardmill.atoms.heads.outcome import heads_outcome
 from shardmill.atoms.heads.plan import Head, HeadsPlan, errors_naming, plan_heads
 from shardmill.atoms.heads.training import Prepared
 from shardmill.atoms.places import Places
-from shardmill.atoms.plan import listed_reasons
 from shardmill.atoms.summary import AtomsResults, Statistics
+from shardmill.datasets.dropped import reasons_in
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
-from shardmill.tasks.atoms import compute_statistics, parse_inputs, shuffle_frames, split_frames, write_formats
+from shardmill.tasks.atoms import (
+    compute_statistics,
+    list_held_out,
+    parse_inputs,
+    shuffle_frames,
+    split_frames,
+    write_formats,
+)
 from shardmill.tasks.atoms_cleaning import list_flags
 from shardmill.tasks.atoms_heads import frames_of_head, write_training_file
 from shardmill.tasks.dropped import list_drops
@@ -42,10 +49,9 @@ def prepare(run: Run, head: Head) -> Prepared:
 
     scattered, buckets = shuffle_frames(run, parsed, order, options.shard_bytes)
     written = write_formats(run, options, plan, order, buckets)
-    listings = list_drops(run, listed_reasons(options, parsed), scattered, places.spans)
+    listings = list_drops(run, reasons_in(scattered, list(order.facts["dropped"])), scattered, places.spans)
     flagged = list_flags(run, parsed, order, scattered, places)
+    indices = list_held_out(run, plan, order)
 
-    results = AtomsResults(
-        parsed, order, statistics, scattered=scattered, written=written, listings=listings, flagged=flagged
-    )
+    results = AtomsResults(parsed, order, statistics, scattered, written, listings, flagged=flagged, indices=indices)
     return Prepared(head, results, places, warnings)

@@ -12,9 +12,10 @@ import numpy as np
 from shardmill.atoms import dataset_statistics, reading
 from shardmill.atoms.buckets import as_records, gathered
 from shardmill.atoms.checks.copies import store_copies
+from shardmill.atoms.checks.energy_zeros import other_zeros
 from shardmill.atoms.checks.flags import flags_of, store_flags
 from shardmill.atoms.checks.inputs import check_groups, check_neighbours, isolated_energies
-from shardmill.atoms.checks.norms import leaks, norms
+from shardmill.atoms.checks.norms import norms
 from shardmill.atoms.checks.survey import survey_of
 from shardmill.atoms.checks.unit_measures import unit_measures
 from shardmill.atoms.cleaning import DROPPED_SLOTS
@@ -33,18 +34,18 @@ from shardmill.atoms.facts import (
 from shardmill.atoms.file_names import Written
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
 from shardmill.atoms.parsing import (
-    BROKEN,
-    broken_ordinals,
+    ISOLATED,
     frames_of,
     parse_facts,
     rows_without_isolated_atoms,
+    skipped_by_reason,
     store_frames,
     store_measures,
 )
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.reading.groups import KeyMissing, ase_groups, xyz_groups
-from shardmill.atoms.sets import choose_sets, first_frames, hdf5_files, store_order
+from shardmill.atoms.sets import FEWEST_LISTED, choose_sets, file_numbers_of, first_frames, hdf5_files, store_order
 from shardmill.atoms.shard_order import ShardOrder
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.summary import Statistics
@@ -61,7 +62,7 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
-from shardmill.tasks.atoms_cleaning import group_by_file, select_frames
+from shardmill.tasks.atoms_cleaning import select_frames
 from shardmill.tasks.exchange import into_buckets
 
 
@@ -76,12 +77,13 @@ def parse_inputs(run: Run, options: AtomsOptions, plan: AtomsPlan) -> list[Parse
             skip=options.on_error == "skip",
             isolated_types=options.isolated_atom_types,
             units=plan.units.for_file(each.ase_name),
+            type_map=plan.type_map if each.ase_name else (),
         )
         for each in plan.inputs
     )
 
 
-@stage(version=11)
+@stage(version=12)
 def parse(
     sink: Sink,
     shard: Shard,
@@ -91,10 +93,11 @@ def parse(
     skip: bool,
     isolated_types: Sequence[str] = (),
     units: Units = AS_GIVEN,
+    type_map: Sequence[int] = (),
 ) -> ParseFacts:
     """In: a shard of xyz, or the files `ase_name` in other formats. Out: its frames as arrays."""
     if ase_name:
-        parsed = reading.parse_files(shard, ase_name, keys, skip)
+        parsed = reading.parse_files(shard, ase_name, keys, skip, type_map)
     else:
         parsed = reading.parse_xyz(shard, keys, engine, skip)
     parsed = replace(parsed, frames=converted(parsed.frames, units))
@@ -106,8 +109,6 @@ def parse(
 def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[ParsedShard]) -> Sequence[Receipt]:
     """In: the training shards. Out: each frame's group under --split_by."""
     places = Places(plan, parsed, run.lines())
-    if plan.split.by_file:
-        return run.each(map(group_by_file, parsed[: plan.training_shards], places.spans))
     training = zip(plan.inputs, parsed[: plan.training_shards], strict=False)
     grouped = run.each(
         group(each.shard, each.ase_name, frames, key=options.split_by, engine=options.engine)
@@ -117,7 +118,7 @@ def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     return grouped
 
 
-@stage(version=4)
+@stage(version=5)
 def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str, engine: Engine) -> GroupFacts:
     """In: a shard. Out: a hash of each frame's value for `key`.
 
@@ -138,12 +139,13 @@ def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str
 
 def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[ParsedShard]) -> Order:
     """In: all parsed shards. Out: the order of the output. With --split_by, each group stays in one set."""
-    grouped = group_frames(run, options, plan, parsed) if options.split_by else []
+    grouped = group_frames(run, options, plan, parsed) if options.split_by and not plan.split.by_file else []
     return run.one(
         split(
             parsed,
             grouped,
             roles=plan.roles,
+            file_sizes=Places(plan, parsed, run.lines()).file_sizes(),
             rule=plan.split,
             shard_bytes=options.shard_bytes,
             shards=options.num_process,
@@ -153,12 +155,13 @@ def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     )
 
 
-@stage(version=7)
+@stage(version=8)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
     grouped: Sequence[Receipt],
     roles: list[str],
+    file_sizes: list[int],
     rule: SplitRule,
     shard_bytes: int,
     shards: int,
@@ -166,20 +169,42 @@ def split(
     selected: Sequence[Receipt] = (),
 ) -> SplitFacts:
     """In: the per-frame figures of all parsed shards. Out: each frame's set and its slot in the output."""
-    sets = choose_sets(parsed, grouped, roles, rule, tuned=engine == "auto", selected=selected)
+    file_numbers = file_numbers_of(parsed, file_sizes)
+    sets = choose_sets(parsed, grouped, roles, file_numbers, rule, tuned=engine == "auto", selected=selected)
     arrangement = sets.arranged(parsed, shard_bytes, files_per_set=shards)
     store_order(sink, parsed, sets, arrangement)
-    store_copies(sink, parsed, arrangement.slots, len(sets.train), len(sets.valid))
+    sizes, apart = (len(sets.train), len(sets.valid)), rule.method == "blocks" and "valid" not in roles
     return {
         "sets": {folder: len(frames) for folder, frames in sets.by_folder.items()},
         "files": list(arrangement.files),
         "firsts": first_frames(parsed),
         "dropped": sets.sieve.dropped,
         "warnings": sets.warnings,
-        "leaks": leaks(parsed, arrangement.slots, len(sets.train), len(sets.valid)),
+        "leaks": store_copies(sink, parsed, sets.sieve.structures, arrangement.slots, sizes, apart),
+        "other_zeros": other_zeros(parsed, file_numbers, is_written=arrangement.slots >= 0),
         "norms": norms(parsed, first_frames(parsed), arrangement.slots, len(sets.train), sets.sieve.judged),
         "units": unit_measures(parsed, first_frames(parsed), arrangement.slots, sets.sieve.marks_of("stride")),
     }
+
+
+def list_held_out(run: Run, plan: AtomsPlan, order: Order) -> Receipt | None:
+    """In: the order. Out: valid_indices_SEED.txt, where MACE would write one."""
+    if order.blobs["held_out"].rows < FEWEST_LISTED:
+        return None
+    return run.one(write_indices(order, is_outside=bool(plan.valid_indices_url)))
+
+
+@stage(version=1, publishes=True)
+def write_indices(sink: Sink, order: Order, is_outside: bool) -> NoFacts:
+    """In: the order. Out: the places of the validation frames among the training frames, one per line.
+
+    `is_outside` keeps the result for a --work_dir apart from one that was moved into the output.
+    """
+    with sink.part_path("txt") as path:
+        order["held_out"].tofile(path, sep="\n")
+        with path.open("a") as stream:
+            stream.write("\n")
+    return {}
 
 
 def shuffle_frames(
@@ -192,14 +217,17 @@ def shuffle_frames(
     return scattered, into_buckets(run, scattered, partition, shard_bytes)
 
 
-@stage(version=8, batch=4)
+@stage(version=9, batch=4)
 def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int]) -> ScatterFacts:
     """In: a shard and its slots. Out: a pile of its frames, divided by slot, and its figures for the checks."""
     frames, slots = frames_of(parsed), order.slots()
     ordinals, flags = parsed["ordinals"], flags_of(frames, parsed, order)
     for reason in order.filters:
         sink.array(f"dropped_{reason}", ordinals[slots == DROPPED_SLOTS[reason]])
-    sink.array(f"dropped_{BROKEN}", broken_ordinals(parsed))
+    isolated = np.array([atom["row"] for atom in parsed.facts["isolated"]], np.int64)
+    sink.array(f"dropped_{ISOLATED}", ordinals[isolated[slots[isolated] == -1]])
+    for reason, places in skipped_by_reason(parsed).items():
+        sink.array(f"dropped_{reason}", places)
     store_flags(sink, flags, order.first)
     return {**write_pile(sink, as_records(frames, slots), cuts), **survey_of(frames, parsed, order, flags)}
 
@@ -232,7 +260,7 @@ def write_xyz(sink: Sink, buckets: list[Bucket], weights: dict[str, float], engi
     return {}
 
 
-@stage(version=1, publishes=True)
+@stage(version=2, publishes=True)
 def write_lmdb(sink: Sink, buckets: list[Bucket], weights: dict[str, float]) -> NoFacts:
     """In: consecutive buckets. Out: one aselmdb file."""
     with sink.part_path("aselmdb") as path:

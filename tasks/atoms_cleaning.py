@@ -1,4 +1,4 @@
-"""The atoms stages that need to know a frame's file: selecting, grouping by file, and listing flagged frames."""
+"""The atoms stages that need to know a frame's file: selecting, and listing flagged frames."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from shardmill.atoms.checks.flagged_table import flag_parts, write_table
 from shardmill.atoms.facts import Order, ParsedShard, Scattered
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
-from shardmill.atoms.selection import Selection, file_groups, unselected
+from shardmill.atoms.selection import Selection, unselected
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
@@ -29,13 +29,6 @@ def select(sink: Sink, parsed: ParsedShard, spans: list[Span], selection: Select
     return {}
 
 
-@stage(version=1, batch=64)
-def group_by_file(sink: Sink, parsed: ParsedShard, spans: list[Span]) -> NoFacts:
-    """In: a parsed shard and its files. Out: each frame's group under --split_by @file."""
-    sink.array("groups", file_groups(parsed, spans))
-    return {}
-
-
 def list_flags(
     run: Run, parsed: list[ParsedShard], order: Order, scattered: list[Scattered], places: Places
 ) -> Receipt | None:
@@ -45,7 +38,7 @@ def list_flags(
     return run.one(list_flagged(parsed, order, scattered, [span for spans in places.spans for span in spans]))
 
 
-@stage(version=1, publishes=True)
+@stage(version=2, publishes=True)
 def list_flagged(
     sink: Sink, parsed: list[ParsedShard], order: Order, scattered: list[Scattered], spans: list[Span]
 ) -> NoFacts:

@@ -1,9 +1,6 @@
 train_file: demo-output/labelled/round_*/*.xyz
 h5_prefix: demo-output/loop/
-work_dir: demo-output/loop
 r_max: 4.5
 compute_statistics: true
 E0s: average
-split: stable
-split_by: run
 valid_fraction: 0.2

@@ -14,10 +14,9 @@ from ase.calculators.emt import EMT
 from ase.io import write
 
 
-def trajectory(rng, name):
+def trajectory(rng):
     atoms = bulk("Cu", a=rng.uniform(3.7, 3.9), cubic=True)
     atoms.numbers[: rng.integers(0, 4)] = 79
-    atoms.info["run"] = name
     frames = []
     for _ in range(8):
         atoms.positions += rng.normal(0, 0.03, atoms.positions.shape)
@@ -35,10 +34,10 @@ def labelled(frame):
 
 def main(folder, number):
     rng = np.random.default_rng(number)
-    runs = [trajectory(rng, f"round_{number}_md_{index}") for index in range(40)]
+    runs = [trajectory(rng) for _ in range(40)]
     if number == 1:
         runs[3][-1].positions[3] = runs[3][-1].positions[2] + [0.4, 0, 0]
-        runs[5].append(runs[5][-1])
+        runs[6].append(runs[6][-1])
     (folder / f"round_{number}").mkdir(parents=True, exist_ok=True)
     for index, frames in enumerate(runs):
         write(folder / f"round_{number}/md_{index}.xyz", [labelled(frame) for frame in frames])

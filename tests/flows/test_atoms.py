@@ -37,7 +37,7 @@ def run(tmp_path, monkeypatch):
     def run(text=None, **options):
         if text is not None:
             (tmp_path / "in.xyz").write_text(text)
-        return atoms(**{"train_file": "in.xyz", "h5_prefix": "out/", "runner": "inline"} | options)
+        return atoms(**{"train_file": "in.xyz", "h5_prefix": "out/", "runner": "inline", "split": "mace"} | options)
 
     return run
 
@@ -94,7 +94,10 @@ def test_a_fixed_number_of_shards_has_the_same_bytes_at_any_shard_size(run, tmp_
     [
         ({}, set()),
         ({"seed": 1}, {"split", "tally", "statistics", "scatter", "write", "list_flagged"}),
-        ({"valid_fraction": 0.3}, {"split", "tally", "statistics", "scatter", "write", "list_flagged"}),
+        (
+            {"valid_fraction": 0.3},
+            {"write_indices", "split", "tally", "statistics", "scatter", "write", "list_flagged"},
+        ),
         ({"r_max": 2.0}, {"neighbours", "tally", "statistics"}),
         ({"E0s": "{1: 0, 6: 0, 8: 0}"}, {"statistics"}),
         ({"config_type_weights": {"Default": 2}}, {"write"}),
@@ -156,7 +159,8 @@ def test_frames_without_a_label_stay_out_of_its_statistic(run, tmp_path):
 
 
 def test_dipole_head_charge_and_spin_are_stored(run, tmp_path):
-    found = first_frame(run, tmp_path, frame('dipole="1.5 2 3" head=pbe total_charge=-1 total_spin=2'))
+    run(frame('dipole="1.5 2 3" head=pbe total_charge=-1 total_spin=2'), valid_file="in.xyz")
+    [found] = frames_in(tmp_path / "out/train")
     values = [found[f"properties/{name}"] for name in ("dipole", "head", "total_charge", "total_spin")]
     assert [values[0].tolist(), *values[1:]] == [[1.5, 2, 3], b"pbe", -1, 2]
 
@@ -187,6 +191,66 @@ def test_the_prefix_is_joined_as_text_and_the_work_dir_is_created(run, tmp_path)
         assert len(listed.read_text().split()) == 10
         listed.unlink()
     assert {"out_train", "out_val", "out_manifest.json", "out_.shardmill"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_by_default_nothing_is_written_outside_the_output(run, tmp_path):
+    own = write_lines(tmp_path / "valid_indices_123.txt", ["mine"])
+    run(many(100))
+    assert {path.name for path in tmp_path.iterdir()} == {"in.xyz", "out", own.name}
+    assert own.read_text() == "mine\n"
+    assert len((tmp_path / "out" / own.name).read_text().split()) == 10
+    for work_dir in "", "out", "out":
+        run(work_dir=work_dir, valid_fraction=0.2)
+        assert len((tmp_path / "out" / own.name).read_text().split()) == 20
+
+
+def test_the_work_dir_is_checked_before_any_work(run, tmp_path):
+    run(many(100), work_dir=".")
+    run(work_dir=".", valid_fraction=0.2)
+    listed = (tmp_path / "valid_indices_123.txt").read_text()
+    with pytest.raises(InputError, match=r"valid_indices_123.txt already exists, and was not written for this output"):
+        run(h5_prefix="other/", work_dir=".")
+    with pytest.raises(InputError, match=r"--work_dir in.xyz/work: Not a directory"):
+        run(h5_prefix="other/", work_dir="in.xyz/work")
+    assert (tmp_path / "valid_indices_123.txt").read_text() == listed
+    assert not list(tmp_path.glob("other/**/parse"))
+    run(h5_prefix="other/", work_dir=".", overwrite=True)
+    assert len((tmp_path / "valid_indices_123.txt").read_text().split()) == 10
+
+
+@pytest.mark.parametrize("with_test_file", [False, True])
+def test_a_file_that_the_user_adds_to_the_output_is_never_replaced(run, tmp_path, with_test_file):
+    run(many(20))
+    own = write_lines(tmp_path / "out/test/Default/Default_0.h5", ["mine"])
+    if with_test_file:
+        with pytest.raises(InputError, match=r"Default_0.h5"):
+            run(test_file="in.xyz")
+    else:
+        run(seed=1)
+    assert own.read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("pattern", ["data", "data/*.xyz"])
+def test_a_folder_with_test_files_is_not_trained_on(run, tmp_path, pattern):
+    (tmp_path / "data").mkdir()
+    for name, count in {"train": 20, "test": 5}.items():
+        (tmp_path / f"data/{name}.xyz").write_text(many(count))
+    with pytest.raises(InputError, match=r"train\.xyz.*test\.xyz"):
+        run(train_file=pattern)
+    assert run(train_file=["data/train.xyz", "data/test.xyz"])["counts"]["kept"] == 25
+
+
+def test_every_reason_for_a_drop_has_its_list(run, tmp_path):
+    text = frame("REF_energy=-1 config_type=IsolatedAtom", "H") + many(20) + frame(species="HQ")
+    dropped = run(text, stride=2, on_error="skip")["counts"]["dropped"]
+    assert dropped == {"unknown_element": 1, "isolated_atom": 1, "stride": 10}
+    lists = {path.stem: path.read_text().split()[3::2] for path in tmp_path.glob("out/dropped_*.tsv")}
+    assert lists == {
+        "dropped_broken": ["22"],
+        "dropped_unknown_element": ["22"],
+        "dropped_isolated_atom": ["1"],
+        "dropped_stride": [str(number) for number in range(2, 22, 2)],
+    }
 
 
 def test_warnings_name_what_is_missing_or_unused(run):

@@ -52,7 +52,9 @@ def by_mace(shared_data, tmp_path_factory):
 def test_frames_and_statistics_equal_maces_on_every_public_file(by_mace, shared_data, tmp_path):
     for name in JOBS:
         ours, theirs = tmp_path / name, by_mace / name
-        atoms(**job(name, shared_data, ours), compute_statistics=True, runner="inline", shard_size="300kB")
+        atoms(
+            **job(name, shared_data, ours), split="mace", compute_statistics=True, runner="inline", shard_size="300kB"
+        )
         train = frames_in(theirs / "train")
         assert exactly(frames_in(ours / "train")) == exactly(train), name
         assert exactly(frames_in(ours / "val")) == exactly(frames_in(theirs / "val")), name
@@ -110,12 +112,12 @@ def test_mace_trains_on_the_output(demo, tmp_path):
 
 @pytest.mark.outside
 def test_h5diff_finds_the_engines_equal(demo, tmp_path):
-    files = {"train_file": demo / "structures/train.xyz", "h5_prefix": f"{tmp_path}/", "work_dir": tmp_path}
+    files = {"train_file": demo / "structures/train.xyz", "h5_prefix": f"{tmp_path}/"}
     atoms(**files, num_process=2, engine="reference", runner="inline")
     ours = demo / "atoms/train/train_0.h5"
     assert subprocess.run(["h5diff", ours, tmp_path / "train/train_0.h5"]).returncode == 0
     assert subprocess.run(["h5diff", "-q", ours, tmp_path / "train/train_1.h5"]).returncode == 1
-    assert "config_44" in subprocess.run(["h5dump", ours], capture_output=True, text=True, check=True).stdout
+    assert "config_40" in subprocess.run(["h5dump", ours], capture_output=True, text=True, check=True).stdout
 
 
 def test_neither_torch_nor_mace_is_imported(demo, tmp_path):

@@ -8,6 +8,8 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
+from ase.build import bulk
+from ase.calculators.emt import EMT
 
 from helpers.mace import frames_in
 from helpers.molecules import E0, STATISTICS, molecules, place
@@ -35,12 +37,16 @@ def test_a_structure_in_two_sets_is_found_in_any_atom_order_and_with_other_label
     assert run(train, valid, test)["findings"] == [
         "Structures that are also in train: 1 validation frame and 1 test frame. "
         f"The first is at {place(valid, 3, 'valid.xyz')}, and equals {place(train, 17)}. "
-        "To remove them from validation and test, add --drop leaks."
+        "To remove them from validation and test, add --drop leaks.",
+        f"Near copies of training frames, within 0.02 Å RMSD: 1 test frame. The first is at "
+        f"{place(test, 1, 'test.xyz')}, close to {place(train, 3)}. "
+        "Errors on such frames look better than they are. To remove them from validation and test, add "
+        "--drop near_copies.",
     ]
 
 
 def test_repeats_that_the_split_parts_are_counted(run):
-    [finding] = run(molecules(25) * 2, valid_fraction=0.4)["findings"]
+    [finding] = run(molecules(25) * 2, valid_fraction=0.4, split="mace")["findings"]
     train, valid = ([each["positions"].tobytes() for each in frames_in(f"out/{name}")] for name in ("train", "val"))
     assert f": {sum(each in train for each in valid)} validation frames." in finding
 
@@ -73,6 +79,8 @@ def test_overlaps_directly_across_a_boundary_and_in_a_tiny_cell(run, monkeypatch
     train[11].positions[1] = train[11].positions[0] + [0.51, 0, 0]
     train[12].cell, train[12].pbc = [[9, 0, 0], [9, 1e-4, 0], [0, 0, 9]], True
     train[13].positions[0] = 1e200
+    for each in train:
+        del each.arrays["REF_forces"]
     assert run(train, engine=engine)["findings"] == [
         f"Overlapping atoms, closer than 0.5 Å: 3 frames. The first is at {place(train, 4)}, with 0.20 Å. "
         "To remove such frames, add --drop overlaps."
@@ -97,8 +105,8 @@ def test_mixtures_heads_free_atoms_and_unsampled_compositions_are_no_outliers(ru
         each.arrays["REF_forces"] *= 30
     other_zero = molecules(15, seed=2, symbols="H2O", head="other", REF_energy=-14.0)
     rare = [*molecules(1, symbols="H2"), *molecules(1, symbols="O"), *molecules(1, symbols="CH4")]
-    [finding] = run(calm + hot + other_zero + rare, valid=molecules(3, seed=3, symbols="H2O"))["findings"]
-    assert finding.startswith("The frames name 2 heads")
+    frames = calm + hot + other_zero + rare
+    assert run(frames, head_names=["Default", "other"])["findings"] == []
 
 
 def test_one_wrong_energy_among_compounds_of_many_elements():
@@ -114,6 +122,43 @@ def test_one_wrong_energy_among_compounds_of_many_elements():
     assert np.isnan(residuals).mean() < 0.01
 
 
+def test_forces_that_were_zeroed_or_turned_are_a_finding(run):
+    train, crystal = molecules(40, symbols="CH3OH"), bulk("Cu", cubic=True)
+    crystal.rattle(0.05)
+    crystal.calc = EMT()
+    crystal.arrays["REF_forces"], crystal.calc = crystal.get_forces(), None
+    train += [crystal, crystal.copy()]
+    assert run(train)["findings"] == []
+    train[3].rotate(70, "z")
+    train[41].arrays["REF_forces"][:2] = 0
+    [finding] = run(train)["findings"]
+    assert finding.startswith(
+        f"Forces that leave a net force, or a net torque on a molecule: 2 frames. The first is at {place(train, 3)}"
+    )
+    assert run(drop=["net_forces"])["counts"]["dropped"] == {"net_forces": 2}
+
+
+@pytest.mark.parametrize("symbols", ["C6H6", None], ids=["one formula", "mixed"])
+def test_a_file_whose_energies_have_another_zero_is_named(run, symbols):
+    frames, files = molecules(500, symbols=symbols), ["a.extxyz", "b.extxyz"]
+    ase.io.write("a.extxyz", frames[:350])
+    ase.io.write("b.extxyz", frames[350:])
+    assert run(train_file=files)["findings"] == []
+    for each in frames[350:]:
+        each.info["REF_energy"] += 300
+    ase.io.write("b.extxyz", frames[350:])
+    [finding] = [text for text in run(train_file=files, shard_size="50kB")["findings"] if "another zero" in text]
+    assert "per atom: b.extxyz (+" in finding
+    assert "a.extxyz" not in finding
+
+
+def test_one_molecule_from_three_codes_is_a_finding(run):
+    for seed, (code, energy) in enumerate({"vasp": -24.1, "espresso": -219.7, "gaussian": -1102.7}.items()):
+        ase.io.write(f"{code}.extxyz", molecules(1, seed, "CH4", REF_energy=energy))
+    [finding] = run(train_file="*.extxyz")["findings"]
+    assert "gaussian.extxyz (-177), vasp.extxyz (+39.1)." in finding
+
+
 def faulty():
     train = molecules(160)
     train[50].arrays["REF_forces"][1] = [300, 0, 400]
@@ -127,8 +172,8 @@ def test_findings_and_plots_do_not_depend_on_sharding_or_engine(run, plots, monk
     monkeypatch.setattr(outliers, "SAMPLE_SIZE", 100)
     train, test = faulty()
     found, drawn = run(train, test=test, **STATISTICS)["findings"], dict(plots)
-    assert len(found) == 5
-    assert f"2 frames. The first is at {place(train, 50)}, with 500 eV/Å." in found[-1]
+    assert len(found) == 6
+    assert f"2 frames. The first is at {place(train, 50)}, with 500 eV/Å." in found[-2]
     for options in ({"shard_size": "5kB"}, {"shard_size": "30kB", "engine": "reference", "num_process": 3}):
         assert (run(**options, **STATISTICS)["findings"], plots) == (found, drawn)
 
@@ -166,7 +211,7 @@ def test_max_force_equals_a_run_on_files_without_those_frames(run, tmp_path):
     assert not {"parse", "neighbours"} & computed(summary).keys()
     filtered = data_files(tmp_path / "out")
     listed = filtered.pop("dropped_max_force.tsv").decode().replace(f"{tmp_path}/", "")
-    assert listed == "train.xyz\t51\ntrain.xyz\t121\ntest.xyz\t3\n"
+    assert listed == "file\tframe\ntrain.xyz\t51\ntrain.xyz\t121\ntest.xyz\t3\n"
     del train[120], train[50], test[2]
     run(train, test=test, num_process=2, **STATISTICS)
     assert data_files(tmp_path / "out") == filtered

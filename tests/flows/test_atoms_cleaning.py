@@ -15,7 +15,7 @@ from ase.neighborlist import neighbor_list
 from ase.units import GPa
 
 from helpers.mace import frames_in
-from helpers.molecules import STATISTICS, molecules
+from helpers.molecules import STATISTICS, balanced, molecules
 from helpers.support import computed, data_files
 from shardmill.atoms.checks import closest, survey
 from shardmill.atoms.checks.flagged_table import text_cell
@@ -23,6 +23,7 @@ from shardmill.atoms.split import SplitRule, hold_out_stably
 from shardmill.errors import InputError
 
 FAULTS = ["duplicates", "leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"]
+FAULTS += ["net_forces"]
 
 
 def energies_in(folder):
@@ -35,14 +36,15 @@ def energies_of(structures):
 
 def table(name):
     with open(f"out/{name}.tsv", newline="") as stream:
-        return [(Path(file).name, *rest) for file, *rest in csv.reader(stream, delimiter="\t")]
+        rows = [(Path(file).name, *rest) for file, *rest in csv.reader(stream, delimiter="\t")]
+    return rows["dropped_" in name :]
 
 
 def test_no_hash_changes_side_whatever_stands_beside_it():
     rng = np.random.default_rng(0)
     for seed in range(100):
         rule, hashes = (
-            SplitRule(rng.uniform(0.1, 0.9), seed, True, stable=True),
+            SplitRule(rng.uniform(0.1, 0.9), seed, True, method="stable"),
             rng.integers(0, 2**64, 2000, np.uint64),
         )
         held = hashes[hold_out_stably(hashes, rule)[1]]
@@ -90,9 +92,9 @@ def test_split_by_file_keeps_each_file_on_one_side(run, split):
 
 def test_a_rerun_that_trains_on_the_last_validation_frames_warns(run):
     frames = molecules(70)
-    assert run(frames[:60])["warnings"] == run()["warnings"] == []
+    assert run(frames[:60], split="mace")["warnings"] == run(split="mace")["warnings"] == []
     held = energies_in("val")
-    [warning] = [text for text in run(frames)["warnings"] if "--split stable" in text]
+    [warning] = [text for text in run(frames, split="mace")["warnings"] if "leave out --split mace" in text]
     assert warning.startswith("Validation structures of the previous output")
     assert f"training set: {len(held & energies_in('train'))} of 6." in warning
 
@@ -103,6 +105,7 @@ def spoilt():
     train[10].info["REF_energy"] += 900 * len(train[10])
     train[20].arrays["REF_forces"][0] = [0, 0, 600]
     train[30].positions[1] = train[30].positions[0] + [0.4, 0, 0]
+    train[30].arrays["REF_forces"] = balanced(train[30].positions, train[30].arrays["REF_forces"])
     del train[40].info["REF_energy"], train[40].arrays["REF_forces"]
     train[50] = train[5].copy()
     return {"train": train, "valid": molecules(5, 1), "test": [*molecules(3, 2), train[7]]}
@@ -117,6 +120,7 @@ def test_flagged_frames_are_listed_worst_first_however_they_are_sharded(run):
         ("train.xyz", "21", "force_outliers"),
         ("train.xyz", "4", "energy_outliers"),
         ("train.xyz", "31", "overlaps"),
+        ("train.xyz", "21", "net_forces"),
         ("train.xyz", "41", "unlabelled"),
         ("test.xyz", "4", "leaks"),
         ("train.xyz", "51", "duplicates"),
@@ -152,8 +156,8 @@ def test_drop_leaks_removes_the_held_out_copies_only(run):
     assert not trained & (energies_in("val") | energies_in("test/Default"))
 
 
-def test_another_head_or_further_label_is_no_duplicate(run):
-    infos = [{}, {"total_charge": 1}, {"head": "b"}, {"elec_temp": 300}, {"xc": "pbe"}, {"xc": "scan"}]
+def test_another_further_label_is_no_duplicate(run):
+    infos = [{}, {"total_charge": 1}, {"total_spin": 3}, {"elec_temp": 300}, {"xc": "pbe"}, {"xc": "scan"}]
     copies = [each for info in infos for each in molecules(6, **info)]
     for spins in [1.0, -1.0], [-1.0, 1.0]:
         for each in molecules(6):
@@ -171,8 +175,8 @@ def test_a_small_head_with_another_zero_is_no_outlier_but_its_own_outlier_is(run
     for each in small:
         each.info["REF_energy"] += 3000
     small[4].info["REF_energy"] -= 3000
-    run([*molecules(300, head="a"), *small], drop="energy_outliers")
-    assert table("dropped_energy_outliers") == [("train.xyz", "305")]
+    run([*molecules(300, head="a"), *small], drop="energy_outliers", head_names=["a", "b"])
+    assert table("heads/b/dropped_energy_outliers") == [("train.xyz", "305")]
 
 
 def test_dropping_failed_calculations_restores_the_e0s_of_a_real_set(run, shared_data):
@@ -288,7 +292,7 @@ def test_virials_are_plotted_as_stress_and_a_collapsed_cell_stands_beside_the_ne
     frames = [bulk("Cu", a=a, cubic=True) for a in [*np.linspace(3.2, 4.2, 40), 1.0]]
     for each in frames:
         each.info = {"REF_energy": -14.0, "REF_virials": np.eye(3) * each.get_volume() * 3 * GPa}
-    run(frames, **STATISTICS)
+    run(frames, split="mace", **STATISTICS)
     assert plots["Stress"].bins.edges[0] == pytest.approx(-3, abs=1e-4)
     neighbours = plots["Neighbours within 5 Å"]
     assert neighbours.above == (1, len(neighbor_list("i", frames[-1], 5.0)) / 4)

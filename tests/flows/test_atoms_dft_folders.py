@@ -45,13 +45,15 @@ def write(name, content):
 
 def table(name):
     rows = Path(f"out/{name}.tsv").read_text().replace(f"{Path.cwd()}/", "").splitlines()
-    return [tuple(row.split("\t")) for row in rows]
+    return [tuple(row.split("\t")) for row in rows[1:]]
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     given = {"train_file": "runs/*/*", "h5_prefix": "out/", "runner": "inline", "valid_fraction": 0.3}
+    # The steps of these runs all have one structure.
+    given["split"] = "mace"
     return lambda **options: atoms(**given | {"energy_key": "energy", "forces_key": "forces"} | options)
 
 
@@ -200,7 +202,7 @@ def test_the_command_on_worker_processes(run, tmp_path):
     write("runs/a/vasprun.xml", vasprun(GOOD, BAD, GOOD, GOOD))
     write("runs/b/vasprun.xml", "")
     flags = (
-        "--energy_key energy --forces_key forces --on_error skip --drop unconverged --valid_fraction 0.4 --workers 1"
+        "--energy_key energy --forces_key forces --on_error skip --drop unconverged --split mace --workers 1"
     )
     summary = summary_of(
         "atoms", "--train_file", "runs/**/vasprun.xml", "--h5_prefix", "out/", *flags.split(), cwd=tmp_path

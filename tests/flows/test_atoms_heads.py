@@ -23,7 +23,7 @@ def frames(head, count=10, label=None, key="REF_energy", isolated=True):
     lone = [f"1\n{key}={E0S[head]} config_type=IsolatedAtom {label}\nH 0 0 0\n"] * isolated
     header = "Properties=species:S:1:pos:R:3:REF_forces:R:3 {}={} {}"
     return lone + [
-        f"2\n{header.format(key, 2 * E0S[head] - rng.random(), label)}\nH 0 0 0 1 0 0\nH 0 0 0.7{at:02} 1 0 0\n"
+        f"2\n{header.format(key, 2 * E0S[head] - rng.random(), label)}\nH 0 0 {at} 0 0 1\nH 0 0 {at}.7{at:02} 0 0 -1\n"
         for at in range(count)
     ]
 
@@ -70,10 +70,17 @@ def test_each_head_of_a_mixed_file_gets_what_a_run_of_its_own_would_give(seed):
             assert Path("out/heads", head, name).read_bytes() == Path(head, name).read_bytes()
 
 
-def test_heads_in_the_frames_alone_are_a_finding_that_names_the_option():
-    summary = run(train_file="both.xyz")
-    assert any("--head_names dft xtb --format extxyz" in finding for finding in summary["findings"])
-    assert summary["details"]["frames"] == {"train": 18, "val": 2}
+def test_heads_in_the_frames_alone_stop_the_run_until_the_user_chooses():
+    with pytest.raises(InputError, match=r"pass --head_names dft xtb\. To merge them on purpose, pass --head_key ''"):
+        run(train_file="both.xyz")
+    assert run(train_file="both.xyz", head_key="")["counts"]["kept"] == 20
+
+
+def test_several_heads_get_a_format_that_mace_trains_on_rightly():
+    summary = run(train_file="both.xyz", head_names=list(E0S))
+    assert summary["findings"] == []
+    assert "out/heads/xtb/train.xyz" in summary["train_command"]
+    assert not list(Path("out").rglob("*.h5"))
 
 
 def test_several_heads_in_hdf5_alone_are_a_finding_and_get_no_train_yaml():

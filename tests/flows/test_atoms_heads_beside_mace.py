@@ -40,7 +40,7 @@ def assert_starts_as_from_xyz(config, formats, folder):
     runs = ["--config own.yaml --work_dir from_xyz"]
     for name in formats:
         flags = ["--train_config", "own.yaml", "--h5_prefix", f"{name}/", "--format", name, "--runner", "inline"]
-        printed = summary_of("atoms", *flags, cwd=folder)["train_command"]
+        printed = summary_of("atoms", *flags, "--split", "mace", cwd=folder)["train_command"]
         runs.append(f"{printed.removeprefix('mace_run_train')} --work_dir from_{name}")
     python("-c", TRAIN, *runs, cwd=folder)
     expected = starting_errors(folder / "from_xyz")

@@ -16,7 +16,8 @@ STRESS = '"0.01 0.02 0.03 0.04 0.05 0.06"'
 def frames(header="REF_energy=-14", column="REF_forces", count=4, declared=True):
     rng = random.Random(f"{header}{column}{declared}")
     properties = f"Properties=species:S:1:pos:R:3:{column}:R:3 " * declared
-    return "".join(f"2\n{properties}{header}\nH 0 0 0 1 0 0\nH 0 0 {1 + rng.random()} 1 0 0\n" for _ in range(count))
+    places = [rng.uniform(0, 1000) for _ in range(count)]
+    return "".join(f"2\n{properties}{header}\nH {x} 0 0 0 0 1\nH {x} 0 {1 + rng.random()} 0 0 -1\n" for x in places)
 
 
 def single(energy=-13.6, header="config_type=IsolatedAtom", element="H"):
@@ -76,7 +77,7 @@ def test_a_dipole_does_not_stand_in_for_energy_and_forces(run):
 @pytest.mark.parametrize("pair", [("REF_stress", "optimize_virial"), ("REF_virials", "optimize_stress")])
 def test_no_advice_on_a_quantity_that_is_already_stored(run, pair):
     header = f"REF_energy=-14 optimize_energy=-3 {pair[0]}={STRESS} {pair[1]}={STRESS}"
-    assert run(frames(header), single())["warnings"] == []
+    assert run(frames(header), single(), split="mace")["warnings"] == []
 
 
 @pytest.mark.parametrize(

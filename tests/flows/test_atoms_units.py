@@ -144,7 +144,7 @@ def test_whole_numbers_are_not_rounded_after_conversion(run):
     frame = "2\nProperties=species:S:1:pos:R:3:REF_forces:I:3:m:I:3 REF_energy=-1\n"
     frame += "H 0 0 0 1 0 0 1 0 0\nH 0 0 1 1 0 0 1 0 0\n"
     Path("train.xyz").write_text(frame * 10)
-    run(energy_unit="Hartree", magforces_key="m")
+    run(energy_unit="Hartree", magforces_key="m", split="mace")
     first = frames_in("out/train")[0]
     assert (first["properties/energy"], first["properties/forces"][0, 0]) == (-u.Hartree, u.Hartree)
     assert first["properties/magforces"][0, 0] == u.Hartree
@@ -180,7 +180,7 @@ def test_e0s_come_out_in_ev(run, copper):
     ],
 )
 def test_a_planted_mistake_names_the_option_that_mends_it(run, copper, planted, remedy):
-    [finding] = unit_findings(run(scaled(copper, **planted)))
+    [finding] = unit_findings(run(scaled(copper, **planted), split="mace"))
     assert remedy in finding
     assert "train.xyz" in finding
     options = {name: value or True for name, value in re.findall(r"--(\w+) ?(\S*)", remedy)}

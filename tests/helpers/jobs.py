@@ -20,6 +20,8 @@ def to(flow, output):
 
 
 def run_inline(flow, job, output, **options):
+    # Two outputs cannot share a work folder.
+    output = options.get("h5_prefix", str(output)).removesuffix("/")
     return getattr(importlib.import_module(f"flows.{flow}"), flow)(**job | to(flow, output) | options, runner="inline")
 
 

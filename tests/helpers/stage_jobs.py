@@ -149,6 +149,13 @@ def _atoms_cleaned():
     return job
 
 
+def _atoms_dynamics():
+    """A trajectory over several shards, with enough validation frames to list."""
+    text = "".join(f"2\nREF_energy={-step}\nH {step / 80} 0 0\nH {step / 80} 0 0.75\n" for step in range(100))
+    options = {"train_file": "memory://job/md.xyz", "valid_fraction": 0.4, "format": "extxyz", "shard_size": "2kB"}
+    return {"flow": "atoms", "options": options | {"h5_prefix": "out/"}, "inputs": {"memory://job/md.xyz": text}}
+
+
 def _heads():
     job = _atoms()
     text = job["inputs"]["memory://job/in.xyz"].replace("config_type=kind", "head=level")
@@ -204,6 +211,7 @@ JOBS = {
     "atoms": _atoms(),
     "atoms in ASE's formats": _atoms(format=["extxyz", "aselmdb"]),
     "atoms cleaned": _atoms_cleaned(),
+    "atoms from dynamics": _atoms_dynamics(),
     "atoms from VASP runs": _vasp_runs(),
     "atoms in other units": _atoms(energy_unit="kcal/mol", length_unit="Bohr", forces_are_gradients=True),
     "atoms with two heads": _heads(),

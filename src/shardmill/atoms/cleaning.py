@@ -8,11 +8,11 @@ import numpy as np
 from shardmill.atoms.checks.copies import later_copies
 from shardmill.atoms.checks.flags import FINDING_NAMES, faults_of
 from shardmill.atoms.checks.norms import norms
+from shardmill.atoms.checks.structures import Structures
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.literals import symbols
 from shardmill.atoms.parsing import column_of, compositions_of
 from shardmill.atoms.split import SplitRule
-from shardmill.datasets.repeats import is_among
 from shardmill.errors import InputError
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
@@ -21,11 +21,19 @@ from shardmill.storage.inputs.patterns import listed
 
 _SELECTING_OPTIONS = {"stride": "--stride", "other_elements": "--elements", "other_config_types": "--config_types"}
 # The kinds of --drop that a frame shows by itself.
-_FAULTS = ("unconverged", "unlabelled", "overlaps", "energy_outliers", "force_outliers", "stress_outliers")
+_FAULTS = (
+    "unconverged",
+    "unlabelled",
+    "overlaps",
+    "energy_outliers",
+    "force_outliers",
+    "stress_outliers",
+    "net_forces",
+)
 # The slot that stands for each reason. That of an isolated atom is -1.
 DROPPED_SLOTS = {
     reason: -2 - number
-    for number, reason in enumerate(["max_force", *_SELECTING_OPTIONS, *_FAULTS, "duplicates", "leaks"])
+    for number, reason in enumerate(["max_force", *_SELECTING_OPTIONS, *_FAULTS, "duplicates", "leaks", "near_copies"])
 }
 
 
@@ -34,6 +42,7 @@ class Sieve:
 
     def __init__(self, parsed: Sequence[ParsedShard], frames: dict[str, Array]) -> None:
         self._parsed, self.frames = parsed, frames
+        self.structures = Structures(parsed)
         # 0 for a frame that is not dropped.
         self.slots = np.zeros(sum(shard.facts["frames"] for shard in parsed), np.int8)
         self.dropped: dict[str, int] = {}
@@ -52,20 +61,29 @@ class Sieve:
             self._drop_flagged(kind, marks)
         if "duplicates" in rule.drop:
             marks = np.zeros(len(self.slots), bool)
-            marks[later_copies(self._parsed, np.flatnonzero(self._left()))[0]] = True
+            marks[later_copies(self._parsed, self.structures, np.flatnonzero(self._left()))[0]] = True
             self._drop_flagged("duplicates", marks)
 
-    def drop_leaks(self, train: Array, valid: Array) -> Array:
-        """Drops the validation and test frames whose structure is in train. Returns which of `valid` stay."""
-        hashes = column_of(self._parsed, "hashes")
-        marks = is_among(hashes, np.sort(hashes[train]))
+    def drop_margin(self, frames: Array) -> None:
+        marks = np.zeros(len(self.slots), bool)
+        marks[frames] = True
+        self._drop_flagged("near_copies", marks)
+
+    def drop_from_held_out(self, kind: str, train: Array, valid: Array) -> Array:
+        """Drops the validation and test frames that are `leaks` or `near_copies`. Returns which of `valid` stay."""
+        marks, originals = self._left(), self.structures.originals
         marks[train] = False
+        held = np.flatnonzero(marks)
+        if kind == "leaks":
+            marks[held] = np.isin(originals[held], originals[train])
+        else:
+            marks[held] = np.isfinite(self.structures.near(held, train)[0])
         if "valid" not in self.frames and marks[valid].all():
             raise InputError(
-                "--drop leaks drops every validation frame, because each has a copy in the training set. "
-                "Use --drop duplicates or --split stable, so that no structure ends up in both sets."
+                f"--drop {kind} drops every validation frame, because each has a copy in the training set. "
+                "Leave out --split, since the default keeps copies in one set."
             )
-        self._drop_flagged("leaks", marks)
+        self._drop_flagged(kind, marks)
         staying: Array = ~marks[valid]
         return staying
 
@@ -118,5 +136,5 @@ class Sieve:
                 other = "" if role == "train" else f" Or leave out --{role}_file."
                 raise InputError(f"{option} drops every frame of --{role}_file{after}. {remedy(numbers)}{other}")
         gone = marks & self._left()
-        self.slots[gone], self.dropped[reason] = DROPPED_SLOTS[reason], int(gone.sum())
+        self.slots[gone], self.dropped[reason] = DROPPED_SLOTS[reason], self.dropped.get(reason, 0) + int(gone.sum())
         self.frames = {role: numbers[~marks[numbers]] for role, numbers in self.frames.items()}

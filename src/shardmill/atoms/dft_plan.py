@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from shardmill.atoms.input_shards import Input
 from shardmill.atoms.reading.other_formats import VASP_OUTPUT
+from shardmill.atoms.units import has_free_units
 from shardmill.storage.inputs.compression import plain_name
 
 
@@ -21,8 +22,8 @@ def vasp_warnings(inputs: Sequence[Input], drop: Sequence[str]) -> Iterator[str]
             f"Both OUTCAR and vasprun.xml are read from the folder {doubled[0]}{others}, so each step is read twice. "
             "Select one of the two with a pattern such as 'runs/**/vasprun.xml'."
         )
-    if "unconverged" in drop and not names_by_folder:
+    if "unconverged" in drop and all(has_free_units(each.ase_name) for each in inputs):
         yield (
-            "--drop unconverged has no effect on these files. Convergence is checked only in VASP's OUTCAR and "
-            "vasprun.xml."
+            "--drop unconverged has no effect on these files. Convergence is checked only in the output of "
+            "VASP and Gaussian."
         )

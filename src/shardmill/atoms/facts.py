@@ -56,7 +56,7 @@ class GroupFacts(TypedDict, total=False):
 
 
 class Leaks(TypedDict):
-    """How many validation and test frames have a structure that is also in train, and the first with its original."""
+    """How many validation and test frames repeat a training frame, and the first with its original."""
 
     valid: int
     test: int
@@ -89,7 +89,10 @@ class SplitFacts(TypedDict):
     # How many frames each filter drops.
     dropped: dict[str, int]
     warnings: list[str]
-    leaks: Leaks | None
+    # Under `leaks` and `near_copies`, where there are any.
+    leaks: dict[str, Leaks]
+    # A frame of each file whose energies have another zero, and the offset in eV per atom.
+    other_zeros: list[tuple[int, float]]
     units: UnitMeasures
     norms: Norms
 

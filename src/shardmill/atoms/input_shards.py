@@ -1,19 +1,20 @@
 """The input files of the atoms flow as shards: xyz by ranges, and the formats that ASE reads by whole files."""
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from os.path import commonprefix
 
 from shardmill.atoms import reading
-from shardmill.atoms.reading.other_formats import has_xyz_name
+from shardmill.atoms.reading.lammps import declared_units
+from shardmill.atoms.reading.other_formats import ase_name_of, has_xyz_name, head_of, starts_like_xyz
 from shardmill.atoms.reading.several_files import NAME_SEPARATOR
-from shardmill.atoms.units import has_free_units
+from shardmill.atoms.units import AS_GIVEN, Units, has_free_units
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage.cache.results import Cache
-from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.names import mixed_splits
 from shardmill.storage.inputs.patterns import InputFile
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source, as_text, check_not_empty, open_binary
@@ -32,38 +33,57 @@ class Input:
 
 def inputs_of(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> list[Input]:
     size, skip, inputs = space.options.shard_bytes, space.options.on_error == "skip", []
-    opened = space.with_cache(partial(_open, space.options.encoding, skip), space.files(patterns))
+    if role == "train":
+        _refuse_held_out_files(space, patterns)
+    opened = space.with_cache(partial(_open, space.options, skip), space.files(patterns))
+    names = {source.name: ase_name for ase_name, source in opened}
     # When skipping, the empty output of a run that crashed is counted as a broken file.
-    space.warnings += check_not_empty([source for is_xyz, source in opened if is_xyz or not skip])
-    for is_xyz, group in groupby(opened, lambda pair: pair[0]):
+    space.warnings += check_not_empty([source for ase_name, source in opened if not ase_name or not skip])
+    for is_xyz, group in groupby(opened, lambda pair: not pair[0]):
         sources = [source for _, source in group if source.stop > source.start or (skip and not is_xyz)]
         if is_xyz:
             inputs += [Input(role, shard) for shard in cut(sources, size, reading.frame_end)]
         else:
             by_file = space.with_cache(partial(reading.ase_shards, size, skip_errors=skip), sources)
-            inputs += [Input(role, shard, _names(shard)) for shard in _grouped(by_file, size)]
+            inputs += [Input(role, shard, _names(shard, names)) for shard in _grouped(by_file, size, names)]
     return inputs
 
 
-def _open(fallback_encoding: str, skip: bool, cache: Cache, file: InputFile) -> tuple[bool, Source]:
-    """Whether the file is xyz, and its content."""
+def _refuse_held_out_files(space: Workspace[AtomsOptions], patterns: list[str]) -> None:
+    for pattern in patterns:
+        names = [file.name for file in space.inputs.get(pattern, [])]
+        folder = commonprefix(names).rpartition("/")[0]
+        if mixed := mixed_splits(name.removeprefix(folder).lstrip("/") for name in names):
+            raise InputError(
+                f"--train_file {pattern} holds both training files, such as {mixed[0]}, and held-out files, such as "
+                f"{mixed[1]}. Give those to --valid_file or --test_file. To train on them too, name each file."
+            )
+
+
+def _open(options: AtomsOptions, skip: bool, cache: Cache, file: InputFile) -> tuple[str, Source]:
+    """The name under which ASE is to read the file, which is empty for xyz, and its content."""
     try:
         plain = open_binary(file, cache)
     except InputError:
         if not skip or has_xyz_name(file.name):
             raise
         # A damaged archive. It goes to the parser as an empty file, and is counted there.
-        return False, Source(file, file.url, size=0, start=0, stop=0)
-    return (True, as_text(plain, fallback_encoding, cache)) if reading.is_xyz(plain) else (False, plain)
+        return ase_name_of(file.name, b""), Source(file, file.url, size=0, start=0, stop=0)
+    if has_xyz_name(file.name) or starts_like_xyz(head := head_of(plain)):
+        return "", as_text(plain, options.encoding, cache)
+    if (units := declared_units(head)) not in ("", "metal") and Units.of(options) == AS_GIVEN:
+        remedy = "Pass --energy_unit kcal/mol" if units == "real" else "Name them with --energy_unit and --length_unit"
+        raise InputError(f"{file.name}, line 2: the dump is in LAMMPS's `{units}` units, not eV and Å. {remedy}.")
+    return ase_name_of(file.name, head), plain
 
 
-def _grouped(by_file: list[list[Shard]], shard_size: int) -> list[Shard]:
+def _grouped(by_file: list[list[Shard]], shard_size: int, names: dict[str, str]) -> list[Shard]:
     """Small files share a shard, if the unit options apply to both or to neither."""
     shards: list[Shard] = []
     room, was_free = -1, False
     for of_file in by_file:
         first = of_file[0].pieces[0]
-        size, is_free = first.stop - first.start, has_free_units(first.source.name)
+        size, is_free = first.stop - first.start, has_free_units(names[first.source.name])
         if first.copied_from:
             shards += of_file
             room = -1
@@ -76,5 +96,5 @@ def _grouped(by_file: list[list[Shard]], shard_size: int) -> list[Shard]:
     return shards
 
 
-def _names(shard: Shard) -> str:
-    return NAME_SEPARATOR.join(plain_name(os.path.basename(piece.source.name)) for piece in shard.pieces)
+def _names(shard: Shard, names: dict[str, str]) -> str:
+    return NAME_SEPARATOR.join(names[piece.source.name] for piece in shard.pieces)

@@ -24,11 +24,10 @@ def moved_frame_warnings(plan: AtomsPlan, parsed: list[ParsedShard], order: Orde
     held = np.frombuffer(last, np.uint64, len(last) // 8)
     is_train = np.concatenate([ShardOrder.of(order, n).train_and_valid_marks()[0] for n in range(len(parsed))])
     if moved := int(is_among(held, np.sort(column_of(parsed, "hashes")[is_train])).sum()):
-        paths = " and the input files keep their paths" if plan.split.by_file else ""
         remedy = (
-            f"--split stable prevents this from now on, as long as the split options stay the same{paths}."
-            if plan.split.stable
-            else "To keep every frame in the same set when the data changes, use --split stable."
+            "To keep every frame in the same set when the data changes, leave out --split mace."
+            if plan.split.method == "mace"
+            else "From now on, new data moves no frame, as long as the split options stay the same."
         )
         yield (
             f"Validation structures of the previous output that are now in the training set: {moved:,} of "

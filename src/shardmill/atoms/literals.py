@@ -41,6 +41,10 @@ def selected_elements(names: list[str]) -> list[int]:
     return sorted({_element("--elements", name) for name in names})
 
 
+def type_map(names: list[str]) -> tuple[int, ...]:
+    return tuple(_element("--type_map", name) for name in names)
+
+
 def isolated_energies(text: str) -> dict[int, float] | None:
     """The E0s that the option spells out; None for `average` and for none."""
     if not text or text.lower() == "average":

@@ -10,6 +10,7 @@ from shardmill.atoms.facts import IsolatedAtom, LoneAtoms, ParsedShard, ParseFac
 from shardmill.atoms.file_facts import facts_by_piece
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.reading import Parsed, xyz
+from shardmill.atoms.reading.faults import PREDICTED as PREDICTED
 from shardmill.formats.frames import FURTHER_PROPERTIES, Frames
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, offsets_of
@@ -21,8 +22,9 @@ from shardmill.storage.inputs.shards import Shard
 _EMPTY_SPACE = 7.0
 # Where heads share a file, this array of a parsed shard marks the frames that one of them leaves to the others.
 OTHER_HEADS = "other_heads"
-# The frames that --on_error skip drops share one listing of this name, whatever their reasons.
+# The frames that --on_error skip drops also share one listing of this name, whatever their reasons.
 BROKEN = "broken"
+ISOLATED = "isolated_atom"
 
 
 def store_frames(sink: Sink, parsed: Parsed) -> None:
@@ -32,6 +34,10 @@ def store_frames(sink: Sink, parsed: Parsed) -> None:
     sink.array("atoms", frames.headers["atoms"])
     sink.array("lines", frames.headers["line"])
     sink.array("ordinals", parsed.ordinals)
+    skipped = np.delete(np.arange(sum(parsed.piece_frames)), parsed.ordinals)
+    reasons = np.array([reason for _, reason in parsed.dropped])
+    for reason in np.unique(reasons):
+        sink.array(f"dropped_{reason}", skipped[reasons == reason])
     if parsed.unconverged:
         changes = [parsed.unconverged.get(line, np.nan) for line in frames.headers["line"].tolist()]
         sink.array("unconverged", np.array(changes, float))
@@ -55,7 +61,7 @@ def parse_facts(parsed: Parsed, isolated_types: Sequence[str] = ()) -> ParseFact
         "frames": len(frames),
         "piece_frames": parsed.piece_frames,
         "dropped": Counter(reason for _, reason in parsed.dropped),
-        "first_dropped": [row for row, _ in parsed.dropped[:1]],
+        "first_dropped": [row for row, reason in parsed.dropped if reason != PREDICTED][:1],
         "header_keys": parsed.header_keys,
         "column_keys": parsed.column_keys,
         "labelled": {label: int(frames.has(label).sum()) for label in LABELS},
@@ -125,9 +131,12 @@ def input_places(parsed: Sequence[ParsedShard]) -> Array:
     return places
 
 
-def broken_ordinals(parsed: ParsedShard) -> Array:
-    """The places in the shard of the frames that --on_error skip dropped."""
-    return np.delete(np.arange(sum(parsed.facts["piece_frames"])), parsed["ordinals"])
+def skipped_by_reason(parsed: ParsedShard) -> dict[str, Array]:
+    """The places in the shard of the frames that the parser dropped."""
+    skipped = {reason: parsed[f"dropped_{reason}"] for reason in parsed.facts["dropped"]}
+    if broken := [places for reason, places in skipped.items() if reason != PREDICTED]:
+        skipped[BROKEN] = np.sort(np.concatenate(broken))
+    return skipped
 
 
 def column_of(shards: Sequence[Receipt], name: str) -> Array:

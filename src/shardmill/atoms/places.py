@@ -29,6 +29,13 @@ class Places:
         )
         self.spans: list[list[Span]] = [self._frames.spans(Shard(shard.pieces, unit="frame")) for shard in self._shards]
 
+    def file_sizes(self) -> list[int]:
+        """How many frames each file has, in the order of the input."""
+        sizes: list[int] = []
+        for span in (span for of_shard in self.spans for span in of_shard):
+            sizes.append(span.rows + (sizes.pop() if span.first > 1 and sizes else 0))
+        return sizes
+
     def of(self, frame: int) -> str:
         """`frame` counts the sound frames of all shards."""
         number = int(np.searchsorted(self._firsts, frame, side="right")) - 1

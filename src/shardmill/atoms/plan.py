@@ -1,25 +1,22 @@
 """What the atoms flow settles before its first task."""
 
-import os
 from dataclasses import dataclass, field, replace
 
 from shardmill.atoms import literals, reading
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.dft_plan import vasp_warnings
-from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.file_names import check_formats, claim_of
 from shardmill.atoms.input_shards import Input as Input
 from shardmill.atoms.input_shards import inputs_of
-from shardmill.atoms.parsing import BROKEN
 from shardmill.atoms.selection import Selection
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.unit_plan import unit_warnings
 from shardmill.atoms.units import AS_GIVEN, Units
-from shardmill.datasets.dropped import listing_pattern
+from shardmill.atoms.valid_indices import outside_url
+from shardmill.datasets.dropped import ANY_REASON, listing_pattern
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
-from shardmill.storage import files
 from shardmill.storage.publishing import origins
 from shardmill.storage.publishing.output import Claim
 
@@ -35,11 +32,15 @@ class AtomsPlan(Plan):
     split: SplitRule
     statistics: StatisticsRule
     type_weights: dict[str, float]
+    # In the output, or with a --work_dir at this URL.
+    valid_indices_name: str
     valid_indices_url: str
     selection: Selection = field(default_factory=lambda: Selection(1, [], []))
     # The sorted hashes of the structures that the last output held out.
     last_validation: bytes = b""
     units: Units = AS_GIVEN
+    # The atomic number of each LAMMPS type.
+    type_map: tuple[int, ...] = ()
     # If so, a chosen key that these inputs lack may be meant for another head.
     has_other_heads: bool = False
 
@@ -73,17 +74,6 @@ def keys_of(options: AtomsOptions) -> reading.Keys:
     )
 
 
-def filters_of(options: AtomsOptions) -> list[str]:
-    """The reasons that get a listing. What --stride drops needs none."""
-    selecting = [reason for reason in _selection(options).reasons if reason != "stride"]
-    return [*selecting, *(["max_force"] if options.max_force else []), *sorted(set(options.drop))]
-
-
-def listed_reasons(options: AtomsOptions, parsed: list[ParsedShard]) -> list[str]:
-    """The filters in use, and the broken frames if any were skipped."""
-    return filters_of(options) + [BROKEN] * any(shard.facts["dropped"] for shard in parsed)
-
-
 def _selection(options: AtomsOptions) -> Selection:
     return Selection(options.stride, literals.selected_elements(options.elements), sorted(set(options.config_types)))
 
@@ -114,20 +104,16 @@ def plan_atoms(space: Workspace[AtomsOptions], folder: str = "") -> AtomsPlan:
     ase_names = {piece.source.name: each.ase_name for each in inputs for piece in each.shard.pieces}
     space.warnings += unit_warnings(options, ase_names)
     space.warnings += vasp_warnings(inputs, options.drop)
-    work_dir = files.absolute(options.work_dir)
-    if files.is_local(work_dir):
-        os.makedirs(work_dir, exist_ok=True)
     split = SplitRule(
         options.valid_fraction,
         options.seed,
         options.shuffle,
         options.max_force,
-        stable=options.split == "stable",
+        method=options.split,
         by_file=options.split_by == BY_FILE,
         drop=tuple(sorted(set(options.drop))),
     )
-    head = folder.partition("/")[2].replace("/", "_")
-    indices = f"{work_dir.rstrip('/')}/{head}valid_indices_{options.seed}.txt"
+    indices, head = f"valid_indices_{options.seed}.txt", folder.partition("/")[2].replace("/", "_")
     return AtomsPlan(
         claim=claim_for(options),
         width=len(inputs),
@@ -136,10 +122,12 @@ def plan_atoms(space: Workspace[AtomsOptions], folder: str = "") -> AtomsPlan:
         split=split,
         statistics=rule,
         type_weights=weights,
-        valid_indices_url=indices,
+        valid_indices_name=indices,
+        valid_indices_url=outside_url(space, head + indices) if options.work_dir else "",
         selection=_selection(options),
         last_validation=b"" if options.valid_file else origins.recalled(space.output, folder + VALIDATION_RECORD),
         units=Units.of(options),
+        type_map=literals.type_map(options.type_map),
     )
 
 
@@ -148,5 +136,7 @@ def claim_for(options: AtomsOptions) -> Claim:
     writes = data.writes
     if options.compute_statistics:
         writes += r"|statistics\.json"
-    writes += r"|flagged\.tsv" + listing_pattern(filters_of(options) + [BROKEN] * (options.on_error == "skip"))
+    if not options.work_dir and not options.valid_file:
+        writes += rf"|valid_indices_{options.seed}\.txt"
+    writes += r"|flagged\.tsv" + listing_pattern(ANY_REASON)
     return replace(data, writes=writes)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.parsing import compositions_of
@@ -38,10 +37,3 @@ def unselected(parsed: ParsedShard, spans: Sequence[Span], selection: Selection)
         ),
     }
     return {reason: marks[reason] for reason in selection.reasons}
-
-
-def file_groups(parsed: ParsedShard, spans: Sequence[Span]) -> Array:
-    """For each frame, a hash of its file's name."""
-    names = np.array([xxh3_64_intdigest(span.file.encode(errors="surrogatepass")) for span in spans], np.uint64)
-    groups: Array = names[locate(spans, parsed["ordinals"])[0]]
-    return groups

@@ -6,16 +6,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.atoms.arrangement import Arrangement, Hdf5File, arrange
+from shardmill.atoms.blocks import hold_out_apart, open_ends, path_and_scores
+from shardmill.atoms.checks.identity import seeded
 from shardmill.atoms.cleaning import Sieve
 from shardmill.atoms.facts import Order, ParsedShard
 from shardmill.atoms.parsing import column_of, input_places, own_rows, rows_without_isolated_atoms
-from shardmill.atoms.split import SplitRule, by_config_type, hold_out, hold_out_groups, hold_out_stably, shuffle_both
+from shardmill.atoms.split import (
+    SplitRule,
+    by_config_type,
+    check_splittable,
+    hold_out,
+    hold_out_groups,
+    hold_out_stably,
+    shuffle_both,
+)
 from shardmill.errors import InputError
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage.cache.receipts import Receipt, Sink
 
 # MACE lists the validation frames in a file only from this many on.
-_FEWEST_LISTED = 10
+FEWEST_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -49,25 +59,37 @@ def first_frames(parsed: Sequence[ParsedShard]) -> list[int]:
     return firsts
 
 
+def file_numbers_of(parsed: Sequence[ParsedShard], file_sizes: list[int]) -> Array:
+    """For each frame. `file_sizes` counts the frames of each file, broken ones too."""
+    return np.searchsorted(np.cumsum(file_sizes), input_places(parsed), side="right")
+
+
 def choose_sets(
     parsed: Sequence[ParsedShard],
     grouped: Sequence[Receipt],
     roles: list[str],
+    file_numbers: Array,
     rule: SplitRule,
     tuned: bool,
     selected: Sequence[Receipt] = (),
 ) -> Sets:
     sieve = Sieve(parsed, _frames_by_role(parsed, roles))
+    unfiltered = sieve.frames["train"]
     sieve.drop_before_split(selected, rule)
-    train, held, warnings = sieve.frames["train"], np.zeros(0, np.int64), []
+    train, held, warnings = sieve.frames["train"], np.zeros(0, np.int64), list[str]()
     if "valid" in sieve.frames:
         valid = sieve.frames["valid"]
     else:
-        staying, held = _hold_out(parsed, grouped, train, rule)
-        warnings = _share_warnings(len(held), len(train), rule) if grouped else []
+        groups = column_of(grouped, "groups") if grouped else None
+        if rule.by_file:
+            groups = file_numbers if rule.method == "mace" else _file_hashes(parsed, unfiltered, file_numbers)
+        staying, held, warnings = _hold_out(parsed, sieve, groups, file_numbers, rule)
+        if len(margin := np.delete(train, np.append(staying, held))):
+            sieve.drop_margin(margin)
+        warnings += _share_warnings(len(held), len(margin), len(train), rule, is_grouped=groups is not None)
         train, valid = train[staying], train[held]
-    if "leaks" in rule.drop:
-        is_kept = sieve.drop_leaks(train, valid)
+    for kind in (kind for kind in ("leaks", "near_copies") if kind in rule.drop):
+        is_kept = sieve.drop_from_held_out(kind, train, valid)
         valid, held = valid[is_kept], held[is_kept] if len(held) else held
     frames = sieve.frames
     shuffle_both(train, valid, rule, tuned)
@@ -93,29 +115,41 @@ def _frames_by_role(parsed: Sequence[ParsedShard], roles: list[str]) -> dict[str
     return {role: numbers for role, numbers in frames.items() if len(numbers)}
 
 
+def _file_hashes(parsed: Sequence[ParsedShard], frames: Array, file_numbers: Array) -> Array:
+    """For each frame. A file is known by its first two structures, since many runs may start from the same one."""
+    hashes = column_of(parsed, "hashes")[frames]
+    numbers, firsts, sizes = np.unique(file_numbers[frames], return_index=True, return_counts=True)
+    of_files = np.zeros(file_numbers[-1] + 1, np.uint64)
+    of_files[numbers] = seeded(hashes[firsts], 0) + hashes[firsts + (sizes > 1)]
+    return of_files[file_numbers]
+
+
 def _hold_out(
-    parsed: Sequence[ParsedShard], grouped: Sequence[Receipt], train: Array, rule: SplitRule
-) -> tuple[Array, Array]:
-    if grouped:
-        return (hold_out_stably if rule.stable else hold_out_groups)(column_of(grouped, "groups")[train], rule)
-    return hold_out_stably(column_of(parsed, "hashes")[train], rule) if rule.stable else hold_out(len(train), rule)
+    parsed: Sequence[ParsedShard], sieve: Sieve, groups: Array | None, file_numbers: Array, rule: SplitRule
+) -> tuple[Array, Array, list[str]]:
+    train, hashes = sieve.frames["train"], column_of(parsed, "hashes")
+    groups = None if groups is None else groups[train]
+    check_splittable(len(train), groups, rule)
+    if rule.method == "mace":
+        return *(hold_out(len(train), rule) if groups is None else hold_out_groups(groups, rule)), []
+    if rule.method == "stable":
+        return *hold_out_stably(hashes[train] if groups is None else groups, rule), []
+    # Over all frames, so that a filter moves none of the others to another block.
+    path, scores = path_and_scores(sieve.structures.steps(), hashes, file_numbers, rule.seed)
+    scores = scores[train] if groups is None else seeded(groups, rule.seed)
+    is_open = open_ends(path, file_numbers)[train] & (groups is None)
+    return hold_out_apart(train, path[train], scores, is_open, sieve.structures, rule, is_grouped=groups is not None)
 
 
-def _share_warnings(held: int, count: int, rule: SplitRule) -> list[str]:
-    if 0.5 <= held / max(1, rule.valid_fraction * count) <= 2:
+def _share_warnings(held: int, margin: int, count: int, rule: SplitRule, is_grouped: bool) -> list[str]:
+    if 0.5 <= held / max(1, rule.valid_fraction * count) <= 2 or not (is_grouped or margin):
         return []
-    return [
-        f"The groups of --split_by are too large to meet --valid_fraction {rule.valid_fraction:g}: "
-        f"{held:,} of {count:,} frames are held out."
-    ]
+    cause = "The groups of --split_by are too large" if is_grouped and margin < held else "The frames are too alike"
+    return [f"{cause} to meet --valid_fraction {rule.valid_fraction:g}: {held:,} of {count:,} frames are held out."]
 
 
 def store_order(sink: Sink, parsed: Sequence[ParsedShard], sets: Sets, arrangement: Arrangement) -> None:
-    if len(sets.held_out) >= _FEWEST_LISTED:
-        with sink.part_path("valid_indices") as path:
-            sets.held_out.tofile(path, sep="\n")
-            with path.open("a") as stream:
-                stream.write("\n")
+    sink.array("held_out", sets.held_out)
     sink.array("slots", arrangement.slots)
     sink.array("bucket_edges", arrangement.bucket_edges)
     ordinals, total = input_places(parsed), sum(sum(shard.facts["piece_frames"]) for shard in parsed)

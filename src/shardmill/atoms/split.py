@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -21,17 +22,30 @@ class SplitRule:
     seed: int
     shuffle: bool
     max_force: float = 0.0
-    stable: bool = False
+    method: Literal["blocks", "stable", "mace"] = "blocks"
     # Whether the groups of --split_by are files.
     by_file: bool = False
     # The kinds of flagged frames to drop.
     drop: tuple[str, ...] = ()
 
+    @property
+    def highest_held_score(self) -> np.uint64:
+        return np.uint64(int(self.valid_fraction * 2**64))
+
+
+def check_splittable(count: int, groups: Array | None, rule: SplitRule) -> None:
+    if count < 2:
+        raise InputError(f"{count} training frame cannot be split. Give more, or a --valid_file.")
+    if groups is not None and (groups == groups[0]).all():
+        cause = "comes from the same file" if rule.by_file else "has the same value"
+        raise InputError(
+            f"--split_by: every training frame {cause}, so none can be held out. "
+            "Choose another key, or give a --valid_file."
+        )
+
 
 def hold_out(count: int, rule: SplitRule) -> tuple[Array, Array]:
     """Positions among the training frames: those that stay, and those for validation."""
-    if count < 2:
-        raise InputError(f"{count} training frame cannot be split. Give more, or a --valid_file.")
     order = np.arange(count)
     np.random.default_rng(rule.seed).shuffle(order)
     staying = min(count - int(rule.valid_fraction * count), count - 1)
@@ -42,12 +56,6 @@ def hold_out_groups(groups: Array, rule: SplitRule) -> tuple[Array, Array]:
     """As `hold_out`, but whole groups are drawn, until their frames come closest to the share asked for."""
     staying, held = hold_out(len(groups), rule)
     _, firsts, group_of, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
-        cause = "comes from the same file" if rule.by_file else "has the same value"
-        raise InputError(
-            f"--split_by: every training frame {cause}, so none can be held out. "
-            "Choose another key, or give a --valid_file."
-        )
     drawn = np.random.default_rng(rule.seed).permutation(np.argsort(firsts))
     # One group of over twice the share would miss it by more than no group at all.
     drawn = drawn[sizes[drawn] <= max(2 * len(held), sizes.min())][: len(sizes) - 1]
@@ -59,7 +67,7 @@ def hold_out_groups(groups: Array, rule: SplitRule) -> tuple[Array, Array]:
 
 def hold_out_stably(hashes: Array, rule: SplitRule) -> tuple[Array, Array]:
     """As `hold_out`, but a frame's side depends only on the seed and the hash of its structure or group."""
-    is_held = seeded(hashes, rule.seed) < np.uint64(int(rule.valid_fraction * 2**64))
+    is_held = seeded(hashes, rule.seed) < rule.highest_held_score
     if is_held.all() or not is_held.any():
         # A frame that was moved to fill the empty side would move back as the data grew.
         drawn = "files" if rule.by_file else "distinct structures or --split_by groups"

@@ -45,14 +45,16 @@ class AtomsResults:
     listings: Listings
     # flagged.tsv, if any frame is flagged.
     flagged: Receipt | None = None
+    # valid_indices_SEED.txt, if enough frames are held out.
+    indices: Receipt | None = None
 
 
 def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnings: list[str]) -> Outcome:
     order, surveys, statistics = results.order, results.scattered, results.statistics
     counts, details = describe_atoms(plan, results.parsed, order, surveys=surveys, statistics=statistics.total)
-    valid_indices = order.blobs.get("valid_indices")
+    valid_indices, outside = results.indices.blobs["txt"] if results.indices else None, plan.valid_indices_url
     return Outcome(
-        files=_files(results),
+        files=_files(results) | ({plan.valid_indices_name: [valid_indices]} if valid_indices and not outside else {}),
         counts=counts,
         details=details,
         warnings=[
@@ -61,8 +63,8 @@ def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnin
             *selection_warnings(surveys, plan.selection.config_types),
             *moved_frame_warnings(plan, results.parsed, order),
         ],
-        outside_files={plan.valid_indices_url: valid_indices} if valid_indices else {},
-        unwritten_outside_files=[] if valid_indices else [plan.valid_indices_url],
+        outside_files={outside: valid_indices} if valid_indices and outside else {},
+        unwritten_outside_files=[outside] if outside and not valid_indices else [],
         findings=[
             *file_findings(plan, results.parsed, writes_unlabelled=bool(flagged_in(surveys, "unlabelled"))),
             *unit_findings(order.facts["units"], plan.units, places),

@@ -16,7 +16,7 @@ MACE_KEYS = {
 }
 # ASE would take a label of one of these names for part of the structure, or MACE for another label.
 _TAKEN = re.compile(
-    f"symbols|Z|move_mask|virial|__arrays__|__info__|config_.+_weight|REF_dipole|{'|'.join(MACE_KEYS.values())}"
+    f"symbols|Z|move_mask|virial|__arrays__|__info__|__copies__|config_.+_weight|REF_dipole|{'|'.join(MACE_KEYS.values())}"
 )
 _VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]
 _ATOMS_PER_CHUNK = 1 << 15

@@ -23,6 +23,9 @@ _RESULTS = ("energy", "forces", "stress")
 _ROW_KEYS = MACE_KEYS | {name: name for name in _RESULTS}
 # These are key-value pairs, so that `ase db` can select by them.
 _SELECTABLE = ("config_type", "head")
+# fairchem looks for the total charge and spin under these names.
+_FAIRCHEM_KEYS = {"charge": "total_charge", "spin": "total_spin"}
+_COPIES = "__copies__"
 _ROWS_PER_TRANSACTION = 4096
 # Address space only. The file grows with its rows.
 _MAP_SIZE = 1 << 40
@@ -66,6 +69,8 @@ def _row(number: int, frame: Structure) -> dict[str, Any]:
     info, arrays = dict(frame.info), dict(frame.arrays)
     results = {key: np.asarray(of.pop(key), float)[()] for of in (info, arrays) for key in _RESULTS if key in of}
     pairs = {key: info.pop(key) for key in _SELECTABLE if key in info}
+    if copies := {key: info[own] for key, own in _FAIRCHEM_KEYS.items() if own in info and key not in info | arrays}:
+        info |= copies | {_COPIES: list(copies)}
     return {
         "numbers": frame.numbers,
         "positions": frame.positions,
@@ -122,6 +127,11 @@ def rows_of(path: Path) -> Iterator[Any]:
         yield from database.select()
 
 
+def remove_copies(data: dict[str, Any]) -> None:
+    for key in data.pop(_COPIES, []):
+        del data[key]
+
+
 def _decoded(transaction: Any, key: str) -> Any:
     from ase_db_backends.aselmdb import decode_bytestream, encode_key
 
@@ -163,6 +173,7 @@ class LmdbFile(FrameFile):
             if (row := _decoded(transaction, str(index + 1))) is None:
                 raise ValueError("its row is missing")
         arrays = row["data"].pop("__arrays__", {})
+        remove_copies(row["data"])
         info = {key: row[key] for key in _RESULTS if key in row} | row["data"] | row["key_value_pairs"]
         return as_stored(Structure(row["numbers"], row["positions"], row["cell"], row["pbc"], info, arrays), _ROW_KEYS)
 

@@ -39,10 +39,12 @@ _LABELS = "Further labels"
 DropKind = Literal[
     "duplicates",
     "leaks",
+    "near_copies",
     "overlaps",
     "energy_outliers",
     "force_outliers",
     "stress_outliers",
+    "net_forces",
     "unlabelled",
     "unconverged",
 ]
@@ -72,7 +74,9 @@ class AtomsOptions(CommonOptions):
     valid_file: Locations = option([], "Validation structures. By default they are held out from --train_file.")
     test_file: Locations = option([], "Test structures. Each config_type becomes a separate test set.")
     h5_prefix: Location = option("", "Prefix of the output paths: out/ gives out/train/, and out_ gives out_train/.")
-    work_dir: Location = option(".", "Folder for valid_indices_SEED.txt, which lists the held-out frames.")
+    work_dir: Location = option(
+        "", "Folder for valid_indices_SEED.txt, the list of held-out frames, if not the output."
+    )
     valid_fraction: float = option(0.1, "Fraction of the training frames held out for validation.", ge=0, lt=1)
     seed: int = option(123, "Seed of the split and the shuffle.", ge=0, lt=2**32)
     shuffle: bool = option(True, "Shuffle the training and validation frames. Off by default with --train_config.")
@@ -115,6 +119,7 @@ class AtomsOptions(CommonOptions):
         "The heads that the frames name under --head_key. Each gets its own files, split, E0s and statistics.",
         group=_TRAINING,
     )
+    type_map: Names = option([], "The element of each atom type in LAMMPS dumps, in order, such as Cu O.")
     on_error: Literal["fail", "skip"] = option(
         "fail", "What to do with a broken frame or DFT output: `fail` stops the run, and `skip` drops and lists it."
     )
@@ -138,11 +143,12 @@ class AtomsOptions(CommonOptions):
     format: Formats = option(
         ["hdf5"],
         "Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order. "
-        "aselmdb needs the `lmdb` extra.",
+        "With several heads, the default is extxyz. aselmdb needs the `lmdb` extra.",
     )
-    split: Literal["mace", "stable"] = option(
-        "mace",
-        "`mace` holds out the same frames as MACE. `stable` keeps each frame in its set as the data changes.",
+    split: Literal["blocks", "stable", "mace"] = option(
+        "blocks",
+        "`blocks` keeps near copies out of the validation set, and each frame in its set as data is added. `stable` "
+        "goes by each frame's structure alone. `mace` holds out the same frames as MACE.",
         group=_CLEANING,
     )
     drop: Names = option(
@@ -190,8 +196,10 @@ class AtomsOptions(CommonOptions):
 
     @classmethod
     def implied_settings(cls, given: Mapping[str, Any], read_file: Callable[[str], bytes]) -> dict[str, Setting]:
-        file = given.get("train_config")
-        return TrainConfig.read(str(file), read_file).settings(given) if file else {}
+        if file := given.get("train_config"):
+            return TrainConfig.read(str(file), read_file).settings(given)
+        # From HDF5, the trainer gives every frame to the last head.
+        return {"format": Setting("extxyz", "")} if len(_one_or_more(given.get("head_names", ""))) > 1 else {}
 
     @property
     def option_files(self) -> list[str]:

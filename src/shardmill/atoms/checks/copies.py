@@ -1,40 +1,48 @@
-"""Frames that repeat another: duplicates anywhere, and leaks from train into the other sets."""
+"""Frames that repeat another: duplicates anywhere, and copies and near copies from train in the other sets."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from shardmill.atoms.checks.flags import flag_rows
-from shardmill.atoms.facts import ParsedShard
+from shardmill.atoms.checks.structures import Structures, first_equal
+from shardmill.atoms.facts import Leaks, ParsedShard
 from shardmill.atoms.parsing import column_of
-from shardmill.datasets.repeats import recurs
 from shardmill.ragged import Array
 from shardmill.storage.cache.receipts import Sink
 
 
-def times_among(hashes: Array, others: Array) -> Array:
-    """How often each of `hashes` occurs in `others`."""
-    ordered = np.sort(others)
-    # Searching in sorted order is over ten times as fast, once `others` outgrows the processor's cache.
-    distinct, place = np.unique(hashes, return_inverse=True)
-    times: Array = np.searchsorted(ordered, distinct, side="right") - np.searchsorted(ordered, distinct)
-    return times[place]
-
-
-def later_copies(parsed: Sequence[ParsedShard], frames: Array) -> tuple[Array, Array]:
+def later_copies(parsed: Sequence[ParsedShard], structures: Structures, frames: Array) -> tuple[Array, Array]:
     """Those of `frames` that repeat an earlier one of them, and how often each occurs in all."""
-    hashes = column_of(parsed, "calculations")[frames]
-    # Only the frames whose hash recurs need the slower, stable sort.
-    suspects = recurs(hashes)
-    frames, hashes = frames[suspects], hashes[suspects]
-    _, firsts, group_of, sizes = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
-    return np.delete(frames, firsts), sizes[np.delete(group_of, firsts)]
+    originals = structures.originals[frames]
+    frames = frames[np.bincount(originals)[originals] > 1]
+    states = column_of(parsed, "states")[frames]
+    firsts = first_equal(np.column_stack([structures.originals[frames].astype(np.uint64), states]))
+    is_later = firsts != np.arange(len(frames))
+    return frames[is_later], np.bincount(firsts)[firsts[is_later]]
 
 
-def store_copies(sink: Sink, parsed: Sequence[ParsedShard], slots: Array, train_size: int, valid_size: int) -> None:
-    """The flags of duplicates and leaks, and the structures that only validation has, for the next run to look for."""
-    hashes, held = column_of(parsed, "hashes"), np.flatnonzero(slots >= train_size)
-    in_train = times_among(hashes[held], hashes[(slots >= 0) & (slots < train_size)])
-    sink.array("flagged_leaks", flag_rows(held[in_train > 0], in_train[in_train > 0]))
-    sink.array("flagged_duplicates", flag_rows(*later_copies(parsed, np.flatnonzero(slots >= 0))))
-    sink.array("valid_hashes", np.unique(hashes[held[(in_train == 0) & (slots[held] < train_size + valid_size)]]))
+def store_copies(
+    sink: Sink, parsed: Sequence[ParsedShard], structures: Structures, slots: Array, sizes: tuple[int, int], apart: bool
+) -> dict[str, Leaks]:
+    """The flags of all three kinds, and the structures that only validation has, for the next run to look for.
+
+    `sizes` are those of train and validation. If they are `apart`, the split has already left no near copy.
+    """
+    train, held = np.flatnonzero((slots >= 0) & (slots < sizes[0])), np.flatnonzero(slots >= sizes[0])
+    is_valid = slots < sum(sizes)
+    searched = held[~is_valid[held]] if apart else held
+    distances, partners = structures.near(searched, train) if len(searched) else (np.zeros(0), searched)
+    in_train = np.bincount(structures.originals[train], minlength=len(slots))[structures.originals]
+    sink.array("flagged_duplicates", flag_rows(*later_copies(parsed, structures, np.flatnonzero(slots >= 0))))
+    sink.array("valid_hashes", np.unique(column_of(parsed, "hashes")[held[is_valid[held] & (in_train[held] == 0)]]))
+    is_copy, found = in_train[searched] > 0, {}
+    for kind, marks, values in (
+        ("leaks", is_copy, in_train[searched]),
+        ("near_copies", np.isfinite(distances) & ~is_copy, distances),
+    ):
+        sink.array(f"flagged_{kind}", flag_rows(searched[marks], values[marks]))
+        if len(frames := searched[marks]):
+            valid, original = int(is_valid[frames].sum()), int(partners[marks][0])
+            found[kind] = Leaks(valid=valid, test=len(frames) - valid, first=int(frames[0]), original=original)
+    return found

@@ -1,22 +1,44 @@
 """The checks of each input file's keys and columns. Files that fare alike share one message."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.labels import LABELS, FileFacts, check_keys, label_findings, unused_keys
 from shardmill.atoms.plan import AtomsPlan, default_keys
+from shardmill.atoms.units import ENERGIES
+from shardmill.errors import InputError
 
 _CELL_KEYS = ("cell", "unit_cell", "box")
+# CP2K's trajectories have these header keys, and a `time` if they are dynamics.
+_CP2K_KEYS = {"i", "E"}
 
 
 def key_warnings(plan: AtomsPlan, parsed: list[ParsedShard]) -> list[str]:
     """Raises where a file has nothing to learn from."""
     keys, defaults, stored, warnings = plan.keys.chosen(), default_keys(), _stored_labels(parsed), []
+    _check_cp2k(plan, parsed)
     for name, parts in _similar_files(plan, parsed):
         needed = [label for label in LABELS if any(part["lacking"][label] for part in parts)]
         warnings += check_keys(name, parts, keys, defaults, stored=stored, needed=needed)
     return warnings
+
+
+def _check_cp2k(plan: AtomsPlan, parsed: list[ParsedShard]) -> None:
+    """Such a file looks like any other xyz, but its energies are in Hartree, and its columns may not be positions."""
+    for each, shard in zip(plan.inputs, parsed, strict=True):
+        is_cp2k = [set(facts["header_keys"]) - {"time"} == _CP2K_KEYS for facts in shard.facts["file_facts"]]
+        located = zip(each.shard.pieces, shard.facts["piece_facts"], strict=True)
+        for name in (piece.source.name for piece, index in located if is_cp2k[index]):
+            if re.search(r"-(frc|vel)-\d+\.xyz[^/]*$", name):
+                raise InputError(f"{name}: CP2K wrote forces or velocities here, not positions. Leave the file out.")
+            if plan.units.energy != ENERGIES["Hartree"]:
+                raise InputError(
+                    f"{name}: CP2K wrote this file, so its energy E is in Hartree, and it has no forces and no cell. "
+                    "To train on that, pass --energy_key E --energy_unit Hartree. For a periodic system, first convert "
+                    "the run to extended xyz with its cell and forces."
+                )
 
 
 def file_findings(plan: AtomsPlan, parsed: list[ParsedShard], writes_unlabelled: bool = True) -> Iterator[str]:

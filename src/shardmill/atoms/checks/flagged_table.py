@@ -25,7 +25,8 @@ FlagParts = dict[str, list[Blob]]
 def flag_parts(order: Order, surveys: list[Scattered]) -> FlagParts:
     """Only the findings that have a frame."""
     harmless = set(PLACEHOLDERS) - set(notable_placeholders(surveys, sum(order.facts["sets"].values())))
-    names = [*(name for check, name in FINDING_NAMES.items() if check not in harmless), "leaks", "duplicates"]
+    names = [name for check, name in FINDING_NAMES.items() if check not in harmless]
+    names += ["leaks", "near_copies", "duplicates"]
     stored = [order.blobs, *(shard.blobs for shard in surveys)]
     parts = {name: [blob for blobs in stored if (blob := blobs.get(f"flagged_{name}")) and blob.size] for name in names}
     return {name: blobs for name, blobs in parts.items() if blobs}

@@ -20,6 +20,7 @@ FINDING_NAMES = {
     "energy": "energy_outliers",
     "force": "force_outliers",
     "stress": "stress_outliers",
+    "net_force": "net_forces",
     "unconverged": "unconverged",
     "unlabelled": "unlabelled",
     "zero_energy": "zero_energy",
@@ -57,7 +58,7 @@ def faults_of(parsed: ParsedShard, norms: Norms) -> dict[str, Flag]:
         norms["energy_fits"], parsed["elements"], compositions_of(parsed), energies, parsed["heads"]
     )
     nothing, force_limit = np.full(len(energies), np.nan), norms["force_limit"]
-    stresses = parsed["largest_stresses"]
+    stresses, net_forces = parsed["largest_stresses"], parsed["net_forces"]
     last_changes = parsed["unconverged"] if "unconverged" in parsed.blobs else nothing
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         return {
@@ -65,6 +66,7 @@ def faults_of(parsed: ParsedShard, norms: Norms) -> dict[str, Flag]:
             "energy": Flag(np.abs(residuals) > limits, residuals, limits, np.abs(residuals) / limits),
             "force": Flag(forces > force_limit, forces, force_limit, forces / force_limit),
             "stress": Flag(stresses > STRESS_LIMIT, stresses, STRESS_LIMIT, stresses / STRESS_LIMIT),
+            "net_force": Flag(~np.isnan(net_forces), net_forces),
             "unconverged": Flag(~np.isnan(last_changes), last_changes, excess=1 + last_changes / _NOTABLE_CHANGE),
             "unlabelled": Flag(parsed["unlabelled"], nothing),
         }

@@ -4,7 +4,7 @@ from shardmill.atoms.checks.files import key_warnings
 from shardmill.atoms.facts import GroupFacts, IsolatedAtom, NeighbourFacts, ParsedShard, ParseFacts
 from shardmill.atoms.left_behind import absent_labels, further_key_warnings
 from shardmill.atoms.literals import symbols
-from shardmill.atoms.parsing import BROKEN
+from shardmill.atoms.parsing import BROKEN, PREDICTED
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.errors import InputError
@@ -23,12 +23,14 @@ def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> 
         names = list(dict.fromkeys(piece.source.name for shard in shards for piece in shard.pieces))
         name = names[0] if len(names) == 1 else f"--{role}_file ({names[0]} and {len(names) - 1} more)"
         if not any(found["frames"] for found in facts):
+            if {reason for found in facts for reason in found["dropped"]} == {PREDICTED}:
+                raise InputError(f"{name} has no DFT step: a machine-learned force field predicted all of them.")
             raise InputError(
                 f"Nothing is left of {name}: every frame is broken. Run without --on_error skip to see why."
             )
         located = zip(shards, facts, strict=True)
         if skipped := [places.where(shard, row) for shard, found in located for row in found["first_dropped"]]:
-            count = sum(sum(found["dropped"].values()) for found in facts)
+            count = sum(n for found in facts for reason, n in found["dropped"].items() if reason != PREDICTED)
             damaged = _damaged_files(shards, facts)
             others = f" They are in these files: {listed(damaged)}." if len(damaged) > 1 else ""
             subject = "1 broken frame was" if count == 1 else f"{count:,} broken frames were"

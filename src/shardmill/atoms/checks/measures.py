@@ -4,7 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from shardmill.atoms.checks.identity import calculation_hashes, structure_hashes
+from shardmill.atoms.checks.geometry import Geometry
+from shardmill.atoms.checks.identity import state_hashes, structure_hashes
 from shardmill.atoms.checks.unit_measures import largest_stresses
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.neighbours import TooManyImages, count_neighbours
@@ -16,6 +17,9 @@ from shardmill.ragged import Array
 
 # Two thirds of the shortest bond, that of H2. In ångströms.
 OVERLAP = 0.5
+# A net force counts if it is above both: one in eV/Å, and one relative to the root of the sum of the squared forces.
+_LEAST_NET_FORCE = 0.05
+_LEAST_NET_SHARE = 0.1
 # ASE's search overflows on absurd lengths, so neither engine searches a frame that has one.
 _LONGEST = 1e9
 _GPA_PER_EV_PER_CUBIC_ANGSTROM = 160.21766
@@ -24,23 +28,42 @@ _GPA_PER_EV_PER_CUBIC_ANGSTROM = 160.21766
 def measure(frames: Frames, engine: Literal["auto", "reference"]) -> dict[str, Array]:
     """NaN stands for an absent label. `compositions` has a column for each of `elements`."""
     elements, counts = compositions(frames)
-    atoms = frames.headers["atoms"]
+    atoms, starts = frames.headers["atoms"], frames.offsets[:-1]
     # A free atom lies several eV above any bound one, and is meant to.
     is_bound = (atoms > 1) | frames.headers["pbc"].any(axis=1)
-    squares = np.maximum.reduceat(np.einsum("ij,ij->i", frames.forces, frames.forces), frames.offsets[:-1])
-    hashes = structure_hashes(frames)
+    squares = np.einsum("ij,ij->i", frames.forces, frames.forces)
+    hashes, geometry = structure_hashes(frames), Geometry.of(frames.headers, frames.numbers, frames.positions)
     return {
         "elements": elements,
         "compositions": counts.astype(np.min_scalar_type(counts.max(initial=0))),
-        "hashes": hashes,
-        "calculations": calculation_hashes(frames, hashes),
+        "hashes": hashes[:, 0],
+        "identities": hashes,
+        "states": state_hashes(frames),
+        "sketches": geometry.sketches(),
+        "steps": geometry.steps(),
+        "net_forces": _net_forces(frames, np.add.reduceat(squares, starts)),
         "unlabelled": ~np.any([frames.has(label) for label in LABELS], axis=0),
         "mean_stresses": _mean_stresses(frames),
         "energies_an_atom": np.where(frames.has("energy") & is_bound, frames.energies / atoms, np.nan),
-        "largest_forces": np.where(frames.has("forces"), np.sqrt(squares), np.nan),
+        "largest_forces": np.where(frames.has("forces"), np.sqrt(np.maximum.reduceat(squares, starts)), np.nan),
         "largest_stresses": largest_stresses(frames),
         "overlaps": overlaps(frames, engine),
     }
+
+
+@np.errstate(all="ignore")
+def _net_forces(frames: Frames, squares: Array) -> Array:
+    """Where it is too large for noise: the net force, or a molecule's net torque over its radius of gyration."""
+    atoms, starts = frames.headers["atoms"], frames.offsets[:-1]
+    net = np.column_stack([np.add.reduceat(axis, starts) for axis in frames.forces.T])
+    sizes = np.linalg.norm(net, axis=1)
+    if (is_molecule := ~frames.headers["pbc"].any(axis=1) & (atoms > 1)).any():
+        arms = [axis - np.repeat(np.add.reduceat(axis, starts) / atoms, atoms) for axis in frames.positions.T]
+        forces, planes = frames.forces.T, [(1, 2), (2, 0), (0, 1)]
+        torques = [np.add.reduceat(arms[a] * forces[b] - arms[b] * forces[a], starts) for a, b in planes]
+        radii = np.sqrt(np.add.reduceat(arms[0] ** 2 + arms[1] ** 2 + arms[2] ** 2, starts) / atoms)
+        sizes = np.fmax(sizes, np.where(is_molecule, np.linalg.norm(torques, axis=0) / radii, 0))
+    return np.where(sizes > np.maximum(_LEAST_NET_FORCE, _LEAST_NET_SHARE * np.sqrt(squares)), sizes, np.nan)
 
 
 def _mean_stresses(frames: Frames) -> Array:

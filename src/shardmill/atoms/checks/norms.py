@@ -6,9 +6,8 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from shardmill.atoms.checks.closest import pair_sample
-from shardmill.atoms.checks.copies import times_among
 from shardmill.atoms.checks.outliers import energy_fits, force_limit, judged_energies, sample_of
-from shardmill.atoms.facts import Leaks, Norms, ParsedShard
+from shardmill.atoms.facts import Norms, ParsedShard
 from shardmill.atoms.parsing import column_of, compositions_of
 from shardmill.ragged import Array
 from shardmill.report.tails import usual_range
@@ -27,18 +26,6 @@ def plotted_values(measures: dict[str, Array], residuals: Array) -> dict[str, Ar
         "forces": np.log2(forces[forces > 0]),
         "stresses": measures["mean_stresses"],
     }
-
-
-def leaks(parsed: Sequence[ParsedShard], slots: Array, train_size: int, valid_size: int) -> Leaks | None:
-    """The validation and test frames whose structure is also in train."""
-    hashes, is_train = column_of(parsed, "hashes"), (slots >= 0) & (slots < train_size)
-    held = np.flatnonzero(slots >= train_size)
-    leaked = held[times_among(hashes[held], hashes[is_train]) > 0]
-    if not len(leaked):
-        return None
-    in_valid = int((slots[leaked] < train_size + valid_size).sum())
-    original = np.argmax(is_train & (hashes == hashes[leaked[0]]))
-    return {"valid": in_valid, "test": len(leaked) - in_valid, "first": int(leaked[0]), "original": int(original)}
 
 
 def norms(

@@ -4,8 +4,15 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+from shardmill.atoms.heads.other_trainers import other_trainers
 from shardmill.atoms.heads.plan import TRAINING_FILE, HeadsPlan
-from shardmill.atoms.heads.training import Prepared, training_command, training_findings, training_warnings
+from shardmill.atoms.heads.training import (
+    Prepared,
+    refuse_merged_heads,
+    training_command,
+    training_findings,
+    training_warnings,
+)
 from shardmill.atoms.left_behind import absent_labels, stored_labels
 from shardmill.atoms.summary import atoms_outcome
 from shardmill.errors import InputError
@@ -15,6 +22,7 @@ from shardmill.storage.cache.receipts import Receipt
 
 
 def heads_outcome(plan: HeadsPlan, prepared: list[Prepared], training_file: Receipt | None) -> Outcome:
+    refuse_merged_heads(prepared[0])
     _refuse_labels_of_no_head(prepared)
     outcomes = {
         each.head.name: atoms_outcome(
@@ -22,11 +30,13 @@ def heads_outcome(plan: HeadsPlan, prepared: list[Prepared], training_file: Rece
         )
         for each in prepared
     }
+    for each in prepared:
+        outcomes[each.head.name].details.update(other_trainers(plan.trainer_prefix, each))
     whole = outcomes.get("") or _joined(outcomes, {head.name: head.folder for head in plan.heads})
     return replace(
         whole,
         files=whole.files | ({TRAINING_FILE: [training_file.blobs["yaml"]]} if training_file else {}),
-        findings=[*training_findings(plan, prepared), *whole.findings],
+        findings=[*training_findings(plan), *whole.findings],
         train_command=training_command(plan, prepared),
     )
 

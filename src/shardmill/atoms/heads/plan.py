@@ -141,6 +141,7 @@ def _claim(heads: list[Head], with_training_file: bool) -> Claim:
         replace(
             heads[0].options,
             test_file=[file for head in heads for file in head.options.test_file],
+            valid_file=heads[0].options.valid_file if all(head.options.valid_file for head in heads) else [],
             compute_statistics=any(head.options.compute_statistics for head in heads),
         )
     )

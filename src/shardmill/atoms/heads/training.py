@@ -14,6 +14,7 @@ from shardmill.atoms.heads.plan import TRAINING_FILE, Head, HeadsPlan
 from shardmill.atoms.places import Places
 from shardmill.atoms.plots import label_counts
 from shardmill.atoms.summary import AtomsResults
+from shardmill.errors import InputError
 from shardmill.formats.ase_keys import MACE_KEYS
 from shardmill.formats.extxyz.spelling import XYZ_KEYS
 from shardmill.options.train_config import DATA_KEYS, FILE_KEYS, LABEL_KEYS, REPLAY_HEAD, Section, TrainConfig
@@ -69,15 +70,17 @@ def training_command(plan: HeadsPlan, prepared: list[Prepared]) -> str:
     return command
 
 
-def training_findings(plan: HeadsPlan, prepared: list[Prepared]) -> Iterator[str]:
-    named = sorted({name or UNNAMED for shard in prepared[0].results.scattered for name in shard.facts["heads"]})
-    if len(named) > 1 and not plan.heads[0].name:
+def refuse_merged_heads(prepared: Prepared) -> None:
+    named = sorted({name or UNNAMED for shard in prepared.results.scattered for name in shard.facts["heads"]})
+    if len(named) > 1 and not prepared.head.name:
         listed = named if len(named) <= _MOST_LISTED else [*named[:_MOST_LISTED], "..."]
-        yield (
-            f"The frames name {len(named):,} heads, but are written as one set with one table of E0s, and MACE would "
-            f"train them as one head. To keep them apart, pass --head_names {shlex.join(listed)} --format extxyz, "
-            "as MACE cannot train several heads from HDF5. To merge them on purpose, pass --head_key ''."
+        raise InputError(
+            f"The frames name {len(named):,} heads, which MACE would train as one head with one table of E0s. To keep "
+            f"them apart, pass --head_names {shlex.join(listed)}. To merge them on purpose, pass --head_key ''."
         )
+
+
+def training_findings(plan: HeadsPlan) -> Iterator[str]:
     if not trainer_format(plan):
         yield (
             f"The heads {', '.join(head.name for head in plan.heads)} are written only as HDF5, so there is no "

@@ -2,16 +2,19 @@
 
 A frame begins at a lone integer that does not follow another (which makes that other a count, and
 this one its comment), and runs to the next such line. The rule never trusts a count and looks back
-one line only, so a file has the same frames, sound or broken, wherever it is cut into shards.
+one line only, so a file has the same frames, sound or broken, wherever it is cut into shards. Only among the lines that
+a frame has beyond its count are further frames looked for, whose own count lines are damaged.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from shardmill.atoms.reading.faults import MAX_FRAME_BYTES
 from shardmill.errors import InputError
-from shardmill.ragged import Array
+from shardmill.ragged import Array, Texts
 from shardmill.storage.inputs.lines import Lines, split_lines
 from shardmill.storage.inputs.shards import Piece, cut
 from shardmill.storage.inputs.sources import Source
@@ -84,12 +87,31 @@ def find_frames(lines: Lines) -> Spans:
         filled = np.flatnonzero(kinds[first:last] != _BLANK)
         begins = _count_lines(kinds[first:last])
         begins[filled[:1]] = True
+        counted = np.flatnonzero(begins)
+        ends, nexts = counted + 2 + values[first + counted], np.append(counted, last - first)[1:]
+        is_long = (kinds[first + counted] == _INTEGER) & (
+            np.searchsorted(filled, nexts) - np.searchsorted(filled, ends) > 1
+        )
+        for end, stop in zip(ends[is_long].tolist(), nexts[is_long].tolist(), strict=True):
+            surplus = filled[np.searchsorted(filled, end) - 1 : np.searchsorted(filled, stop)]
+            begins[surplus[list(_uncounted_frames(lines.texts.take(first + surplus)))]] = True
         rows = np.flatnonzero(begins)
         following = np.append(rows, last - first)[1:]
         stops = filled[np.searchsorted(filled, following) - 1] + 1
         parts.append((rows + first, stops + first, (following == last - first) & (piece.stop >= piece.source.stop)))
     rows, stops, ends_file = (np.concatenate(column) for column in zip(*parts, strict=True))
     return Spans(rows, stops, np.where(kinds[rows] == _INTEGER, values[rows], -1), ends_file)
+
+
+def _uncounted_frames(texts: Texts) -> Iterator[int]:
+    """Where frames begin among these lines, of which the first is the last atom of a frame."""
+    words = [texts.data[start:stop].split() or [b""] for start, stop in zip(texts.starts, texts.stops, strict=True)]
+    is_atom = [len(line) >= 4 and not any(b"=" in word for word in line) for line in words]
+    starts = [at for at in range(1, len(words)) if is_atom[at - 1] and not is_atom[at] and any(is_atom[at : at + 3])]
+    for start, stop in pairwise([*starts, len(words)]):
+        # A count that has lost the line break before it spoils the last number of that atom.
+        last, usual = (words[at][-1].rpartition(b".")[2] for at in (start - 1, stop - 1))
+        yield start - (is_atom[start + 1] and len(last) > len(usual) and last.endswith(b"%d" % (stop - start - 1)))
 
 
 def frame_end(source: Source, offset: int) -> int:

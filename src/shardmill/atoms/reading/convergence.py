@@ -8,6 +8,8 @@ EDIFF or more.
 import re
 from collections.abc import Iterator
 
+# The key of `Atoms.info` under which a reader passes on such a step's last change of energy.
+UNCONVERGED = "shardmill unconverged"
 # In eV. A vasprun.xml has eight decimals, so it cannot show that a smaller EDIFF was reached.
 _LEAST_EDIFF = 1e-7
 # Stands for a number that VASP printed as stars or NaN.

@@ -8,6 +8,8 @@ MAX_HEADER_BYTES = 1 << 20
 MAX_NAME_BYTES = 255
 MAX_COLUMNS = 10_000
 MAX_KEPT_VALUES = 1024
+# The reason for dropping a step that a force field made, in a run that mixes them with DFT. It is not broken.
+PREDICTED = "predicted"
 
 _REMEDIES = {
     "no_count": "Start each frame with its number of atoms, alone on a line",
@@ -20,6 +22,7 @@ _REMEDIES = {
     "unknown_element": "Use a chemical symbol or an atomic number",
     "not_finite": "Compute the frame again",
     "bad_label": "Correct the value or choose another key",
+    "mixed_axes": "Run the job again with NoSymm or Geom=PrintInputOrient",
     "bad_cell": "Correct the cell or pbc",
     "singular_cell": "Give each periodic direction a vector of its own or turn it off in pbc",
 }

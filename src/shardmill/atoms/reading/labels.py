@@ -100,6 +100,9 @@ def store(table: Table, slot: int, structure: Structure, keys: Keys) -> None:
 
 
 def _fill(target: Array, value: object, key: str, forms: tuple[int, ...]) -> None:
+    if forms == (SCALAR,) and numeric(value, key, None).shape == (1,):
+        # SchNetPack stores a number as a list of one.
+        value = np.asarray(value)[0]
     array = finite(numeric(value, key, [SHAPES[form] for form in forms]), key)
     if key == "stress" and array.size == 9 and VECTOR_6 in forms:
         array = array.ravel()[VOIGT]

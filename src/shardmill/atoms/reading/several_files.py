@@ -1,6 +1,6 @@
 """A shard of several small files that ASE reads one by one. A frame's "line" is its index over all of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from shardmill.atoms.reading.keys import Keys, SeenKeys
 from shardmill.atoms.reading.other_formats import parse_with_ase
@@ -17,8 +17,8 @@ def named_files(shard: Shard, names: str) -> Iterator[tuple[Shard, str]]:
     return zip(shard.by_piece(), names.split(NAME_SEPARATOR), strict=True)
 
 
-def parse_files(shard: Shard, names: str, keys: Keys, skip_errors: bool) -> Parsed:
-    files = [parse_with_ase(file, name, keys, skip_errors) for file, name in named_files(shard, names)]
+def parse_files(shard: Shard, names: str, keys: Keys, skip_errors: bool, type_map: Sequence[int] = ()) -> Parsed:
+    files = [parse_with_ase(file, name, keys, skip_errors, type_map) for file, name in named_files(shard, names)]
     if len(files) == 1:
         return files[0]
     counts = [file.piece_frames[0] for file in files]
