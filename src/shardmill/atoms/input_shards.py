@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from os.path import commonprefix
+from os.path import commonpath
+from pathlib import PurePosixPath
 
 from shardmill.atoms import reading
 from shardmill.atoms.reading.lammps import declared_units
@@ -51,8 +52,8 @@ def inputs_of(space: Workspace[AtomsOptions], role: str, patterns: list[str]) ->
 
 def _refuse_held_out_files(space: Workspace[AtomsOptions], patterns: list[str]) -> None:
     for pattern in patterns:
-        names = [file.name for file in space.inputs.get(pattern, [])]
-        folder = commonprefix(names).rpartition("/")[0]
+        names = [PurePosixPath(file.name).as_posix() for file in space.inputs.get(pattern, [])]
+        folder = commonpath(names) if names else ""
         if mixed := mixed_splits(name.removeprefix(folder).lstrip("/") for name in names):
             raise InputError(
                 f"--train_file {pattern} holds both training files, such as {mixed[0]}, and held-out files, such as "
