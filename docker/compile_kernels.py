@@ -50,7 +50,13 @@ def compile_text(folder: Path, lines: list[str]) -> None:
         tokenizer.train_from_iterator(lines[:100], vocab_size=400, show_progress=False, **settings)
         saved = str(folder / f"{type(tokenizer).__name__}.json")
         tokenizer.save(saved)
-        corpus(input=str(folder / "documents.jsonl"), output=str(folder / "corpus"), tokenizer=saved, runner="inline")
+        corpus(
+            input=str(folder / "documents.jsonl"),
+            output=str(folder / "corpus"),
+            tokenizer=saved,
+            append_eod=False,
+            runner="inline",
+        )
 
 
 def compile_filters(folder: Path, lines: list[str]) -> None:
@@ -82,7 +88,6 @@ def compile_atoms(folder: Path, rng: random.Random) -> None:
     atoms(
         train_file=str(folder / "train.xyz"),
         h5_prefix=f"{folder}/atoms/",
-        work_dir=str(folder),
         E0s="{1: -1.0}",
         compute_statistics=True,
         runner="inline",

@@ -201,9 +201,7 @@ def test_unit_options_reach_only_the_files_without_units_of_their_own(run):
 def test_the_command_on_worker_processes(run, tmp_path):
     write("runs/a/vasprun.xml", vasprun(GOOD, BAD, GOOD, GOOD))
     write("runs/b/vasprun.xml", "")
-    flags = (
-        "--energy_key energy --forces_key forces --on_error skip --drop unconverged --split mace --workers 1"
-    )
+    flags = "--energy_key energy --forces_key forces --on_error skip --drop unconverged --split mace --workers 1"
     summary = summary_of(
         "atoms", "--train_file", "runs/**/vasprun.xml", "--h5_prefix", "out/", *flags.split(), cwd=tmp_path
     )

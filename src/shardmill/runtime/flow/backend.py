@@ -65,6 +65,8 @@ class Backend:
             self._wait_for_server()
             if self._embedded or self._workers_server:
                 self._cluster.stop_events()
+            else:
+                self._cluster.watch_serve()
             with self._as_workers_see_it():
                 self._cluster.check_prefect()
             runner = prefect_runner(self._cluster.task_runner, self._as_workers_see_it, self._cluster.result_of_task)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
+from datetime import UTC, datetime
 from typing import Any
 
 import httpx
@@ -181,7 +182,8 @@ def _settle(outcome: Future[Summary], work: Callable[[], Summary]) -> Summary:
 
 def _final_state(outcome: Future[Summary]) -> State[Any]:
     if not (error := outcome.exception()):
-        return Completed(message="`shardmill serve` stopped during this run, so its tasks and logs are incomplete.")
+        ended = f"{datetime.now(UTC):%F %T} UTC"
+        return Completed(message=f"It ended at {ended}, while `shardmill serve` was down, so this page is incomplete.")
     return (
         Failed(message=str(as_failure(error)))
         if isinstance(error, Exception)

@@ -86,5 +86,7 @@ def without_credentials(value: Any) -> Any:
 
 def run_name(options: CommonOptions) -> str:
     """Such as "tlm to data-out". Prefect bans the characters / % & < > from names."""
-    output = re.sub(r"[/%&<>:]+", "-", printable(redact(options.output_prefix))).strip("-")
+    # A whole path would leave no room on the page for the outcome, which follows the name.
+    last_folders = "/".join(redact(options.output_prefix).rstrip("/").split("/")[-2:])
+    output = re.sub(r"[/%&<>:]+", "-", printable(last_folders)).strip("-")
     return f"{options.flow} to {output or '.'}"

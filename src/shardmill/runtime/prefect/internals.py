@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import httpx
@@ -58,6 +58,16 @@ def giving_up_on(url: str, unless: Callable[[], bool]) -> Iterator[None]:
     finally:
         logging.raiseExceptions = reports_log_errors
         _watched.pop(url, None)
+
+
+def giving_up_as_here() -> Callable[[], None]:
+    """A function that does the same for good, in a Dask worker that serves one run only."""
+    return partial(_give_up_for_good, dict(_watched))
+
+
+def _give_up_for_good(watched: dict[str, Callable[[], bool]]) -> None:
+    _guard_clients()
+    _watched.update(watched)
 
 
 @cache

@@ -36,7 +36,7 @@ class RunNote:
         if self._file:
             with suppress(OSError), self._file:
                 if unreported:
-                    self._file.write(unreported.model_dump_json(include={"type", "name", "message", "timestamp"}))
+                    self._file.write(unreported.model_dump_json(include={"type", "name", "message"}))
                 else:
                     self._path.unlink()
 

@@ -16,7 +16,7 @@ from prefect.settings import Profile, Settings, get_current_settings
 
 from shardmill import __version__
 from shardmill.errors import InputError, RunError, describe
-from shardmill.runtime.prefect.internals import flush_to_server, never_send_events
+from shardmill.runtime.prefect.internals import flush_to_server, giving_up_as_here, never_send_events
 from shardmill.runtime.stages.local_cluster import local_cluster
 from shardmill.runtime.stages.managed_cluster import ClusterRecipe, managed_cluster
 from shardmill.runtime.stages.worker import FLUSH_SECONDS
@@ -108,6 +108,11 @@ class Cluster:
         """For workers that report to an embedded server. Those of the user's own cluster are left as they are."""
         if self._is_ours:
             self._client.register_worker_callbacks(never_send_events)
+
+    def watch_serve(self) -> None:
+        """For workers on this machine, which report to a `shardmill serve` that may stop."""
+        if self._is_ours:
+            self._client.register_worker_callbacks(giving_up_as_here())
 
     def flush(self) -> None:
         """Our own workers end with the run, so the states and logs that they still hold are sent first."""
