@@ -172,3 +172,12 @@ def test_parts_of_any_size_are_joined_inside_the_store(most_parts, remote, store
     assert not store.exists(f"{remote}/joined")
     commit()
     assert store.cat_file(f"{remote}/joined") == b"".join(contents)
+
+
+def test_an_object_that_the_user_put_in_place_of_ours_is_kept(upload, remote, store):
+    arguments = flags(upload("corpus") | {"runner": "inline", "shard_size": "1MB"})
+    summary_of("corpus", *arguments, env=store.environment)
+    store.pipe_file(f"{remote}/out/corpus.bin", b"mine")
+    done = command("corpus", *arguments, env=store.environment)
+    assert (done.returncode, store.cat_file(f"{remote}/out/corpus.bin")) == (2, b"mine")
+    assert "corpus.bin was replaced or changed" in done.stderr
