@@ -11,6 +11,7 @@ import pytest
 from helpers.jobs import FLOWS, run_inline
 from helpers.support import BERT, GPT2, TOOLS, command, fairseq, sentences, write_lines
 from shardmill.errors import InputError
+from shardmill.loaders import AtomFrames
 from shardmill.text.tokenizer import Tokenizer
 
 
@@ -63,7 +64,8 @@ def test_assembly_is_decoded_by_each_sides_dictionary(made, call):
 def test_a_frame_is_the_one_that_it_names_past_the_tenth_shard(made, call):
     job, output = made("atoms")
     frames = ase.io.read(job["train_file"], ":")
-    for name, number in ("train", 0), ("train", 30), ("train", 134), ("val", 14):
+    last = {name: len(AtomFrames(output, name)) - 1 for name in ("train", "val")}
+    for name, number in ("train", 0), ("train", 30), *last.items():
         item = call("inspect", output, "--set", name, "--item", number, "--json")
         frame = frames[int(item["source"][0].rpartition(", frame ")[2]) - 1]
         assert item["frame"]["positions"] == frame.positions.tolist()

@@ -168,7 +168,8 @@ def test_the_list_of_validation_frames_is_never_an_earlier_runs(atoms, tmp_path)
     assert not any("valid_indices" in warning for warning in atoms(seed=7, valid_fraction=0.02)["warnings"])
     assert list(work.iterdir()) == []
     theirs = write_lines(work / "valid_indices_7.txt", ["1"])
-    assert any("does not describe" in warning for warning in atoms(seed=7, valid_fraction=0.02)["warnings"])
+    summary = atoms(seed=7, valid_fraction=0.02, overwrite=True)
+    assert any("does not describe" in warning for warning in summary["warnings"])
     assert theirs.exists()
 
 
