@@ -1,6 +1,7 @@
 """The default split on real dynamics, and the search for copies and near copies."""
 
 import os
+import re
 from pathlib import Path
 
 import ase.io
@@ -10,7 +11,6 @@ from ase.build import bulk
 
 from flows.atoms import atoms
 from helpers.dynamics import least_rmsds, trajectory
-from helpers.mace import frames_in
 from helpers.molecules import molecules
 from shardmill.atoms.checks import identity, structures
 from shardmill.errors import InputError
@@ -29,8 +29,11 @@ def split(files, folder="data", **options):
     Path(folder).mkdir(exist_ok=True)
     for name, frames in files.items():
         ase.io.write(f"{folder}/{name}.xyz", frames)
-    summary = atoms(train_file=folder, h5_prefix="out/", keep_keys=["serial"], runner="inline", **options)
-    return summary, *({int(each["properties/serial"]) for each in frames_in(f"out/{s}")} for s in ("train", "val"))
+    summary = atoms(
+        train_file=folder, h5_prefix="out/", keep_keys=["serial"], format="extxyz", runner="inline", **options
+    )
+    texts = (Path(f"out/{name}.xyz").read_text() for name in ("train", "val"))
+    return summary, *(set(map(int, re.findall(r"serial=(\d+)", text))) for text in texts)
 
 
 def near_share(frames, train, valid):
