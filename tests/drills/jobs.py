@@ -94,7 +94,7 @@ JOBS = {
     ),
     "atoms in other units": Job(
         "atoms",
-        {"energy_unit": "kcal/mol", "num_process": 1},
+        {"energy_unit": "kcal/mol", "num_process": 1, "valid_fraction": 0.4},
         [{"seed": 1}, {"length_unit": "Bohr"}, {"forces_are_gradients": True}],
     ),
     "atoms in many files": Job("atoms", {"num_process": 20}, [{"seed": 1}, {"num_process": 18}]),
