@@ -11,6 +11,7 @@ from benchmarks.harness import ROOT, SCRATCH, TOOLS, megabytes, report, scratch,
 from benchmarks.scaling import SMALL_FILES, Job, Workload, measure
 
 MODEL = "FacebookAI/xlm-roberta-base"
+AS_THE_PEER = ["--no-shuffle"]
 
 
 @cache
@@ -26,7 +27,7 @@ def written(name: str, pairs: list[tuple[bytes, bytes]], files_a_side: int = 1) 
         for number in range(files_a_side):
             with (folder / side / f"{number:04}").open("wb") as stream:
                 stream.writelines(pair[column] for pair in pairs[number * size : (number + 1) * size])
-    return Job(folder, ["--input_src", folder / "src", "--input_trg", folder / "trg"], megabytes(folder))
+    return Job(folder, ["--input_src", folder / "src", "--input_trg", folder / "trg", *AS_THE_PEER], megabytes(folder))
 
 
 def job(scale: float, files_a_side: int = 1) -> Job:

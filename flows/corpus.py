@@ -5,6 +5,8 @@ if __name__ == "__main__":
 
     main("corpus")
 
+from dataclasses import replace
+
 from shardmill.corpus.layout import corpus_files
 from shardmill.corpus.nanogpt import default_valid_fraction
 from shardmill.corpus.plan import CorpusPlan, plan_corpus
@@ -48,5 +50,6 @@ def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
         results = CorpusResults(spans, tokens, repeats, filtered, parts=sets.selections, arranged=arranged)
 
     indexes = index_corpus(run, results.written, options.format)
-    files = corpus_files(results.written, indexes, describe_vocabulary(run, plan), list_all_drops(run, plan, results))
-    return describe_corpus(options, plan, files, results)
+    listings, excerpts = list_all_drops(run, plan, texts, results)
+    files = corpus_files(results.written, indexes, describe_vocabulary(run, plan), listings)
+    return replace(describe_corpus(options, plan, files, results), excerpts=excerpts)

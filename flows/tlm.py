@@ -6,6 +6,7 @@ if __name__ == "__main__":
     main("tlm")
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.counts import check_any_kept, total_counts
@@ -29,6 +30,7 @@ from shardmill.tasks.tlm import (
     binarize_shards,
     dedup_shards,
     pair_shards,
+    quote_pairs,
     select_pairs,
     tokenize_sides,
     truncate,
@@ -84,4 +86,5 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
         parts=parts,
         arranged=arranged,
     )
-    return describe_tlm(options, plan, tlm_files(parts, train_idx, dict_txt, listings), results)
+    outcome = describe_tlm(options, plan, tlm_files(parts, train_idx, dict_txt, listings), results)
+    return replace(outcome, excerpts=quote_pairs(run, plan, kept))

@@ -15,8 +15,8 @@ from shardmill.corpus.filters.words import overlapping, store_runs
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.summary import CorpusResults
 from shardmill.datasets.counts import check_any_kept
-from shardmill.datasets.dropped import Listings, reasons_in
-from shardmill.datasets.edits import DROPPED, FILTERED, store_edits
+from shardmill.datasets.dropped import Listings, excerpt, reasons_in
+from shardmill.datasets.edits import DROPPED, FILTERED, EditFacts, store_edits
 from shardmill.datasets.parts import first_rows
 from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.user_function import UserFunction
@@ -26,8 +26,9 @@ from shardmill.report.summary import CountFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.inputs.lines import split_lines
 from shardmill.tasks.corpus import dedup
-from shardmill.tasks.dropped import list_drops
+from shardmill.tasks.dropped import Excerpts, list_drops, quote_drops
 from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
 
 
@@ -44,14 +45,13 @@ def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[Sha
     return [shard._replace(edits=of_shard) for shard, of_shard in zip(texts, edits, strict=True)]
 
 
-@stage(version=1)
-def call_filter(sink: Sink, texts: ShardTexts, function: UserFunction) -> NoFacts:
+@stage(version=2)
+def call_filter(sink: Sink, texts: ShardTexts, function: UserFunction) -> EditFacts:
     """In: a shard of documents. Out: those that the function drops or replaces. It is not called on empty ones."""
     form = MESSAGES if texts.chat_template else None
     documents = read_messages(texts.shard, texts.text_key, texts.skip) if form else texts.read()
     filled = documents.texts.lengths > 0
-    store_edits(sink, function, [documents.texts.take(filled)], documents.rows[filled], texts.shard, form)
-    return {}
+    return store_edits(sink, function, [documents.texts.take(filled)], documents.rows[filled], texts.shard, form)
 
 
 def drop_documents(
@@ -111,10 +111,11 @@ def drop(
     return store_drops(sink, shard, found)
 
 
-def list_all_drops(run: Run, plan: CorpusPlan, results: CorpusResults) -> Listings:
-    """In: the results of each step that can drop a document. Out: a listing per reason."""
-    spans = results.spans
-    not_here = {FILTERED, *["empty"] * plan.empty_is_item}
+def list_all_drops(
+    run: Run, plan: CorpusPlan, texts: list[ShardTexts], results: CorpusResults
+) -> tuple[Listings, dict[str, list[str]]]:
+    """In: the results of each step that can drop a document. Out: a listing per reason, and its first texts."""
+    spans, not_here = results.spans, {FILTERED, *["empty"] * plan.empty_is_item}
     unread = [reason for reason in reasons_in(results.tokens) if reason not in not_here]
     listings = {**list_drops(run, unread, results.tokens, spans)}
     if results.deduplicated:
@@ -124,4 +125,20 @@ def list_all_drops(run: Run, plan: CorpusPlan, results: CorpusResults) -> Listin
         listings |= list_drops(run, reasons_in(selections), selections, spans * len(results.parts))
         # Packing knows the rows of the whole input, and not those of a shard.
         listings |= list_drops(run, reasons_in(parts), parts, [list(chain(*spans))] * len(parts))
-    return listings
+    holders: dict[str, Sequence[Receipt]] = dict.fromkeys(unread, results.tokens)
+    holders |= {reason: results.deduplicated for reason in plan.filters.reasons if reason != FILTERED}
+    return listings, quote_drops(run, holders, lambda number, rows: quote(texts[number], rows))
+
+
+@stage(version=1, batch=4)
+def quote(sink: Sink, texts: ShardTexts, rows: list[int]) -> Excerpts:
+    """In: some rows of a shard. Out: the start of each one's document, or else of its line."""
+    found = {}
+    # The user's function may be there to remove private text, so nothing is shown that it has not passed.
+    if texts.kind in ("jsonl", "text") and not texts.edits:
+        found = dict(zip(rows, split_lines(texts.shard).texts.take(np.array(rows)).as_bytes(), strict=True))
+    if not texts.chat_template:
+        documents = texts.read()
+        chosen = np.isin(documents.rows, rows)
+        found |= zip(documents.rows[chosen].tolist(), documents.texts.take(chosen).as_bytes(), strict=True)
+    return {"texts": [excerpt(found.get(row, b"")) for row in rows]}

@@ -6,6 +6,7 @@ from itertools import zip_longest
 import numpy as np
 
 from shardmill.datasets.density import density
+from shardmill.datasets.dropped import excerpt, reasons_in
 from shardmill.datasets.edits import edited
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.infoxlm import TRAINING_STEM
@@ -21,11 +22,13 @@ from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import stripped
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.dropped import Excerpts, quote_drops
 from shardmill.tasks.items import pack_and_binarize
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm import pairing
 from shardmill.tlm.facts import CutFacts, Cuts, CutShard, PairFacts, Pairs, Side, SideFacts, Sides
+from shardmill.tlm.inputs import InputSide
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules, ShardPairs, count_oddities, store_without
 from shardmill.tlm.plan import TlmPlan
@@ -159,3 +162,17 @@ def binarize_in_order(run: Run, ordered: Sequence[Chunk], form: PairForm) -> lis
     """In: pairs in their final order. Out: the parts of the .bin file."""
     chunks = [XlcoItems(chunk) for chunk in ordered] if form.is_xlco else ordered
     return pack_and_binarize(run, {TRAINING_STEM: chunks}, ItemFormat("bin", form.layout.dtype))[TRAINING_STEM]
+
+
+def quote_pairs(run: Run, plan: TlmPlan, pairs: Sequence[Pairs]) -> dict[str, list[str]]:
+    """In: every shard's final pairs. Out: the first texts that were dropped for each reason."""
+    # The user's function may be there to remove private text.
+    holders = {} if plan.function else dict.fromkeys(reasons_in(pairs), pairs)
+    return quote_drops(run, holders, lambda number, rows: quote(plan.sides[2 * number : 2 * number + 2], rows))
+
+
+@stage(version=1, batch=4)
+def quote(sink: Sink, sides: list[InputSide], rows: list[int]) -> Excerpts:
+    """In: some rows of a shard. Out: the start of their two sides, unless they are broken."""
+    sources, targets = (read_side(*side)[0].take(np.array(rows)).as_bytes() for side in sides)
+    return {"texts": [" → ".join(map(excerpt, filter(None, pair))) for pair in zip(sources, targets, strict=True)]}

@@ -1,16 +1,16 @@
 """The stage that calls the user's function on pairs."""
 
-from shardmill.datasets.edits import store_edits
+from shardmill.datasets.edits import EditFacts, store_edits
 from shardmill.datasets.user_function import UserFunction
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.tlm.inputs import InputSide
 from shardmill.tlm.plan import TlmPlan
 from shardmill.tlm.sentences import read_pairs
 
 
-def filter_pairs(run: Run, plan: TlmPlan) -> list[Receipt[NoFacts]]:
+def filter_pairs(run: Run, plan: TlmPlan) -> list[Receipt[EditFacts]]:
     """In: both sides of every shard. Out: each shard's edits by --filter. The list is empty without that option."""
     if not (function := plan.function):
         return []
@@ -18,11 +18,10 @@ def filter_pairs(run: Run, plan: TlmPlan) -> list[Receipt[NoFacts]]:
     return run.each(call_pair_filter(*both, function, plan.rules.layout.is_legacy) for both in shards)
 
 
-@stage(version=1)
+@stage(version=2)
 def call_pair_filter(
     sink: Sink, source: InputSide, target: InputSide, function: UserFunction, keeps_empty: bool
-) -> NoFacts:
+) -> EditFacts:
     """In: both sides of a shard. Out: the pairs that the function drops or replaces."""
     rows, sides = read_pairs(source, target, keeps_empty)
-    store_edits(sink, function, sides, rows, shard=source[0])
-    return {}
+    return store_edits(sink, function, sides, rows, shard=source[0])

@@ -338,10 +338,10 @@ def test_many_empty_lines_are_a_finding(tmp_path, suffix):
     assert f"train.{suffix}, line 51." in finding
 
 
-def test_files_that_are_passed_over_are_named(tmp_path):
-    folder = write_folder(tmp_path / "in", train_asm=["nop"], train_eqn=["x"], dev_asm=["ret"])
+def test_a_file_that_is_passed_over_is_named_and_dev_is_the_validation_split(tmp_path):
+    folder = write_folder(tmp_path / "in", train_asm=["nop"], train_eqn=["x"], dev_asm=["ret"], dev_eqn=["y"])
     (folder / "train.asm.gz").write_bytes(gzipped(b"nop\nret\n"))
     assert run(folder, tmp_path / "out")["warnings"] == [
         f"Of {folder}/train.asm, {folder}/train.asm.gz, only {folder}/train.asm is read.",
-        f"Not read: {folder}/dev.asm. The validation split must be named valid.asm.",
     ]
+    assert (tmp_path / "out/valid.asm-eqn.eqn.bin").exists()

@@ -242,9 +242,9 @@ def test_damaged_parquet_is_an_error_and_never_other_text(tmp_path):
             read(tmp_path, saved(source, data))
 
 
-def test_xml_that_is_read_as_plain_text_is_a_finding(tmp_path):
+def test_xml_is_read_as_plain_text_only_on_request(tmp_path):
     memory = write_lines(tmp_path / "memory.tmx", ["<tmx>", "<seg>The mill turns.</seg>", "</tmx>"])
     options = {"input": memory, "output": tmp_path / "out", "tokenizer": "bytes", "runner": "inline"}
-    (finding,) = shardmill.run("corpus", **options)["findings"]
-    assert "memory.tmx is XML" in finding
+    with pytest.raises(InputError, match=r"memory.tmx is XML.*--input_format text"):
+        shardmill.run("corpus", **options)
     assert not shardmill.run("corpus", **options, input_format="text")["findings"]

@@ -48,7 +48,9 @@ def test_a_file_with_two_partners_is_refused(sources, targets):
 
 def test_only_the_excluded_files_may_mix_splits():
     assert tlm("a.en", "z.de", exclude="both")["findings"] == []
-    assert any("holds both training files" in each for each in tlm("both", "y.de z.de")["findings"])
+    assert tlm("both", "z.de")["counts"]["read"] == 1
+    with pytest.raises(InputError, match="1 excluded"):
+        tlm("both/test.txt", "z.de", exclude="both")
 
 
 def test_a_numbered_series_with_a_gap_is_a_finding(tmp_path):

@@ -39,6 +39,7 @@ def test_a_named_function_keeps_drops_and_replaces(folder):
     assert written() == ["one", "two words", "SHOUT THIS", "five"]
     assert (folder / "out/dropped_filtered.tsv").read_text().endswith("in.txt\t4\n")
     assert set(computed(run("rules.py:keep"))) == {"call_filter"}
+    assert not list(folder.glob("out/.shardmill/cache/call_filter/*"))
 
 
 def test_editing_the_module_or_one_that_it_imports_takes_effect(folder):

@@ -9,8 +9,11 @@ from markdown_it import MarkdownIt
 
 from helpers.browser import open_page
 from helpers.jobs import FLOWS, make_job, run_inline
-from helpers.support import summary_of, write_lines
+from helpers.support import BERT, ROOT, summary_of, write_lines
+from shardmill.atoms.cleaning import DROPPED_SLOTS
 from shardmill.options.corpus import CorpusOptions
+from shardmill.report import losses
+from shardmill.report.drops import drops_of
 from shardmill.report.markdown import as_markdown
 from shardmill.report.page import as_html
 
@@ -104,3 +107,55 @@ def test_in_chromium_odd_data_fits_a_narrow_and_a_wide_window(marked_up, odd_plo
             page.set_viewport_size({"width": width, "height": 900})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             assert page.evaluate(CLASHES) == []
+
+
+def drop_sections(folder, name="report.html"):
+    """For each reason, the texts of its section."""
+    sections = re.findall(r'<section class="card drop">(.*?)</section>', (folder / name).read_text(), re.DOTALL)
+    texts = [[unescape(text) for text in re.split("<[^>]+>", section) if text.strip()] for section in sections]
+    return {title.partition(":")[0]: " ".join(rest).replace(f"{folder.parent}/", "") for title, *rest in texts}
+
+
+def test_each_reason_is_explained_with_its_first_records_and_its_list(tmp_path, markup):
+    lines = [json.dumps({"text": text}) for text in ["a secret", markup, "", *[markup] * 4, "mail me@home", "mail x"]]
+    job = {"input": write_lines(tmp_path / "in.jsonl", [*lines, '{"text": cut']), "tokenizer": "bytes", "dedup": True}
+    summary = run_inline("corpus", job, tmp_path / "out", on_error="skip", shard_size=200)
+    sections = drop_sections(tmp_path / "out")
+    assert summary["listings"] == [f"dropped_{reason}.tsv" for reason in sections]
+    assert "in.jsonl, line 3 Full list:  dropped_empty.tsv" in sections["empty"]
+    assert 'in.jsonl, line 10 {"text": cut' in sections["malformed"]
+    assert re.findall(rf"line (\d) {re.escape(markup[:160])}", sections["duplicate"]) == ["4", "5", "6"]
+    assert sections["duplicate"].startswith("An earlier record has exactly the same text")
+
+    def hide(text):
+        return "secret" not in text and text.replace("me@home", "x")
+
+    run_inline("corpus", job, tmp_path / "out", on_error="skip", filter=hide)
+    assert "line 1 Full list:  dropped_filtered.tsv" in drop_sections(tmp_path / "out")["filtered"]
+    assert not re.search("a secret|me@home|: cut", (tmp_path / "out/report.html").read_text())
+
+
+def test_a_dropped_pair_is_shown_with_both_sides(tmp_path):
+    job = {"input_pairs": write_lines(tmp_path / "in.tsv", ["Yes.\tJa."] * 2), "model_name": BERT, "dedup": True}
+    run_inline("tlm", job, tmp_path / "out")
+    assert "in.tsv, line 2 Yes. → Ja." in drop_sections(tmp_path / "out")["duplicate"]
+
+
+@pytest.mark.outside
+def test_in_chromium_the_lists_are_linked_and_long_source_names_leave_the_figures_in_view(tmp_path):
+    sources = {f"{name}-" * 30: write_lines(tmp_path / f"{name}.txt", ["one", "one", name]) for name in ("web", "code")}
+    run_inline("corpus", {"sources": sources, "tokenizer": "bytes"}, tmp_path / "out", dedup=True, prefix="a #1_")
+    with open_page(width=360) as page:
+        page.goto((tmp_path / "out/a #1_report.html").as_uri())
+        assert page.evaluate("document.querySelector('td:last-child').getBoundingClientRect().right") < 360
+        assert (
+            page.evaluate("document.querySelector('a').href") == (tmp_path / "out/a #1_dropped_duplicate.tsv").as_uri()
+        )
+
+
+def test_every_reason_that_the_source_names_is_explained():
+    source = "".join(path.read_text() for path in (ROOT / "src/shardmill").rglob("*.py"))
+    named = set(re.findall(r'(?:BrokenRecord|BrokenConversationError|\bFault)\(\s*"(\w+)"', source))
+    assert len(named) > 20
+    reasons = named | {*DROPPED_SLOTS, *losses.FILTERS, *losses.NOT_LOST}
+    assert [drop.reason for drop in drops_of(dict.fromkeys(reasons, 1), {}, {}) if not drop.meaning] == []

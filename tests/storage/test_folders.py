@@ -7,7 +7,7 @@ from helpers.jobs import make_job, run_inline
 from helpers.support import command, write_lines
 from shardmill.errors import InputError
 from shardmill.storage import files
-from shardmill.storage.inputs.names import mixed_splits
+from shardmill.storage.inputs.names import held_out_beside_training
 from shardmill.storage.inputs.patterns import expand
 
 SIDE_FILES = ["README.md", "LICENSE", "_SUCCESS", "_metadata", "dataset_info.json", "SHA256SUMS", "a.md5", "get.sh"]
@@ -65,13 +65,19 @@ def test_frames_are_read_from_beside_side_files(tmp_path):
     assert "README.md" in warning(summary, "Skipped as")
 
 
-def test_a_folder_with_two_splits_is_a_finding(tmp_path, root):
-    fill(root, "train-0.jsonl", "test-0.jsonl")
-    with pytest.raises(InputError, match=r"such as train-0\.jsonl, and held-out files, such as test-0\.jsonl"):
-        corpus(tmp_path, root, strict=True)
-    assert corpus(tmp_path, f"{root}/train-*")["findings"] == []
-    assert mixed_splits(["train_test/train/0", "train_test/validation/0"])
-    assert not mixed_splits(["train/test-tubes.txt", "train/a.txt", "latest.txt"])
+def test_test_files_beside_training_files_are_not_trained_on(tmp_path, root):
+    fill(root, "train-0.jsonl", "test-0.jsonl", "more.jsonl")
+    whole = corpus(tmp_path, root, read_held_out=True)["counts"]["read"]
+    summary = corpus(tmp_path, root)
+    assert summary["counts"]["read"] == whole * 2 / 3
+    assert "test-0.jsonl" in warning(summary, "Left out as test")
+    with pytest.raises(InputError, match=r"also test or validation files: \S*test-0\.jsonl.*--read_held_out"):
+        run_inline(
+            "corpus", {"input": [f"{root}/train-*", f"{root}/test-0.jsonl"], "tokenizer": "bytes"}, tmp_path / "o"
+        )
+    assert corpus(tmp_path, f"{root}/test-*")["counts"]["read"] == whole / 3
+    assert held_out_beside_training(["/dev/train_test/train/0", "/dev/train_test/val/0"]) == {"/dev/train_test/val/0"}
+    assert not held_out_beside_training(["/a/train/test-tubes.txt", "/a/train/a.txt", "/a/latest.txt"])
 
 
 @pytest.mark.parametrize("pattern", ["", "/*", "/**/*.jsonl"])

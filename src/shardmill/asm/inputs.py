@@ -12,6 +12,8 @@ from shardmill.storage.inputs.patterns import InputFile, listed
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
 
+_VALIDATION_NAMES = ("valid", "val", "validation", "dev")
+
 
 def input_shards(space: Workspace[AsmOptions]) -> dict[Side, list[Shard]]:
     options = space.options
@@ -43,15 +45,15 @@ def _texts_in_folder(space: Workspace[AsmOptions]) -> dict[Side, Source]:
     source, target, folder = options.source_lang, options.target_lang, options.input.rstrip("/")
     suffixes = [source] if options.only_source and not options.joined_dictionary else [source, target]
     sides = [Side(split, suffix) for split in SPLITS for suffix in suffixes]
-    texts = {side: text for side in sides if (text := _find(space, f"{folder}/{side.name}"))}
+    names = {split: split for split in SPLITS}
+    found = (name for name in _VALIDATION_NAMES if _spellings(f"{folder}/{with_suffix(name, source)}"))
+    names["valid"] = next(found, "valid")
+    stems = {side: f"{folder}/{with_suffix(names[side.split], side.suffix)}" for side in sides}
+    texts = {side: text for side in sides if (text := _find(space, stems[side]))}
     needed = ["train"] if options.needs_training_text or not texts else []
     for side in (Side(split, source) for split in [*needed, *(side.split for side in texts)]):
         if side not in texts:
             raise InputError(f"{options.input} has no {side.name}. For other suffixes, pass -s and -t.")
-    if (valid := Side("valid", source)) not in texts:
-        stems = [f"{folder}/{with_suffix(split, source)}" for split in ("val", "validation", "dev")]
-        if unread := [name for stem in stems for name in _spellings(stem)]:
-            space.warnings.append(f"Not read: {listed(unread)}. The validation split must be named {valid.name}.")
     return texts
 
 

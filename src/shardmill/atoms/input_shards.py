@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from os.path import commonpath
-from pathlib import PurePosixPath
 
 from shardmill.atoms import reading
 from shardmill.atoms.reading.lammps import declared_units
@@ -15,8 +13,8 @@ from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage.cache.results import Cache
-from shardmill.storage.inputs.names import mixed_splits
-from shardmill.storage.inputs.patterns import InputFile
+from shardmill.storage.inputs.names import held_out_beside_training
+from shardmill.storage.inputs.patterns import InputFile, listed
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source, as_text, check_not_empty, open_binary
 
@@ -34,8 +32,7 @@ class Input:
 
 def inputs_of(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> list[Input]:
     size, skip, inputs = space.options.shard_bytes, space.options.on_error == "skip", []
-    if role == "train":
-        _refuse_held_out_files(space, patterns)
+    _refuse_two_splits(space, role, patterns)
     opened = space.with_cache(partial(_open, space.options, skip), space.files(patterns))
     names = {source.name: ase_name for ase_name, source in opened}
     # When skipping, the empty output of a run that crashed is counted as a broken file.
@@ -50,15 +47,14 @@ def inputs_of(space: Workspace[AtomsOptions], role: str, patterns: list[str]) ->
     return inputs
 
 
-def _refuse_held_out_files(space: Workspace[AtomsOptions], patterns: list[str]) -> None:
-    for pattern in patterns:
-        names = [PurePosixPath(file.name).as_posix() for file in space.inputs.get(pattern, [])]
-        folder = commonpath(names) if names else ""
-        if mixed := mixed_splits(name.removeprefix(folder).lstrip("/") for name in names):
-            raise InputError(
-                f"--train_file {pattern} holds both training files, such as {mixed[0]}, and held-out files, such as "
-                f"{mixed[1]}. Give those to --valid_file or --test_file. To train on them too, name each file."
-            )
+def _refuse_two_splits(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> None:
+    """Leaving the held-out files out would be wrong here, where they have options of their own."""
+    urls = [file.url for pattern in patterns for file in space.inputs.get(pattern, [])]
+    if not space.options.read_held_out and (held_out := held_out_beside_training(urls)):
+        raise InputError(
+            f"--{role}_file holds both training files and held-out files, such as {listed(held_out, most=1)}. Give "
+            "each to --train_file, --valid_file or --test_file, or pass --read_held_out to read them as one set."
+        )
 
 
 def _open(options: AtomsOptions, skip: bool, cache: Cache, file: InputFile) -> tuple[str, Source]:

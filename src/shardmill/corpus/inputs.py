@@ -37,8 +37,6 @@ def document_shards(space: Workspace[CorpusOptions], patterns: list[str], key: s
         space.warnings.append(
             f"{len(plain)} of the files, such as {plain[0]}, are read as plain text, with one document per line."
         )
-    if options.input_format == "auto":
-        space.findings += _markup_findings([source for source, kind in filled if kind == "text"])
     shards: list[tuple[Shard, Kind]] = []
     for kind, of_one_kind in groupby(filled, lambda pair: pair[1]):
         sources = [source for source, _ in of_one_kind]
@@ -49,15 +47,6 @@ def document_shards(space: Workspace[CorpusOptions], patterns: list[str], key: s
         else:
             shards += record_shards(space, [(source, kind, text_keys(key)) for source in sources])
     return shards
-
-
-def _markup_findings(plain: list[Source]) -> list[str]:
-    marked = [source for source, found in zip(plain, files.in_threads(is_xml, plain), strict=True) if found]
-    return [
-        f"{source.name} is XML, and each of its lines is read as a document, tags included. Extract the text first, "
-        "or pass --input_format text if you want the markup."
-        for source in marked[:1]
-    ]
 
 
 def kind_of(source: Source, chosen: str) -> TextKind:
@@ -75,4 +64,10 @@ def kind_of(source: Source, chosen: str) -> TextKind:
             f"{source.name} is not JSONL, valid Parquet, Arrow or plain text. To take each line as a document, "
             "pass --input_format text."
         )
-    return next((kind for kind in _TABLES if kind == (suffix if chosen == "auto" else chosen)), "text")
+    table = next((kind for kind in _TABLES if kind == (suffix if chosen == "auto" else chosen)), None)
+    if not table and is_xml(source):
+        raise InputError(
+            f"{source.name} is XML, so each line would be a document, tags included. Extract the text first, "
+            "or pass --input_format text if you want the markup."
+        )
+    return table or "text"

@@ -1,7 +1,7 @@
 """Edits: the rows of a shard that the user's function has dropped, and the texts that it has replaced."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -16,6 +16,11 @@ from shardmill.storage.inputs.shards import Shard
 
 FILTERED = "filtered"
 DROPPED = f"dropped_{FILTERED}"
+
+
+class EditFacts(TypedDict):
+    # Without --filter_version no later run can use the result, so it is removed from the cache at the end.
+    is_for_one_run: bool
 
 
 class RecordForm(NamedTuple):
@@ -39,7 +44,7 @@ def store_edits(
     rows: Array,
     shard: Shard,
     form: RecordForm | None = None,
-) -> None:
+) -> EditFacts:
     """Call the function on each record, with one text per side. `rows` are the records' rows in the shard."""
     call, form = function.load(), form or (_TEXT if len(sides) == 1 else _PAIR)
     dropped, replaced = [], []
@@ -67,6 +72,7 @@ def store_edits(
     for side, texts in enumerate(replacements):
         data = np.frombuffer(b"".join(texts), np.uint8)
         sink.ragged(f"side{side}", Ragged(data, offsets_of([len(text) for text in texts])))
+    return {"is_for_one_run": not function.version}
 
 
 def edited(texts: Texts, rows: Array, edits: Receipt, side: int = 0) -> tuple[Texts, Array]:

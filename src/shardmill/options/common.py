@@ -21,6 +21,9 @@ class CommonOptions:
     encoding: str = option(
         "utf-8", "Encoding to assume for input files that are not valid UTF-8 and have no byte-order mark."
     )
+    read_held_out: bool = option(
+        False, "Also train on input files whose names mark them as test or validation data beside training data."
+    )
     config: Locations = option(
         [], "YAML files of options. Each key may be set in only one file. Flags override the files."
     )

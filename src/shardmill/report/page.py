@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from shardmill.errors import printable
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared
+from shardmill.report.drops import Drop
 from shardmill.report.elements import with_symbols
 from shardmill.report.figures import figure_of
 from shardmill.report.plots import Plot
@@ -22,16 +23,27 @@ if TYPE_CHECKING:
 _FLAG = re.compile(r"(?<!\S)(--\w+)")
 
 
-def as_html(summary: Summary, plots: Sequence[Plot], record: RunDescription, kind: type[CommonOptions]) -> bytes:
-    """`record` is the manifest, less its files."""
+def as_html(
+    summary: Summary,
+    plots: Sequence[Plot],
+    record: RunDescription,
+    kind: type[CommonOptions],
+    drops: Sequence[Drop] = (),
+    name_prefix: str = "",
+) -> bytes:
+    """`record` is the manifest, less its files. `name_prefix` stands before the name of each file in its folder."""
     defaults = {name: option.default for name, option in declared(kind).items()}
     options = record["options"]
+    details = with_symbols(other_details(summary))
     page = _template().render(
         summary,
         headline=headline_of(summary),
         warnings=other_warnings(summary),
         sources=sources_table(summary["details"]),
-        details=with_symbols(other_details(summary)),
+        scope={name: details.pop(name) for name in ("checked", "not_checked") if name in details},
+        details=details,
+        drops=drops,
+        name_prefix=name_prefix,
         figures=list(map(figure_of, plots)),
         flow=record["flow"],
         created=record["created"].replace("T", " ").replace("+00:00", " UTC"),

@@ -27,6 +27,8 @@ class Summary(TypedDict):
     # The names of the earlier data files that were changed or removed, and of the trainer's indexes of them.
     replaced: NotRequired[list[str]]
     removed_indexes: NotRequired[list[str]]
+    # The names of the files that list dropped records.
+    listings: NotRequired[list[str]]
 
 
 class CountFacts(TypedDict):
@@ -114,6 +116,7 @@ def rows(summary: Summary, with_sources: bool = True) -> list[tuple[str, str]]:
     computed, cached = (sum(stage[kind] for stage in summary["stages"].values()) for kind in ("computed", "cached"))
     return [
         ("records", counts_line(summary["counts"])),
+        *([("dropped ones in", ", ".join(summary["listings"]))] if summary.get("listings") else []),
         *([("sources", aligned(sources))] if sources and with_sources else []),
         *((name.replace("_", " "), shown(value)) for name, value in with_symbols(other_details(summary)).items()),
         ("steps", f"{computed:,} computed, {cached:,} cached"),

@@ -95,8 +95,7 @@ def _unquoted(space: Workspace[TlmOptions], tables: list[Source]) -> list[Source
 
 
 def evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
-    # Text that is only to be excluded may come from any split.
-    inputs = space.files(space.options.exclude, is_one_set=False)
+    inputs = space.for_evaluation_sets().files(space.options.exclude)
     for file in inputs:
         if plain_name(file.name).lower().endswith(_STRUCTURED):
             raise InputError(

@@ -1,6 +1,5 @@
 """The evaluation sets of --exclude: files of documents or of conversations, read as the input is."""
 
-from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -53,9 +52,9 @@ class EvaluationShard(NamedTuple):
 
 
 def evaluation_shards(space: Workspace[CorpusOptions]) -> list[EvaluationShard]:
-    # Evaluation sets have formats of their own, and may well mix splits.
-    options, own_space = space.options, copy(space)
-    own_space.options, own_space.findings = replace(options, input_format="auto"), []
+    options, own_space = space.options, space.for_evaluation_sets()
+    # They have formats of their own.
+    own_space.options = replace(options, input_format="auto")
     shards: list[EvaluationShard] = []
     try:
         for key, patterns in options.excluded_by_key.items():

@@ -4,11 +4,13 @@ import platform
 from collections.abc import Collection
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from typing import Any, cast
 
 from shardmill import __version__
 from shardmill.errors import InputError, redact
+from shardmill.report.drops import drops_of
 from shardmill.report.losses import loss_findings
 from shardmill.report.page import as_html
 from shardmill.report.summary import Summary
@@ -66,10 +68,19 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         "details": outcome.details,
     }
     description = _describe_run(space, plan, run, summary)
+    drops = with_retries(lambda: drops_of(outcome.counts.dropped, outcome.files, outcome.excerpts))
+    name_prefix = space.output.prefix.removeprefix(space.output.folder)
     manifest = publish(
         output=space.output,
         contents=outcome.files,
-        report=as_html(summary, plots=outcome.plots, record=description, kind=type(space.options)),
+        report=as_html(
+            summary,
+            plots=outcome.plots,
+            record=description,
+            kind=type(space.options),
+            drops=drops,
+            name_prefix=name_prefix,
+        ),
         record=description,
         old_names=old_names,
         confirm_lock=confirm_lock,
@@ -79,9 +90,13 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
     with_retries(lambda: origins.record(space.output, outcome.traces, manifest, outcome.notes))
     with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
     with_retries(lambda: usage.record_run(space.cache, manifest, _used_entries(space, plan, run)))
+    for receipt in run.receipts:
+        if receipt.facts.get("is_for_one_run"):
+            with_retries(partial(space.cache.remove, receipt))
     # These describe the place and not the data, so the manifest, which may be moved, leaves them out.
     summary["location"] = space.output.name
     summary["report"] = redact(space.output.prefix + REPORT)
+    summary["listings"] = [name_prefix + name for drop in drops for name in drop.listings]
     summary["replaced"] = list(changes.replaced)
     summary["removed_indexes"] = outdated_indexes
     if outcome.train_command:

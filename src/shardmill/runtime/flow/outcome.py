@@ -32,3 +32,5 @@ class Outcome:
     # What the next run may want to know of this output, by name. These are kept with the traces.
     notes: dict[str, Blob] = field(default_factory=dict)
     train_command: str = ""
+    # By reason, the start of the first records that were dropped.
+    excerpts: dict[str, list[str]] = field(default_factory=dict)

@@ -1,14 +1,16 @@
 """A flow's plan, which is made before its first task, and the workspace in which it finds and opens its input."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
+from shardmill.errors import InputError
 from shardmill.options.common import CommonOptions
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.inputs.aligned import cut_aligned, index_lines
-from shardmill.storage.inputs.names import missing_parts, mixed_splits
+from shardmill.storage.inputs.names import held_out_beside_training, missing_parts
 from shardmill.storage.inputs.parquet import shards_of_groups
 from shardmill.storage.inputs.patterns import Expansion, InputFile, each_once, expansion_of, listed
 from shardmill.storage.inputs.row_groups import sized_groups
@@ -52,6 +54,7 @@ class Workspace(Generic[Options]):
     warnings: list[str] = field(default_factory=list)
     spread: Spread = in_threads
     findings: list[str] = field(default_factory=list)
+    reads_evaluation_sets: bool = False
 
     def __post_init__(self) -> None:
         self.output = Output.at(self.options.output_prefix)
@@ -63,15 +66,16 @@ class Workspace(Generic[Options]):
         for pattern in self.options.input_patterns:
             self._expand(pattern)
 
-    def files(self, patterns: list[str], is_one_set: bool = True) -> list[InputFile]:
+    def files(self, patterns: list[str]) -> list[InputFile]:
         """Each file once, sorted by code point, so that a glob gives one order whether or not a shell expands it.
 
-        Unless `is_one_set` is off, globs and folders are expected to hold the whole of one split.
+        They are to be the whole of one split, so test files beside training files stay out.
         """
         expansions = [self._expand(pattern) for pattern in patterns]
-        if is_one_set:
-            self._check_names(dict(zip(patterns, expansions, strict=True)))
         found, repeats = each_once(file for expansion in expansions for file in expansion.files)
+        if not self.reads_evaluation_sets:
+            found = self._without_held_out(found, expansions)
+            self._check_series(found)
         repeats += [url for expansion in expansions for url in expansion.repeats]
         side_files = {url for expansion in expansions for url in expansion.side_files} - {file.url for file in found}
         if side_files:
@@ -83,22 +87,34 @@ class Workspace(Generic[Options]):
             self._warn(f"Read only once, although listed twice or also reached through a link: {listed(repeats)}.")
         return found
 
+    def for_evaluation_sets(self) -> Self:
+        """Text that is only to be excluded may come from any split, or from a part of one."""
+        other = copy(self)
+        other.reads_evaluation_sets = True
+        return other
+
     def _expand(self, pattern: str) -> Expansion:
         if pattern not in self._expansions:
             expansion = expansion_of(pattern, lambda url: url in self._ours or self.cache.holds(url))
             self._expansions[pattern], self.inputs[pattern] = expansion, expansion.files
         return self._expansions[pattern]
 
-    def _check_names(self, expansions: dict[str, Expansion]) -> None:
-        findings = [
-            f"{pattern} holds both training files, such as {mixed[0]}, and held-out files, such as "
-            f"{mixed[1]}. All were read as one set. Choose one split with a glob, or name its files."
-            for pattern, expansion in expansions.items()
-            if (mixed := mixed_splits(expansion.names))
-        ]
-        found = [file for expansion in expansions.values() for file in expansion.files]
+    def _without_held_out(self, found: list[InputFile], expansions: list[Expansion]) -> list[InputFile]:
+        held_out = set() if self.options.read_held_out else held_out_beside_training([file.url for file in found])
+        # The user may have meant a path that holds nothing else, or a shell may have expanded a glob into it.
+        of_each = ({file.url for file in expansion.files} for expansion in expansions)
+        if named := [url for urls in of_each if urls <= held_out for url in urls]:
+            raise InputError(
+                f"The input has training files, and also test or validation files: {listed(named, most=3)}. "
+                "Leave those out, or pass --read_held_out to train on them too."
+            )
+        if held_out:
+            self._warn(f"Left out as test or validation data: {listed(held_out)}. --read_held_out trains on them too.")
+        return [file for file in found if file.url not in held_out]
+
+    def _check_series(self, found: list[InputFile]) -> None:
         searched = {file.name for file in found if not file.named}
-        findings += [
+        findings = [
             f"{name} is one of {total:,} numbered files, but only {present:,} of them are in the input. "
             "Check for an unfinished download or copy. To read a subset on purpose, name each file."
             for name, present, total in missing_parts(file.name for file in found)

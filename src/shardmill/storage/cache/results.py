@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
+from shardmill.storage import files
 from shardmill.storage.blobs import Blob
 from shardmill.storage.cache.receipts import Facts, Receipt, Sink
 from shardmill.storage.digests import digest_of
@@ -72,6 +73,10 @@ class Cache:
         blobs = {name: self._entry_for(blob) for name, blob in receipt.blobs.items()}
         url = self._receipt_url(receipt.stage, receipt.key)
         write_record(url, {"blobs": blobs, "facts": receipt.facts}, key=receipt.key)
+
+    def remove(self, receipt: Receipt) -> None:
+        for url in (self._receipt_url(receipt.stage, receipt.key), *{blob.url for blob in receipt.blobs.values()}):
+            files.remove(url)
 
     def holds(self, url: str) -> bool:
         return url.startswith(f"{self.url}/")

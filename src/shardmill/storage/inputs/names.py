@@ -1,7 +1,8 @@
 """What the names in a dataset's folder tell: which files are not data, and which split a file belongs to."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from shardmill.storage.inputs.compression import plain_name
 
@@ -58,17 +59,19 @@ def documentation_beside_records(names: Iterable[str]) -> set[str]:
     return {name for name in plain if plain[name].endswith(_DOCUMENTATION)}
 
 
-def mixed_splits(names: Iterable[str]) -> tuple[str, str] | None:
-    """A training file and a held-out file, if the names show both."""
-    examples: dict[bool, str] = {}
-    for name in names:
-        for part in name.split("/"):
+def held_out_beside_training(urls: Collection[str]) -> set[str]:
+    """The files that are named as test or validation data, if others are named as training data."""
+    # What all paths start with, such as /home/dev/, says nothing about one of them.
+    shared = len(os.path.commonprefix(list(urls)).rpartition("/")[0])  # noqa: RUF071
+    by_role: dict[bool, set[str]] = {True: set(), False: set()}
+    for url in urls:
+        for part in url[shared:].partition("?")[0].split("/"):
             words = set(re.findall("[a-z]+", part.lower()))
             is_training, is_held_out = bool(words & _TRAINING), bool(words & _HELD_OUT)
             if is_training != is_held_out:
-                examples.setdefault(is_training, name)
+                by_role[is_training].add(url)
                 break
-    return (examples[True], examples[False]) if len(examples) == 2 else None
+    return by_role[False] if by_role[True] else set()
 
 
 def missing_parts(names: Iterable[str]) -> list[tuple[str, int, int]]:

@@ -41,8 +41,6 @@ class Expansion:
     """What one path, glob or folder stands for."""
 
     files: list[InputFile]
-    # Each file's name below the folder where the search began.
-    names: list[str] = field(default_factory=list)
     # The URLs of side files, and of further ways to a file or folder that is read anyway.
     side_files: list[str] = field(default_factory=list)
     repeats: list[str] = field(default_factory=list)
@@ -76,7 +74,6 @@ def expansion_of(pattern: str, is_ours: Callable[[str], bool]) -> Expansion:
     kept, repeats = each_once(described)
     return Expansion(
         files=kept,
-        names=[search.names[file.url] for file in kept],
         side_files=search.side_files,
         repeats=search.repeats + repeats,
     )
@@ -96,9 +93,9 @@ def each_once(found: Iterable[InputFile]) -> tuple[list[InputFile], list[str]]:
 
 
 def as_kept(found: Iterable[InputFile], kept: Iterable[InputFile]) -> list[InputFile]:
-    """Each of the files in turn, under the name that `each_once` kept for it."""
+    """Each of the files in turn, under the name that `each_once` kept for it, unless it was left out."""
     by_identity = {_identity(file.url): file for file in kept}
-    return [by_identity[_identity(file.url)] for file in found]
+    return [same for file in found if (same := by_identity.get(_identity(file.url)))]
 
 
 def listed(urls: Iterable[str], most: int = 20) -> str:

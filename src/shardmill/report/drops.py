@@ -1,0 +1,98 @@
+"""For each reason that records were dropped for: what it means, and the first of those records."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from itertools import chain, islice, zip_longest
+from typing import NamedTuple
+
+from shardmill.storage.blobs import Blob
+
+SHOWN_RECORDS = 3
+_HEAD_BYTES = 1 << 16
+_MEANINGS = {
+    "empty": "The record, or one side of the pair, has no tokens.",
+    "malformed": "The line is not a whole record of its format.",
+    "no_text": "The field that should hold the text is missing, null or not text.",
+    "lone_surrogate": "The text has half of a UTF-16 surrogate pair, which is no character.",
+    "not_utf8": "The line has bytes that are not valid in the file's encoding.",
+    "filtered": "Your --filter function dropped it.",
+    "excluded": "It overlaps with an evaluation set of --exclude.",
+    "duplicate": "An earlier record has exactly the same text, and is kept.",
+    "near_duplicate": "An earlier document has nearly the same words, and is kept.",
+    "ratio": "One side is more than --max_ratio times as long as the other.",
+    "not_sampled": "The mixture needs less than its source has. These records are sound, so they are not listed.",
+    "packing_tail": "It lay in the last tokens of the set, which did not fill an item.",
+    "no_messages": "The field that --chat_key names holds no list of messages.",
+    "no_assistant_turn": "The conversation has no answer to learn.",
+    "empty_answer": "An answer has neither text nor a tool call.",
+    "bad_message": "A message has an unknown role, no text, a part that is not text, or a malformed tool call.",
+    "preference": "The record has a chosen answer or is rated as bad, and --preference chosen was not given.",
+    "unwanted_answer": "The record rates its answer as bad.",
+    "unwritten": "The chat template leaves out something that the record says, and --allow_unwritten does not name it.",
+    "template_error": "The chat template rejects the conversation, or does not write its tool calls.",
+    "turns_not_found": "The chat template merges or leaves out an answer, so its tokens cannot be labelled.",
+    "added_token": "The text spells a token that the copied script adds to the vocabulary.",
+    "no_label": "The first answer does not end within --seq_len.",
+    "isolated_atom": "The frame gives its element's E0, and is not trained on.",
+    "predicted": "A machine-learned force field made this step, and not DFT.",
+    "near_copies": "The frame is too close to a frame of the other set, so validation would seem better than it is.",
+    "stride": "It lies between the frames that --stride takes.",
+    "other_elements": "It has an element that --elements does not name.",
+    "other_config_types": "Its config_type is not one of --config_types.",
+    "max_force": "The force on one of its atoms is above --max_force.",
+    "duplicates": "An earlier frame has the same structure, and is kept.",
+    "leaks": "A training frame has the same structure.",
+    "overlaps": "Two of its atoms overlap.",
+    "energy_outliers": "Its energy is far from that of frames of the same composition.",
+    "force_outliers": "Its largest force is far above those of the other frames.",
+    "stress_outliers": "Its stress is too large to be real.",
+    "net_forces": "Its forces or torques do not add up to zero.",
+    "unlabelled": "It has none of the chosen labels.",
+    "unconverged": "Its SCF loop did not converge.",
+    "no_count": "The frame does not start with its number of atoms.",
+    "no_atoms": "The frame has no atoms.",
+    "cut_short": "The file ends inside the frame.",
+    "wrong_count": "The frame has another number of atom lines than it declares.",
+    "over_limit": "The frame is past one of the stated limits.",
+    "bad_columns": "Its atom lines do not have the declared columns.",
+    "bad_number": "One of its values is not a number.",
+    "unknown_element": "One of its atoms has no known chemical symbol.",
+    "not_finite": "A position or label is NaN or infinite.",
+    "bad_label": "A label has the wrong type or shape.",
+    "mixed_axes": "Its positions and its forces are given in different axes.",
+    "bad_cell": "Its cell or pbc cannot be read.",
+    "singular_cell": "Its periodic cell has no volume.",
+}
+
+
+class Drop(NamedTuple):
+    reason: str
+    records: int
+    meaning: str
+    # The names of the files that list them: one, or one per head.
+    listings: list[str]
+    # The place of each of the first records, and the start of its text where that is known.
+    first: list[tuple[str, str]]
+
+
+def listing_name(reason: str) -> str:
+    return f"dropped_{reason}.tsv"
+
+
+def drops_of(
+    dropped: Mapping[str, int], files: Mapping[str, Sequence[Blob]], excerpts: Mapping[str, Sequence[str]]
+) -> list[Drop]:
+    drops = []
+    for reason, count in dropped.items():
+        names = [name for name in files if name.rpartition("/")[2] == listing_name(reason)]
+        parts = files[names[0]] if names else []
+        first = list(zip_longest(_first_places(parts), excerpts.get(reason, []), fillvalue=""))
+        drops.append(Drop(reason, count, _MEANINGS.get(reason, ""), names, first))
+    return drops
+
+
+def _first_places(parts: Sequence[Blob]) -> list[str]:
+    heads = (part.array(0, min(part.size, _HEAD_BYTES)).tobytes() for part in parts[:SHOWN_RECORDS])
+    lines = chain.from_iterable(head.decode(errors="surrogateescape").splitlines(keepends=True) for head in heads)
+    header, *rows = list(islice(csv.reader(lines, delimiter="\t"), 1 + SHOWN_RECORDS)) or [[]]
+    return [f"{file}, {header[1].removeprefix('source_')} {number}" for file, number, *_ in rows]
