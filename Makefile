@@ -23,7 +23,7 @@ demo: $(VENV)/runtime $(COMPILER)
 test: $(VENV)/development $(COMPILER)
 	$(PYTEST) -m "not outside"
 
-test-outside: $(VENV)/development programs $(TOOLS)/megatron/ready $(TOOLS)/lowest/ready
+test-outside: $(VENV)/development programs $(TOOLS)/megatron/ready $(TOOLS)/trainers/ready $(TOOLS)/lowest/ready
 	$(PYTEST) -m outside
 
 # The outside programs that the slow tests run. None of them touches `.venv`, so both can be installed at the same time.
@@ -82,6 +82,15 @@ $(TOOLS)/fairseq/ready $(TOOLS)/services/ready: $(TOOLS)/%/ready:
 # Only its reader is used, which needs none of its dependencies but torch.
 $(TOOLS)/megatron/ready: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(@D) megatron-core==0.16.1
+	touch $@
+
+# Only the data loaders of NequIP and fairchem are used. Their full dependencies include CUDA and clash with MACE's.
+$(TOOLS)/trainers/ready: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(@D) nequip==0.19.1 fairchem-core==2.24.0 \
+		e3nn==0.6.0 monty==2026.10.21 hydra-core==1.3.8 omegaconf==2.4.0 antlr4-python3-runtime==4.9.3 lightning==2.6.6 \
+		lightning-utilities==0.15.3 torchmetrics==1.9.0 backoff==2.2.1 clusterscope==0.0.18 submitit==1.5.4 \
+		torchtnt==0.2.4 wandb==0.32.0 pyre-extensions==0.0.32 typing-inspect==0.9.0 setuptools==80.10.2 \
+		tensorboard==2.22.0 absl-py==2.5.1 tabulate
 	touch $@
 
 # shardmill with each dependency at its lower bound. The bounds are pinned, because a resolver that is only asked

@@ -61,6 +61,7 @@ _MEANINGS = {
     "bad_label": "A label has the wrong type or shape.",
     "mixed_axes": "Its positions and its forces are given in different axes.",
     "bad_cell": "Its cell or pbc cannot be read.",
+    "unreadable": "ASE failed at this frame or an earlier one.",
     "singular_cell": "Its periodic cell has no volume.",
 }
 

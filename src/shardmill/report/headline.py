@@ -5,8 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 # From this share on, the headline says how much was dropped, even by filters that the user asked for.
 _NOTABLE_DROP = 0.1
-# A sample of the size that was asked for is no cause for worry, nor is an isolated atom that became an E0.
-_HARMLESS = ("not_sampled", "isolated_atom")
+# A sample of the size that was asked for is no cause for worry, nor is an isolated atom that became an E0,
+# nor a step that a force field made.
+_HARMLESS = ("not_sampled", "isolated_atom", "predicted")
 
 
 class Headline(NamedTuple):
