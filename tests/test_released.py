@@ -36,6 +36,8 @@ def contents(output, made_in):
     for name in files:
         if name.endswith(".parquet"):
             files[name] = pyarrow.parquet.read_table(output / name).to_pylist()
+            # A later release may add a column.
+            files[name] = [{key: row[key] for key in row.keys() - {"seq_lengths"}} for row in files[name]]
         elif name.endswith(".aselmdb"):
             files[name] = [encode(atoms) for atoms in ase.io.read(output / name, ":")]
         elif name == "train.yaml":

@@ -20,6 +20,8 @@ EVERY_RUN = {
     "atoms": {"h5_prefix": "run/out/", "work_dir": "run/work", "train_file": "in/train.xyz", "shard_size": "8kB"},
 }
 _SHARDS = {"shard_size": "2kB"}
+# Without it, the answers of a function are not cached, and so are computed again after a kill.
+_CACHED = {"filter_version": "1"}
 
 _PAIRS = _SHARDS | {"input_src": "in/a.txt", "input_trg": "in/b.txt"}
 _MIXED_PAIRS = _SHARDS | {"sources": ["a=in/a.txt,in/b.txt", "b=in/pairs.tsv"], "alpha": 0.5, "shuffle": True}
@@ -34,7 +36,7 @@ JOBS = {
     "tlm": Job("tlm", _PAIRS, [{"max_pos": 12}, {"directions": "forward"}, {"shard_size": "3kB"}]),
     "tlm filtered": Job(
         "tlm",
-        _PAIRS | {"filter": "drill_rules:keep_pair", "exclude": "in/held.txt", "dedup": True},
+        _PAIRS | _CACHED | {"filter": "drill_rules:keep_pair", "exclude": "in/held.txt", "dedup": True},
         [{"max_ratio": 3}, {"dedup": False}],
         _MANY_RECORDS,
     ),
@@ -74,7 +76,9 @@ JOBS = {
     ),
     "corpus filtered": Job(
         "corpus",
-        _DOCUMENTS | {"filter": "drill_rules:keep", "exclude": "in/held.txt", "dedup": True, "near_dedup": True},
+        _DOCUMENTS
+        | _CACHED
+        | {"filter": "drill_rules:keep", "exclude": "in/held.txt", "dedup": True, "near_dedup": True},
         [{"exclude_ngram": 4}, {"near_dedup": False}, {"shard_size": "3kB"}],
     ),
     "corpus of conversations": Job(
@@ -84,6 +88,7 @@ JOBS = {
     ),
     "asm": Job("asm", _SHARDS | {"vocab_size": 300}, [{"vocab_size": 280}, {"joined_dictionary": True}]),
     "asm on the reference engine": Job("asm", _SHARDS | {"engine": "reference"}, [{"only_source": True}]),
+    "asm that is already tokenized": Job("asm", _SHARDS | {"tokenizer": "none"}, [{"joined_dictionary": True}]),
     "asm with a saved tokenizer": Job("asm", _SHARDS | {"tokenizer": "in/words.json"}, [{"dict_only": True}]),
     "atoms": Job("atoms", _STATISTICS, [{"seed": 1}, {"r_max": 3}, {"num_process": 2}, {"test_file": "in/test.xyz"}]),
     "atoms in groups": Job("atoms", {"split_by": "run", "max_force": 10}, [{"valid_fraction": 0.3}, {"seed": 1}]),

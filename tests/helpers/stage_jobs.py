@@ -38,6 +38,7 @@ def _tlm():
         "max_ratio": 6,
     }
     options |= {"model_name": "tokenizer.json", "bos_token": "<s>", "eos_token": "</s>", "max_pos": 12}
+    options |= {"shuffle": False, "special_tokens": "text"}
     return {"flow": "tlm", "options": options | {"output": "out", "shard_size": "1kB"}, "inputs": inputs}
 
 
@@ -52,7 +53,7 @@ def _tlm_mixture(**options):
 def _tlm_filtered():
     job = _tlm()
     job["inputs"]["rules.py"] = "def keep(source, target):\n    return source != target and (source[:20], target)\n"
-    job["options"]["filter"] = "rules:keep"
+    job["options"] |= {"filter": "rules:keep", "filter_version": "1"}
     return job
 
 
@@ -87,9 +88,10 @@ def _mixture(**options):
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
 
-def _keeping_empty():
-    inputs = {"in.jsonl": _lines(json.dumps({"text": text}) for text in ["a mill", "", "grinds"])}
+def _keeping_empty(texts=("a mill", "", "grinds"), **more):
+    inputs = {"in.jsonl": _lines(json.dumps({"text": text}) for text in texts)}
     options = {"input": "in.jsonl", "tokenizer": "bytes", "append_eod": True, "keep_empty": True, "output": "out"}
+    options |= more
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
 
@@ -99,7 +101,13 @@ def _filters():
     inputs = {"memory://job/in.txt": _lines(lines), "held.txt": _lines([texts[3]]), "tokenizer.json": _tokenizer()}
     inputs["rules.py"] = "def keep(text):\n    return 'drop' not in text and text.replace('w7', 'mill ')\n"
     options = {"input": "memory://job/in.txt", "filter": "rules:keep", "exclude": "held.txt", "near_dedup": True}
-    options |= {"dedup": True, "tokenizer": "tokenizer.json", "output": "out", "shard_size": "1kB"}
+    options |= {
+        "filter_version": "1",
+        "dedup": True,
+        "tokenizer": "tokenizer.json",
+        "output": "out",
+        "shard_size": "1kB",
+    }
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
 
@@ -116,7 +124,7 @@ def _conversations():
     inputs["chat_rules.py"] = (
         "def keep(turns):\n    return [turns[0] | {'content': turns[0]['content'][:30]}, *turns[1:]]\n"
     )
-    options |= {"filter": "chat_rules:keep"}
+    options |= {"filter": "chat_rules:keep", "filter_version": "1"}
     options |= {"chat_key": "turns", "chat_template": "chat.jinja", "pack": "whole", "seq_len": 20}
     return {"flow": "corpus", "options": options, "inputs": inputs}
 
@@ -206,6 +214,8 @@ JOBS = {
     "corpus mixed and packed": _mixture(pack="whole", seq_len=16, total_tokens="2k"),
     "corpus in blocks": _mixture(format="infoxlm", seq_len=16, total_tokens="200"),
     "corpus with its empty documents": _keeping_empty(),
+    "corpus as Megatron's script": _keeping_empty([["a mill", "", "grinds"], "", []], legacy="megatron"),
+    "corpus for nanoGPT": _corpus("nanogpt"),
     "corpus filtered": _filters(),
     "corpus of conversations": _conversations(),
     "atoms": _atoms(),
@@ -217,5 +227,6 @@ JOBS = {
     "atoms with two heads": _heads(),
     "asm": _asm(vocab_size=280),
     "asm on the reference engine": _asm(vocab_size=280, engine="reference"),
+    "asm that is already tokenized": _asm(tokenizer="none"),
     "asm with a saved tokenizer": _asm(tokenizer="tokenizer.json"),
 }

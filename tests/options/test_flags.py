@@ -66,5 +66,5 @@ def test_help_shows_defaults_as_they_are_typed(capsys):
     with pytest.raises(SystemExit):
         flags_and_warnings(FLOWS["atoms"], ["--help"])
     text = " ".join(capsys.readouterr().out.split())
-    for default in ("hdf5", "true", "."):
+    for default in ("hdf5", "true", "blocks"):
         assert f"Default: `{default}`." in text

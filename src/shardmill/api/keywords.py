@@ -13,6 +13,8 @@ Location = str | PathLike[str]
 class CommonKeywords(TypedDict, total=False):
     encoding: str | None
     """Encoding to assume for input files that are not valid UTF-8 and have no byte-order mark."""
+    read_held_out: bool | None
+    """Also train on input files whose names mark them as test or validation data beside training data."""
     config: Location | Sequence[Location] | None
     """YAML files of options. Each key may be set in only one file. Flags override the files."""
     runner: Literal["process", "inline", "dask"] | None
@@ -150,7 +152,7 @@ class AtomsKeywords(CommonKeywords, total=False):
     h5_prefix: Location | None
     """Prefix of the output paths: out/ gives out/train/, and out_ gives out_train/."""
     work_dir: Location | None
-    """Folder for valid_indices_SEED.txt, which lists the held-out frames."""
+    """Folder for valid_indices_SEED.txt, the list of held-out frames, if not the output."""
     valid_fraction: float | None
     """Fraction of the training frames held out for validation."""
     seed: int | None
@@ -203,6 +205,8 @@ class AtomsKeywords(CommonKeywords, total=False):
     """Your YAML file for mace_run_train. Prepare the data that it names, and write a train.yaml that uses it."""
     head_names: Sequence[str] | None
     """The heads that the frames name under --head_key. Each gets its own files, split, E0s and statistics."""
+    type_map: Sequence[str] | None
+    """The element of each atom type in LAMMPS dumps, in order, such as Cu O."""
     on_error: Literal["fail", "skip"] | None
     """What to do with a broken frame or DFT output: `fail` stops the run, and `skip` drops and lists it."""
     max_force: float | None
@@ -220,14 +224,16 @@ class AtomsKeywords(CommonKeywords, total=False):
     isolated_atom_types: Sequence[str] | None
     """Other config_types to treat like IsolatedAtom: their one-atom frames give the E0s."""
     format: Sequence[str] | None
-    """Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order. aselmdb
-    needs the `lmdb` extra.
+    """Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order. With
+    several heads, the default is extxyz. aselmdb needs the `lmdb` extra.
     """
-    split: Literal["mace", "stable"] | None
-    """`mace` holds out the same frames as MACE. `stable` keeps each frame in its set as the data changes."""
+    split: Literal["blocks", "stable", "mace"] | None
+    """`blocks` keeps near copies out of the validation set, and each frame in its set as data is added. `stable`
+    goes by each frame's structure alone. `mace` holds out the same frames as MACE.
+    """
     drop: Sequence[str] | None
-    """Drop the frames that these checks flag: duplicates, leaks, overlaps, energy_outliers, force_outliers,
-    stress_outliers, unlabelled, unconverged.
+    """Drop the frames that these checks flag: duplicates, leaks, near_copies, overlaps, energy_outliers,
+    force_outliers, stress_outliers, net_forces, unlabelled, unconverged.
     """
     stride: int | None
     """Keep every Nth frame of each file, starting with its first."""
@@ -307,7 +313,7 @@ class CorpusKeywords(CommonKeywords, total=False):
     """
     exclude_key: Sequence[str] | None
     """The fields that hold the text in the --exclude files. PATH=KEY sets a field for one path of --exclude. The
-    default is --text_key.
+    default is --text_key, or --chat_key in a file of conversations.
     """
     near_dedup: bool | None
     """Drop near duplicates, found by MinHash. The first document of each cluster is kept."""
@@ -326,11 +332,21 @@ class CorpusKeywords(CommonKeywords, total=False):
     keep_empty: bool | None
     """Keep an entry in the .idx file for each empty document, as Megatron-LM does."""
     legacy: Literal["none", "megatron", "neox"] | None
-    """Tokenize as the script of Megatron-LM or GPT-NeoX does, including its bugs. `shardmill megatron` sets this."""
+    """Tokenize as the script of Megatron-LM or GPT-NeoX does, including its bugs. With --keep_empty, also treat
+    lists of sentences and empty texts as it does. `shardmill megatron` sets both.
+    """
     chat_key: str | None
     """The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels."""
     chat_template: Location | None
     """A Jinja file, in place of the tokenizer's chat template."""
+    chat_date: str | None
+    """The date that a chat template gets if it asks for today's, as YYYY-MM-DD."""
+    preference: Literal["refuse", "chosen"] | None
+    """What to do with DPO's or KTO's records: `refuse` calls them broken, and `chosen` learns the good answers."""
+    allow_unwritten: Sequence[str] | None
+    """What the chat template may leave out of a conversation: any of tools, reasoning, system, documents, text.
+    Otherwise such a record is broken.
+    """
     special_tokens: Literal["auto", "text", "parse"] | None
     """What becomes of text that spells a special token, such as <|endoftext|>: it stays `text`, or `parse` turns it
     into that token. `auto` keeps it as text, but stops the run if over 1% of the records have some.

@@ -20,6 +20,11 @@ from shardmill.report.summary import Counts
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.storage.cache.receipts import Receipt
 
+_SCOPE_OF_CHECKS = {
+    "checked": "keys, units, overlapping atoms, outliers, net forces, and copies across the sets",
+    "not_checked": "the level of theory, and copies that were translated or rotated",
+}
+
 
 def heads_outcome(plan: HeadsPlan, prepared: list[Prepared], training_file: Receipt | None) -> Outcome:
     refuse_merged_heads(prepared[0])
@@ -36,6 +41,7 @@ def heads_outcome(plan: HeadsPlan, prepared: list[Prepared], training_file: Rece
     return replace(
         whole,
         files=whole.files | ({TRAINING_FILE: [training_file.blobs["yaml"]]} if training_file else {}),
+        details=whole.details | _SCOPE_OF_CHECKS,
         findings=[*training_findings(plan), *whole.findings],
         train_command=training_command(plan, prepared),
     )
