@@ -23,11 +23,13 @@ _SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 def page() -> str:
     common = declared(CommonOptions)
     sections = [_INTRODUCTION, f"## Every flow\n\n{_table(common.values())}"]
+    first_flow_with: dict[str, str] = {}
     for name, cls in FLOWS.items():
         flow_options = [option for option in declared(cls).values() if option != common.get(option.name)]
         for title, members in by_group(flow_options).items():
             heading = f"### {name}: {title.lower()}" if title else f"## {name}\n\n{inspect.getdoc(cls)}"
-            sections.append(f"{heading}\n\n{_table(members)}")
+            first = first_flow_with.setdefault(table := _table(members), name)
+            sections.append(f"{heading}\n\n" + (table if first == name else f"The same as for `{first}`.\n"))
     return "\n".join(sections)
 
 
