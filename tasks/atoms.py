@@ -155,7 +155,7 @@ def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[
     )
 
 
-@stage(version=8)
+@stage(version=9)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],

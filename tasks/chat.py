@@ -21,7 +21,7 @@ from shardmill.storage.inputs.shards import Shard
 from shardmill.text.frozen import FrozenTokenizer
 
 
-@stage(version=3)
+@stage(version=4)
 def tokenize_chat(
     sink: Sink,
     shard: Shard,

@@ -45,7 +45,7 @@ def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[Sha
     return [shard._replace(edits=of_shard) for shard, of_shard in zip(texts, edits, strict=True)]
 
 
-@stage(version=2)
+@stage(version=3)
 def call_filter(sink: Sink, texts: ShardTexts, function: UserFunction) -> EditFacts:
     """In: a shard of documents. Out: those that the function drops or replaces. It is not called on empty ones."""
     form = MESSAGES if texts.chat_template else None

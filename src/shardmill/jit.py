@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -33,8 +34,16 @@ def inlined(function: Function) -> Function:
 
 def _compile_in_one_process(compiled: Any) -> None:
     """Left to numba, every worker would compile the same kernel at the same time."""
-    load, compile_for = compiled._cache.load_overload, compiled.compile
+    load_stored, compile_for = compiled._cache.load_overload, compiled.compile
     held = ExitStack()
+
+    def load(*wanted: Any) -> Any:
+        try:
+            return load_stored(*wanted)
+        except (EOFError, pickle.UnpicklingError):
+            # numba does not flush its files, so a power cut can leave one cut short.
+            compiled._cache.flush()
+            return None
 
     def load_or_take_turn(*wanted: Any) -> Any:
         if (found := load(*wanted)) is None:

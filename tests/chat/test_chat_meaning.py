@@ -57,6 +57,27 @@ def test_an_answer_without_weight_is_only_context(learn, template):
     assert all("wrong" in text for text in learn.texts)
 
 
+@pytest.mark.parametrize("weight", ["n/a", 0.5, 2, [1]])
+def test_a_weight_that_labels_cannot_express_is_broken(learn, weight):
+    with pytest.raises(InputError, match=r"line 1: message 2 has the `weight` .* learned \(1\) or not \(0\)"):
+        learn([{"messages": [*chat("a"), answer("b", weight=weight)]}])
+
+
+@pytest.mark.parametrize("options", [{"chat_key": "chosen"}, {"chat_key": "prompt", "preference": "chosen"}])
+def test_an_answer_in_a_field_of_its_own_keeps_its_question(learn, options):
+    records = [
+        {"prompt": "Why?", "chosen": "good", "rejected": "bad"},
+        {"prompt": "Why?", "chosen": [answer("good")], "rejected": [answer("bad")]},
+        {"prompt": chat("Why?"), "chosen": [answer("good")], "rejected": [answer("bad")]},
+        {"prompt": "Why?", "chosen": chat("Why?", "good"), "rejected": chat("Why?", "bad")},
+    ]
+    assert learn(records, **options) == [[f"good{END}"]] * 4
+    [text] = set(learn.texts)
+    assert text.count("user\nWhy?") == 1
+    with pytest.raises(InputError, match="`chosen` has no user turn"):
+        learn([{"chosen": [answer("good")]}], chat_key="chosen")
+
+
 def test_other_names_of_the_roles_are_mapped(learn):
     roles = [("developer", "Human", "ai"), ("system", "prompter", "ChatGPT"), ("system", "user", "assistant")]
     records = [{"messages": [{"role": role, "content": "x"} for role in each]} for each in roles]

@@ -235,9 +235,9 @@ def test_a_folder_with_test_files_is_not_trained_on(run, tmp_path, pattern):
     (tmp_path / "data").mkdir()
     for name, count in {"train": 20, "test": 5}.items():
         (tmp_path / f"data/{name}.xyz").write_text(many(count))
-    with pytest.raises(InputError, match=r"train\.xyz.*test\.xyz"):
+    with pytest.raises(InputError, match=r"held-out files, such as \S*test\.xyz.*--test_file"):
         run(train_file=pattern)
-    assert run(train_file=["data/train.xyz", "data/test.xyz"])["counts"]["kept"] == 25
+    assert run(train_file=["data/train.xyz", "data/test.xyz"], read_held_out=True)["counts"]["kept"] == 25
 
 
 def test_every_reason_for_a_drop_has_its_list(run, tmp_path):

@@ -156,8 +156,8 @@ def test_an_empty_document_is_dropped_and_counted(tmp_path):
         write_lines(tmp_path / "in.txt", [" \u3000", "a"]),
         parquet(tmp_path / "in.parquet", ["", "a"]),
     ):
-        assert summarize(tmp_path, source, append_eod=True)["counts"] == {"read": 2, "kept": 1, "dropped": {"empty": 1}}
-        assert documents(tmp_path) == ["a\0"]
+        assert summarize(tmp_path, source)["counts"] == {"read": 2, "kept": 1, "dropped": {"empty": 1}}
+        assert documents(tmp_path) == ["a"]
 
 
 ARRAY = [{"text": text} for text in TEXTS]

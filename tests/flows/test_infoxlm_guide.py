@@ -66,7 +66,7 @@ def test_a_smaller_folder_of_pairs_grows_to_match_and_keeps_its_shares(guide, tm
     share = tlm_run["details"]["sources"]["en-zh"]["share"]
     assert details["sources"]["en-zh"]["share"] == pytest.approx(share, abs=0.02)
     assert "use one tokenizer for all" in command(*again, "--model_name", BERT, cwd=folder).stderr
-    assert "is not an output of `tlm`" in command(*again, "--match", "data", cwd=folder).stderr
+    assert "holds no output of `tlm`" in command(*again, "--match", "data", cwd=folder).stderr
 
 
 INFOXLM_TASKS = {

@@ -93,6 +93,10 @@ def test_the_header_of_a_file_of_pairs_is_not_trained_on(tlm, header):
     assert shardmill.inspect("out", item=0)["source"][0].endswith("in.tsv, line 2")
 
 
+def test_a_title_above_the_header_goes_with_it(tlm):
+    assert tlm(["Our pairs\t", "\t", "English\tChinese", "Good day.\t你好。"], model_name=BERT)["counts"]["read"] == 1
+
+
 def test_a_first_line_that_may_be_a_pair_is_the_users_choice(tlm):
     lines = ["source\tQuelle", "river\tFluss"]
     with pytest.raises(InputError, match=r"in.tsv, line 1 .*--columns source Quelle.*--columns 1 2"):

@@ -24,7 +24,7 @@ def run(folder, source, **options):
         source = folder / "source"
     if source:
         options = {"input_src": source, "input_trg": write_lines(folder / "target", TARGET)} | options
-    summary = tlm(output=folder / "out", model_name=BERT, runner="inline", **options)
+    summary = tlm(output=folder / "out", model_name=BERT, shuffle=False, runner="inline", **options)
     return summary["counts"], data_files(folder / "out")
 
 
@@ -149,6 +149,7 @@ def test_every_path_may_be_a_url(tmp_path):
     root = f"memory://{tmp_path.name}"
     store.pipe({f"{root}/a/1.gz": gzipped(TEXT.encode()), f"{root}/b.txt": "\n".join(TARGET).encode()})
     options = {"input_src": f"{root}/a", "input_trg": f"{root}/b*", "model_name": BERT, "runner": "inline"}
+    options["shuffle"] = False
     tlm(**options, output=f"{root}/out", shard_size="20")
     again = tlm(**options, output=f"{root}/out", shard_size="20")
     run(tmp_path, TEXT.encode())

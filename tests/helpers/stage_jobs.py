@@ -89,8 +89,14 @@ def _mixture(**options):
 
 
 def _keeping_empty(texts=("a mill", "", "grinds"), **more):
-    inputs = {"in.jsonl": _lines(json.dumps({"text": text}) for text in texts)}
-    options = {"input": "in.jsonl", "tokenizer": "bytes", "append_eod": True, "keep_empty": True, "output": "out"}
+    inputs = {"memory://job/in.jsonl": _lines(json.dumps({"text": text}) for text in texts)}
+    options = {
+        "input": "memory://job/in.jsonl",
+        "tokenizer": "bytes",
+        "append_eod": True,
+        "keep_empty": True,
+        "output": "out",
+    }
     options |= more
     return {"flow": "corpus", "options": options, "inputs": inputs}
 

@@ -50,9 +50,10 @@ def test_the_flows_parameters_are_the_options(flow):
     assert list(inspect.signature(pipeline.fn).parameters) == list(options)
     for name, field in pipeline.parameters.properties.items():
         assert field["description"].startswith(f"{options[name].help} (")
-        assert field["default"] == options[name].default
-        # The form draws a union as tabs, which suits only a list or a mapping, and a switch or `auto`.
-        assert ("anyOf" in field) == (options[name].is_named or options[name].type == Switch)
+        # A default in the form would hide what a `config` file says, so only the help gives it.
+        assert "default" not in field
+        # The form draws a union as tabs, which suits only a list or a mapping, and a switch that may be blank.
+        assert ("anyOf" in field) == (options[name].is_named or options[name].type in (bool, Switch))
 
 
 def test_the_options_page_is_current():

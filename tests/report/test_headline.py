@@ -40,7 +40,7 @@ CASES = {
     ),
     "filtered": (numbered(80) + numbered(20), {"dedup": True}, "warn", "20 of 100 records dropped; passes --strict"),
     "mostly copies": (numbered(10) * 10, {"dedup": True}, "warn", "90 of 100 records dropped; passes --strict"),
-    "no separator": (numbered(100), {"append_eod": False}, "warn", "1 warning; passes --strict"),
+    "a warning": (numbered(100), {"append_eod": False, "eod_token": "a"}, "warn", "1 warning; passes --strict"),
 }
 
 
@@ -68,9 +68,11 @@ def test_the_verdicts_agree(tmp_path, case):
         (BERT, {"append_eod": False}, "[CLS]"),
     ],
 )
-def test_a_separator_inside_a_document_is_a_finding(tmp_path, tokenizer, options, text):
-    [finding] = corpus(tmp_path, [*numbered(200), text], tokenizer=tokenizer, **options)["findings"]
-    assert re.search(r"document separator.*: 1 of 201 .*in\.txt, line 201", finding)
+def test_text_that_a_copied_script_turns_into_a_special_token_is_a_finding(tmp_path, tokenizer, options, text):
+    lines = [json.dumps({"text": each}) for each in [*numbered(200), text]]
+    assert corpus(tmp_path, lines, tokenizer=tokenizer, **options)["findings"] == []
+    [finding] = corpus(tmp_path, lines, tokenizer=tokenizer, legacy="megatron", **options)["findings"]
+    assert re.search(r"turned into that token: 1 of 201 .*in\.txt, line 201", finding)
 
 
 def test_a_filter_that_drops_most_records_is_a_finding(tmp_path):
@@ -81,13 +83,6 @@ def test_a_filter_that_drops_most_records_is_a_finding(tmp_path):
     excluded = write_lines(tmp_path / "test", numbered(6))
     summary = shardmill.run("tlm", **sides, exclude=excluded, model_name=BERT, output=tmp_path / "out", runner="inline")
     assert summary["findings"][0].startswith("Dropped records: 6 of 10 (60%), counted as 6 excluded.")
-
-
-def test_documents_may_bring_their_own_separators(tmp_path):
-    ended = [f"{text}<|endoftext|>" for text in numbered(3)]
-    assert corpus(tmp_path, ended, tokenizer=GPT2, append_eod=False)["warnings"] == []
-    [warning] = corpus(tmp_path / "open", [*ended, "open"], tokenizer=GPT2, append_eod=False)["warnings"]
-    assert "--append_eod" in warning
 
 
 def test_a_shuffled_side_is_a_finding_and_max_ratio_is_not_the_advice(tmp_path, shared_data):

@@ -33,3 +33,12 @@ def test_of_several_processes_one_compiles_a_kernel_and_says_so(tmp_path):
     results = [process.communicate(timeout=200) for process in processes]
     assert [output for output, _ in results] == ["42\n"] * 3
     assert sum("First use: compiling" in errors for _, errors in results) == 1
+
+
+def test_compiled_code_that_was_cut_short_is_compiled_again(python, tmp_path):
+    (tmp_path / "double.py").write_text("from shardmill.jit import kernel\n@kernel\ndef double(x): return 2 * x\n")
+    for suffix in "", "nbc", "nbi":
+        for path in tmp_path.glob(f"__pycache__/*.{suffix}"):
+            path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+        assert python("-c", "from double import double; print(double(21))") == "42"
+        assert list(tmp_path.glob("__pycache__/*.nbc"))

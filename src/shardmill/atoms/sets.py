@@ -145,7 +145,8 @@ def _share_warnings(held: int, margin: int, count: int, rule: SplitRule, is_grou
     if 0.5 <= held / max(1, rule.valid_fraction * count) <= 2 or not (is_grouped or margin):
         return []
     cause = "The groups of --split_by are too large" if is_grouped and margin < held else "The frames are too alike"
-    return [f"{cause} to meet --valid_fraction {rule.valid_fraction:g}: {held:,} of {count:,} frames are held out."]
+    outcome = f"{held:,} of {count:,} frames are held out. More data comes closer, and another --seed may."
+    return [f"{cause} to meet --valid_fraction {rule.valid_fraction:g}: {outcome}"]
 
 
 def store_order(sink: Sink, parsed: Sequence[ParsedShard], sets: Sets, arrangement: Arrangement) -> None:

@@ -89,8 +89,7 @@ def describe_corpus(options: CorpusOptions, plan: CorpusPlan, files: Files, resu
             "records_with_special_text": special.count,
             "tokenizer": tokenizer_details(plan.tokenizer),
             "engine": engines_used(results.tokens),
-            "checked": "exact duplicates, unknown tokens, text that spells a special token, and dropped records",
-            "not_checked": _not_checked(options),
+            **_what_was_checked(options),
         },
         warnings=[*_skip_warnings(results), *warnings, *slow_path_warnings(results.tokens)],
         findings=[
@@ -141,9 +140,13 @@ def _megatron_arguments(options: CorpusOptions, sets: list[str], repeats: bool) 
     return f"pretrain_gpt.py --data-path {training} --split {'100,0,0' if repeats else '99,1,0'}"
 
 
-def _not_checked(options: CorpusOptions) -> str:
+def _what_was_checked(options: CorpusOptions) -> dict[str, str]:
     filters = {"near duplicates": options.near_dedup, "overlap with evaluation sets": options.exclude}
-    return ", ".join([*(name for name, is_on in filters.items() if not is_on), "the language and quality of the text"])
+    on, off = ([name for name, chosen in filters.items() if bool(chosen) == is_on] for is_on in (True, False))
+    return {
+        "checked": ", ".join(["exact duplicates", *on, "unknown tokens", "text that spells a special token"]),
+        "not_checked": ", ".join([*off, "the language and quality of the text"]),
+    }
 
 
 def _traces(results: CorpusResults) -> dict[str, Trace]:

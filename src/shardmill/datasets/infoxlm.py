@@ -26,7 +26,9 @@ def examples_in(folder: str, tokenizer: FrozenTokenizer) -> int:
         return 0
     found = manifest.read_whole(f"{files.absolute(folder)}/{manifest.NAME}")
     if not found or f"{TRAINING_STEM}.idx" not in found["files"]:
-        raise InputError(f"--match {redact(folder)} is not an output of `tlm`, or of `corpus --format infoxlm`.")
+        raise InputError(
+            f"--match {redact(folder)} holds no output of `tlm` or `corpus --format infoxlm`. Make it first."
+        )
     details: dict[str, Any] = dict(found["details"])
     if details["tokenizer"]["vocabulary"] != tokenizer.vocab_size:
         raise InputError(

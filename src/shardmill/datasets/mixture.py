@@ -59,13 +59,17 @@ class Mixture:
 
     def warnings(self) -> list[str]:
         warnings = []
+        remedy = (
+            "More text would need fewer for --match."
+            if self.rule.least_items
+            else "Lower its weight or --total_tokens."
+        )
         wanted_tokens = sum(portion.tokens for portion in self.portions)
         for portion in self.portions:
-            # With --match, it is the trainer that needs the repeats.
-            if portion.passes > _MOST_PASSES and not self.rule.least_items:
+            if portion.passes > _MOST_PASSES:
                 warnings.append(
                     f"The output holds {portion.passes:,.1f} passes over the source `{portion.name}`. Models gain "
-                    f"little from more than {_MOST_PASSES}. Lower its weight or --total_tokens."
+                    f"little from more than {_MOST_PASSES}. {remedy}"
                 )
             wanted = portion.tokens / wanted_tokens
             if abs(self._share(portion) - wanted) > _SHARE_TOLERANCE * wanted:

@@ -25,7 +25,7 @@ _MEANINGS = {
     "no_messages": "The field that --chat_key names holds no list of messages.",
     "no_assistant_turn": "The conversation has no answer to learn.",
     "empty_answer": "An answer has neither text nor a tool call.",
-    "bad_message": "A message has an unknown role, no text, a part that is not text, or a malformed tool call.",
+    "bad_message": "A message has an unknown role, no text, a part that is not text, or a bad weight or tool call.",
     "preference": "The record has a chosen answer or is rated as bad, and --preference chosen was not given.",
     "unwanted_answer": "The record rates its answer as bad.",
     "unwritten": "The chat template leaves out something that the record says, and --allow_unwritten does not name it.",

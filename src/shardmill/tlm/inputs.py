@@ -60,7 +60,7 @@ def sides_of_pairs(space: Workspace[TlmOptions], patterns: list[str], columns: l
             bodies = files.in_threads(tsv.without_header, tables)
             # The files of one data set are alike, so one of them speaks for all.
             headed = [body.name for body, table in zip(bodies, tables, strict=True) if body != table]
-            space.warnings += [f"The first line of {name} is a header, and was not read." for name in headed[:1]]
+            space.warnings += [f"{name} has a header. It and any title above it were not read." for name in headed[:1]]
             shards = cut(bodies, options.shard_bytes)
             both: list[Column] = [SideField(_TWO_COLUMNS, side, skip) if skip else side for side in (0, 1)]
             sides += [(shard, column) for shard in shards for column in both]

@@ -22,7 +22,7 @@ from shardmill.storage.inputs.record_files import RecordFile, cut_records
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, converted
 
-_VERSION = 3
+_VERSION = 4
 _BATCH_ROWS = 64
 _WHOLE_LINE = Fields("line")
 

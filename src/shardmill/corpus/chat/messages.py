@@ -16,8 +16,10 @@ Verdict = Literal["", "pair", "good", "bad"]
 
 ASSISTANT = "assistant"
 _RATINGS = ("label", "kto_tag")
+_PROMPTS = ("prompt", "question")
+_ANSWERS = ("chosen", "rejected", "completion")
 # The fields of a record that are read, besides its messages.
-OTHER_FIELDS = ("system", "tools", "documents", "chat_template_kwargs", "chosen", "rejected", "completion", *_RATINGS)
+OTHER_FIELDS = ("system", "tools", "documents", "chat_template_kwargs", *_PROMPTS, *_ANSWERS, *_RATINGS)
 _SPEAKERS = {
     **dict.fromkeys([ASSISTANT, "gpt", "chatgpt", "ai", "bot", "chatbot", "model", "bing", "bard"], ASSISTANT),
     **dict.fromkeys(["user", "human", "prompter"], "user"),
@@ -73,7 +75,7 @@ def conversation_of(record: dict[str, Any], key: str) -> Conversation:
     holder, name, turns = _turns_at(record, key)
     # Under a nested key, these stand beside the turns or at the top of the record.
     fields = {each: value for each, value in (record | holder).items() if each in OTHER_FIELDS and value is not None}
-    messages = _with_answer(_messages(turns), fields, name)
+    messages = _with_answer(_with_prompt(_messages(turns), fields, name), fields, name)
     if ASSISTANT not in {message["role"] for message in messages}:
         roles = ", ".join(dict.fromkeys(message["role"][:40] for message in messages)) or "none"
         raise BrokenConversationError(
@@ -97,7 +99,9 @@ def spoken_texts(record: dict[str, Any], key: str) -> list[bytes]:
 def _turns_at(record: dict[str, Any], key: str) -> tuple[dict[str, Any], str, list[Any]]:
     """The object that holds the turns, their name there, and the turns."""
     holder, name = field_at(record, key) or ({}, key)
-    if (turns := _turns(holder.get(name))) is None:
+    if (turns := _turns(value := holder.get(name))) is None:
+        if isinstance(value, str) and name in (*_PROMPTS, *_ANSWERS):
+            return holder, name, [{"role": "user" if name in _PROMPTS else ASSISTANT, "content": value}]
         fault = "missing or null" if holder.get(name) is None else "not a list of messages"
         cause = f"`{key}` is {fault}. The fields are: {some_names(field_names(record))}. Check --chat_key."
         raise BrokenConversationError("no_messages", cause)
@@ -110,6 +114,15 @@ def _verdict(fields: dict[str, Any], name: str) -> Verdict:
     if "chosen" in fields and name != "chosen":
         return "pair"
     return "good" if any(fields.get(rating) is True for rating in _RATINGS) else ""
+
+
+def _with_prompt(messages: list[Message], fields: dict[str, Any], name: str) -> list[Message]:
+    """Where the key names only the answer, what it answers has a field of its own."""
+    if name not in _ANSWERS or any(message["role"] == "user" for message in messages):
+        return messages
+    if not (prompt := next((each for each in _PROMPTS if fields.get(each)), None)):
+        raise BrokenConversationError("no_messages", f"`{name}` has no user turn, and the record has no `prompt`.")
+    return [*as_context(_messages(_turns_at(fields, prompt)[2])), *messages]
 
 
 def _with_answer(prompt: list[Message], fields: dict[str, Any], name: str) -> list[Message]:
@@ -161,6 +174,11 @@ def _message(turn: Any, number: int) -> Message:
     if not isinstance(role := message.get("role"), str):
         raise bad_message(number, "has neither `role` and `content`, nor `from` and `value`")
     message["role"] = _SPEAKERS.get(role.strip().lower(), role)
+    for key in _WEIGHT_KEYS if message["role"] == ASSISTANT else ():
+        if parsed(message.get(key, 1)) not in (0, 1):
+            raise bad_message(
+                number, f"has the `{key}` {str(message[key])[:20]}, but an answer can only be learned (1) or not (0)"
+            )
     calls = parsed(message.pop("tool_calls", None)) or _calls_in(message.pop(_CALL, None) or [], number)
     if calls:
         message["tool_calls"] = calls

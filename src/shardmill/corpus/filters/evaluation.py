@@ -94,10 +94,8 @@ def _first_record(space: Workspace[CorpusOptions], pattern: str) -> dict[str, An
 
 
 def _is_conversation(record: dict[str, Any], key: str) -> bool:
-    try:
-        return bool(spoken_texts(record, key))
-    except BrokenRecord:
-        return False
+    holder, name = field_at(record, key) or ({}, key)
+    return isinstance(turns := holder.get(name), list) and any(isinstance(turn, dict) for turn in turns)
 
 
 def _with_own_advice(error: InputError) -> InputError:

@@ -18,6 +18,7 @@ from shardmill.storage.inputs.lines import Lines, stripped
 from shardmill.storage.inputs.sources import MAX_LINE_BYTES, Source, as_text, converted
 
 _EVIDENCE_BYTES = 1 << 20
+_TITLE_LINES = 5
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 # A cell and what ends it. A quoted one may hold tabs and line breaks.
 _CELL = re.compile(rb"(" + _QUOTED + rb'|[^"\t\n]*?)(\t|\r?\n|\Z)')
@@ -38,18 +39,23 @@ def is_header(cells: Sequence[str]) -> bool:
 
 def without_header(source: Source) -> Source:
     """For a file of pairs whose columns the user has not named."""
-    start, line = source.start, 1
-    while not (first := source.read(start, stop := source.line_end(start)).strip()) and stop < source.stop:
-        start, line = stop, line + 1
-    cells = [cell.strip() for cell in first.decode(errors="replace").split("\t")]
+    start = source.start
+    # A title, or an empty row, may stand above the header.
+    for line in range(1, _TITLE_LINES + 2):  # noqa: B007
+        stop = source.line_end(start)
+        cells = source.read(start, stop).decode(errors="replace").split("\t")
+        if len(cells := [cell.strip() for cell in cells if cell.strip()]) > 1 or stop >= source.stop:
+            break
+        start = stop
     if len(cells) != 2 or not all(re.fullmatch(r"[\w. -]{2,30}", cell) for cell in cells):
         return source
-    if is_header(cells):
+    is_two_words = not any(" " in cell for cell in cells)
+    if is_header(cells) or (is_two_words and "English" in cells and all(map(str.istitle, cells))):
         return replace(source, start=stop, lines_before=source.lines_before + line)
-    if any(map(_HEADING.fullmatch, cells)) and not any(" " in cell for cell in cells):
+    if is_two_words and any(map(_HEADING.fullmatch, cells)):
         raise InputError(
             f"{source.name}, line {line} ({', '.join(cells)}) may be a header or a pair. If it is a header, pass "
-            f"--columns {' '.join(cells)}. If it is a pair, pass --columns 1 2."
+            f"--columns {' '.join(cells)}. If it is a pair, pass --columns 1 2. With --sources, write NAME=A,B."
         )
     return source
 
