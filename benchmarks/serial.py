@@ -41,7 +41,16 @@ def main() -> None:
     [only] = plan.inputs
     parsed = [parse(only.shard, "", plan.keys, "auto", skip=False).execute(space.cache)] * (FRAMES // int(job.amount))
     roles, shard_bytes = ["train"] * len(parsed), space.options.shard_bytes
-    work = split(parsed, [], roles=roles, rule=plan.split, shard_bytes=shard_bytes, shards=0, engine="auto")
+    work = split(
+        parsed,
+        [],
+        roles=roles,
+        file_sizes=[int(job.amount)] * len(parsed),
+        rule=plan.split,
+        shard_bytes=shard_bytes,
+        shards=0,
+        engine="auto",
+    )
     report(f"split of {FRAMES:,} frames", _seconds(lambda: work.execute(space.cache)), "s")
     report("  its process", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3, "MB")
     shutil.rmtree(folder)

@@ -105,7 +105,12 @@ JOBS = {
     "atoms in many files": Job("atoms", {"num_process": 20}, [{"seed": 1}, {"num_process": 18}]),
     "atoms split by file": Job(
         "atoms",
-        {"train_file": ["in/train.xyz", "in/test.xyz"], "split_by": "@file", "valid_fraction": 0.3},
+        {
+            "train_file": ["in/train.xyz", "in/test.xyz"],
+            "read_held_out": True,
+            "split_by": "@file",
+            "valid_fraction": 0.3,
+        },
         [{"seed": 1}, {"stride": 2}],
     ),
     "atoms with heads": Job(
