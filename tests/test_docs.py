@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -60,4 +61,8 @@ def test_the_pretraining_guide_runs(tmp_path, monkeypatch):
     assert ["tokenize" in computed(summary) for summary in summaries] == [True, False, False]
     assert names["train"][-1] == names["val"][-1] == 50256
     assert 10 < names["loss"].item() < 12
-    assert "examples/corpus/documents.jsonl, line" in done.stdout
+    traced = re.findall(r"tokens \d+-\d+ +(\S+), line (\d+)", done.stdout)
+    lines = [Path(path).read_text().splitlines()[int(number) - 1] for path, number in traced]
+    texts = [json.loads(line)["text"] if line.startswith("{") else line for line in lines]
+    assert len(texts) > 1
+    assert all(text[:20] in done.stdout for text in texts)
