@@ -87,5 +87,8 @@ def _copy(part: Blob, staging: str, start: int, removable: Container[str]) -> No
         stream.seek(start)
         for block in part.stream():
             stream.write(block)
+        if hasattr(os, "posix_fadvise"):
+            # This starts writing the part to the disk while others are copied, which shortens the final flush.
+            os.posix_fadvise(stream.fileno(), start, part.size, os.POSIX_FADV_DONTNEED)
     if part.url in removable:
         files.remove(part.url)
