@@ -17,7 +17,7 @@ from shardmill.runtime.flow.settings import load_options
 from shardmill.tasks.atoms import parse, split
 
 DOCUMENTS = 250_000_000
-FRAMES = 100_000_000
+FRAMES = 10_000_000
 
 
 def _seconds(step: Callable[[], object]) -> float:

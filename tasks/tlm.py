@@ -13,7 +13,7 @@ from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.items import Chunk, Stock, StockFacts, store_sizes
 from shardmill.datasets.pair_checks import as_uint16
 from shardmill.datasets.parts import PartFacts, first_rows, write_part
-from shardmill.datasets.repeats import RepeatFacts, Repeats, repeated_rows, without_repeats
+from shardmill.datasets.repeats import RepeatFacts, Repeats, is_among, repeated_rows, without_repeats
 from shardmill.datasets.writing import ItemFormat, WrittenFacts
 from shardmill.options.common import Engine
 from shardmill.report.summary import CountFacts
@@ -96,7 +96,8 @@ def pair(
     pairs.store(sink, kept)
     for reason, rows in dropped.items():
         sink.array(f"dropped_{reason}", rows)
-    special = np.intersect1d(kept, np.concatenate([side["spells_special"] for side in sides]))
+    special = np.union1d(*(side["spells_special"] for side in sides))
+    special = special[is_among(special, kept)]
     return {
         "spells_special": {"count": len(special), "first": special[:1].tolist()},
         "read": pairs.record_count,

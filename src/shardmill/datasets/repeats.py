@@ -142,7 +142,11 @@ class HashedRecords:
     def later_occurrences(self) -> Array:
         # Only the records whose hash recurs need the slower, stable sort.
         suspects = np.flatnonzero(recurs(self._hashes[:, 0]))
-        firsts = np.unique(_whole(self._hashes[suspects]), return_index=True)[1]
+        halves, rests = self._hashes.take(suspects, axis=0).T
+        _, firsts, groups = np.unique(halves, return_index=True, return_inverse=True)
+        # Sorting by all 128 bits is slower still, and is needed only where the first 64 agree by chance.
+        if (rests != rests[firsts][groups]).any():
+            firsts = np.unique(_whole(self._hashes[suspects]), return_index=True)[1]
         return np.delete(suspects, firsts)
 
     def also_in(self, originals: "HashedRecords") -> Array:
