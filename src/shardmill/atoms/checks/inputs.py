@@ -4,9 +4,10 @@ from shardmill.atoms.checks.files import key_warnings
 from shardmill.atoms.facts import GroupFacts, IsolatedAtom, NeighbourFacts, ParsedShard, ParseFacts
 from shardmill.atoms.left_behind import absent_labels, further_key_warnings
 from shardmill.atoms.literals import symbols
-from shardmill.atoms.parsing import BROKEN, PREDICTED
+from shardmill.atoms.parsing import BROKEN
 from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
+from shardmill.atoms.reading.faults import PREDICTED
 from shardmill.errors import InputError
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import LineMap
