@@ -16,8 +16,8 @@ from shardmill.options.common import Engine
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
-from shardmill.storage.files import read_ahead
 from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.threads import read_ahead
 from shardmill.text.frozen import FrozenTokenizer
 
 

@@ -8,7 +8,7 @@ from shardmill.formats.indexed import Flavour, write_index
 from shardmill.runtime.stages.run import Key, Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
-from shardmill.storage.files import read_ahead
+from shardmill.storage.threads import read_ahead
 from shardmill.text.frozen import FrozenTokenizer
 
 

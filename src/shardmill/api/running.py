@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 from shardmill.api.keywords import AsmKeywords, AtomsKeywords, CorpusKeywords, TlmKeywords
 from shardmill.errors import InputError
 from shardmill.options import FLOWS
-from shardmill.options.yaml_files import suggestion
+from shardmill.options.hints import suggestion
 from shardmill.report.summary import Summary
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.errors import InputError
-from shardmill.storage.files import absolute
+from shardmill.storage.stores.urls import absolute
 
 CHECKED_FRAMES = 32
 

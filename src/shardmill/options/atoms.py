@@ -3,7 +3,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
 
-from shardmill.options.common import CommonOptions, usable_cores
+from shardmill.options.common import CommonOptions
+from shardmill.options.cores import usable_cores
 from shardmill.options.declare import Location, Locations, NamedValues, option, options_class
 from shardmill.options.train_config import TrainConfig
 from shardmill.options.yaml_files import Setting

@@ -13,8 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from shardmill.options import FLOWS
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import OptionError, declared
+from shardmill.options.hints import suggestion
 from shardmill.options.resolve import cause_of, chosen_settings, resolve
-from shardmill.options.yaml_files import Setting, add_settings, compose, locate, plain_value, suggestion
+from shardmill.options.yaml_files import Setting, add_settings, compose, locate, plain_value
 
 # Each flow is also served under this name, with no options set.
 MANUAL = "manual"

@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import OptionError, declared, shortened
-from shardmill.options.yaml_files import Setting, add_settings, compose, suggestion
+from shardmill.options.hints import suggestion
+from shardmill.options.yaml_files import Setting, add_settings, compose
 
 Options = TypeVar("Options", bound=CommonOptions)
 

@@ -8,7 +8,8 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.formats.frames import PROPERTIES
 from shardmill.formats.mace_hdf5.names import BATCH, FRAME_PREFIX, NONE
-from shardmill.storage.files import absolute, is_local, locate
+from shardmill.storage.files import is_local, locate
+from shardmill.storage.stores.urls import absolute
 
 CHECKED_FRAMES = 32
 # A frame is a few kilobytes in one place, so reading far ahead would be wasted under a shuffle.

@@ -15,9 +15,10 @@ from shardmill.storage.cache.results import key_of
 from shardmill.storage.inputs.line_map import Span, where
 from shardmill.storage.publishing.assemble import assemble
 from shardmill.storage.publishing.changes import entry_of
-from shardmill.storage.publishing.manifest import NAME, Manifest, read_whole
+from shardmill.storage.publishing.manifest import NAME, read_whole
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.publishing.ownership import holds_one_of, remove_ours
+from shardmill.storage.publishing.schema import Manifest
 
 _VERSION = 1
 _RECORD_NAME = re.compile(r"[0-9a-f]{32}\.(rows|json|note)")

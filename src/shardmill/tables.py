@@ -1,0 +1,37 @@
+"""A table of interchangeable parts, such as the output formats. Other packages add theirs as entry points."""
+
+import inspect
+from collections.abc import Mapping
+from functools import cached_property
+from importlib import import_module
+from typing import Any, Generic, TypeVar
+
+Part = TypeVar("Part")
+
+
+class Table(Generic[Part]):
+    """`built_in` gives each name's `module:Class` within `package`. A module is imported only when it is used."""
+
+    def __init__(self, group: str, package: str, built_in: Mapping[str, str]) -> None:
+        self.group = group
+        self.built_in = {name: f"{package}.{place}" for name, place in built_in.items()}
+
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        from importlib.metadata import entry_points
+
+        added = {entry.name: entry.value for entry in entry_points(group=self.group)}
+        return self.built_in | {name: added[name] for name in sorted(added) if name not in self.built_in}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._places)
+
+    def load(self, name: str) -> type[Part]:
+        module, _, attribute = (self.built_in.get(name) or self._places[name]).partition(":")
+        part: type[Part] = getattr(import_module(module), attribute)
+        return part
+
+    def summary(self, name: str) -> str:
+        """The first paragraph of the part's docstring, on one line."""
+        return " ".join((inspect.getdoc(self.load(name)) or "").partition("\n\n")[0].split())
