@@ -11,11 +11,11 @@ from shardmill.atoms.heads.plan import Head, HeadsPlan, errors_naming, plan_head
 from shardmill.atoms.heads.training import Prepared
 from shardmill.atoms.places import Places
 from shardmill.atoms.summary import AtomsResults, Statistics
-from shardmill.datasets.dropped import reasons_in
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
+from shardmill.steps.drops import reasons_in
 from shardmill.tasks.atoms import (
     compute_statistics,
     list_held_out,

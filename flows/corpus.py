@@ -12,12 +12,12 @@ from shardmill.corpus.nanogpt import default_valid_fraction
 from shardmill.corpus.plan import CorpusPlan, plan_corpus
 from shardmill.corpus.summary import CorpusResults, describe_corpus, special_text
 from shardmill.datasets.arranged import Arranged
-from shardmill.datasets.counts import check_any_kept, total_counts
 from shardmill.datasets.special_text import check_special_text
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
+from shardmill.steps.drops import check_any_kept, total_counts
 from shardmill.tasks.corpus import binarize_sets, describe_vocabulary, index_corpus, select_sets, tokenize_shards
 from shardmill.tasks.corpus_filters import drop_documents, filter_texts, list_all_drops
 from shardmill.tasks.items import pack_and_binarize

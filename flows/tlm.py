@@ -9,9 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardmill.datasets.arranged import Arranged
-from shardmill.datasets.counts import check_any_kept, total_counts
-from shardmill.datasets.dropped import reasons_in
-from shardmill.datasets.findings import Found
 from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.parts import PartFacts
 from shardmill.datasets.special_text import check_special_text
@@ -19,6 +16,8 @@ from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.stages.run import Run
+from shardmill.steps.drops import check_any_kept, reasons_in, total_counts
+from shardmill.steps.findings import Found
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import dictionary, index

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shardmill.arrange.repeats import Repeats, write_keys
 from shardmill.asm import assembly, symbols
 from shardmill.asm.dictionaries import DictionaryRule, entries_for, look_up, summed_counts
 from shardmill.asm.facts import AsmPart, AsmPartFacts, ComparedFacts, Dictionary, DictionaryFacts, SymbolFacts, Symbols
@@ -12,10 +13,7 @@ from shardmill.asm.lines import every_line, refuse_special_symbols, spelt_words,
 from shardmill.asm.plan import AsmPlan, Side
 from shardmill.asm.summary import PairChecks
 from shardmill.asm.word_table import number_words
-from shardmill.datasets.findings import tallied
-from shardmill.datasets.pair_checks import EXTREME_RATIO, exceeds_ratio, pair_hashes
 from shardmill.datasets.parts import write_part
-from shardmill.datasets.repeats import Repeats, write_keys
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import EOS, SPECIALS
 from shardmill.formats.indexed import dtype_for
@@ -24,6 +22,8 @@ from shardmill.options.common import Engine
 from shardmill.report.bins import Bins
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
+from shardmill.steps.findings import tallied
+from shardmill.steps.pairs.checks import EXTREME_RATIO, exceeds_ratio, pair_hashes
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard

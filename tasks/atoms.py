@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardmill.arrange.exchange import Bucket, Partition, fan_for, write_pile
 from shardmill.atoms import dataset_statistics, reading
 from shardmill.atoms.buckets import as_records, gathered
 from shardmill.atoms.checks.copies import store_copies
@@ -52,7 +53,6 @@ from shardmill.atoms.summary import Statistics
 from shardmill.atoms.tally import Sums
 from shardmill.atoms.tally import tally as partial_sums
 from shardmill.atoms.units import AS_GIVEN, Units, converted
-from shardmill.datasets.exchange import Bucket, Partition, fan_for, write_pile
 from shardmill.formats.aselmdb import write_aselmdb
 from shardmill.formats.extxyz import write_extxyz
 from shardmill.formats.mace_hdf5 import write_shard

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from shardmill.arrange.records import MASK
 from shardmill.corpus.chat.masks import ANSWER_ENDS, labelled_tokens
 from shardmill.corpus.chat.reading import UNWANTED, read_conversations
 from shardmill.corpus.chat.template import ChatTemplate
 from shardmill.corpus.facts import TokenFacts
 from shardmill.corpus.items import store_tokenized
 from shardmill.corpus.layout import labels_stem
-from shardmill.datasets.items import MASK
 from shardmill.datasets.parts import PartFacts, part_totals
 from shardmill.datasets.writing import LABEL_DTYPE
 from shardmill.formats.indexed import write_index

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
+from shardmill.arrange.repeats import RepeatFacts, repeated_rows, without_repeats
 from shardmill.corpus.documents import Kind, read_documents
 from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, SelectionFacts, TokenFacts, Tokens
 from shardmill.corpus.filters.plan import ShardTexts, after_edits
@@ -12,7 +13,6 @@ from shardmill.corpus.nanogpt import meta_bytes
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.selection import SelectedSets, check_any_selected, stocks_by_source, store_selection
 from shardmill.datasets.parts import PartFacts, sets_with_items
-from shardmill.datasets.repeats import RepeatFacts, repeated_rows, without_repeats
 from shardmill.datasets.writing import write_items
 from shardmill.options.common import Engine
 from shardmill.report.summary import CountFacts

@@ -5,6 +5,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from shardmill.arrange.repeats import Repeats
 from shardmill.corpus.chat.edits import MESSAGES
 from shardmill.corpus.chat.reading import read_messages
 from shardmill.corpus.facts import Tokens
@@ -14,17 +15,15 @@ from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, S
 from shardmill.corpus.filters.words import overlapping, store_runs
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.summary import CorpusResults
-from shardmill.datasets.counts import check_any_kept
-from shardmill.datasets.dropped import Listings, excerpt, reasons_in
 from shardmill.datasets.edits import DROPPED, FILTERED, EditFacts, store_edits
 from shardmill.datasets.parts import first_rows
-from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.user_function import UserFunction
 from shardmill.options.common import Engine
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
+from shardmill.steps.drops import Listings, check_any_kept, excerpt, reasons_in
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import split_lines
 from shardmill.tasks.corpus import dedup

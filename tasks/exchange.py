@@ -2,12 +2,12 @@
 
 A bucket is the records in one range of keys. A pile is one task's output file. It is divided into packets, each of
 which holds the records for a range of buckets. The caller writes the first round of piles from its own shards.
-`shardmill.datasets.exchange` explains why there can be several rounds.
+`shardmill.arrange.exchange` explains why there can be several rounds.
 """
 
 from collections.abc import Sequence
 
-from shardmill.datasets.exchange import Bucket, Partition, PileFacts, in_loads, packets_by_range, write_pile
+from shardmill.arrange.exchange import Bucket, Partition, PileFacts, in_loads, packets_by_range, write_pile
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink

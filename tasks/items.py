@@ -7,11 +7,9 @@ offset, so it does not depend on how the input was cut into shards.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from shardmill.datasets.items import IDS, ORIGIN, RECORDS, Chunk, Stock, StockFacts, Stored, store_sizes
-from shardmill.datasets.packing import blocks_of, pack
+from shardmill.arrange.packing import Window, blocks_of, pack, windows_of
+from shardmill.arrange.records import IDS, ORIGIN, RECORDS, Chunk, Records, Stock, StockFacts, Stored, store_sizes
 from shardmill.datasets.parts import ItemFacts, item_facts
-from shardmill.datasets.records import Records
-from shardmill.datasets.windows import Window, windows_of
 from shardmill.datasets.writing import ItemFormat, WrittenFacts, write_packed
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage

@@ -2,11 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.datasets.exchange import KEY, Bucket, Partition, PileFacts, write_pile
-from shardmill.datasets.items import Stock, StockFacts
-from shardmill.datasets.mixing import Draw, MixingRule, Portion, check_size, totals_of
-from shardmill.datasets.mixture import Mixture
-from shardmill.datasets.sampling import NO_SAMPLE, SampleFacts, Unit, choose_sample, salt_of
+from shardmill.arrange.exchange import KEY, Bucket, Partition, PileFacts, write_pile
+from shardmill.arrange.mixing import (
+    NO_SAMPLE,
+    Draw,
+    MixingRule,
+    Mixture,
+    Portion,
+    SampleFacts,
+    Unit,
+    check_size,
+    choose_sample,
+    salt_of,
+    totals_of,
+)
+from shardmill.arrange.records import Stock, StockFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink

@@ -1,30 +1,22 @@
 """The stages that find near duplicates across all shards.
 
 A band is a hash of one part of a document's MinHash signature, and documents that share a band are in one cluster.
-`shardmill.corpus.filters.clusters` explains how links join the clusters of different shards.
+`shardmill.arrange.clusters` explains how links join the clusters of different shards.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from shardmill.arrange.clusters import EARLIER, joined, links_of, matches, matches_in_shard, store_links, to_firsts
+from shardmill.arrange.exchange import KEY, Bucket, Partition, PileFacts, write_pile
 from shardmill.corpus.facts import Tokens
-from shardmill.corpus.filters.clusters import (
-    EARLIER,
-    joined,
-    links_of,
-    matches,
-    matches_in_shard,
-    store_links,
-    to_firsts,
-)
 from shardmill.corpus.filters.hashing import BANDS
 from shardmill.corpus.filters.plan import ShardTexts
 from shardmill.corpus.filters.words import bands_of
 from shardmill.corpus.items import rows_with_tokens
-from shardmill.datasets.exchange import KEY, Bucket, Partition, PileFacts, write_pile
-from shardmill.datasets.repeats import is_among
 from shardmill.options.common import Engine
+from shardmill.ragged import is_among
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink

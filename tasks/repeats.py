@@ -5,16 +5,21 @@ Each shard has stored its records' hashes under `name`, in slices that each cove
 
 from collections.abc import Sequence
 
-from shardmill.datasets import repeats
-from shardmill.datasets.exchange import FAN, Bucket, Partition, PileFacts, write_pile
-from shardmill.datasets.repeat_exchange import (
+from shardmill import ragged
+from shardmill.arrange.exchange import FAN, Bucket, Partition, PileFacts, write_pile
+from shardmill.arrange.repeats import (
     BYTES_PER_RECORD,
+    HashedRecords,
+    RepeatFacts,
+    Repeats,
+    Slices,
     first_place,
     hashed_records,
     repeats_among,
+    runs_per_task,
+    slices_per_task,
     store_repeats,
 )
-from shardmill.datasets.repeats import HashedRecords, RepeatFacts, Repeats, Slices, runs_per_task, slices_per_task
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import Receipt, Sink
@@ -66,7 +71,7 @@ def _by_exchange(
     It finds the records that also occur in `originals` or, if that is empty, the duplicates within `shards`.
     """
     runs, original_runs = runs_per_task(shards, name), runs_per_task(originals, originals_name)
-    bucket_bytes = repeats.RECORDS_PER_TASK * BYTES_PER_RECORD
+    bucket_bytes = ragged.RECORDS_PER_TASK * BYTES_PER_RECORD
     by_hash = Partition.of_hashes((len(original_runs) + len(runs)) * bucket_bytes, bucket_bytes)
     by_place = Partition([first_place(each.start) for each in runs])
 

@@ -5,20 +5,21 @@ from itertools import zip_longest
 
 import numpy as np
 
+from shardmill.arrange.records import Chunk, Stock, StockFacts, store_sizes
+from shardmill.arrange.repeats import RepeatFacts, Repeats, repeated_rows, without_repeats
 from shardmill.datasets.density import density
-from shardmill.datasets.dropped import excerpt, reasons_in
 from shardmill.datasets.edits import edited
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.datasets.infoxlm import TRAINING_STEM
-from shardmill.datasets.items import Chunk, Stock, StockFacts, store_sizes
-from shardmill.datasets.pair_checks import as_uint16
 from shardmill.datasets.parts import PartFacts, first_rows, write_part
-from shardmill.datasets.repeats import RepeatFacts, Repeats, is_among, repeated_rows, without_repeats
 from shardmill.datasets.writing import ItemFormat, WrittenFacts
 from shardmill.options.common import Engine
+from shardmill.ragged import is_among
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
+from shardmill.steps.drops import excerpt, reasons_in
+from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import stripped
 from shardmill.storage.inputs.shards import Shard

@@ -1,6 +1,5 @@
 """All that a new flow needs, in one import. docs/architecture.md shows how to write one."""
 
-from shardmill.datasets.counts import total_counts
 from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
 from shardmill.report.summary import CountFacts
@@ -9,6 +8,7 @@ from shardmill.runtime.flow.pipeline import pipeline
 from shardmill.runtime.flow.plan import Plan, Workspace
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
+from shardmill.steps.drops import total_counts
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard, cut

@@ -123,3 +123,16 @@ class Texts:
 
     def strings(self) -> list[str]:
         return [text.decode() for text in self.as_bytes()]
+
+
+def is_among(hashes: Array, ordered: Array) -> Array:
+    if not len(ordered):
+        return np.zeros(len(hashes), bool)
+    found: Array = ordered.take(np.searchsorted(ordered, hashes), mode="clip") == hashes
+    return found
+
+
+def recurs(hashes: Array) -> Array:
+    """Marks each hash that occurs more than once."""
+    ordered = np.sort(hashes)
+    return is_among(hashes, np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from functools import cached_property
 from importlib import import_module
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 Part = TypeVar("Part")
 
@@ -27,11 +27,18 @@ class Table(Generic[Part]):
     def names(self) -> tuple[str, ...]:
         return tuple(self._places)
 
+    def place_of(self, name: str) -> str:
+        return self.built_in.get(name) or self._places[name]
+
     def load(self, name: str) -> type[Part]:
-        module, _, attribute = (self.built_in.get(name) or self._places[name]).partition(":")
+        module, _, attribute = self.place_of(name).partition(":")
         part: type[Part] = getattr(import_module(module), attribute)
         return part
 
     def summary(self, name: str) -> str:
-        """The first paragraph of the part's docstring, on one line."""
-        return " ".join((inspect.getdoc(self.load(name)) or "").partition("\n\n")[0].split())
+        return summary_of(self.load(name))
+
+
+def summary_of(part: type) -> str:
+    """The first paragraph of the part's docstring, on one line."""
+    return " ".join(inspect.cleandoc(part.__doc__ or "").partition("\n\n")[0].split())

@@ -1,8 +1,8 @@
 import numpy as np
 
+from shardmill.arrange.exchange import KEY
+from shardmill.arrange.records import Records
 from shardmill.atoms.buckets import columns_of
-from shardmill.datasets.exchange import KEY
-from shardmill.datasets.records import Records
 from shardmill.ragged import Ragged
 
 

@@ -29,8 +29,8 @@ _DOCUMENTS = {"input": "in/documents.jsonl", "append_eod": True, "eod_token": "<
 _MIXED = {"sources": ["a=in/documents.jsonl", "b=in/lines.txt.gz"], "weights": ["a=1", "b=1"], "shuffle": True}
 _CHAT = {"input": "in/chats.jsonl", "chat_key": "messages", "chat_template": "in/chat.jinja"}
 _STATISTICS = {"E0s": "average", "compute_statistics": True}
-_MANY_RECORDS = {"shardmill.datasets.repeats.RECORDS_PER_TASK": 4}
-_MANY_WINDOWS = {"shardmill.datasets.windows.WINDOW_TOKENS": 1024}
+_MANY_RECORDS = {"shardmill.arrange.repeats.RECORDS_PER_TASK": 4}
+_MANY_WINDOWS = {"shardmill.arrange.packing.WINDOW_TOKENS": 1024}
 
 JOBS = {
     "tlm": Job("tlm", _PAIRS, [{"max_pos": 12}, {"directions": "forward"}, {"shard_size": "3kB"}]),

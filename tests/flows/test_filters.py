@@ -11,9 +11,9 @@ import pytest
 
 import shardmill
 from helpers.support import computed, data_files, listed_lines, write_lines
-from shardmill.corpus.filters.clusters import EARLIER, joined, links_of
+from shardmill.arrange.clusters import EARLIER, joined, links_of
+from shardmill.arrange.exchange import KEY
 from shardmill.corpus.filters.words import bands_of
-from shardmill.datasets.exchange import KEY
 from shardmill.errors import InputError
 from shardmill.ragged import Texts
 

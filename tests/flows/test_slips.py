@@ -3,7 +3,7 @@ import lzma
 import numpy as np
 import pytest
 
-from shardmill.datasets.slips import find_slips, find_unrelated
+from shardmill.steps.pairs.slips import find_slips, find_unrelated
 
 LINES = 1997
 

@@ -10,11 +10,9 @@ import pytest
 
 import shardmill
 from helpers.support import XLMR, computed, data_files, items_of, sentences, summary_of, write_lines
-from shardmill.datasets import windows
-from shardmill.datasets.items import IDS
-from shardmill.datasets.mixing import Draw
-from shardmill.datasets.records import Records
-from shardmill.datasets.sampling import salt_of
+from shardmill.arrange import packing
+from shardmill.arrange.mixing import Draw, salt_of
+from shardmill.arrange.records import IDS, Records
 from shardmill.errors import InputError
 from shardmill.outputs.inspection import DataSets
 from shardmill.ragged import Ragged
@@ -42,7 +40,7 @@ def job(tmp_path):
 
 @pytest.fixture
 def small_windows(monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW_TOKENS", 3000)
+    monkeypatch.setattr(packing, "WINDOW_TOKENS", 3000)
 
 
 def test_without_a_shuffle_sources_are_written_one_after_another(job):

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from helpers.stage_jobs import JOBS as STAGE_JOBS
 from helpers.support import write_lines
-from shardmill.datasets import repeats, windows
+from shardmill.arrange import packing, repeats
 from shardmill.runtime.stages.stage import Work
 from shardmill.storage import files
 
@@ -130,7 +130,7 @@ def costs(flow, folder, shards, records_per_shard):
         patch.object(files, "locate", meter.locate),
         # As at full size, the tasks that look for repeats and those that pack grow in number with the shards.
         patch.object(repeats, "RECORDS_PER_TASK", records_per_shard),
-        patch.object(windows, "WINDOW_TOKENS", records_per_shard * _WORDS_PER_LINE),
+        patch.object(packing, "WINDOW_TOKENS", records_per_shard * _WORDS_PER_LINE),
     ):
         run = getattr(import_module(f"shardmill.flows.{flow}"), flow)
         run(**options, shard_size=f"{shard_bytes}B", runner="inline")

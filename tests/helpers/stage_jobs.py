@@ -210,7 +210,7 @@ def _asm(**options):
 
 JOBS = {
     "tlm": _tlm(),
-    "tlm with many records": _tlm() | {"constants": {"shardmill.datasets.repeats.RECORDS_PER_TASK": 1}},
+    "tlm with many records": _tlm() | {"constants": {"shardmill.arrange.repeats.RECORDS_PER_TASK": 1}},
     "tlm mixed": _tlm_mixture(),
     "tlm mixed for XlCo": _tlm_mixture(layout="xlco"),
     "tlm filtered": _tlm_filtered(),

@@ -13,7 +13,7 @@ import datasets
 from helpers.jobs import run_inline
 from helpers.mixtures import PACKED, TEXTS, mixed_job
 from helpers.support import items_of
-from shardmill.datasets import windows
+from shardmill.arrange import packing
 from shardmill.errors import InputError
 from shardmill.formats import doclens, token_parquet
 from shardmill.loaders import CorpusCollator, CorpusItems, CorpusWindows
@@ -28,7 +28,7 @@ def packed(tmp_path_factory):
     """One set in each format. Parquet has several files, each with several row groups."""
     folder = tmp_path_factory.mktemp("packed")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(windows, "WINDOW_TOKENS", 2000)
+        patch.setattr(packing, "WINDOW_TOKENS", 2000)
         patch.setattr(token_parquet, "_TOKENS_PER_ROW_GROUP", 500)
         for form in FORMATS:
             job = mixed_job(folder) | PACKED | {"cache_dir": folder / "cache"}

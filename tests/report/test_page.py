@@ -158,4 +158,4 @@ def test_every_reason_that_the_source_names_is_explained():
     named = set(re.findall(r'(?:BrokenRecord|BrokenConversationError|\bFault)\(\s*"(\w+)"', source))
     assert len(named) > 20
     reasons = named | {*DROPPED_SLOTS, *losses.FILTERS, *losses.NOT_LOST}
-    assert [drop.reason for drop in drops_of(dict.fromkeys(reasons, 1), {}, {}) if not drop.meaning] == []
+    assert [drop.reason for drop in drops_of(dict.fromkeys(reasons, 1), {}, {}, {}) if not drop.meaning] == []

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from shardmill.errors import InputError
 from shardmill.formats.fairseq_dictionary import name_for
 from shardmill.ragged import offsets_of
-from shardmill.runtime.flow.outcome import Files
 from shardmill.storage import files
-from shardmill.storage.blobs import Blob
+from shardmill.storage.blobs import Blob, Files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.publishing.schema import FileEntry

@@ -3,9 +3,9 @@
 from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
-from shardmill.datasets.findings import Tally
 from shardmill.datasets.parts import PartFacts
 from shardmill.report.bins import StoredBins
+from shardmill.steps.findings import Tally
 from shardmill.storage.cache.receipts import Receipt
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from shardmill.arrange.repeats import write_keys
 from shardmill.asm import assembly
 from shardmill.asm.facts import SymbolFacts
 from shardmill.asm.word_table import number_words
 from shardmill.datasets.density import density
-from shardmill.datasets.pair_checks import as_uint16
-from shardmill.datasets.repeats import write_keys
 from shardmill.errors import InputError
 from shardmill.formats.fairseq_dictionary import SPECIALS, UNK
 from shardmill.ragged import Ragged, Texts
+from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache.receipts import Sink
 from shardmill.storage.inputs.lines import Lines, read_lines, stripped
 from shardmill.storage.inputs.shards import Shard

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
+from shardmill.arrange.repeats import Repeats
 from shardmill.asm.earlier import with_earlier
 from shardmill.asm.facts import AsmPart, ComparedFacts, Dictionary, Symbols
 from shardmill.asm.names import TOKENIZER_FILE, Side, dictionary_file, stem_of
 from shardmill.asm.plan import AsmPlan
 from shardmill.datasets.density import density_plot
-from shardmill.datasets.findings import Found
-from shardmill.datasets.pair_checks import OddPairs, what_was_checked
 from shardmill.datasets.parts import bin_and_idx, part_totals
-from shardmill.datasets.repeats import Repeats
-from shardmill.datasets.slip_search import slip_findings
-from shardmill.datasets.slips import Slip
 from shardmill.options.asm import AsmOptions
 from shardmill.report.bins import Bins
 from shardmill.report.losses import SMALLEST_INPUT
 from shardmill.report.plots import Histogram, Plot
 from shardmill.report.summary import Counts
-from shardmill.runtime.flow.outcome import Files, Outcome
+from shardmill.runtime.flow.outcome import Outcome
+from shardmill.steps.findings import Found
+from shardmill.steps.pairs.checks import OddPairs, what_was_checked
+from shardmill.steps.pairs.slips import Slip, slip_findings
+from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import LineMap, Span
 from shardmill.storage.publishing.origins import Trace

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from shardmill.datasets.exchange import KEY, Bucket
-from shardmill.datasets.records import Records
+from shardmill.arrange.exchange import KEY, Bucket
+from shardmill.arrange.records import Records
 from shardmill.formats.frames import Frames
 from shardmill.ragged import Array, Ragged, offsets_of, positions_of
 

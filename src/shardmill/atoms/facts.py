@@ -2,11 +2,11 @@
 
 from typing import TypedDict
 
+from shardmill.arrange.exchange import PileFacts
 from shardmill.atoms.checks.outliers import StoredFit
 from shardmill.atoms.checks.unit_measures import UnitMeasures
 from shardmill.atoms.dataset_statistics import DeficientFit, StatisticsFile
 from shardmill.atoms.labels import FileFacts, KeyFacts
-from shardmill.datasets.exchange import PileFacts
 from shardmill.report.tails import Trimmed
 from shardmill.storage.cache.receipts import Receipt
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from shardmill.errors import InputError
 from shardmill.formats.ase_keys import is_taken
 from shardmill.formats.aselmdb import require_lmdb
-from shardmill.runtime.flow.outcome import Files
+from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.publishing.output import Claim
 

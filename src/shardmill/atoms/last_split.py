@@ -8,7 +8,7 @@ from shardmill.atoms.facts import Order, ParsedShard
 from shardmill.atoms.parsing import column_of
 from shardmill.atoms.plan import VALIDATION_RECORD, AtomsPlan
 from shardmill.atoms.shard_order import ShardOrder
-from shardmill.datasets.repeats import is_among
+from shardmill.ragged import is_among
 from shardmill.storage.blobs import Blob
 
 

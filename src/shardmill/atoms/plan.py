@@ -13,10 +13,10 @@ from shardmill.atoms.split import SplitRule
 from shardmill.atoms.unit_plan import unit_warnings
 from shardmill.atoms.units import AS_GIVEN, Units
 from shardmill.atoms.valid_indices import outside_url
-from shardmill.datasets.dropped import ANY_REASON, listing_pattern
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.steps.drops import ANY_REASON, listing_pattern
 from shardmill.storage.publishing import origins
 from shardmill.storage.publishing.output import Claim
 

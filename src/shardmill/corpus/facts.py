@@ -2,13 +2,13 @@
 
 from typing import TypedDict
 
+from shardmill.arrange.records import StockFacts
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.engine_use import EngineFacts
-from shardmill.datasets.findings import Tally
-from shardmill.datasets.items import StockFacts
 from shardmill.datasets.parts import PartFacts
 from shardmill.report.bins import StoredBins
 from shardmill.report.summary import CountFacts
+from shardmill.steps.findings import Tally
 from shardmill.storage.cache.receipts import Receipt
 
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardmill.arrange.repeats import write_keys
 from shardmill.corpus.documents import Documents
 from shardmill.corpus.facts import CheckFacts, TokenFacts, Tokens
 from shardmill.datasets.density import density
 from shardmill.datasets.engine_use import engine_facts
-from shardmill.datasets.findings import tallied
-from shardmill.datasets.repeats import is_among, write_keys
 from shardmill.formats.indexed import dtype_for
-from shardmill.ragged import Array, Ragged, offsets_of
+from shardmill.ragged import Array, Ragged, is_among, offsets_of
 from shardmill.report.bins import Bins
 from shardmill.report.summary import CountFacts
+from shardmill.steps.findings import tallied
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.text.engines import Encoded
 from shardmill.text.splice import join, occurrences, spans

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from shardmill.datasets.dropped import ANY_REASON, Listings, listing_files, listing_pattern
 from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.parts import PartFacts, sets_with_items
 from shardmill.formats.indexed import Flavour
 from shardmill.formats.token_sets import LABELS_SUFFIX
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.flow.outcome import Files
+from shardmill.steps.drops import ANY_REASON, Listings, listing_files, listing_pattern
+from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.publishing.output import Claim
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import chain
 
+from shardmill.arrange.mixing import MixingRule, mixing_rule
+from shardmill.arrange.packing import Packing
 from shardmill.corpus import nanogpt
 from shardmill.corpus.chat.inputs import conversation_shards
 from shardmill.corpus.chat.template import ChatTemplate, chat_template
@@ -13,8 +15,6 @@ from shardmill.corpus.items import Wrapping
 from shardmill.corpus.layout import DICTIONARY_FILE, corpus_claim, set_stems
 from shardmill.corpus.scripts import script_eod, script_of
 from shardmill.datasets.infoxlm import NO_VALIDATION_WARNING, examples_in
-from shardmill.datasets.mixing import MixingRule, mixing_rule
-from shardmill.datasets.packing import Packing
 from shardmill.datasets.tokenizer_plan import (
     fits_fairseq,
     no_dictionary_warning,

@@ -4,17 +4,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from shardmill.arrange.mixing import NO_TRAINING_DOCUMENTS
+from shardmill.arrange.records import IDS, MASK, ORIGIN, Chunk, Records, Stock, store_sizes
 from shardmill.corpus.chat.masks import ANSWER_ENDS
 from shardmill.corpus.facts import Selection, SelectionFacts, Tokens
 from shardmill.corpus.items import Wrapping, check_documents
 from shardmill.corpus.plan import CorpusPlan
-from shardmill.datasets.findings import tallied
-from shardmill.datasets.items import IDS, MASK, ORIGIN, Chunk, Stock, store_sizes
-from shardmill.datasets.mixing import NO_TRAINING_DOCUMENTS
 from shardmill.datasets.parts import first_rows
-from shardmill.datasets.records import Records
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Ragged
+from shardmill.steps.findings import tallied
 from shardmill.storage.cache.receipts import Sink
 from shardmill.storage.inputs.line_map import Span
 from shardmill.text.splice import join, spans

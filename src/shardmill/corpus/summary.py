@@ -6,20 +6,18 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import cast
 
+from shardmill.arrange.mixing import NO_TRAINING_DOCUMENTS
+from shardmill.arrange.repeats import Repeats
 from shardmill.corpus import nanogpt
 from shardmill.corpus.chat.summary import with_conversations
 from shardmill.corpus.facts import CorpusPart, Selection, Tokens
 from shardmill.corpus.filters.plan import DUPLICATE, NEAR_DUPLICATE
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.datasets.arranged import Arranged
-from shardmill.datasets.counts import total_counts
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
-from shardmill.datasets.findings import Found
 from shardmill.datasets.infoxlm import unreadable_findings
-from shardmill.datasets.mixing import NO_TRAINING_DOCUMENTS
 from shardmill.datasets.parts import ItemFacts, PartFacts, part_totals, trace_parts
-from shardmill.datasets.repeats import Repeats
 from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.errors import InputError, redact
@@ -27,7 +25,10 @@ from shardmill.options.corpus import CorpusOptions
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Histogram
 from shardmill.report.summary import CountFacts
-from shardmill.runtime.flow.outcome import Files, Outcome
+from shardmill.runtime.flow.outcome import Outcome
+from shardmill.steps.drops import total_counts
+from shardmill.steps.findings import Found
+from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.broken import skip_warning
 from shardmill.storage.inputs.line_map import Span, where

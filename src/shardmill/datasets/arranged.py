@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from shardmill.datasets.mixture import Mixture
-from shardmill.datasets.packing import Packing
+from shardmill.arrange.mixing import Mixture
+from shardmill.arrange.packing import Packing
 from shardmill.datasets.parts import part_totals
 from shardmill.datasets.writing import WrittenFacts
 from shardmill.report.summary import Counts

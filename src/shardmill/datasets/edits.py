@@ -5,11 +5,11 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from shardmill.datasets.repeats import is_among
-from shardmill.datasets.user_function import USER_ERRORS, UserFunction, explained
+from shardmill.datasets.user_function import UserFunction
 from shardmill.errors import InputError
 from shardmill.options.declare import shortened
-from shardmill.ragged import Array, Ragged, Texts, offsets_of
+from shardmill.ragged import Array, Ragged, Texts, is_among, offsets_of
+from shardmill.steps.user_code import USER_ERRORS, explained
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.parquet import where_in
 from shardmill.storage.inputs.shards import Shard

@@ -6,8 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from shardmill.ragged import Ragged, offsets_of
-from shardmill.runtime.flow.outcome import Files
-from shardmill.storage.blobs import Blob
+from shardmill.storage.blobs import Blob, Files
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.line_map import Span
 

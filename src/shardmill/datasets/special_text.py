@@ -1,8 +1,8 @@
 """Text that spells a special token, such as <|endoftext|>: what the run does about it, and what it reports."""
 
-from shardmill.datasets.findings import NOTABLE_SHARE, Found
 from shardmill.errors import InputError
 from shardmill.options.mixture import MixtureOptions
+from shardmill.steps.findings import NOTABLE_SHARE, Found
 
 
 def check_special_text(options: MixtureOptions, found: Found, records: int) -> None:

@@ -2,7 +2,6 @@
 
 import inspect
 import pickle
-import traceback
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +10,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
 
-from shardmill.datasets.user_modules import import_afresh
-from shardmill.datasets.user_pickles import pickled
 from shardmill.errors import InputError
 from shardmill.options.filters import GivenFunction
-
-# A function that calls `sys.exit` must not end a worker.
-USER_ERRORS = (Exception, SystemExit)
+from shardmill.steps.user_code import USER_ERRORS, explained, import_afresh, pickled
 
 
 @dataclass(frozen=True)
@@ -60,16 +55,6 @@ def user_function(option: str, version: str, arguments: Sequence[str]) -> UserFu
     except ValueError:
         pass  # Some built-in functions have no signature.
     return found
-
-
-def explained(error: BaseException) -> str:
-    """The error, and the line of the user's code that it came from."""
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = (str(Path(__file__).parents[1]), str(Path(inspect.__file__).parent), "<frozen")
-    theirs = [frame for frame in frames if not frame.filename.startswith(ours) and "-packages" not in frame.filename]
-    # A pickled function has lost the name of its file.
-    places = [f" (in {each.name if each.filename[0] == '<' else each.filename}, line {each.lineno})" for each in theirs]
-    return f"{type(error).__name__}: {str(error)[:500].rstrip('.')}".removesuffix(": ") + "".join(places[-1:])
 
 
 def _named(function: UserFunction) -> UserFunction:

@@ -5,8 +5,8 @@ from typing import Literal, NotRequired, cast
 
 import numpy as np
 
-from shardmill.datasets.items import IDS, MASK
-from shardmill.datasets.packing import Packed, PackFacts, Packing
+from shardmill.arrange.packing import Packed, PackFacts, Packing
+from shardmill.arrange.records import IDS, MASK
 from shardmill.datasets.parts import PartFacts, item_facts, write_part
 from shardmill.formats.token_lines import write_token_lines
 from shardmill.formats.token_parquet import write_token_parquet

@@ -1,9 +1,10 @@
-"""The option that takes the user's own function."""
+"""The options that choose steps: --steps, and the user's own function."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import PlainValidator
+from pydantic import BeforeValidator, PlainValidator
 
 FILTERS_GROUP = "Filters"
 FILTER_VERSION_HELP = (
@@ -35,3 +36,29 @@ def _function_or_name(value: object) -> str:
 
 
 Function = Annotated[str, PlainValidator(_function_or_name)]
+
+
+def _step_entries(value: object) -> object:
+    """A mapping, `{NAME: {KEY: VALUE}}`, becomes the text that the flag takes."""
+    entries: list[object] = []
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if not isinstance(entry, dict):
+            entries += [entry] * (entry != "")
+        elif all(isinstance(settings, dict | None) for settings in entry.values()):
+            for name, settings in entry.items():
+                entries.append(",".join([name, *(f"{key}={_setting(each)}" for key, each in (settings or {}).items())]))
+        else:
+            raise ValueError("expected each step's settings under its name, as in `length: {min_words: 30}`")
+    return entries
+
+
+def _setting(value: object) -> str:
+    items = value if isinstance(value, list | tuple) else [value]
+    return "+".join(re.sub(r"[,+\\]", r"\\\g<0>", str(item)) for item in items)
+
+
+StepEntries = Annotated[list[str], BeforeValidator(_step_entries)]
+STEPS_HELP = (
+    "Steps that drop or change records, in order. An entry is NAME or NAME,KEY=VALUE,... with + between the items of "
+    "a list. NAME may be your own module:Name."
+)

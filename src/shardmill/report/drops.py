@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from shardmill.storage.blobs import Blob
+from shardmill.storage.blobs import Blob, Files
 
 SHOWN_RECORDS = 3
 _HEAD_BYTES = 1 << 16
@@ -66,6 +66,13 @@ _MEANINGS = {
 }
 
 
+class Filter(NamedTuple):
+    """What the report needs to know of a step."""
+
+    meaning: str
+    is_loss: bool
+
+
 class Drop(NamedTuple):
     reason: str
     records: int
@@ -81,14 +88,14 @@ def listing_name(reason: str) -> str:
 
 
 def drops_of(
-    dropped: Mapping[str, int], files: Mapping[str, Sequence[Blob]], excerpts: Mapping[str, Sequence[str]]
+    dropped: Mapping[str, int], files: Files, excerpts: Mapping[str, Sequence[str]], filters: Mapping[str, Filter]
 ) -> list[Drop]:
-    drops = []
+    drops, meanings = [], _MEANINGS | {name: each.meaning for name, each in filters.items()}
     for reason, count in dropped.items():
         names = [name for name in files if name.rpartition("/")[2] == listing_name(reason)]
         parts = files[names[0]] if names else []
         first = list(zip_longest(_first_places(parts), excerpts.get(reason, []), fillvalue=""))
-        drops.append(Drop(reason, count, _MEANINGS.get(reason, ""), names, first))
+        drops.append(Drop(reason, count, meanings.get(reason, ""), names, first))
     return drops
 
 

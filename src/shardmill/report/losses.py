@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from shardmill.report.drops import Filter
 from shardmill.report.summary import Counts
 
 # The reasons of the filters that a user turns on. Any other reason means that the record was unusable.
@@ -18,9 +19,10 @@ MOST_FILTERED = 0.5
 SMALLEST_INPUT = 40
 
 
-def loss_findings(counts: Counts, max_dropped: float) -> list[str]:
-    lost = {reason: count for reason, count in counts.dropped.items() if count and reason not in NOT_LOST}
-    unusable = {reason: count for reason, count in lost.items() if reason not in FILTERS}
+def loss_findings(counts: Counts, max_dropped: float, filters: Mapping[str, Filter]) -> list[str]:
+    not_lost = NOT_LOST | {name for name, each in filters.items() if not each.is_loss}
+    lost = {reason: count for reason, count in counts.dropped.items() if count and reason not in not_lost}
+    unusable = {reason: count for reason, count in lost.items() if reason not in {*FILTERS, *filters}}
     if sum(lost.values()) > max(MOST_FILTERED, max_dropped) * counts.read:
         return [_finding("Dropped records", lost, counts.read)]
     if sum(unusable.values()) > max_dropped * max(counts.read, SMALLEST_INPUT):

@@ -72,3 +72,7 @@ class Blob:
         stop = self.size if last is None else last * self.row_size
         data = files.read_range(self.url, self.start + first * self.row_size, self.start + stop)
         return np.frombuffer(data, self.dtype).reshape(-1, *self.row_shape)
+
+
+# Each output file by its name, as the parts to join.
+Files = dict[str, list[Blob]]

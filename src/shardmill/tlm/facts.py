@@ -4,9 +4,9 @@ from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.engine_use import EngineFacts
-from shardmill.datasets.findings import Tally
 from shardmill.report.bins import StoredBins
 from shardmill.report.summary import CountFacts
+from shardmill.steps.findings import Tally
 from shardmill.storage.cache.receipts import Receipt
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.arrange.repeats import write_keys
 from shardmill.datasets.edits import DROPPED, FILTERED
-from shardmill.datasets.findings import tallied
-from shardmill.datasets.pair_checks import EXTREME_RATIO, as_uint16, exceeds_ratio, pair_hashes
-from shardmill.datasets.repeats import is_among, write_keys
-from shardmill.ragged import Array
+from shardmill.ragged import Array, is_among
 from shardmill.report.bins import Bins
+from shardmill.steps.findings import tallied
+from shardmill.steps.pairs.checks import EXTREME_RATIO, as_uint16, exceeds_ratio, pair_hashes
 from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.tlm import pairing
 from shardmill.tlm.broken_rows import broken_by_reason, row_states

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
-from shardmill.datasets.dropped import ANY_REASON, listing_pattern
+from shardmill.arrange.mixing import MixingRule, mixing_rule
 from shardmill.datasets.infoxlm import XLCO_ITEMS_PER_EXAMPLE, examples_in
-from shardmill.datasets.mixing import MixingRule, mixing_rule
 from shardmill.datasets.tokenizer_plan import (
     fits_fairseq,
     no_dictionary_warning,
@@ -20,6 +19,7 @@ from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.options.tlm import TlmOptions
 from shardmill.ragged import offsets_of
 from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.steps.drops import ANY_REASON, listing_pattern
 from shardmill.storage.inputs.line_map import LineMap, Span
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.publishing.output import Claim

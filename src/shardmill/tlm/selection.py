@@ -10,9 +10,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from shardmill.datasets.items import IDS, ORIGIN, Chunk
-from shardmill.datasets.mixing import Draw
-from shardmill.datasets.records import Records
+from shardmill.arrange.mixing import Draw
+from shardmill.arrange.records import IDS, ORIGIN, Chunk, Records
 from shardmill.ragged import Array, Ragged
 from shardmill.tlm import pairing
 from shardmill.tlm.facts import Cuts, Pairs, Sides

@@ -7,24 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.arrange.repeats import Repeats
 from shardmill.datasets.arranged import Arranged
-from shardmill.datasets.counts import total_counts
 from shardmill.datasets.density import density_plot
-from shardmill.datasets.dropped import Listings, listing_files
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
-from shardmill.datasets.findings import Found
 from shardmill.datasets.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
-from shardmill.datasets.pair_checks import OddPairs, what_was_checked
 from shardmill.datasets.parts import PartFacts, bin_and_idx, dictionary_file, part_totals, trace_parts
-from shardmill.datasets.repeats import Repeats
-from shardmill.datasets.slip_search import slip_findings
-from shardmill.datasets.slips import Slip
 from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.options.tlm import TlmOptions
 from shardmill.report.bins import Bins
 from shardmill.report.plots import Histogram, Plot
-from shardmill.runtime.flow.outcome import Files, Outcome
+from shardmill.runtime.flow.outcome import Outcome
+from shardmill.steps.drops import Listings, listing_files, total_counts
+from shardmill.steps.findings import Found
+from shardmill.steps.pairs.checks import OddPairs, what_was_checked
+from shardmill.steps.pairs.slips import Slip, slip_findings
+from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.line_map import Span
 from shardmill.storage.publishing.origins import Trace

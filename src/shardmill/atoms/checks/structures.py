@@ -8,9 +8,8 @@ from shardmill.atoms.checks.geometry import Geometry
 from shardmill.atoms.checks.identity import seeded
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.parsing import column_of
-from shardmill.datasets.repeats import recurs
 from shardmill.formats.frames import HEADER
-from shardmill.ragged import Array, offsets_of, positions_of
+from shardmill.ragged import Array, offsets_of, positions_of, recurs
 from shardmill.storage import files
 
 # In ångströms. In a copy, no atom is further off than rounding to four decimals puts it.

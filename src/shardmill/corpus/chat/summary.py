@@ -6,8 +6,8 @@ from itertools import chain
 
 from shardmill.corpus.facts import Selection, Tokens
 from shardmill.datasets.arranged import Arranged
-from shardmill.datasets.findings import Found
 from shardmill.runtime.flow.outcome import Outcome
+from shardmill.steps.findings import Found
 from shardmill.storage.inputs.line_map import Span
 
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from shardmill.corpus.facts import Tokens
 from shardmill.corpus.items import rows_with_tokens
-from shardmill.datasets.repeats import is_among
-from shardmill.ragged import Array
+from shardmill.ragged import Array, is_among
 from shardmill.report.summary import CountFacts
 from shardmill.storage.cache.receipts import Sink
 

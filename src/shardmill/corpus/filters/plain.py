@@ -7,8 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from shardmill.corpus.filters.characters import DIGIT, LETTER, MARK, SYMBOL, UNSPACED, folded, kind_of
 from shardmill.corpus.filters.hashing import BANDS, FACTORS, MULTIPLIER, ROWS, SHIFTS
-from shardmill.datasets.repeats import is_among
-from shardmill.ragged import Array, Ragged, Texts
+from shardmill.ragged import Array, Ragged, Texts, is_among
 
 _WORD = re.compile(f"{UNSPACED}{MARK}*|[{LETTER}{DIGIT}{MARK}]+")
 _CHARACTER = re.compile(f"[{UNSPACED}{LETTER}{DIGIT}]{MARK}*|{MARK}+")

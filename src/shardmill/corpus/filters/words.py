@@ -7,9 +7,8 @@ import numpy as np
 
 from shardmill.corpus.filters import plain
 from shardmill.corpus.filters.hashing import BANDS
-from shardmill.datasets.repeats import is_among
 from shardmill.options.common import Engine
-from shardmill.ragged import Array, Texts
+from shardmill.ragged import Array, Texts, is_among
 from shardmill.storage.cache.receipts import Receipt, Sink
 
 _BATCH_BYTES = 1 << 20

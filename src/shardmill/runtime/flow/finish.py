@@ -47,7 +47,7 @@ def _replaceable_files(space: Workspace[Any], plan: Plan, replaced: Collection[s
 def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confirm_lock: Confirm) -> Summary:
     outcome.counts.check()
     assert all(map(plan.claim.is_own, outcome.files)), "a flow claims each name that it writes"
-    losses = loss_findings(outcome.counts, space.options.max_dropped)
+    losses = loss_findings(outcome.counts, space.options.max_dropped, outcome.filters)
     findings = list(map(redact, [*losses, *space.findings, *outcome.findings]))
     if findings and space.options.strict:
         raise InputError(
@@ -68,7 +68,7 @@ def finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confir
         "details": outcome.details,
     }
     description = _describe_run(space, plan, run, summary)
-    drops = with_retries(lambda: drops_of(outcome.counts.dropped, outcome.files, outcome.excerpts))
+    drops = with_retries(lambda: drops_of(outcome.counts.dropped, outcome.files, outcome.excerpts, outcome.filters))
     name_prefix = space.output.prefix.removeprefix(space.output.folder)
     manifest = publish(
         output=space.output,

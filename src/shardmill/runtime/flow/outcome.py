@@ -3,13 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardmill.report.drops import Filter
 from shardmill.report.plots import Plot
 from shardmill.report.summary import Counts
-from shardmill.storage.blobs import Blob
+from shardmill.storage.blobs import Blob, Files
 from shardmill.storage.publishing.origins import Trace
-
-# Each output file by its name, as the parts to join.
-Files = dict[str, list[Blob]]
 
 
 @dataclass(frozen=True)
@@ -34,3 +32,5 @@ class Outcome:
     train_command: str = ""
     # By reason, the start of the first records that were dropped.
     excerpts: dict[str, list[str]] = field(default_factory=dict)
+    # The run's steps, by name.
+    filters: dict[str, Filter] = field(default_factory=dict)

@@ -4,8 +4,8 @@ from io import BytesIO
 import numpy as np
 import pytest
 
-from shardmill.datasets.exchange import FAN, KEY, Packet, Partition, write_pile
-from shardmill.datasets.records import Records
+from shardmill.arrange.exchange import FAN, KEY, Packet, Partition, write_pile
+from shardmill.arrange.records import Records
 from shardmill.ragged import Ragged
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.runners import run_inline

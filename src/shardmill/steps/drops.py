@@ -1,21 +1,54 @@
-"""Listings: the files that name each record that was dropped."""
+"""Accounting for dropped records: each is counted under its first reason, and listed by file and line.
+
+A stage stores the rows that it drops as `dropped_<reason>`.
+"""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from shardmill.ragged import Array
-from shardmill.report.drops import SHOWN_RECORDS, listing_name
-from shardmill.runtime.flow.outcome import Files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.report.drops import SHOWN_RECORDS, Filter, listing_name
+from shardmill.report.summary import CountFacts, Counts
+from shardmill.steps.base import Step
+from shardmill.storage.blobs import Files
+from shardmill.storage.cache.receipts import Receipt, Sink
 from shardmill.storage.inputs.line_map import Span, locate
+from shardmill.tables import summary_of
 
 # For each reason, the parts of its listing.
 Listings = Mapping[str, Sequence[Receipt]]
 # For a claim, where the reasons are known only once the input has been read.
 ANY_REASON = [r"\w+"]
 _EXCERPT_CHARACTERS = 160
+
+
+def first_reasons(rows: Array, failing: Iterable[tuple[str, Array]]) -> tuple[Array, dict[str, Array]]:
+    """The rows that are kept, and by reason those that are dropped. `failing` has each reason's rows, in order."""
+    is_left = np.zeros(int(rows.max(initial=0)) + 1, bool)
+    is_left[rows] = True
+    dropped: dict[str, Array] = {}
+    for reason, found in failing:
+        found = found[found < len(is_left)]
+        found = found[is_left[found]]
+        is_left[found] = False
+        dropped[reason] = np.union1d(dropped.get(reason, found), found)
+    return rows[is_left[rows]], dropped
+
+
+def store_drops(sink: Sink, kept: int, dropped: Mapping[str, Array]) -> CountFacts:
+    for reason, rows in dropped.items():
+        sink.array(f"dropped_{reason}", rows)
+    counts = {reason: len(rows) for reason, rows in dropped.items()}
+    return {"read": kept + sum(counts.values()), "kept": kept, "dropped": counts}
+
+
+def filters_of(steps: Iterable[Step]) -> dict[str, Filter]:
+    """For `Outcome.filters`."""
+    return {step.name: Filter(summary_of(type(step)), step.is_loss) for step in steps}
 
 
 def dropped_count(shard: Receipt, reason: str) -> int:
@@ -63,3 +96,12 @@ def write_listing(path: Path, rows: Array, sides: Sequence[Sequence[Span]], with
         writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
         writer.writerows([header] * with_header)
         writer.writerows(zip(*columns, strict=True))
+
+
+def total_counts(shards: Iterable[Receipt[CountFacts]]) -> Counts:
+    return Counts.total(shard.facts for shard in shards)
+
+
+def check_any_kept(shards: Iterable[Receipt[CountFacts]]) -> None:
+    """End the run now if the filters have left nothing for the later stages."""
+    total_counts(shards).check()

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from shardmill.datasets.records import Records
+from shardmill.arrange.records import Records
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import Receipt, Sink
 

@@ -12,7 +12,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from shardmill.ragged import Array, offsets_of
+from shardmill.arrange.exchange import KEY
+from shardmill.arrange.records import Records
+from shardmill.ragged import Array, is_among, offsets_of, recurs
 from shardmill.report.summary import CountFacts
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import Receipt, Sink
@@ -109,19 +111,6 @@ def without_repeats(sink: Sink, shard: Receipt[CountFacts], rows: Array) -> Coun
     }
 
 
-def is_among(hashes: Array, ordered: Array) -> Array:
-    if not len(ordered):
-        return np.zeros(len(hashes), bool)
-    found: Array = ordered.take(np.searchsorted(ordered, hashes), mode="clip") == hashes
-    return found
-
-
-def recurs(hashes: Array) -> Array:
-    """Marks each hash that occurs more than once."""
-    ordered = np.sort(hashes)
-    return is_among(hashes, np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))
-
-
 def _whole(hashes: Array) -> Array:
     """Both columns as one value, which sorts more slowly than a number."""
     return hashes.view("S16")[:, 0]
@@ -168,3 +157,55 @@ class HashedRecords:
 
     def _place(self, index: np.intp) -> Place:
         return [int(np.searchsorted(self._starts, index, side="right")) - 1, int(self._rows[index])]
+
+
+# Finding repeats by two exchanges: one brings equal hashes together, and one takes each repeat back to its shard.
+#
+# A record's place is one uint64, with the number of its shard above its row. So places sort in the input's order.
+
+# A hash and a place.
+BYTES_PER_RECORD = 24
+_ROW_BITS = 32
+
+
+def first_place(shard: int) -> int:
+    return shard << _ROW_BITS
+
+
+def hashed_records(shards: Sequence[Receipt], name: str, first_shard: int) -> Records:
+    """The `place` of each record, with the first half of its hash as the key."""
+
+    def read(number: int) -> Records:
+        shard, first = shards[number], np.uint64(first_place(first_shard + number))
+        key, rest = shard[f"{name}_hashes"].T
+        return Records({KEY: key, "rest": rest, "place": first + shard[f"{name}_rows"].astype(np.uint64)})
+
+    return Records.concatenate(files.in_threads(read, range(len(shards)), files.SMALL_REQUESTS))
+
+
+def repeats_among(records: Records, original_shards: int) -> Records:
+    """The place of each repeat's `original`, with its own place as the key.
+
+    With `original_shards`, that many shards at the start are a set of their own. Then a repeat is a record of the
+    other shards that occurs in that set, and the other shards are numbered from 0 again.
+    """
+    order = np.lexsort((records.arrays["rest"], records.arrays[KEY]))
+    keys, rests, places = (records.arrays[name][order] for name in (KEY, "rest", "place"))
+    is_first = np.append(True, (keys[1:] != keys[:-1]) | (rests[1:] != rests[:-1]))
+    originals = places[is_first][np.cumsum(is_first) - 1]
+    boundary = np.uint64(first_place(original_shards))
+    is_repeat = (originals < boundary) & (places >= boundary) if original_shards else ~is_first
+    return Records({KEY: places[is_repeat] - boundary, "original": originals[is_repeat]})
+
+
+def store_repeats(sink: Sink, ordered: Records, first_shard: int, stop_shard: int) -> RepeatFacts:
+    """Store the `rows` of repeats that are sorted by place, and the `offsets` at which each shard's rows begin."""
+    shards, rows = _shards_and_rows(ordered.arrays[KEY])
+    sink.array("rows", rows)
+    sink.array("offsets", np.searchsorted(shards, np.arange(first_shard, stop_shard + 1)))
+    first = np.concatenate([ordered.arrays[KEY][:1], ordered.arrays["original"][:1]])
+    return {"first": np.column_stack(_shards_and_rows(first)).tolist(), "shards": [first_shard, stop_shard]}
+
+
+def _shards_and_rows(places: Array) -> tuple[Array, Array]:
+    return (places >> np.uint64(_ROW_BITS)).astype(np.int64), places.astype(np.uint32)

@@ -6,7 +6,7 @@ from typing import Self, TypedDict
 
 import numpy as np
 
-from shardmill.datasets.repeats import Repeats
+from shardmill.arrange.repeats import Repeats
 from shardmill.ragged import Array
 from shardmill.storage.inputs.line_map import Span, where
 

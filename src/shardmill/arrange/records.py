@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import IO, Self
+from typing import IO, NamedTuple, Protocol, Self, TypedDict
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -89,3 +89,51 @@ class Records:
     def _from_flat(cls, flat: dict[str, Array]) -> Self:
         ragged = {name: Ragged(flat[name], flat[name + _OFFSETS]) for name in flat if name + _OFFSETS in flat}
         return cls({name: flat[name] for name in flat if name.removesuffix(_OFFSETS) not in ragged}, ragged)
+
+
+# Items of tokens on their way to a trainer, as `Records` with these columns.
+#
+# `ids` holds the tokens, and any other ragged column has one value per token too. `origin` is the row of the whole
+# input that the item starts at. An item that holds several records, as a block of sentences does, counts them
+# in `records`.
+
+IDS = "ids"
+# In a conversation, whether each token is the assistant's.
+MASK = "mask"
+ORIGIN = "origin"
+RECORDS = "records"
+
+
+class Chunk(Protocol):
+    """Items that fit in memory. A stage is given the chunk and loads it, so they are not stored once more.
+
+    Each kind of chunk is a NamedTuple, so that the receipts in it count towards the cache key and the DAG's edges.
+    """
+
+    def load(self) -> Records: ...
+
+
+class StockFacts(TypedDict):
+    items: int
+    tokens: int
+    records: int
+
+
+class Stock(NamedTuple):
+    """A chunk of one source that mixing draws from. `measured` holds its items' `sizes`, and `records` if they vary."""
+
+    chunk: Chunk
+    measured: Receipt[StockFacts]
+
+
+class Stored(NamedTuple):
+    receipt: Receipt
+
+    def load(self) -> Records:
+        return Records.load(self.receipt)
+
+
+def store_sizes(sink: Sink, sizes: Array) -> StockFacts:
+    """For a stock whose items are one record each."""
+    sink.array("sizes", sizes.astype(np.int32))
+    return {"items": len(sizes), "tokens": int(sizes.sum()), "records": len(sizes)}

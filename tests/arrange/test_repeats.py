@@ -3,8 +3,8 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from shardmill.datasets import repeats
-from shardmill.datasets.repeats import repeated_rows, write_keys
+from shardmill import ragged
+from shardmill.arrange.repeats import repeated_rows, write_keys
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.runners import run_inline
 from shardmill.runtime.stages.stage import stage
@@ -35,7 +35,7 @@ def places_of(shards):
 def test_repeats_are_those_that_a_plain_search_finds(
     cache, monkeypatch, has_originals, per_task, is_exchanged, distinct
 ):
-    monkeypatch.setattr(repeats, "RECORDS_PER_TASK", per_task)
+    monkeypatch.setattr(ragged, "RECORDS_PER_TASK", per_task)
     rng = np.random.default_rng(1)
     shards, originals = random_shards(rng, 40, distinct), random_shards(rng, 7, distinct)
     firsts = {value: place for place, value in reversed(places_of(originals if has_originals else shards))}

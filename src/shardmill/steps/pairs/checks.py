@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.datasets.findings import Found
-from shardmill.datasets.slips import WINDOW
 from shardmill.ragged import Array
+from shardmill.steps.findings import Found
+from shardmill.steps.pairs.slips import WINDOW
 
 # Good translations often exceed a ratio of 3 when the tokenizer suits one language better.
 EXTREME_RATIO = 5

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shardmill.datasets.packing import best_fit
+from shardmill.arrange.packing import best_fit
 
 
 def plain_best_fit(lengths, capacity):

@@ -1,25 +1,100 @@
-"""How much of each source goes into the output, and in which order.
+"""Chooses a random sample of a source's items that has a given number of tokens, or of items.
 
-Every item has a number within its source. Whether it is sampled, and where a shuffle puts it, are hashes of that
-number and the seed. So neither depends on how the input was cut into shards.
+Each item's sampling key is a hash of the seed and the item's number within its source. The sample is the items whose
+keys are below a threshold, so it does not depend on how the input was cut into shards.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import xxhash
 
-from shardmill.datasets.items import Chunk, Stock, StockFacts
-from shardmill.datasets.records import Records
-from shardmill.datasets.sampling import SampleFacts, salt_of, sampling_keys, scrambled
+from shardmill.arrange.records import RECORDS, Chunk, Records, Stock, StockFacts
 from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 from shardmill.ragged import Array
+from shardmill.report.plots import Bars, Plot
+from shardmill.report.summary import Counts
 from shardmill.runtime.flow.plan import Workspace
+from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.room import check_room
 from shardmill.text.frozen import FrozenTokenizer
+
+_BIN_BITS = 16
+
+Unit = Literal["items", "tokens"]
+
+
+class SampleFacts(StockFacts):
+    """Of the items whose sampling key is below the threshold."""
+
+    threshold: int
+
+
+NO_SAMPLE: SampleFacts = {"threshold": 0, "items": 0, "tokens": 0, "records": 0}
+
+
+def salt_of(seed: int, source: str) -> int:
+    return xxhash.xxh3_64_intdigest(f"{seed} {source}".encode())
+
+
+def sampling_keys(salt: int, first_item: int, count: int) -> Array:
+    """No two items of a source get the same key."""
+    return scrambled(scrambled(np.arange(first_item, first_item + count, dtype=np.uint64)) ^ np.uint64(salt))
+
+
+def scrambled(numbers: Array) -> Array:
+    """The last step of SplitMix64: a one-to-one map in which every bit of the input affects every bit of the result."""
+    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    result: Array = numbers ^ (numbers >> np.uint64(31))
+    return result
+
+
+def choose_sample(measured: Sequence[Receipt[StockFacts]], salt: int, size: int, unit: Unit) -> SampleFacts:
+    """The items with the lowest keys that come nearest to `size`, which is less than the source holds.
+
+    A histogram of sizes by key finds the bin in which the threshold lies, so only that bin's items are sorted.
+    """
+    shift, column = np.uint64(64 - _BIN_BITS), ("items", "tokens").index(unit)
+    size_by_bin = np.zeros(1 << _BIN_BITS)
+    for keys, measures in _measures(measured, salt):
+        size_by_bin += np.bincount((keys >> shift).astype(np.int64), measures[:, column], len(size_by_bin))
+    last_bin = int(np.searchsorted(np.cumsum(size_by_bin), size, side="right"))
+
+    below, near_keys, near_measures = np.zeros(3, np.int64), [], []
+    for keys, measures in _measures(measured, salt):
+        below += measures[keys >> shift < last_bin].sum(axis=0)
+        near_keys.append(keys[keys >> shift == last_bin])
+        near_measures.append(measures[keys >> shift == last_bin])
+    keys = np.concatenate(near_keys)
+    order = np.argsort(keys)
+    totals = np.cumsum([below, *np.concatenate(near_measures)[order]], axis=0)
+    best = int(np.abs(totals[:, column] - size).argmin())
+    items, tokens, records = totals[best].tolist()
+    threshold = int(keys[order[best - 1]]) + 1 if best else last_bin << int(shift)
+    return {"threshold": threshold, "items": items, "tokens": tokens, "records": records}
+
+
+def _measures(measured: Sequence[Receipt[StockFacts]], salt: int) -> Iterator[tuple[Array, Array]]:
+    """For each chunk, its items' keys, and a row for each item: 1, its tokens and its records."""
+    first_item = 0
+    for receipt in measured:
+        sizes = receipt["sizes"]
+        ones = np.ones(len(sizes), np.int64)
+        records = receipt[RECORDS] if RECORDS in receipt.blobs else ones
+        yield sampling_keys(salt, first_item, len(sizes)), np.column_stack([ones, sizes, records])
+        first_item += len(sizes)
+
+
+# How much of each source goes into the output, and in which order.
+#
+# Every item has a number within its source. Whether it is sampled, and where a shuffle puts it, are hashes of that
+# number and the seed. So neither depends on how the input was cut into shards.
 
 NO_TRAINING_DOCUMENTS = "--valid_fraction leaves no document to train on. Lower it."
 
@@ -177,3 +252,81 @@ def totals_of(stocks: Sequence[Stock]) -> StockFacts:
 
 def bytes_of(items: StockFacts) -> int:
     return items["tokens"] * _BYTES_PER_TOKEN + items["items"] * _BYTES_PER_ITEM
+
+
+# Models gain little from text that they have seen more often than this.
+_MOST_PASSES = 4
+_SHARE_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Mixture:
+    rule: MixingRule
+    portions: list[Portion]
+
+    @property
+    def draws(self) -> list[Draw]:
+        """The output before any shuffle: one source after another."""
+        return [draw for portion in self.portions for draw in portion.draws(self.rule)]
+
+    @property
+    def size_in_bytes(self) -> int:
+        return sum(bytes_of(portion.taken) for portion in self.portions)
+
+    def counted(self, before: Counts) -> Counts:
+        changes = [portion.taken["records"] - portion.held["records"] for portion in self.portions]
+        not_sampled = -sum(change for change in changes if change < 0)
+        repeated = sum(change for change in changes if change > 0)
+        dropped = Counter(before.dropped) + Counter(not_sampled=not_sampled)
+        return Counts(before.read, before.kept + sum(changes), dict(dropped), repeated)
+
+    def details(self) -> dict[str, Any]:
+        if self._is_trivial:
+            return {}
+        sources = {
+            portion.name: {
+                "records": portion.taken["records"],
+                "tokens": portion.taken["tokens"],
+                "share": self._share(portion),
+                "passes": portion.passes,
+            }
+            for portion in self.portions
+        }
+        return {"sources": sources}
+
+    @property
+    def takes_each_once(self) -> bool:
+        return all(portion.taken == portion.held for portion in self.portions)
+
+    def plots(self) -> list[Plot]:
+        taken = {portion.name: portion.taken["tokens"] for portion in self.portions}
+        return [Bars("Sources", "tokens", taken, whole=sum(taken.values()))] if len(taken) > 1 else []
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        remedy = (
+            "More text would need fewer for --match."
+            if self.rule.least_items
+            else "Lower its weight or --total_tokens."
+        )
+        wanted_tokens = sum(portion.tokens for portion in self.portions)
+        for portion in self.portions:
+            if portion.passes > _MOST_PASSES:
+                warnings.append(
+                    f"The output holds {portion.passes:,.1f} passes over the source `{portion.name}`. Models gain "
+                    f"little from more than {_MOST_PASSES}. {remedy}"
+                )
+            wanted = portion.tokens / wanted_tokens
+            if abs(self._share(portion) - wanted) > _SHARE_TOLERANCE * wanted:
+                warnings.append(
+                    f"The source `{portion.name}` has {self._share(portion):.2%} of the tokens, but {wanted:.2%} was "
+                    "requested. Records are never split, and this output holds too few of them to come closer."
+                )
+        return warnings
+
+    @property
+    def _is_trivial(self) -> bool:
+        return self.portions[0].name == UNNAMED_SOURCE and not self.rule.total_tokens and not self.rule.least_items
+
+    def _share(self, portion: Portion) -> float:
+        return portion.taken["tokens"] / sum(each.taken["tokens"] for each in self.portions)

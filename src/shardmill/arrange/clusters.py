@@ -8,8 +8,8 @@ document but the first of its cluster has been linked to an earlier one.
 
 import numpy as np
 
-from shardmill.datasets.exchange import KEY
-from shardmill.datasets.records import Records
+from shardmill.arrange.exchange import KEY
+from shardmill.arrange.records import Records
 from shardmill.ragged import Array
 from shardmill.storage.cache.receipts import Sink
 

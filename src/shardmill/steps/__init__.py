@@ -1,0 +1,1 @@
+"""Steps: each one way to measure, drop or rewrite records. `base` says how to write one."""

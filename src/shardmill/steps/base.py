@@ -1,0 +1,154 @@
+"""What a step is. It is a frozen class whose fields are its settings, and it is of one of three kinds.
+
+A step knows nothing of files, shards or the cache. Its name is the reason for its drops, and the first paragraph of
+its docstring explains them in `--help` and in the report.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
+
+import numpy as np
+import typing_extensions
+
+from shardmill.errors import InputError
+from shardmill.ragged import Array
+from shardmill.steps.user_code import USER_ERRORS, UserCode, explained
+
+Batch = typing_extensions.TypeVar("Batch", default=Any)
+Declared = TypeVar("Declared", bound="Step")
+# Named arrays with one entry per record of a batch.
+Columns = dict[str, Array]
+# One boolean per record of a batch.
+Mask = Array
+
+_THRESHOLD = re.compile(r"(min|max)(?:_(\w+))?")
+
+
+@dataclass(frozen=True)
+class Step:
+    name: ClassVar[str]
+    version: ClassVar[int]
+    # A run that loses over half of its records gets a finding. A duplicate is no loss, since its first copy is kept.
+    is_loss: ClassVar[bool] = True
+    # Only for a step from outside shardmill.
+    code: ClassVar[UserCode | None] = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def fingerprint(self) -> object:
+        return type(self).__module__, self.name, self.version, self.code and self.code.digest, self.settings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self.code or type(self), self.settings)
+
+    @contextmanager
+    def explaining_errors(self, place: Callable[[], str]) -> Iterator[None]:
+        """A fault in a user's step is bad input, which no retry would mend."""
+        try:
+            yield
+        except USER_ERRORS as error:
+            if not self.code or isinstance(error, InputError | MemoryError):
+                raise
+            raise InputError(f"{place()}: the step {self.code.name} raised {explained(error)}.") from None
+
+
+def _rebuilt(kind: type[Step] | UserCode, settings: dict[str, Any]) -> Step:
+    cls: type[Step] = step_class(kind) if isinstance(kind, UserCode) else kind
+    # Not through `__init__`, whose checks would refuse thresholds that are hidden.
+    rebuilt = object.__new__(cls)
+    vars(rebuilt).update(settings)
+    return rebuilt
+
+
+def step_class(code: UserCode) -> type[Step]:
+    found = code.load()
+    if not (isinstance(found, type) and issubclass(found, Step) and "version" in vars(found)):
+        raise TypeError("it is not a class that is declared with @step")
+    found.code = code
+    return found
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def step(*, version: int) -> Callable[[type[Declared]], type[Declared]]:
+    """Declare a step. `MaxForce` is named `max_force`. Raise `version` whenever the same batch gives another result."""
+
+    def declare(cls: type[Declared]) -> type[Declared]:
+        cls.name, cls.version = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower(), version
+        return dataclass(frozen=True, kw_only=True)(cls)
+
+    return declare
+
+
+class Measure(Step, Generic[Batch]):
+    """Measures each record, and then gives a verdict on the measures.
+
+    A field called `min_X` or `max_X` is a threshold. Only `keep` may read it, so a new value never measures again.
+    """
+
+    def measure(self, batch: Batch) -> Columns:
+        raise NotImplementedError
+
+    def keep(self, columns: Columns) -> Mask:
+        """By default, the records whose column X lies between `min_X` and `max_X`, for each such field."""
+        kept = np.ones(len(next(iter(columns.values()))), bool)
+        for side, column, limit in self.thresholds():
+            within = columns[column] >= limit if side == "min" else columns[column] <= limit
+            kept &= within.all(axis=tuple(range(1, within.ndim)))
+        return kept
+
+    def thresholds(self) -> list[tuple[str, str, float]]:
+        """`min` or `max`, the column and the value of each one that is set. A bare `max` bounds the step's namesake."""
+        found = ((_THRESHOLD.fullmatch(name), value) for name, value in self.settings.items())
+        return [(match[1], match[2] or self.name, value) for match, value in found if match and value is not None]
+
+    def without_thresholds(self) -> Self:
+        """The step as it measures, and as it goes into the cache key of its measures."""
+        hidden = copy(self)
+        vars(hidden).update(
+            {name: ThresholdThatOnlyKeepMayRead() for name in self.settings if _THRESHOLD.fullmatch(name)}
+        )
+        return hidden
+
+    def columns_of(self, batch: Batch, records: int) -> Columns:
+        """`measure`, held to what the cache can store."""
+        columns = {name: np.asarray(values) for name, values in self.measure(batch).items()}
+        if not columns or any(each.shape[:1] != (records,) or each.dtype.kind == "O" for each in columns.values()):
+            raise ValueError(f"`measure` must return named arrays with one value for each of {records:,} records")
+        return columns
+
+    def failing(self, columns: Columns) -> Mask:
+        kept = np.asarray(self.keep(columns))
+        if kept.dtype != bool or kept.shape != next(iter(columns.values())).shape[:1]:
+            raise ValueError("`keep` must return an array with one boolean per record")
+        return ~kept
+
+
+@dataclass(frozen=True)
+class ThresholdThatOnlyKeepMayRead:
+    """Any use of it is a TypeError, whose message then says what is wrong."""
+
+    def __bool__(self) -> bool:
+        raise TypeError("only `keep` may read a threshold")
+
+
+class Rewrite(Step, Generic[Batch]):
+    """Changes records. Later steps and the tokenizer see the result. A record that it leaves out is dropped."""
+
+    def rewrite(self, batch: Batch) -> Batch:
+        raise NotImplementedError
+
+
+class Compare(Step, Generic[Batch]):
+    """Compares records across the whole input. Those that share a key are a cluster, of which the first is kept."""
+
+    is_loss = False
+
+    def keys(self, batch: Batch) -> tuple[Mask, Array]:
+        """Which records have keys, and for each of those a row of well-mixed uint64 hashes."""
+        raise NotImplementedError

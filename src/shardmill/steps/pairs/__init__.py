@@ -1,0 +1,1 @@
+"""The steps and checks for pairs of sentences."""
