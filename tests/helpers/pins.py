@@ -22,10 +22,10 @@ def _digest(data, folder):
 
 
 def _files(output):
-    """The manifest and the report hold the date, and hidden files are our own."""
+    """The manifest and the report hold the date, and .shardmill holds the cache."""
     for path in sorted(output.rglob("*")):
         name = path.relative_to(output).as_posix()
-        if path.is_file() and "/." not in f"/{name}" and not name.endswith(("manifest.json", "report.html")):
+        if path.is_file() and ".shardmill" not in name and not name.endswith(("manifest.json", "report.html")):
             yield name, path.read_bytes()
 
 
