@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Part = TypeVar("Part")
 
@@ -18,9 +18,7 @@ class Table(Generic[Part]):
 
     @cached_property
     def _places(self) -> dict[str, str]:
-        from importlib.metadata import entry_points
-
-        added = {entry.name: entry.value for entry in entry_points(group=self.group)}
+        added = {entry.name: entry.value for entry in _entry_points().select(group=self.group)}
         return self.built_in | {name: added[name] for name in sorted(added) if name not in self.built_in}
 
     @property
@@ -37,6 +35,14 @@ class Table(Generic[Part]):
 
     def summary(self, name: str) -> str:
         return summary_of(self.load(name))
+
+
+@cache
+def _entry_points() -> Any:
+    """Finding them reads a file of every installed package, so all tables share one search."""
+    from importlib.metadata import entry_points
+
+    return entry_points()
 
 
 def summary_of(part: type) -> str:

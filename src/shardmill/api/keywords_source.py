@@ -54,7 +54,8 @@ def _accepted_type(option: Option, hint: Any) -> str:
     if option.type == Switch:
         return 'bool | Literal["auto"]'
     if option.choices:
-        return f"Literal{json.dumps(option.choices)}"
+        names = (*option.parts.also, *option.parts.table.built_in) if option.parts else option.choices
+        return f"Sequence[Literal{json.dumps(names)}]" if option.is_list else f"Literal{json.dumps(names)}"
     if option.name == "shard_size":
         return "str | int"
     plain = "Sequence[str]" if option.is_list else option.type.__name__

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
 import pydantic
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from pydantic.fields import FieldInfo
+
+from shardmill.tables import Table
 
 Declared = TypeVar("Declared")
 
@@ -49,6 +51,30 @@ NamedValues = Annotated[list[str], BeforeValidator(_named_values)]
 Switch = bool | Literal["auto"]
 
 
+@dataclass(frozen=True)
+class Parts:
+    """Marks an option that names one part of a table, or a list of them: `Annotated[str, Parts(TOKEN_FORMATS)]`."""
+
+    table: Table[Any]
+    # Values that name no part, such as `auto`.
+    also: tuple[str, ...] = ()
+    # False where a value says more than a name, as in --steps. Whatever parses it then checks the name.
+    is_choice: bool = True
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return (*self.also, *self.table.names)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return AfterValidator(self._checked).__get_pydantic_core_schema__(source, handler)
+
+    def _checked(self, value: str | list[str]) -> str | list[str]:
+        if self.is_choice and not set([value] if isinstance(value, str) else value) <= set(self.choices):
+            *others, last = map(repr, self.choices)
+            raise ValueError(f"expected {', '.join(others)} or {last}")
+        return value
+
+
 def option(default: Any, help: str, *, required: bool = False, short: str = "", group: str = "", **bounds: Any) -> Any:
     """Even a required option has a default, because a YAML file may be what supplies it.
 
@@ -78,11 +104,14 @@ class Option:
     group: str = ""
     # Whether its values have the form NAME=VALUE.
     is_named: bool = False
+    parts: Parts | None = None
 
     @property
     def choices(self) -> tuple[str, ...]:
         if self.type == Switch:
             return "auto", "true", "false"
+        if self.parts and self.parts.is_choice:
+            return self.parts.choices
         return get_args(self.type) if get_origin(self.type) is Literal else ()
 
     @property
@@ -122,4 +151,5 @@ def _option(name: str, field: FieldInfo) -> Option:
         is_path=any(getattr(rule, "func", None) in (_path_text, _path_list) for rule in field.metadata),
         group=str(extra["group"]),
         is_named=any(getattr(rule, "func", None) is _named_values for rule in field.metadata),
+        parts=next((rule for rule in field.metadata if isinstance(rule, Parts)), None),
     )

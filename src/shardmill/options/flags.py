@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import sys
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -28,7 +29,12 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
         self.values_given: dict[str, list[str]] = {}
+        self.with_parts: list[Option] = []
         self.register("action", None, _Store)
+
+    def format_help(self) -> str:
+        """Only this imports the parts, for their summaries."""
+        return "\n".join([super().format_help(), *map(_parts_help, self.with_parts)])
 
     def warnings(self) -> list[str]:
         return [
@@ -47,6 +53,20 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _parts_help(option: Option) -> str:
+    assert option.parts
+    table, lines = option.parts.table, [f"--{option.name} takes:"]
+    width = max(map(len, table.names)) + 4
+    for name in table.names:
+        try:
+            summary = table.summary(name)
+        except ImportError as error:
+            summary = f"It cannot be loaded: {error}."
+        first = f"  {name}".ljust(width)
+        lines.append(textwrap.fill(summary, 100, initial_indent=first, subsequent_indent=" " * width) or first)
+    return "\n".join(lines) + "\n"
 
 
 def parse_flags(cls: type[CommonOptions], arguments: Sequence[str]) -> dict[str, Any]:
@@ -71,6 +91,7 @@ def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tu
         group = parser.add_argument_group(title) if title else parser
         for option in members:
             add_flag(group, option)
+    parser.with_parts = [option for option in options if option.parts]
     flags, unknown = parser.parse_known_args(arguments)
     if unknown:
         flag = unknown[0].partition("=")[0]

@@ -49,7 +49,7 @@ def pipeline(
 def _help(option: Option) -> str:
     """The form shows a blank in place of the default, and one kind of box for several types."""
     kinds = {bool: "Switch", int: "Integer", float: "Number", str: "Text"}
-    kind = "Choice" if option.choices else "List" if option.is_list else kinds[option.type]
+    kind = "List" if option.is_list else "Choice" if option.choices else kinds[option.type]
     spelt = option.default if isinstance(option.default, str) else json.dumps(option.default)
     default = "empty" if option.default in ("", []) else spelt
     note = "required, here or in a config file" if option.required else f"default: {default}"
@@ -72,6 +72,9 @@ def _control(option: Option) -> Any:
         # It shows a JSON editor for a value of no type.
         words = {"title": "list", "type": "array", "items": {"type": "string"}}
         details.append(WithJsonSchema({"anyOf": [words, {"title": "JSON mapping"}]}))
+    elif option.parts and option.choices:
+        choice: Any = Literal[option.choices]
+        return Annotated[list[choice] if option.is_list else choice, *details]
     return Annotated[option.type, *details]
 
 
