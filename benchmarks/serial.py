@@ -12,8 +12,8 @@ from benchmarks.harness import report, scratch
 from shardmill.atoms.heads.plan import plan_heads
 from shardmill.formats.indexed import write_index
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.flow.settings import load_options
+from shardmill.storage.workspace import Workspace
 from shardmill.tasks.atoms import parse, split
 
 DOCUMENTS = 250_000_000

@@ -10,7 +10,7 @@ from shardmill.atoms.selection import Selection, unselected
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import stage
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
-from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.inputs.shards import Span
 
 
 def select_frames(run: Run, plan: AtomsPlan, parsed: list[ParsedShard]) -> Sequence[Receipt]:

@@ -8,7 +8,7 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.stage import Work, stage
 from shardmill.steps.drops import Listings, dropped_count, first_dropped, write_listing
 from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
-from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.inputs.shards import Span
 
 
 class Excerpts(TypedDict):

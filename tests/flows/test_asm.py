@@ -19,7 +19,7 @@ from helpers.support import computed, data_files, gzipped, items_of, sentences, 
 from shardmill.asm import assembly, word_table, word_table_kernel
 from shardmill.errors import InputError
 from shardmill.ragged import Ragged, Texts
-from shardmill.storage.inputs.compression import zstd
+from shardmill.storage.inputs.unpacking import zstd
 from shardmill.text.engines import SMALLEST_TUNED_BYTES
 
 SPLITS = ("train", "valid", "test")

@@ -14,7 +14,7 @@ from flows.corpus import corpus
 from helpers.support import gzipped, items_of, snapshot, write_lines
 from shardmill.errors import InputError
 from shardmill.storage.inputs import sources
-from shardmill.storage.inputs.compression import zstd
+from shardmill.storage.inputs.unpacking import zstd
 
 TEXTS = ["Café au lait.", ' Second, "quoted" \\ line ', "Third 😀"]
 RECORDS = [json.dumps({"text": text}, ensure_ascii=False) for text in TEXTS]

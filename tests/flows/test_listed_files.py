@@ -7,7 +7,7 @@ import pytest
 import shardmill
 from helpers.support import write_lines
 from shardmill.errors import InputError
-from shardmill.storage.inputs.names import missing_parts
+from shardmill.storage.inputs.finding import missing_parts
 
 
 @pytest.fixture(autouse=True)

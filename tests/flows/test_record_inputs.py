@@ -19,8 +19,8 @@ from shardmill.errors import InputError
 from shardmill.outputs.inspection import DataSets
 from shardmill.storage.inputs.broken import BrokenRecord
 from shardmill.storage.inputs.cells import Dialect, rows_of
+from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.keys import Keys
-from shardmill.storage.inputs.patterns import expand
 from shardmill.storage.inputs.sources import open_texts
 from shardmill.storage.inputs.tmx import tmx_records
 

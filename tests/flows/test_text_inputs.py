@@ -10,7 +10,7 @@ from flows.tlm import tlm
 from helpers.support import BERT, data_files, gzipped, items_of, snapshot, write_lines
 from shardmill.errors import InputError
 from shardmill.storage.inputs import sources
-from shardmill.storage.inputs.compression import zstd
+from shardmill.storage.inputs.unpacking import zstd
 
 SOURCE = ["Café au lait.", "Second line", "Third, and last"]
 TARGET = ["Milchkaffee für zwei.", "Zweite Zeile", "Dritte"]

@@ -11,8 +11,8 @@ from helpers.rounds import rounds
 from helpers.support import gzipped
 from shardmill.errors import InputError
 from shardmill.storage.inputs import aligned, shards, sources, tsv
+from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.lines import read_lines, stripped
-from shardmill.storage.inputs.patterns import expand
 
 CHARACTERS = [*'aaab é水😀\r\f\x1c\x85\xa0\u2028\ufeff"', "word " * 9]
 ENCODINGS = ["utf-8", "utf-8", "utf-8", "utf-8-sig", "utf-16"]

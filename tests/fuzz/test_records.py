@@ -17,9 +17,9 @@ from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.inputs import arrow, parquet_fields
 from shardmill.storage.inputs.fields import faults_in
+from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.keys import Keys
 from shardmill.storage.inputs.lines import split_lines
-from shardmill.storage.inputs.patterns import expand
 from shardmill.storage.inputs.record_files import cut_records, open_records, open_text_or_parquet
 
 PRINTABLE = [*"aaab é水😀,;|\"'\\<&{\xa0\u2028", "word " * 9]

@@ -15,7 +15,7 @@ from shardmill.errors import InputError, OutageError, RunError, redact
 from shardmill.storage import files, retries
 from shardmill.storage.blobs import Blob, block_digests
 from shardmill.storage.inputs import sources
-from shardmill.storage.inputs.patterns import expand
+from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.sources import open_texts
 from shardmill.storage.stores import web as web_store
 from shardmill.storage.stores.stamps import has_version, stamp_from

@@ -6,8 +6,8 @@ import pytest
 
 from shardmill.ragged import Texts
 from shardmill.storage.inputs import aligned
+from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.lines import read_lines, stripped
-from shardmill.storage.inputs.patterns import expand
 from shardmill.storage.inputs.shards import cut
 from shardmill.storage.inputs.sources import open_texts
 

@@ -10,9 +10,9 @@ import pytest
 
 from shardmill.errors import InputError
 from shardmill.storage.cache.results import Cache
-from shardmill.storage.inputs import compression, line_limit, sources
-from shardmill.storage.inputs.compression import zstd
-from shardmill.storage.inputs.patterns import expand
+from shardmill.storage.inputs import sources, unpacking
+from shardmill.storage.inputs.finding import expand
+from shardmill.storage.inputs.unpacking import zstd
 
 CHECKSUM = {zstd.CompressionParameter.checksum_flag: 1}
 PACKERS = {
@@ -66,7 +66,7 @@ def test_zeros_may_fill_the_last_block(tmp_path, kind):
 
 @pytest.mark.parametrize("block", [1, 7, len(PARTS[0])])
 def test_gzip_gives_all_that_it_holds_back_at_a_full_block(tmp_path, monkeypatch, block):
-    monkeypatch.setattr(compression.files, "STREAM_BLOCK", block)
+    monkeypatch.setattr(unpacking.files, "STREAM_BLOCK", block)
     assert text_of(tmp_path, b"".join(map(gzip.compress, PARTS))) == b"".join(PARTS)
 
 
@@ -115,7 +115,7 @@ def test_probes_find_what_measuring_every_line_finds():
     for _ in range(400):
         data = bytes(rng.choices(b"xxxx\r\n", k=rng.randrange(40)))
         long = [number for number, line in enumerate(data.split(b"\n")) if len(line.removesuffix(b"\r")) > 7]
-        offset = line_limit.find_long_line(lambda start, stop, data=data: data[start:stop], 0, len(data), 7)
+        offset = unpacking.find_long_line(lambda start, stop, data=data: data[start:stop], 0, len(data), 7)
         assert ([] if offset is None else [data.count(b"\n", 0, offset)]) == long[:1]
 
 
@@ -124,5 +124,5 @@ def test_an_endless_line_is_refused_before_it_is_unpacked(tmp_path, kind):
     data = PACKERS[kind](b"a\n") + PACKERS[kind](b"x" * LIMIT) * 1000
     (tmp_path / "in").write_bytes(data)
     with pytest.raises(InputError, match="in, line 2: longer"):
-        compression.decompress(str(tmp_path / "in"), "in", data, tmp_path / "plain", line_limit=LIMIT)
+        unpacking.decompress(str(tmp_path / "in"), "in", data, tmp_path / "plain", line_limit=LIMIT)
     assert (tmp_path / "plain").stat().st_size <= 5 * LIMIT

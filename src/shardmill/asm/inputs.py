@@ -5,12 +5,12 @@ from dataclasses import replace
 from shardmill.asm.names import SPLITS, Side, with_suffix
 from shardmill.errors import InputError
 from shardmill.options.asm import AsmOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
-from shardmill.storage.inputs.compression import SUFFIXES
-from shardmill.storage.inputs.patterns import InputFile, listed
+from shardmill.storage.inputs.finding import InputFile, listed
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.unpacking import SUFFIXES
+from shardmill.storage.workspace import Workspace
 
 _VALIDATION_NAMES = ("valid", "val", "validation", "dev")
 

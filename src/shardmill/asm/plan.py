@@ -14,11 +14,12 @@ from shardmill.asm.names import stem_of as stem_of
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
 from shardmill.options.asm import AsmOptions
-from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.runtime.flow.plan import Plan
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob
 from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from shardmill.steps.pairs.checks import OddPairs, what_was_checked
 from shardmill.steps.pairs.slips import Slip, slip_findings
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
-from shardmill.storage.inputs.line_map import LineMap, Span
+from shardmill.storage.inputs.shards import LineMap, Span
 from shardmill.storage.publishing.origins import Trace
 
 # A few rare constants are always missing from a dictionary.

@@ -11,12 +11,11 @@ from shardmill.atoms.reading.several_files import NAME_SEPARATOR
 from shardmill.atoms.units import AS_GIVEN, Units, has_free_units
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage.cache.results import Cache
-from shardmill.storage.inputs.names import held_out_beside_training
-from shardmill.storage.inputs.patterns import InputFile, listed
+from shardmill.storage.inputs.finding import InputFile, held_out_beside_training, listed
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source, as_text, check_not_empty, open_binary
+from shardmill.storage.workspace import Workspace
 
 # ASE takes milliseconds for a file however small it is, so this many make a task of seconds.
 FILES_PER_SHARD = 256

@@ -9,8 +9,7 @@ from shardmill.atoms.facts import Order, ParsedShard
 from shardmill.atoms.file_names import split_of
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.ragged import offsets_of
-from shardmill.storage.inputs.line_map import LineMap, Span, where
-from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.shards import LineMap, Shard, Span, where
 from shardmill.storage.publishing.origins import Trace
 
 

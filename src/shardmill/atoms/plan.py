@@ -15,10 +15,11 @@ from shardmill.atoms.units import AS_GIVEN, Units
 from shardmill.atoms.valid_indices import outside_url
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.runtime.flow.plan import Plan
 from shardmill.steps.drops import ANY_REASON, listing_pattern
 from shardmill.storage.publishing import origins
 from shardmill.storage.publishing.output import Claim
+from shardmill.storage.workspace import Workspace
 
 DEFAULTS = AtomsOptions(train_file=["any"])
 BY_FILE = "@file"

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.parsing import compositions_of
 from shardmill.ragged import Array
-from shardmill.storage.inputs.line_map import Span, locate
+from shardmill.storage.inputs.shards import Span, locate
 
 
 @dataclass(frozen=True)

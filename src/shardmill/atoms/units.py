@@ -10,7 +10,7 @@ from shardmill.formats.frames import INTEGER, Frames
 from shardmill.formats.further_labels import Label, Values
 from shardmill.options.atoms import AtomsOptions, ForcesUnit
 from shardmill.ragged import Array
-from shardmill.storage.inputs.compression import plain_name
+from shardmill.storage.inputs.unpacking import plain_name
 
 ENERGIES = {"eV": 1.0, "Hartree": ase.Hartree, "Ry": ase.Ry, "kcal/mol": ase.kcal / ase.mol, "kJ/mol": ase.kJ / ase.mol}
 LENGTHS = {"Angstrom": 1.0, "Bohr": ase.Bohr, "nm": ase.nm}

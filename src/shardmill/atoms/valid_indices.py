@@ -5,10 +5,10 @@ import tempfile
 
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.ownership import holds_one_of
+from shardmill.storage.workspace import Workspace
 
 
 def outside_url(space: Workspace[AtomsOptions], name: str) -> str:

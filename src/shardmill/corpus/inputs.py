@@ -6,15 +6,15 @@ from typing import Literal
 from shardmill.corpus.documents import Kind, text_keys
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.flow.record_inputs import record_shards, texts_and_parquet
 from shardmill.storage import files
 from shardmill.storage.inputs import json_fields
-from shardmill.storage.inputs.compression import suffix_of
 from shardmill.storage.inputs.parquet_fields import is_text_column
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.structured import is_xml
+from shardmill.storage.inputs.unpacking import suffix_of
+from shardmill.storage.workspace import Workspace
 
 TextKind = Literal["jsonl", "text", "csv", "tsv"]
 # `column` is Parquet whose text is a column by itself, which is read in place.

@@ -15,7 +15,7 @@ from shardmill.errors import InputError
 from shardmill.ragged import Array, Ragged
 from shardmill.steps.findings import tallied
 from shardmill.storage.cache.receipts import Sink
-from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.inputs.shards import Span
 from shardmill.text.splice import join, spans
 
 

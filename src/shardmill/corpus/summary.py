@@ -31,7 +31,7 @@ from shardmill.steps.findings import Found
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.broken import skip_warning
-from shardmill.storage.inputs.line_map import Span, where
+from shardmill.storage.inputs.shards import Span, where
 from shardmill.storage.publishing.origins import Trace
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.ragged import Ragged, offsets_of
 from shardmill.storage.blobs import Blob, Files
 from shardmill.storage.cache.receipts import Receipt, Sink
-from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.inputs.shards import Span
 
 
 class ItemFacts(TypedDict):

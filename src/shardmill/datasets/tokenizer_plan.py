@@ -10,10 +10,10 @@ from shardmill.first_use import announce
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import BOS, EOS, PAD, UNK
 from shardmill.ragged import Array
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import key_of
+from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer, freeze
 from shardmill.text.tables import Tables, cached_tables
 

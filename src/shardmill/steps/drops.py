@@ -16,7 +16,7 @@ from shardmill.report.summary import CountFacts, Counts
 from shardmill.steps.base import Step
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt, Sink
-from shardmill.storage.inputs.line_map import Span, locate
+from shardmill.storage.inputs.shards import Span, locate
 from shardmill.tables import summary_of
 
 # For each reason, the parts of its listing.

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.arrange.repeats import Repeats
 from shardmill.ragged import Array
-from shardmill.storage.inputs.line_map import Span, where
+from shardmill.storage.inputs.shards import Span, where
 
 # Every real corpus has a few duplicates and oddities. Below this share they are only counted.
 NOTABLE_SHARE = 0.01

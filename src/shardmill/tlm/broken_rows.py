@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.ragged import Array
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.broken import skip_warning
-from shardmill.storage.inputs.line_map import Span, where
+from shardmill.storage.inputs.shards import Span, where
 from shardmill.tlm.facts import Sides
 from shardmill.tlm.sentences import FAULT_CODES, NO_RECORD, SOUND
 

@@ -5,19 +5,19 @@ from typing import TypeAlias
 
 from shardmill.errors import InputError
 from shardmill.options.tlm import TlmOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.flow.record_inputs import record_shards, texts_and_parquet
 from shardmill.storage import files
 from shardmill.storage.inputs import tsv
 from shardmill.storage.inputs.cells import Columns
-from shardmill.storage.inputs.compression import plain_name
 from shardmill.storage.inputs.fields import Fields
+from shardmill.storage.inputs.finding import InputFile, as_kept
 from shardmill.storage.inputs.keys import some_names
-from shardmill.storage.inputs.patterns import InputFile, as_kept
 from shardmill.storage.inputs.record_files import Format
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.structured import format_of
+from shardmill.storage.inputs.unpacking import plain_name
+from shardmill.storage.workspace import Workspace
 from shardmill.tlm.pair_files import own_columns, pair_format, pair_keys
 from shardmill.tlm.sentences import Column, SideField
 

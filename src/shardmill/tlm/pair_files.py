@@ -5,11 +5,11 @@ from itertools import islice
 from shardmill.errors import InputError
 from shardmill.storage.inputs import json_fields, parquet_fields, tmx
 from shardmill.storage.inputs.broken import BrokenRecord
-from shardmill.storage.inputs.compression import suffix_of
 from shardmill.storage.inputs.keys import Keys
 from shardmill.storage.inputs.record_files import Format
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.structured import format_of
+from shardmill.storage.inputs.unpacking import suffix_of
 
 _FORMATS: dict[str | None, Format] = {
     "JSON": "jsonl",

@@ -18,11 +18,11 @@ from shardmill.formats.indexed import dtype_for
 from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.options.tlm import TlmOptions
 from shardmill.ragged import offsets_of
-from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.runtime.flow.plan import Plan
 from shardmill.steps.drops import ANY_REASON, listing_pattern
-from shardmill.storage.inputs.line_map import LineMap, Span
-from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.shards import LineMap, Shard, Span
 from shardmill.storage.publishing.output import Claim
+from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm.inputs import InputSide, evaluation_sets, input_sides, sides_of, sides_of_pairs
 from shardmill.tlm.pairing import ItemLayout

@@ -25,7 +25,7 @@ from shardmill.steps.pairs.checks import OddPairs, what_was_checked
 from shardmill.steps.pairs.slips import Slip, slip_findings
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
-from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.inputs.shards import Span
 from shardmill.storage.publishing.origins import Trace
 from shardmill.tlm.broken_rows import skip_warnings
 from shardmill.tlm.facts import Cuts, Pairs, Sides

@@ -13,7 +13,7 @@ from helpers.support import gzipped
 from shardmill.atoms.reading import Keys, is_xyz, parse_with_ase
 from shardmill.errors import InputError
 from shardmill.formats.frames import VECTOR_6
-from shardmill.storage.inputs import patterns, shards, sources
+from shardmill.storage.inputs import finding, shards, sources
 
 LITERAL = Keys(energy="energy", forces="forces", stress="stress")
 FORCES = [[1.0, 2, 3], [4, 5, 6]]
@@ -29,7 +29,7 @@ def structure(energy):
 @pytest.fixture
 def parse(cache):
     def parse(path, keys=LITERAL, skip=False):
-        source = sources.open_binary(patterns.expand(str(path))[0], cache)
+        source = sources.open_binary(finding.expand(str(path))[0], cache)
         assert not is_xyz(source)
         return parse_with_ase(shards.Shard([shards.Piece(source, 0, source.size)]), path.name, keys, skip)
 
@@ -84,7 +84,7 @@ def test_an_unreadable_file(tmp_path, parse, name):
 )
 def test_xyz_by_name_or_content(tmp_path, cache, name, content):
     (tmp_path / name).write_bytes(content)
-    assert is_xyz(sources.open_binary(patterns.expand(str(tmp_path / name))[0], cache))
+    assert is_xyz(sources.open_binary(finding.expand(str(tmp_path / name))[0], cache))
 
 
 def vasprun(steps):

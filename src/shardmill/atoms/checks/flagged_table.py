@@ -14,7 +14,7 @@ from shardmill.atoms.parsing import input_places
 from shardmill.errors import printable, redact
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob
-from shardmill.storage.inputs.line_map import Span, locate
+from shardmill.storage.inputs.shards import Span, locate
 
 _ROWS_AT_ONCE = 1 << 16
 

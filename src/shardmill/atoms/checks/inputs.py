@@ -10,9 +10,8 @@ from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.reading.faults import PREDICTED
 from shardmill.errors import InputError
 from shardmill.storage.cache.receipts import Receipt
-from shardmill.storage.inputs.line_map import LineMap
-from shardmill.storage.inputs.patterns import listed
-from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.finding import listed
+from shardmill.storage.inputs.shards import LineMap, Shard
 
 
 def check_parsed(plan: AtomsPlan, parsed: list[ParsedShard], lines: LineMap) -> list[str]:

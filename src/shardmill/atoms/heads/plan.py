@@ -16,9 +16,10 @@ from shardmill.options.declare import OptionError, declared
 from shardmill.options.resolve import validate
 from shardmill.options.train_config import FROM_THE_MODEL, TrainConfig
 from shardmill.options.yaml_files import Setting
-from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.runtime.flow.plan import Plan
 from shardmill.storage import files
 from shardmill.storage.publishing.output import Claim
+from shardmill.storage.workspace import Workspace
 
 TRAINING_FILE = "train.yaml"
 

@@ -26,9 +26,9 @@ from shardmill.atoms.reading.table import Parsed, Table
 from shardmill.errors import InputError
 from shardmill.formats.aselmdb import remove_copies, rows_of
 from shardmill.formats.frames import Frames
-from shardmill.storage.inputs.compression import plain_name
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.unpacking import plain_name
 
 _XYZ_SUFFIXES = (".xyz", ".extxyz", ".exyz")
 # A count, then a comment with extended keys, or any comment and an atom. A POSCAR's title can be a number too.

@@ -16,9 +16,9 @@ from shardmill.errors import InputError
 from shardmill.formats.aselmdb import require_lmdb
 from shardmill.storage.cache.receipts import Sink
 from shardmill.storage.cache.results import Cache, key_of
-from shardmill.storage.inputs.compression import plain_name
 from shardmill.storage.inputs.shards import Piece, Shard
 from shardmill.storage.inputs.sources import Source, content_key
+from shardmill.storage.inputs.unpacking import plain_name
 from shardmill.storage.local_copy import local_copy
 
 _VERSION = 1

@@ -11,7 +11,6 @@ from shardmill.corpus.chat.messages import OTHER_FIELDS, without_nulls
 from shardmill.corpus.documents import Kind
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.flow.record_inputs import texts_and_parquet
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.inputs.fields import Fields
@@ -21,6 +20,7 @@ from shardmill.storage.inputs.parquet import check_rows, opened
 from shardmill.storage.inputs.record_files import RecordFile, cut_records
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, converted
+from shardmill.storage.workspace import Workspace
 
 _VERSION = 4
 _BATCH_ROWS = 64

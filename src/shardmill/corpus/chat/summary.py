@@ -8,7 +8,7 @@ from shardmill.corpus.facts import Selection, Tokens
 from shardmill.datasets.arranged import Arranged
 from shardmill.runtime.flow.outcome import Outcome
 from shardmill.steps.findings import Found
-from shardmill.storage.inputs.line_map import Span
+from shardmill.storage.inputs.shards import Span
 
 
 def with_conversations(

@@ -12,8 +12,8 @@ from shardmill.corpus.chat.rendering import Renderer
 from shardmill.corpus.chat.turns import TurnFinder, TurnsNotFoundError
 from shardmill.errors import InputError, redact
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage import files
+from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer
 
 MARK_TURNS = "Put {% generation %} and {% endgeneration %} around the assistant's text, and pass --chat_template."

@@ -10,7 +10,6 @@ from shardmill.corpus.inputs import document_shards
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.ragged import Texts
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.flow.record_inputs import texts_and_parquet
 from shardmill.storage.inputs.broken import BrokenRecord
 from shardmill.storage.inputs.fields import faults_in
@@ -18,6 +17,7 @@ from shardmill.storage.inputs.json_fields import field_at, json_record
 from shardmill.storage.inputs.lines import split_lines
 from shardmill.storage.inputs.parquet import opened
 from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.workspace import Workspace
 
 _USUAL_CHAT_KEYS = ("messages", "conversations")
 

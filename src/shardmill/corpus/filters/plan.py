@@ -10,9 +10,9 @@ from shardmill.corpus.filters.evaluation import EvaluationShard, evaluation_shar
 from shardmill.datasets.edits import FILTERED, edited
 from shardmill.datasets.user_function import UserFunction, user_function
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.workspace import Workspace
 
 EXCLUDED, DUPLICATE, NEAR_DUPLICATE = "excluded", "duplicate", "near_duplicate"
 

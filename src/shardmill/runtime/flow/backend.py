@@ -10,7 +10,6 @@ from prefect.settings import get_current_settings, temporary_settings
 from shardmill.errors import RunError
 from shardmill.options.cluster_settings import settings_of
 from shardmill.runtime.flow.head_start import counting_as_computed, head_start
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.runtime.prefect.early_server import take_server
 from shardmill.runtime.prefect.internals import flush_to_server, giving_up_on, sending_events
 from shardmill.runtime.prefect.server import LOOPBACK, EmbeddedServer, bypass_proxies
@@ -23,6 +22,7 @@ from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.runners import Runner
 from shardmill.storage import files
 from shardmill.storage.user_cache import user_cache
+from shardmill.storage.workspace import Workspace
 
 # Nobody can read an embedded server's logs or events.
 _NO_LOGS = {"PREFECT_LOGGING_TO_API_ENABLED": False}

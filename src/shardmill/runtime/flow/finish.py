@@ -15,7 +15,7 @@ from shardmill.report.losses import loss_findings
 from shardmill.report.page import as_html
 from shardmill.report.summary import Summary
 from shardmill.runtime.flow.outcome import Outcome
-from shardmill.runtime.flow.plan import Plan, Workspace
+from shardmill.runtime.flow.plan import Plan
 from shardmill.runtime.flow.settings import public_values
 from shardmill.runtime.stages.run import Run
 from shardmill.storage.digests import ALGORITHM
@@ -28,6 +28,7 @@ from shardmill.storage.publishing.replaced_files import replaced_by_others
 from shardmill.storage.publishing.schema import InputBlock, InputEntry, RunDescription
 from shardmill.storage.publishing.staging import check_targets, folders_in_the_way
 from shardmill.storage.retries import with_retries
+from shardmill.storage.workspace import Workspace
 
 _LIBRARIES = ("prefect", "numpy", "numba", "tokenizers", "transformers", "ase", "h5py", "fsspec")
 

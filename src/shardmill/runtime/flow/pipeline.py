@@ -12,10 +12,10 @@ from shardmill.options.declare import Option, Switch, declared
 from shardmill.report.summary import Summary
 from shardmill.runtime.flow.calls import Call, run_in_prefect
 from shardmill.runtime.flow.outcome import Outcome
-from shardmill.runtime.flow.plan import Options, Workspace
 from shardmill.runtime.flow.session import FlowPlan, Recipe
 from shardmill.runtime.flow.settings import BLANK
 from shardmill.runtime.stages.run import Run
+from shardmill.storage.workspace import Options, Workspace
 
 
 class Pipeline(Flow[..., Any]):

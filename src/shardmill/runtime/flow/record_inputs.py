@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from shardmill.runtime.flow.plan import Workspace
 from shardmill.storage.inputs.fields import Fields
+from shardmill.storage.inputs.finding import InputFile
 from shardmill.storage.inputs.keys import Keys
-from shardmill.storage.inputs.patterns import InputFile
 from shardmill.storage.inputs.record_files import Format, cut_records, open_records, open_text_or_parquet
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, check_not_empty
+from shardmill.storage.workspace import Workspace
 
 
 def texts_and_parquet(space: Workspace[Any], inputs: list[InputFile]) -> list[tuple[bool, Source]]:

@@ -11,15 +11,16 @@ from shardmill.errors import naming_memory_errors
 from shardmill.report.summary import Summary
 from shardmill.runtime.flow.finish import check_destinations, finish
 from shardmill.runtime.flow.outcome import Outcome
-from shardmill.runtime.flow.plan import Options, Plan, Workspace
+from shardmill.runtime.flow.plan import Plan
 from shardmill.runtime.flow.settings import flag_warnings
 from shardmill.runtime.prefect.artifacts import show_progress_in_prefect, show_summary_in_prefect
 from shardmill.runtime.stages.progress import show_progress
 from shardmill.runtime.stages.run import Run
 from shardmill.runtime.stages.runners import Runner, run_inline
-from shardmill.storage.inputs.patterns import listed
+from shardmill.storage.inputs.finding import listed
 from shardmill.storage.publishing.locks import Confirm, exclusive
 from shardmill.storage.retries import with_retries
+from shardmill.storage.workspace import Options, Workspace
 
 FlowPlan = TypeVar("FlowPlan", bound=Plan)
 

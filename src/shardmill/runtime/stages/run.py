@@ -9,8 +9,7 @@ from shardmill.runtime.stages.runners import Runner
 from shardmill.runtime.stages.stage import Batch, Work
 from shardmill.storage.cache.receipts import Facts, Receipt
 from shardmill.storage.cache.results import Cache
-from shardmill.storage.inputs.line_map import LineMap
-from shardmill.storage.inputs.shards import Piece, Shard
+from shardmill.storage.inputs.shards import LineMap, Piece, Shard
 
 Key = TypeVar("Key")
 Watcher = Callable[[str, int], AbstractContextManager[Advance]]

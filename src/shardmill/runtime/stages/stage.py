@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from shardmill.errors import naming_memory_errors
 from shardmill.storage.cache.receipts import Facts, Receipt, Sink
 from shardmill.storage.cache.results import Cache, key_of
-from shardmill.storage.inputs.patterns import listed
+from shardmill.storage.inputs.finding import listed
 from shardmill.storage.inputs.shards import Shard
 
 Arguments = ParamSpec("Arguments")

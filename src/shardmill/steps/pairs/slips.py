@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage.cache.receipts import Receipt
-from shardmill.storage.inputs.line_map import Span, locate
+from shardmill.storage.inputs.shards import Span, locate
 
 WINDOW = 100
 LARGEST_SHIFT = 50

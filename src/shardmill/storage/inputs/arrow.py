@@ -9,9 +9,9 @@ from typing import IO, Any
 
 from shardmill.storage import files
 from shardmill.storage.cache.results import Cache
-from shardmill.storage.inputs.line_limit import ARROW_MAGICS
 from shardmill.storage.inputs.parquet import arrow_errors_as_bad_input, damaged, require_pyarrow
 from shardmill.storage.inputs.sources import Source, converted
+from shardmill.storage.inputs.unpacking import ARROW_MAGICS
 
 _VERSION = 2
 _GROUP_BYTES = 4 << 20

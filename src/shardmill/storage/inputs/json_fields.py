@@ -8,9 +8,9 @@ import orjson
 
 from shardmill.errors import InputError
 from shardmill.storage.inputs.broken import SKIP, BrokenRecord, decoded
-from shardmill.storage.inputs.compression import suffix_of
 from shardmill.storage.inputs.keys import SENTENCE_SEPARATOR, Keys, some_names, splits
 from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.unpacking import suffix_of
 
 SUFFIXES = ("jsonl", "ndjson", "json")
 _LISTED_DEPTH = 3

@@ -11,10 +11,10 @@ from shardmill.storage.cache.results import Cache
 from shardmill.storage.inputs import arrow, tmx
 from shardmill.storage.inputs.extracts import SharedLine, extract
 from shardmill.storage.inputs.fields import Fields
+from shardmill.storage.inputs.finding import InputFile
 from shardmill.storage.inputs.json_fields import refuse_array
 from shardmill.storage.inputs.keys import Keys
 from shardmill.storage.inputs.parquet_fields import parquet_records
-from shardmill.storage.inputs.patterns import InputFile
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source, as_text, open_source
 from shardmill.storage.inputs.structured import could_be_text

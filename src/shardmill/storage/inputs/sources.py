@@ -11,8 +11,8 @@ from shardmill.storage import files
 from shardmill.storage.cache.receipts import NoFacts, Sink
 from shardmill.storage.cache.results import Cache, key_of
 from shardmill.storage.digests import digest_of_blocks, digest_of_range
-from shardmill.storage.inputs import compression, encodings, line_limit
-from shardmill.storage.inputs.patterns import InputFile
+from shardmill.storage.inputs import unpacking
+from shardmill.storage.inputs.finding import InputFile
 from shardmill.storage.stores.stamps import has_version, stamp_from
 from shardmill.storage.stores.urls import is_web
 
@@ -71,7 +71,7 @@ class Source:
 
     def line_end(self, offset: int) -> int:
         """The offset just past the line that holds `offset`."""
-        return line_limit.line_end(self.read, offset, self.size)
+        return unpacking.line_end(self.read, offset, self.size)
 
 
 def _head(source: Source) -> bytes:
@@ -93,21 +93,21 @@ def open_binary(file: InputFile, cache: Cache) -> Source:
     source = Source(file, file.url, size=file.size, start=0, stop=file.size)
     if not _is_read_in_place(file):
         source = _copied(file, cache)
-    if file.size < 10 and compression.plain_name(file.url) != file.url:
+    if file.size < 10 and unpacking.plain_name(file.url) != file.url:
         raise InputError(f"{file.name}: the archive is empty or truncated. Download it again.")
     layers = 0
-    while compression.is_compressed(head := source.head()):
-        if (layers := layers + 1) > compression.MAX_LAYERS:
+    while unpacking.is_compressed(head := source.head()):
+        if (layers := layers + 1) > unpacking.MAX_LAYERS:
             raise InputError(
-                f"{file.name} has more than {compression.MAX_LAYERS} layers of compression. Decompress it first."
+                f"{file.name} has more than {unpacking.MAX_LAYERS} layers of compression. Decompress it first."
             )
-        unpack = partial(compression.decompress, source.url, file.name, head, line_limit=MAX_LINE_BYTES)
+        unpack = partial(unpacking.decompress, source.url, file.name, head, line_limit=MAX_LINE_BYTES)
         source = converted(source, cache, "decompress", unpack)
     return source
 
 
 def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
-    encoding = encodings.encoding_of(
+    encoding = unpacking.encoding_of(
         plain.url, plain.size, name=plain.name, head=plain.head(), fallback=fallback_encoding
     )
     utf8 = plain
@@ -116,17 +116,17 @@ def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
             plain,
             cache,
             encoding,
-            lambda target: encodings.transcode(
+            lambda target: unpacking.transcode(
                 plain.url, plain.size, name=plain.name, encoding=encoding, target=target
             ),
         )
     text = utf8
-    if encodings.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES + line_limit.UNCOUNTED_BYTES):
-        text = converted(utf8, cache, "cr", lambda to: encodings.cr_to_lf(utf8.url, utf8.size, to))
+    if unpacking.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES + unpacking.UNCOUNTED_BYTES):
+        text = converted(utf8, cache, "cr", lambda to: unpacking.cr_to_lf(utf8.url, utf8.size, to))
     if text.head().startswith(codecs.BOM_UTF8):
         text = replace(text, start=len(codecs.BOM_UTF8))
-    if (offset := line_limit.find_long_line(text.read, text.start, text.size, MAX_LINE_BYTES)) is not None:
-        raise line_limit.too_long(text.name, text.line_number(offset), MAX_LINE_BYTES)
+    if (offset := unpacking.find_long_line(text.read, text.start, text.size, MAX_LINE_BYTES)) is not None:
+        raise unpacking.too_long(text.name, text.line_number(offset), MAX_LINE_BYTES)
     return replace(text, stop=_content_end(text))
 
 

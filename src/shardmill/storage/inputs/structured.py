@@ -5,10 +5,9 @@ import re
 
 from shardmill.errors import InputError
 from shardmill.storage import files
-from shardmill.storage.inputs.compression import plain_name
-from shardmill.storage.inputs.line_limit import ARROW_MAGICS
 from shardmill.storage.inputs.parquet import is_parquet
 from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.unpacking import ARROW_MAGICS, plain_name
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 100

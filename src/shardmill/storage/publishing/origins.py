@@ -12,7 +12,7 @@ from shardmill.ragged import offsets_of
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob, block_digests
 from shardmill.storage.cache.results import key_of
-from shardmill.storage.inputs.line_map import Span, where
+from shardmill.storage.inputs.shards import Span, where
 from shardmill.storage.publishing.assemble import assemble
 from shardmill.storage.publishing.changes import entry_of
 from shardmill.storage.publishing.manifest import NAME, read_whole
