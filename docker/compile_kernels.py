@@ -21,11 +21,11 @@ from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPEToken
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Sequence, WhitespaceSplit
 
 import shardmill
-from shardmill.atoms.neighbours.tuned import MOST_ATOMS_UNBINNED
 from shardmill.atoms.shuffle_kernel import shuffle_like_python
 from shardmill.flows.asm import asm
 from shardmill.flows.atoms import atoms
 from shardmill.flows.corpus import corpus
+from shardmill.frames.neighbour_kernels import MOST_ATOMS_UNBINNED
 
 
 def made_up_lines(rng: random.Random) -> list[str]:

@@ -33,7 +33,6 @@ from shardmill.atoms.facts import (
     StatisticsFacts,
 )
 from shardmill.atoms.file_names import Written
-from shardmill.atoms.neighbours import TooManyImages, count_neighbours
 from shardmill.atoms.parsing import (
     ISOLATED,
     frames_of,
@@ -52,10 +51,9 @@ from shardmill.atoms.split import SplitRule
 from shardmill.atoms.summary import Statistics
 from shardmill.atoms.tally import Sums
 from shardmill.atoms.tally import tally as partial_sums
-from shardmill.atoms.units import AS_GIVEN, Units, converted
-from shardmill.formats.aselmdb import write_aselmdb
-from shardmill.formats.extxyz import write_extxyz
-from shardmill.formats.mace_hdf5 import write_shard
+from shardmill.formats.frames import FRAME_FORMATS
+from shardmill.frames.neighbours import SearchTooCostly, count_neighbours
+from shardmill.frames.units import AS_GIVEN, Units, converted
 from shardmill.options.atoms import AtomsOptions
 from shardmill.options.common import Engine
 from shardmill.runtime.stages.run import Run
@@ -234,37 +232,30 @@ def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int])
 
 def write_formats(run: Run, options: AtomsOptions, plan: AtomsPlan, order: Order, buckets: list[Bucket]) -> Written:
     """In: the buckets. Out: the same shards in each format."""
-    weights, engine = plan.type_weights, options.engine
-    shards = [(buckets[file.buckets], file.drop_last) for file in hdf5_files(order)]
-    work = {
-        "hdf5": (write(shard, drop_last=odd, weights=weights, engine=engine) for shard, odd in shards),
-        "extxyz": (write_xyz(shard, weights, engine) for shard, _ in shards),
-        "aselmdb": (write_lmdb(shard, weights) for shard, _ in shards),
+    sizes = order.facts["sets"]
+    shards = [(buckets[file.buckets], sizes[file.name.rpartition("/")[0]]) for file in hdf5_files(order)]
+    return {
+        name: run.each(
+            write(shard, name, FRAME_FORMATS.load(name).version, size, plan.type_weights, options.engine)
+            for shard, size in shards
+        )
+        for name in options.format
     }
-    return {name: run.each(units) for name, units in work.items() if name in options.format}
 
 
-@stage(version=2, batch=4, publishes=True)
-def write(sink: Sink, buckets: list[Bucket], drop_last: bool, weights: dict[str, float], engine: Engine) -> NoFacts:
-    """In: consecutive buckets. Out: one HDF5 file."""
-    with sink.part_path("h5") as path:
-        write_shard(path, gathered(buckets, weights), drop_last, engine)
-    return {}
-
-
-@stage(version=1, batch=4, publishes=True)
-def write_xyz(sink: Sink, buckets: list[Bucket], weights: dict[str, float], engine: Engine) -> NoFacts:
-    """In: consecutive buckets. Out: their part of an extxyz file."""
-    with sink.part_path("xyz") as path:
-        write_extxyz(path, gathered(buckets, weights), engine)
-    return {}
-
-
-@stage(version=2, publishes=True)
-def write_lmdb(sink: Sink, buckets: list[Bucket], weights: dict[str, float]) -> NoFacts:
-    """In: consecutive buckets. Out: one aselmdb file."""
-    with sink.part_path("aselmdb") as path:
-        write_aselmdb(path, gathered(buckets, weights))
+@stage(version=3, batch=4, publishes=True)
+def write(
+    sink: Sink,
+    buckets: list[Bucket],
+    format_name: str,
+    format_version: int,
+    set_size: int,
+    type_weights: dict[str, float],
+    engine: Engine,
+) -> NoFacts:
+    """In: consecutive buckets. Out: one shard of the output, in one format."""
+    with sink.part_path("part") as path:
+        FRAME_FORMATS.load(format_name).write(path, gathered(buckets, type_weights), set_size, engine)
     return {}
 
 
@@ -287,7 +278,7 @@ def neighbours(sink: Sink, parsed: ParsedShard, r_max: float, engine: Engine) ->
     frames = frames_of(parsed)
     try:
         counts = count_neighbours(frames, r_max, engine)
-    except TooManyImages as error:
+    except SearchTooCostly as error:
         return {"refused": {"row": int(frames.headers["line"][error.frame]), "cause": str(error)}}
     for name in ("pairs", "connected", "closest"):
         sink.array(name, counts[name])

@@ -6,7 +6,7 @@ from ase.build import bulk
 
 from helpers.random_frames import frames_of
 from shardmill.atoms.checks.measures import overlaps
-from shardmill.atoms.neighbours import TooManyImages, count_neighbours
+from shardmill.frames.neighbours import SearchTooCostly, count_neighbours
 
 
 def structure(rng, atoms, edge):
@@ -51,7 +51,7 @@ def test_20000_atoms_of_a_crystal_and_a_shell_at_the_cutoff():
 
 def test_a_cell_too_thin_to_search_is_refused_with_its_frame():
     fine, thin = ((np.zeros((1, 3)), edge * np.eye(3), [True] * 3) for edge in (3, 0.01))
-    with pytest.raises(TooManyImages, match="periodic images") as refusal:
+    with pytest.raises(SearchTooCostly, match="periodic images") as refusal:
         count_neighbours(frames_of([fine, thin]), 5.0, "auto")
     assert refusal.value.frame == 1
 
@@ -63,7 +63,7 @@ def test_a_cell_too_thin_to_search_is_refused_with_its_frame():
 def test_too_many_pairs_are_refused_before_counting(engine, atoms, edge, pbc, r_max):
     positions = np.random.default_rng(0).random((atoms, 3)) * 80
     positions[0] = 1e5
-    with pytest.raises(TooManyImages, match="20,000 per atom"):
+    with pytest.raises(SearchTooCostly, match="20,000 per atom"):
         count_neighbours(frames_of([(positions, edge * np.eye(3), [pbc] * 3)]), r_max, engine)
 
 

@@ -8,11 +8,11 @@ import ase.io
 import numpy as np
 import pytest
 
-import shardmill.tasks.atoms
 from flows.atoms import atoms
 from helpers.mace import exactly, frames_in
 from helpers.support import computed, data_files, gzipped, snapshot, write_lines
 from shardmill.errors import InputError, RunError
+from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.storage import retries
 
 COLUMNS = "Properties=species:S:1:pos:R:3"
@@ -124,7 +124,7 @@ def test_a_failed_write_is_retried_and_then_an_error(run, tmp_path, monkeypatch)
         tries.append(1)
         raise OSError(5, "Input/output error")
 
-    monkeypatch.setattr(shardmill.tasks.atoms, "write_shard", failing)
+    monkeypatch.setattr(ShardFile, "write", failing)
     monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0))
     with pytest.raises(RunError, match="Input/output error"):
         run(seed=5)

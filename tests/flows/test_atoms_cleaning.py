@@ -17,10 +17,11 @@ from ase.units import GPa
 from helpers.mace import frames_in
 from helpers.molecules import STATISTICS, balanced, molecules
 from helpers.support import computed, data_files
-from shardmill.atoms.checks import closest, survey
+from shardmill.atoms.checks import survey
 from shardmill.atoms.checks.flagged_table import text_cell
 from shardmill.atoms.split import SplitRule, hold_out_stably
 from shardmill.errors import InputError
+from shardmill.frames import neighbours
 
 FAULTS = ["duplicates", "leaks", "overlaps", "energy_outliers", "force_outliers", "unlabelled", "unconverged"]
 FAULTS += ["net_forces"]
@@ -265,8 +266,10 @@ def test_closest_distances_equal_ases(run, plots):
 
 def test_the_sample_for_distances_takes_overlaps_first_and_searches_each_structure_once(run, plots, monkeypatch):
     searched = []
-    monkeypatch.setattr(closest, "_BUDGET", 20_000)
-    monkeypatch.setattr(survey, "closest_pairs", lambda some: searched.append(len(some)) or closest.closest_pairs(some))
+    monkeypatch.setattr(neighbours, "_BUDGET", 20_000)
+    monkeypatch.setattr(
+        survey, "closest_pairs", lambda some: searched.append(len(some)) or neighbours.closest_pairs(some)
+    )
     frames = molecules(30, symbols="CH")
     frames[17].positions[1] = frames[17].positions[0] + [0.3, 0, 0]
     run(frames * 3, shard_size="4kB")

@@ -91,7 +91,8 @@ def test_the_bytes_do_not_depend_on_the_workers(folder, tmp_path, prefect_server
 
 def test_a_new_format_runs_only_its_writer_and_removes_the_old_files(folder, tmp_path):
     run(folder, tmp_path, format="aselmdb")
-    assert set(computed(run(folder, tmp_path, format="extxyz"))) == {"write_xyz"}
+    summary = run(folder, tmp_path, format="extxyz")
+    assert computed(summary) == {"write": summary["details"]["shards"]}
     assert data_files(tmp_path) == data_files(folder / "extxyz")
 
 

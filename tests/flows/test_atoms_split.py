@@ -12,8 +12,9 @@ from ase.build import bulk
 from flows.atoms import atoms
 from helpers.dynamics import least_rmsds, trajectory
 from helpers.molecules import molecules
-from shardmill.atoms.checks import identity, structures
+from shardmill.atoms.checks import structures
 from shardmill.errors import InputError
+from shardmill.frames import geometry
 
 SYSTEMS = ["molecule", "crystal"]
 STEPS = 1200
@@ -177,8 +178,8 @@ def test_the_steps_of_a_finite_difference_are_no_duplicates(run):
 
 
 def test_frames_that_share_64_bits_of_their_hashes_are_no_duplicates(run, monkeypatch):
-    combined = identity._combined
-    monkeypatch.setattr(identity, "_combined", lambda *given: combined(*given) * np.array([[0], [1]], np.uint64))
+    combined = geometry._combined
+    monkeypatch.setattr(geometry, "_combined", lambda *given: combined(*given) * np.array([[0], [1]], np.uint64))
     frames = molecules(20, symbols="CHHO")
     summary = run(frames + frames[:3], molecules(1, seed=1), drop=["duplicates"])
     assert summary["counts"]["dropped"] == {"duplicates": 3}

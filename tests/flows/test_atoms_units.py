@@ -18,10 +18,10 @@ from flows.atoms import atoms
 from helpers.mace import frames_in
 from helpers.random_frames import random_frames
 from helpers.support import command, computed, snapshot
-from shardmill.atoms import units
 from shardmill.atoms.checks import unit_measures, unit_sample
 from shardmill.atoms.reading import xyz
 from shardmill.errors import InputError
+from shardmill.frames import units
 from shardmill.options.atoms import AtomsOptions
 
 # Written out, so that the conversion is not tested against its own tables.

@@ -9,16 +9,16 @@ import pytest
 
 from helpers.random_frames import random_frames, with_further_labels
 from shardmill.errors import InputError
-from shardmill.formats import ase_keys, aselmdb
-from shardmill.formats.aselmdb import LmdbFile, write_aselmdb
-from shardmill.formats.extxyz import XyzFile, write_extxyz
-from shardmill.formats.mace_hdf5 import ShardFile, write_shard
+from shardmill.formats.frames import ase_keys, aselmdb
+from shardmill.formats.frames.aselmdb import LmdbFile
+from shardmill.formats.frames.extxyz import XyzFile
+from shardmill.formats.mace_hdf5 import ShardFile
 from shardmill.storage import files
 
 WRITERS = {
-    "tuned.xyz": (lambda path, chunks: write_extxyz(path, chunks, "auto"), XyzFile),
-    "plain.xyz": (lambda path, chunks: write_extxyz(path, chunks, "reference"), XyzFile),
-    "rows.aselmdb": (write_aselmdb, LmdbFile),
+    "tuned.xyz": (lambda path, chunks: XyzFile.write(path, chunks, 0, "auto"), XyzFile),
+    "plain.xyz": (lambda path, chunks: XyzFile.write(path, chunks, 0, "reference"), XyzFile),
+    "rows.aselmdb": (lambda path, chunks: LmdbFile.write(path, chunks, 0, "auto"), LmdbFile),
 }
 AWKWARD = ["12", "T", "nan", "1 2", "a b", 'say "x"', "back\\slash", "a=b", "two\nlines", "_JSON 1", " ", "[x", "5%b"]
 
@@ -44,7 +44,7 @@ def test_every_form_reads_back_as_from_hdf5(tmp_path, name):
     frames = with_further_labels(1, random_frames(1, np.random.default_rng(1).integers(1, 6, 60)))
     frames.headers["cell"][::7] = 0
     frames.headers["weight"][::3] = 1
-    write_shard(tmp_path / "a.h5", [frames], False, "auto")
+    ShardFile.write(tmp_path / "a.h5", [frames], len(frames), "auto")
     write(tmp_path / name, [frames])
     assert list(map(bits, reader(str(tmp_path / name)))) == list(map(bits, ShardFile(str(tmp_path / "a.h5"))))
 
@@ -78,7 +78,7 @@ def test_the_bytes_do_not_depend_on_the_chunks(tmp_path, name, monkeypatch):
 
 def test_ase_can_select_from_and_add_to_a_database(tmp_path):
     frames = random_frames(4, [2] * 30)
-    write_aselmdb(tmp_path / "a.aselmdb", [frames])
+    LmdbFile.write(tmp_path / "a.aselmdb", [frames], len(frames), "auto")
     with ase.db.connect(tmp_path / "a.aselmdb") as database:
         assert database.count("config_type=bulk") == (frames.config_types == b"bulk").sum() > 0
         assert database.write(ase.Atoms("H")) == 31

@@ -11,13 +11,13 @@ import pytest
 from helpers.mace import datasets, exactly, frames_in
 from helpers.random_frames import random_frames
 from shardmill.errors import InputError
-from shardmill.formats.mace_hdf5 import ShardFile, direct, write_shard
+from shardmill.formats.mace_hdf5 import ShardFile, direct
 
 
 def written(folder, frames, engine="auto", cuts=(), drop_last=False):
     folder.mkdir(exist_ok=True)
     chunks = (frames.take(np.arange(*span)) for span in pairwise([0, *cuts, len(frames)]))
-    write_shard(folder / "shard_0.h5", chunks, drop_last, engine)
+    ShardFile.write(folder / "shard_0.h5", chunks, 2 + drop_last, engine)
     return folder / "shard_0.h5"
 
 

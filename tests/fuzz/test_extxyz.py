@@ -7,9 +7,9 @@ import numpy as np
 
 from helpers.random_frames import random_frames, with_further_labels
 from helpers.rounds import rounds
-from shardmill.formats import ase_keys
-from shardmill.formats.extxyz import write_extxyz
-from shardmill.formats.frames import SCALAR
+from shardmill.formats.frames import ase_keys
+from shardmill.formats.frames.extxyz import XyzFile
+from shardmill.frames.batch import SCALAR
 
 PIECES = [*"\"'\\{}[]=,%_-+. \t\n\r\x85\u2028eETFa1é水", "_JSON ", "nan", "inf", "True", "pbc=", "1e5"]
 
@@ -47,7 +47,7 @@ def test_ase_reads_the_same_bits_from_both_writers(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(ase_keys, "_ATOMS_PER_CHUNK", int(rng.integers(1, 200)))
 
     for engine in "auto", "reference":
-        write_extxyz(tmp_path / f"{engine}.xyz", [frames], engine)
+        XyzFile.write(tmp_path / f"{engine}.xyz", [frames], len(frames), engine)
     tuned, plain = (ase.io.read(tmp_path / f"{engine}.xyz", ":") for engine in ("auto", "reference"))
     assert list(map(contents, tuned)) == list(map(contents, plain))
     assert bits(np.concatenate([atoms.positions for atoms in tuned])) == bits(frames.positions)

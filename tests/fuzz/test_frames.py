@@ -12,7 +12,7 @@ from helpers.mace import exactly, frames_in
 from helpers.random_frames import random_frames
 from helpers.rounds import rounds
 from shardmill.atoms.reading.faults import MAX_NAME_BYTES
-from shardmill.formats.mace_hdf5 import direct, write_shard
+from shardmill.formats.mace_hdf5 import ShardFile, direct
 
 WORDS = [
     *["0", "-1", "+1", "007", "1_0", "1.", ".", "-", "1e", "1e400", "1e-400", "0x10", "٣", "inf", "-nan", "1,5"],
@@ -44,7 +44,7 @@ def assert_writers_agree(rng, folder, frames):
     for engine in ("auto", "reference"):
         (folder / engine).mkdir()
         chunks = (frames.take(np.arange(*span)) for span in pairwise(edges))
-        write_shard(folder / engine / "shard_0.h5", chunks, drop_last, engine)
+        ShardFile.write(folder / engine / "shard_0.h5", chunks, 2 + drop_last, engine)
     assert exactly(frames_in(folder / "auto")) == exactly(frames_in(folder / "reference"))
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from helpers.random_frames import frames_of
 from helpers.rounds import rounds
-from shardmill.atoms.neighbours import count_neighbours, tuned
+from shardmill.frames import neighbour_kernels
+from shardmill.frames.neighbours import count_neighbours
 
 
 def awkward_structure(rng):
@@ -35,7 +36,7 @@ def test_all_pairs_and_bins_both_equal_ase(monkeypatch, seed):
     frames, r_max = frames_of([awkward_structure(rng) for _ in range(10)]), rng.choice([0.01, 2.0, 3.0, 4.7])
     plain, by_pairs = (count_neighbours(frames, r_max, engine) for engine in ("reference", "auto"))
     # Only now, as the kernel for all pairs would be compiled and cached with this value.
-    monkeypatch.setattr(tuned, "MOST_ATOMS_UNBINNED", 0)
+    monkeypatch.setattr(neighbour_kernels, "MOST_ATOMS_UNBINNED", 0)
     for found in by_pairs, count_neighbours(frames, r_max, "auto"):
         assert found[["pairs", "connected"]].tolist() == plain[["pairs", "connected"]].tolist()
         np.testing.assert_allclose(found["closest"], plain["closest"], rtol=1e-7, atol=1e-6)

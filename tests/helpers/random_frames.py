@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardmill.formats import frames as forms
-from shardmill.formats.frames import ABSENT, HEADER, INTEGER, PER_ATOM, SCALAR, SHAPES, Frames
-from shardmill.formats.further_labels import Label, Values
+from shardmill.frames import batch as forms
+from shardmill.frames.batch import ABSENT, HEADER, INTEGER, PER_ATOM, SCALAR, SHAPES, Frames, Label, Values
 
 FORMS = {
     "energy": [SCALAR],

@@ -6,10 +6,10 @@ those before it in its file, so new data moves no frame to the other set.
 
 import numpy as np
 
-from shardmill.atoms.checks.identity import seeded
 from shardmill.atoms.checks.structures import NEAR, Structures
 from shardmill.atoms.split import SplitRule
 from shardmill.errors import InputError
+from shardmill.frames.geometry import seeded
 from shardmill.ragged import Array
 
 # Lengths along a trajectory are sums of RMSDs, in whole millionths of an ångström so that they add up exactly.

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.arrange.exchange import KEY, Bucket
 from shardmill.arrange.records import Records
-from shardmill.formats.frames import Frames
+from shardmill.frames.batch import Frames
 from shardmill.ragged import Array, Ragged, offsets_of, positions_of
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from shardmill.atoms.input_shards import Input
 from shardmill.atoms.reading.other_formats import VASP_OUTPUT
-from shardmill.atoms.units import has_free_units
+from shardmill.frames.units import has_free_units
 from shardmill.storage.inputs.unpacking import plain_name
 
 

@@ -1,11 +1,9 @@
-"""The names of the output's files in each format. A shard of the output is known by the name of its HDF5 file."""
+"""The names of the output's data files."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from shardmill.errors import InputError
-from shardmill.formats.ase_keys import is_taken
-from shardmill.formats.aselmdb import require_lmdb
+from shardmill.formats.frames import FRAME_FORMATS
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache.receipts import Receipt
 from shardmill.storage.publishing.output import Claim
@@ -14,55 +12,27 @@ from shardmill.storage.publishing.output import Claim
 Written = Mapping[str, Sequence[Receipt]]
 
 
-def check_formats(formats: Collection[str], kept_names: Sequence[str]) -> None:
-    if "aselmdb" in formats:
-        require_lmdb("--format aselmdb")
-    if set(formats) != {"hdf5"} and (name := next(filter(is_taken, kept_names), None)):
-        raise InputError(
-            f"--keep_keys: {name} has a meaning of its own in extxyz and aselmdb. "
-            f"Store the label under another name, as NAME={name}."
-        )
-
-
-def data_files(hdf5_names: Sequence[str], written: Written) -> Files:
+def data_files(shard_sets: Sequence[str], written: Written) -> Files:
+    """`shard_sets` has the set of each shard."""
     files: Files = {}
-    for name, receipt in zip(hdf5_names, written.get("hdf5", ()), strict=False):
-        files[name] = [receipt.blobs["h5"]]
-    for split, receipts in _by_split(hdf5_names, written.get("extxyz", ())).items():
-        files[f"{split}.xyz"] = [receipt.blobs["xyz"] for receipt in receipts]
-    for split, receipts in _by_split(hdf5_names, written.get("aselmdb", ())).items():
-        # Trainers sort these names as text.
-        stem, digits = f"{split}_lmdb/{split.rpartition('/')[2]}", max(4, len(str(len(receipts) - 1)))
-        files |= {f"{stem}_{at:0{digits}}.aselmdb": [each.blobs["aselmdb"]] for at, each in enumerate(receipts)}
+    for kind, receipts in ((FRAME_FORMATS.load(name), receipts) for name, receipts in written.items()):
+        shards = list(zip(shard_sets, receipts, strict=True))
+        by_set: dict[str, list[Receipt]] = {}
+        # Test sets are joined in the order of their names, in which a loader takes their folders.
+        for name, receipt in shards if kind.divides_tests else sorted(shards, key=lambda shard: shard[0]):
+            by_set.setdefault(name if kind.divides_tests else split_of(name), []).append(receipt)
+        for name, of_set in by_set.items():
+            for number, receipt in enumerate(of_set):
+                files.setdefault(kind.name_of(name, number, len(of_set)), []).append(receipt.blobs["part"])
     return files
 
 
-def split_of(folder: str) -> str:
-    """Only HDF5 keeps the test sets of each config_type apart."""
-    return re.sub(r"(^|/)test/[^/]+$", r"\1test", folder)
-
-
-def _by_split(hdf5_names: Sequence[str], receipts: Sequence[Receipt]) -> dict[str, list[Receipt]]:
-    """The test sets are joined in the order of their names, in which a loader takes their HDF5 folders."""
-    splits: dict[str, list[Receipt]] = {}
-    folders = (name.rpartition("/")[0] for name in hdf5_names)
-    for folder, receipt in sorted(zip(folders, receipts, strict=False), key=lambda pair: pair[0]):
-        splits.setdefault(split_of(folder), []).append(receipt)
-    return splits
+def split_of(set_name: str) -> str:
+    return set_name.partition("/")[0]
 
 
 def claim_of(formats: Collection[str], splits: Sequence[str]) -> Claim:
-    """The data files. A trainer opens every visible file in a folder of HDF5, and every database in one of aselmdb."""
-    any_split, writes, loads = "|".join(splits), [], []
-    folders: list[str] = []
-    if "hdf5" in formats:
-        writes.append(r"train/train_\d+\.h5|val/val_\d+\.h5|test/(?P<set>[^/]+)/(?P=set)_\d+\.h5")
-        loads.append(rf"({any_split})(/[^./][^/]*)+")
-        folders += splits
-    if "extxyz" in formats:
-        writes.append(rf"({any_split})\.xyz")
-    if "aselmdb" in formats:
-        writes += [rf"{split}_lmdb/{split}_\d+\.aselmdb" for split in splits]
-        loads.append(rf"({any_split})_lmdb/[^./][^/]*\.(aselmdb|lmdb|db|json)")
-        folders += [f"{split}_lmdb" for split in splits]
-    return Claim("|".join(writes), "|".join(loads) or "(?!)", tuple(folders))
+    sets = [(FRAME_FORMATS.load(name), split) for name in formats for split in splits]
+    folders = {kind.path_of(split): kind.loaded_names for kind, split in sets if kind.loaded_names}
+    loads = "|".join(re.escape(folder) + names for folder, names in folders.items())
+    return Claim("|".join(kind.pattern_of(split) for kind, split in sets), loads or "(?!)", tuple(folders))

@@ -8,8 +8,8 @@ from shardmill.atoms import reading
 from shardmill.atoms.reading.lammps import declared_units
 from shardmill.atoms.reading.other_formats import ase_name_of, has_xyz_name, head_of, starts_like_xyz
 from shardmill.atoms.reading.several_files import NAME_SEPARATOR
-from shardmill.atoms.units import AS_GIVEN, Units, has_free_units
 from shardmill.errors import InputError
+from shardmill.frames.units import AS_GIVEN, Units, has_free_units
 from shardmill.options.atoms import AtomsOptions
 from shardmill.storage.cache.results import Cache
 from shardmill.storage.inputs.finding import InputFile, held_out_beside_training, listed

@@ -11,7 +11,7 @@ from shardmill.atoms.file_facts import facts_by_piece
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.reading import Parsed, xyz
 from shardmill.atoms.reading.faults import PREDICTED
-from shardmill.formats.frames import FURTHER_PROPERTIES, Frames
+from shardmill.frames.batch import FURTHER_PROPERTIES, Frames
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files

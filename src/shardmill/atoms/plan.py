@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from shardmill.atoms import literals, reading
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.dft_plan import vasp_warnings
-from shardmill.atoms.file_names import check_formats, claim_of
+from shardmill.atoms.file_names import claim_of
 from shardmill.atoms.input_shards import Input as Input
 from shardmill.atoms.input_shards import inputs_of
 from shardmill.atoms.selection import Selection
 from shardmill.atoms.split import SplitRule
 from shardmill.atoms.unit_plan import unit_warnings
-from shardmill.atoms.units import AS_GIVEN, Units
 from shardmill.atoms.valid_indices import outside_url
 from shardmill.errors import InputError
+from shardmill.formats.frames import FRAME_FORMATS
+from shardmill.frames.units import AS_GIVEN, Units
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.flow.plan import Plan
 from shardmill.steps.drops import ANY_REASON, listing_pattern
@@ -92,7 +93,8 @@ def plan_atoms(space: Workspace[AtomsOptions], folder: str = "") -> AtomsPlan:
         )
     if (options.batch_size, options.scaling, options.heads) != (DEFAULTS.batch_size, DEFAULTS.scaling, DEFAULTS.heads):
         space.warnings.append("--batch_size, --scaling and --heads have no effect, here as in mace_prepare_data.")
-    check_formats(options.format, [name for name, _ in keys_of(options).kept])
+    for name in options.format:
+        FRAME_FORMATS.load(name).require(f"--format {name}", [label for label, _ in keys_of(options).kept])
     rule = StatisticsRule(
         options.r_max,
         literals.elements(options.atomic_numbers),

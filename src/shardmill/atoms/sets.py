@@ -7,7 +7,6 @@ import numpy as np
 
 from shardmill.atoms.arrangement import Arrangement, Hdf5File, arrange
 from shardmill.atoms.blocks import hold_out_apart, open_ends, path_and_scores
-from shardmill.atoms.checks.identity import seeded
 from shardmill.atoms.cleaning import Sieve
 from shardmill.atoms.facts import Order, ParsedShard
 from shardmill.atoms.parsing import column_of, input_places, own_rows, rows_without_isolated_atoms
@@ -21,6 +20,7 @@ from shardmill.atoms.split import (
     shuffle_both,
 )
 from shardmill.errors import InputError
+from shardmill.frames.geometry import seeded
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage.cache.receipts import Receipt, Sink
 

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from shardmill.atoms.checks.identity import seeded
 from shardmill.atoms.shuffle import shuffle
 from shardmill.errors import InputError
+from shardmill.frames.geometry import seeded
 from shardmill.ragged import Array
 from shardmill.storage.digests import digest_of
 

@@ -83,7 +83,7 @@ def _files(results: AtomsResults) -> Files:
     files: Files = {}
     if total := results.statistics.total:
         files["statistics.json"] = [total.blobs["json"]]
-    files |= data_files([file.name for file in hdf5_files(results.order)], results.written)
+    files |= data_files([file.name.rpartition("/")[0] for file in hdf5_files(results.order)], results.written)
     if results.flagged:
         files["flagged.tsv"] = [results.flagged.blobs["tsv"]]
     return files | listing_files(results.listings)

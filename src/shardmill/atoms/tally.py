@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from shardmill.formats.frames import Frames
+from shardmill.frames.batch import Frames
 from shardmill.ragged import Array
 
 # A rounded sum, and what the rounding lost.

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from shardmill.atoms.units import AS_GIVEN, Units, has_free_units
 from shardmill.errors import InputError
+from shardmill.frames.units import AS_GIVEN, Units, has_free_units
 from shardmill.options.atoms import AtomsOptions
 
 

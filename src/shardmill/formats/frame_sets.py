@@ -1,32 +1,26 @@
-"""The files of a set of frames, in any of the three formats."""
+"""Finding and opening the files of frames in an output, in any format."""
 
-import re
 from collections.abc import Collection
 
-from shardmill.formats.aselmdb import LmdbFile
-from shardmill.formats.extxyz import XyzFile
-from shardmill.formats.frame_file import FrameFile
-from shardmill.formats.mace_hdf5 import ShardFile
-
-FrameReader = ShardFile | FrameFile
-
-# In the order of preference. aselmdb is last because it cannot be read by range.
-_READERS: dict[str, type[FrameReader]] = {".h5": ShardFile, ".xyz": XyzFile, ".aselmdb": LmdbFile}
-FRAME_SUFFIXES = tuple(_READERS)
-_NAMES = (
-    re.compile(r"(?P<set>.+)/[^/]+_(?P<number>\d+)\.h5"),
-    re.compile(r"(?P<set>.+)(?P<number>)\.xyz"),
-    re.compile(r"(?P<set>.+)_lmdb/[^/]+_(?P<number>\d+)\.aselmdb"),
-)
+from shardmill.errors import InputError
+from shardmill.formats.frames import FRAME_FORMATS
+from shardmill.formats.frames.base import FrameFormat
 
 
-def open_frames(url: str) -> FrameReader:
-    return _READERS["." + url.rpartition(".")[2]](url)
+def format_of(name: str) -> type[FrameFormat] | None:
+    """None for a file that holds no frames. A later format may claim some of the names of an earlier one."""
+    return next((each for each in map(FRAME_FORMATS.load, reversed(FRAME_FORMATS.names)) if each.owns(name)), None)
+
+
+def open_frames(url: str) -> FrameFormat:
+    if not (kind := format_of(url)):
+        raise InputError(f"{url} is not named like a file of frames in {', '.join(FRAME_FORMATS.names)}.")
+    return kind(url)
 
 
 def frame_files(names: Collection[str]) -> list[tuple[str, int, str]]:
     """The set, number and name of each file in the preferred format. Any other format holds the same frames."""
-    for pattern in _NAMES:
-        if found := [match for name in names if (match := pattern.fullmatch(name))]:
-            return [(match["set"], int(match["number"] or 0), match.string) for match in found]
+    for kind in map(FRAME_FORMATS.load, FRAME_FORMATS.names):
+        if found := [(*place, name) for name in names if (place := kind.place_of(name)) and format_of(name) is kind]:
+            return found
     return []

@@ -11,7 +11,9 @@ import torch
 from torch.utils.data import Dataset
 
 from shardmill.errors import InputError
-from shardmill.formats.frame_sets import FRAME_SUFFIXES, FrameReader, open_frames
+from shardmill.formats.frame_sets import format_of, open_frames
+from shardmill.formats.frames.base import FrameFormat
+from shardmill.frames.batch import FROM_VOIGT
 from shardmill.loaders.outputs import Location, Stamped, published
 from shardmill.outputs.locating import data_sets
 from shardmill.ragged import Array, offsets_of
@@ -34,21 +36,20 @@ _LABEL_SHAPES = {
     "total_spin": (),
 }
 _WEIGHED_BY_COMPONENT = ("dipole", "polarizability")
-_VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 
 
 class _OpenShards:
     """The shards that this process used last. A pickled copy starts with none."""
 
     def __init__(self) -> None:
-        self._files: OrderedDict[str, FrameReader] = OrderedDict()
+        self._files: OrderedDict[str, FrameFormat] = OrderedDict()
         # HDF5 would close a remote file through Python after Python has ended, and crash.
         weakref.finalize(self, _close_down_to, self._files, 0)
 
     def __reduce__(self) -> tuple[type["_OpenShards"], tuple[()]]:
         return type(self), ()
 
-    def get(self, shard: Stamped) -> FrameReader:
+    def get(self, shard: Stamped) -> FrameFormat:
         if shard.url not in self._files:
             shard.check()
             _close_down_to(self._files, MOST_OPEN_SHARDS - 1)
@@ -57,7 +58,7 @@ class _OpenShards:
         return self._files[shard.url]
 
 
-def _close_down_to(shards: OrderedDict[str, FrameReader], most: int) -> None:
+def _close_down_to(shards: OrderedDict[str, FrameFormat], most: int) -> None:
     while len(shards) > most:
         shards.popitem(last=False)[1].close()
 
@@ -82,7 +83,7 @@ class AtomFrames(Dataset[Frame]):
 def _shard_urls(output: Location, split: str) -> list[str]:
     prefix, record = published(output)
     names = record["files"] if record else [f"{split}/{name}" for name in files.list_files(prefix + split)]
-    sets = data_sets(name for name in names if name.endswith(FRAME_SUFFIXES))
+    sets = data_sets(name for name in names if format_of(name))
     urls = [
         prefix + name for set_name, shards in sets.items() if f"{set_name}/".startswith(f"{split}/") for name in shards
     ]
@@ -141,4 +142,4 @@ def _label(frame: Frame, name: str) -> tuple[Array, Array]:
 
 def _shaped(value: Any, shape: tuple[int, ...]) -> Array:
     values = np.asarray(value, float)
-    return values[_VOIGT] if values.shape == (6,) and shape == (3, 3) else values.reshape(shape)
+    return values[FROM_VOIGT] if values.shape == (6,) and shape == (3, 3) else values.reshape(shape)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from shardmill.errors import InputError
-from shardmill.formats.frame_sets import FRAME_SUFFIXES
+from shardmill.formats.frame_sets import format_of
 from shardmill.formats.token_parquet import ParquetItems
 from shardmill.formats.token_sets import Columns, TokenSet, files_of_set, open_set
 from shardmill.loaders.outputs import Location, Stamped, published
@@ -33,7 +33,7 @@ def find_set(source: Location, stems: Sequence[str]) -> list[str]:
         return files_of_set([f"{stem}.idx"], files.exists)
     prefix, record = published(source)
     names = set(record["files"]) if record else _unlisted_names(prefix, stems)
-    sets = data_sets(name for name in names if not name.endswith(FRAME_SUFFIXES))
+    sets = data_sets(name for name in names if not format_of(name))
     for stem in stems:
         if stem in sets:
             return [prefix + name for name in files_of_set(sets[stem], names.__contains__)]

@@ -3,6 +3,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
 
+from shardmill.formats.frames import FRAME_FORMATS
 from shardmill.options.common import CommonOptions
 from shardmill.options.cores import usable_cores
 from shardmill.options.declare import Location, Locations, NamedValues, option, options_class
@@ -13,7 +14,6 @@ from shardmill.options.yaml_files import Setting
 PythonLiteral = Annotated[
     Location, BeforeValidator(lambda value: repr(value) if isinstance(value, dict | list) else value)
 ]
-FORMATS = ("hdf5", "extxyz", "aselmdb")
 
 
 def _one_or_more(value: object) -> list[object]:
@@ -27,9 +27,9 @@ def _names(value: object) -> list[str]:
 
 def _format_list(value: object) -> object:
     names = _names(value)
-    if not names or not set(names) <= set(FORMATS):
-        raise ValueError(f"takes one or more of {', '.join(FORMATS)}")
-    return [name for name in FORMATS if name in names]
+    if not names or not set(names) <= set(FRAME_FORMATS.names):
+        raise ValueError(f"takes one or more of {', '.join(FRAME_FORMATS.names)}")
+    return [name for name in FRAME_FORMATS.names if name in names]
 
 
 Formats = Annotated[list[str], BeforeValidator(_format_list)]
@@ -143,8 +143,8 @@ class AtomsOptions(CommonOptions):
     )
     format: Formats = option(
         ["hdf5"],
-        "Output formats: one or more of hdf5, extxyz and aselmdb. Each holds the same frames in the same order. "
-        "With several heads, the default is extxyz. aselmdb needs the `lmdb` extra.",
+        f"Output formats: one or more of {', '.join(FRAME_FORMATS.names)}. Each holds the same frames in the same "
+        "order. With several heads, the default is extxyz. aselmdb needs the `lmdb` extra.",
     )
     split: Literal["blocks", "stable", "mace"] = option(
         "blocks",

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from shardmill.errors import InputError, ShardmillError, redact
 from shardmill.formats import fairseq_dictionary
-from shardmill.formats.frame_sets import FRAME_SUFFIXES, open_frames
+from shardmill.formats.frame_sets import format_of, open_frames
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.token_sets import files_of_set, open_set
 from shardmill.outputs import decoding
@@ -89,7 +89,7 @@ class DataSets:
     def item(self, name: str, number: int, tokenizer: str = "") -> dict[str, Any]:
         urls = [self.output.prefix + file for file in self.sets[name]]
         try:
-            content = _frame(urls, number) if urls[0].endswith(FRAME_SUFFIXES) else self._tokens(name, number)
+            content = _frame(urls, number) if format_of(urls[0]) else self._tokens(name, number)
         except IndexError as error:
             raise InputError(f"{name} has no item {number}: it has {error.args[0]:,}, counted from 0.") from None
         except FileNotFoundError as error:

@@ -6,8 +6,7 @@ from functools import partial
 
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
-from shardmill.formats.aselmdb import require_lmdb
-from shardmill.formats.frame_sets import FRAME_SUFFIXES, open_frames
+from shardmill.formats.frame_sets import format_of, open_frames
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.token_lines import read_token_lines
 from shardmill.formats.token_sets import files_of_set, open_set
@@ -29,8 +28,8 @@ def verify(output: Output) -> tuple[list[str], dict[str, int]]:
     if not record:
         return faults or [manifest_fault(output)], {}
     entries = record["files"]
-    if any(name.endswith(".aselmdb") for name in entries):
-        require_lmdb(output.name)
+    for kind in filter(None, set(map(format_of, entries))):
+        kind.require(output.name)
     damaged = _damaged(output, entries)
     faults += [f"{output.prefix}{name} {how}." for name, how in sorted(damaged.items())]
     # A damaged file has been named, and its reader would only name it again.
@@ -99,7 +98,7 @@ def _read_as_its_format(prefix: str, name: str) -> str | None:
     url = prefix + name
     if name.endswith(".idx"):
         IndexedFile(url.removesuffix(".idx")).check()
-    elif name.endswith(FRAME_SUFFIXES):
+    elif format_of(name):
         open_frames(url).check()
     elif name.endswith(".parquet") and data_sets([name]):
         _check_set([url])

@@ -2,7 +2,7 @@ import pytest
 
 from shardmill.atoms.reading import Keys, frame_end, parse_xyz, reference, xyz
 from shardmill.errors import InputError
-from shardmill.formats.frames import Frames
+from shardmill.frames.batch import Frames
 from shardmill.storage.inputs import finding, shards, sources
 from shardmill.storage.inputs.lines import split_lines
 

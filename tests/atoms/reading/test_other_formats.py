@@ -12,7 +12,7 @@ from ase.constraints import FixAtoms
 from helpers.support import gzipped
 from shardmill.atoms.reading import Keys, is_xyz, parse_with_ase
 from shardmill.errors import InputError
-from shardmill.formats.frames import VECTOR_6
+from shardmill.frames.batch import VECTOR_6
 from shardmill.storage.inputs import finding, shards, sources
 
 LITERAL = Keys(energy="energy", forces="forces", stress="stress")

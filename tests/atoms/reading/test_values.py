@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from shardmill.formats.frames import ABSENT, INTEGER, MATRIX, PER_ATOM, SCALAR, VECTOR_3, VECTOR_6, VECTOR_9
+from shardmill.frames.batch import ABSENT, INTEGER, MATRIX, PER_ATOM, SCALAR, VECTOR_3, VECTOR_6, VECTOR_9
 
 CELL = 'Lattice="4 0 0 1 5 0 2 3 6"'
 COLUMNS = "Properties=species:S:1:pos:R:3"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.labels import LABELS, FileFacts, check_keys, label_findings, unused_keys
 from shardmill.atoms.plan import AtomsPlan, default_keys
-from shardmill.atoms.units import ENERGIES
 from shardmill.errors import InputError
+from shardmill.frames.units import ENERGIES
 
 _CELL_KEYS = ("cell", "unit_cell", "box")
 # CP2K's trajectories have these header keys, and a `time` if they are dynamics.

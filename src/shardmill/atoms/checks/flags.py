@@ -10,7 +10,7 @@ from shardmill.atoms.checks.unit_measures import STRESS_LIMIT
 from shardmill.atoms.facts import Flagged, Norms, ParsedShard
 from shardmill.atoms.parsing import compositions_of
 from shardmill.atoms.shard_order import ShardOrder
-from shardmill.formats.frames import Frames
+from shardmill.frames.batch import Frames
 from shardmill.ragged import Array
 from shardmill.storage.cache.receipts import Sink
 

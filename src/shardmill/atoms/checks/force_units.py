@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardmill.atoms.checks.unit_bonds import Springs
-from shardmill.atoms.units import ENERGIES, FORCES, Units, force_unit
+from shardmill.frames.units import ENERGIES, FORCES, Units, force_unit
 from shardmill.ragged import Array
 
 _FEWEST_SLOPES = 8

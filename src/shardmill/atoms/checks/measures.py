@@ -4,15 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from shardmill.atoms.checks.geometry import Geometry
-from shardmill.atoms.checks.identity import state_hashes, structure_hashes
 from shardmill.atoms.checks.unit_measures import largest_stresses
 from shardmill.atoms.labels import LABELS
-from shardmill.atoms.neighbours import TooManyImages, count_neighbours
-from shardmill.atoms.neighbours.crowding import crowded_frames
-from shardmill.atoms.neighbours.lattices import lattices_of, searchable
 from shardmill.atoms.tally import compositions
-from shardmill.formats.frames import INTEGER, MATRIX, VECTOR_6, VECTOR_9, Frames
+from shardmill.frames.batch import INTEGER, MATRIX, VECTOR_6, VECTOR_9, Frames
+from shardmill.frames.geometry import Geometry, state_hashes, structure_hashes
+from shardmill.frames.neighbours import SearchTooCostly, count_neighbours, crowded_frames, lattices_of, searchable
 from shardmill.ragged import Array
 
 # Two thirds of the shortest bond, that of H2. In ångströms.
@@ -97,7 +94,7 @@ def overlaps(frames: Frames, engine: Literal["auto", "reference"]) -> Array:
 
     try:
         least[wanted] = search()["closest"]
-    except TooManyImages:
+    except SearchTooCostly:
         wanted &= searchable(frames, OVERLAP)
         rows = np.flatnonzero(wanted)
         candidates = frames.take(rows)

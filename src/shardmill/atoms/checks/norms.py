@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from ase.data import chemical_symbols
 
-from shardmill.atoms.checks.closest import pair_sample
 from shardmill.atoms.checks.outliers import energy_fits, force_limit, judged_energies, sample_of
 from shardmill.atoms.facts import Norms, ParsedShard
 from shardmill.atoms.parsing import column_of, compositions_of
+from shardmill.frames.neighbours import pair_sample
 from shardmill.ragged import Array
 from shardmill.report.tails import usual_range
 from shardmill.storage import files

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shardmill.atoms.checks.geometry import Geometry
-from shardmill.atoms.checks.identity import seeded
 from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.parsing import column_of
-from shardmill.formats.frames import HEADER
+from shardmill.frames.batch import HEADER
+from shardmill.frames.geometry import Geometry, seeded
 from shardmill.ragged import Array, offsets_of, positions_of, recurs
 from shardmill.storage import files
 

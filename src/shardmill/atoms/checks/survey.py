@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from shardmill.atoms.checks.closest import closest_pairs
 from shardmill.atoms.checks.flags import Flag
 from shardmill.atoms.checks.norms import PLOTTED, plotted_values
 from shardmill.atoms.facts import ParsedShard, Survey
 from shardmill.atoms.labels import LABELS
 from shardmill.atoms.parsing import compositions_of
 from shardmill.atoms.shard_order import ShardOrder
-from shardmill.formats.frames import Frames
+from shardmill.frames.batch import Frames
+from shardmill.frames.neighbours import closest_pairs
 from shardmill.ragged import Array
 from shardmill.report.tails import trimmed
 

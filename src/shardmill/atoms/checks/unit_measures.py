@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.atoms.checks.unit_bonds import BOND, Springs, bonds_of, is_stiffness_known, springs_of
 from shardmill.atoms.checks.unit_sample import Frame, sampled_runs
-from shardmill.formats.frames import Frames
+from shardmill.frames.batch import Frames
 from shardmill.ragged import Array
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import Receipt

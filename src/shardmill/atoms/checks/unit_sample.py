@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.formats.frames import ABSENT, HEADER
+from shardmill.frames.batch import ABSENT, HEADER
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
 from shardmill.storage.cache.receipts import Receipt

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.atoms.checks.force_units import slope_finding, spring_finding
 from shardmill.atoms.checks.unit_measures import STRESS_LIMIT, Stresses, UnitMeasures
 from shardmill.atoms.places import Places
-from shardmill.atoms.units import STRESSES, Units
+from shardmill.frames.units import STRESSES, Units
 from shardmill.ragged import Array
 
 # The shortest bond over the sum of the covalent radii, if the lengths are in ångströms and if they are in other units.

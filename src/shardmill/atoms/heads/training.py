@@ -15,8 +15,8 @@ from shardmill.atoms.places import Places
 from shardmill.atoms.plots import label_counts
 from shardmill.atoms.summary import AtomsResults
 from shardmill.errors import InputError
-from shardmill.formats.ase_keys import MACE_KEYS
-from shardmill.formats.extxyz.spelling import XYZ_KEYS
+from shardmill.formats.frames.ase_keys import MACE_KEYS
+from shardmill.formats.frames.extxyz import XYZ_KEYS
 from shardmill.options.train_config import DATA_KEYS, FILE_KEYS, LABEL_KEYS, REPLAY_HEAD, Section, TrainConfig
 
 _SUFFIXES = {"hdf5": "", "extxyz": ".xyz", "aselmdb": "_lmdb"}

@@ -8,7 +8,7 @@ from shardmill.atoms.reading.faults import MAX_KEPT_VALUES, Fault
 from shardmill.atoms.reading.keys import FURTHER_SHAPES, Keys, column_role, header_role, weight_key
 from shardmill.atoms.reading.table import Table
 from shardmill.atoms.reading.values import finite, finite_rows, is_integer, name_bytes, numeric
-from shardmill.formats.further_labels import Label
+from shardmill.frames.batch import Label
 from shardmill.ragged import Array
 
 

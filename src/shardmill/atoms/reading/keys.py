@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 
-from shardmill.formats.frames import FURTHER_PROPERTIES, PROPERTIES
+from shardmill.frames.batch import FURTHER_PROPERTIES, PROPERTIES
 
 MAX_LISTED_KEYS = 256
 MAX_LISTED_LENGTH = 100

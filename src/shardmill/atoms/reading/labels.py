@@ -11,7 +11,7 @@ from shardmill.atoms.reading.further import store_further
 from shardmill.atoms.reading.keys import WEIGHT_KEYS, Keys
 from shardmill.atoms.reading.table import Table
 from shardmill.atoms.reading.values import finite, finite_rows, is_integer, name_bytes, numeric
-from shardmill.formats.frames import INTEGER, MATRIX, PER_ATOM, SCALAR, SHAPES, VECTOR_3, VECTOR_6, VECTOR_9
+from shardmill.frames.batch import INTEGER, MATRIX, PER_ATOM, SCALAR, SHAPES, VECTOR_3, VECTOR_6, VECTOR_9
 from shardmill.ragged import Array
 
 _TENSOR = (VECTOR_6, VECTOR_9, MATRIX)

@@ -24,8 +24,8 @@ from shardmill.atoms.reading.labels import Structure, check_count, store
 from shardmill.atoms.reading.lammps import BINARY_MARK, TypeMapError, dump_images
 from shardmill.atoms.reading.table import Parsed, Table
 from shardmill.errors import InputError
-from shardmill.formats.aselmdb import remove_copies, rows_of
-from shardmill.formats.frames import Frames
+from shardmill.formats.frames.aselmdb import remove_copies, rows_of
+from shardmill.frames.batch import Frames
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.unpacking import plain_name

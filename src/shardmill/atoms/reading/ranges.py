@@ -13,7 +13,7 @@ from typing import TypedDict
 from shardmill.atoms.reading import repacking
 from shardmill.atoms.reading.other_formats import as_input_error
 from shardmill.errors import InputError
-from shardmill.formats.aselmdb import require_lmdb
+from shardmill.formats.frames.aselmdb import LmdbFile
 from shardmill.storage.cache.receipts import Sink
 from shardmill.storage.cache.results import Cache, key_of
 from shardmill.storage.inputs.shards import Piece, Shard
@@ -32,7 +32,7 @@ class CopyFacts(TypedDict):
 
 def ase_shards(shard_size: int, cache: Cache, source: Source, skip_errors: bool = False) -> list[Shard]:
     if _is_lmdb(source):
-        require_lmdb(source.name)
+        LmdbFile.require(source.name)
     repack = _repacker(source) if source.size > shard_size else None
     try:
         pieces = _copied_pieces(source, repack, shard_size, cache) if repack else []

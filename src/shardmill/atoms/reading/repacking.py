@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardmill.formats import aselmdb
+from shardmill.formats.frames import aselmdb
 
 Row = TypeVar("Row")
 SmallFiles = Iterator[tuple[bytes, int]]

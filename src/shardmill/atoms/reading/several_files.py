@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from shardmill.atoms.reading.keys import Keys, SeenKeys
 from shardmill.atoms.reading.other_formats import parse_with_ase
 from shardmill.atoms.reading.table import Parsed
-from shardmill.formats.frames import Frames
+from shardmill.frames.batch import Frames
 from shardmill.ragged import offsets_of
 from shardmill.storage.inputs.shards import Shard
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from shardmill.atoms.reading.keys import SeenKeys
-from shardmill.formats.frames import HEADER, Frames
-from shardmill.formats.further_labels import Label, Values
+from shardmill.frames.batch import HEADER, Frames, Label, Values
 from shardmill.ragged import Array, offsets_of, positions_of
 
 DEFAULT_CONFIG_TYPE = b"Default"

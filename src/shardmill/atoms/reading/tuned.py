@@ -26,7 +26,7 @@ from shardmill.atoms.reading.labels import (
 from shardmill.atoms.reading.table import Table
 from shardmill.atoms.reading.tuned_further import put_columns, put_header_values
 from shardmill.atoms.reading.value_kernel import read_values
-from shardmill.formats.frames import ABSENT, INTEGER, MATRIX, PER_ATOM, SCALAR, VECTOR_6, VECTOR_9
+from shardmill.frames.batch import ABSENT, INTEGER, MATRIX, PER_ATOM, SCALAR, VECTOR_6, VECTOR_9
 from shardmill.ragged import Array, Texts, offsets_of
 
 _BATCH = 4096

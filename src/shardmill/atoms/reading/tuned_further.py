@@ -10,8 +10,7 @@ from shardmill.atoms.reading.keys import FURTHER_SHAPES, column_role
 from shardmill.atoms.reading.labels import FORTRAN_KEYS
 from shardmill.atoms.reading.table import Table
 from shardmill.atoms.reading.value_kernel import read_values
-from shardmill.formats.frames import SCALAR, SHAPES
-from shardmill.formats.further_labels import Label
+from shardmill.frames.batch import SCALAR, SHAPES, Label
 from shardmill.ragged import Array, positions_of
 
 

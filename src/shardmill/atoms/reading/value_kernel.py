@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardmill.atoms.reading.decimals import FORTRAN_REAL, UNSURE, WHOLE, byte_at, read_number
-from shardmill.formats.frames import ABSENT, MATRIX, SCALAR, VECTOR_3, VECTOR_6, VECTOR_9
+from shardmill.frames.batch import ABSENT, MATRIX, SCALAR, VECTOR_3, VECTOR_6, VECTOR_9
 from shardmill.jit import kernel
 from shardmill.ragged import Array
 

@@ -4,8 +4,12 @@ Addresses and lengths are 8 bytes. A structure that recurs is a template, with z
 """
 
 import struct
+from collections.abc import Iterator
+from typing import BinaryIO
 
 import numpy as np
+
+from shardmill.ragged import Array
 
 UNDEFINED = -1  # as an address: all ones
 
@@ -123,3 +127,83 @@ def flag_attribute(name: str, value: bool) -> bytes:
 def symbol_table(tree: int, heap: int) -> bytes:
     """The Symbol Table message, which makes a group of a B-tree and a local heap."""
     return _message(17, struct.pack("<qq", tree, heap))
+
+
+# What MACE calls the parts of a shard.
+BATCH = "config_batch_0"
+FRAME_PREFIX = "config_"
+DROP_LAST = "drop_last"
+# The text that stands in for an absent property.
+NONE = "None"
+
+
+# The heap's bytes before the first name. Those to spare let a few frames be added without moving it.
+_RESERVED = 128
+_NAMES_PER_WRITE, _NODES_PER_WRITE = 1 << 15, 1 << 12
+
+
+def write_name_index(file: BinaryIO, addresses: Array) -> tuple[int, int]:
+    """Index frame `j` at `addresses[j]`. Gives the addresses of the tree's root and of the heap.
+
+    The frames' names are in a local heap, with a B-tree over them that is built from the leaves up.
+    """
+    count = len(addresses)
+    name_size = (len(f"{FRAME_PREFIX}{count}") + 8) & -8
+    heap = file.tell()
+    file.write(local_heap(heap, _RESERVED, count * name_size))
+    for start in range(0, count, _NAMES_PER_WRITE):
+        numbers = np.arange(start, min(start + _NAMES_PER_WRITE, count)).astype("S")
+        file.write(np.strings.add(FRAME_PREFIX.encode(), numbers).astype(f"S{name_size}").tobytes())
+
+    order = _in_text_order(count)
+    bounds = _shared_evenly(count, 2 * LEAF_K) if count else np.zeros(1, np.int64)
+    children = file.tell() + np.arange(len(bounds) - 1) * SYMBOL_NODE.itemsize
+    for _, nodes, filled, items in _nodes(SYMBOL_NODE, SYMBOL_TAG, bounds):
+        nodes["slots"]["name"][filled] = _RESERVED + order[items] * name_size
+        nodes["slots"]["address"][filled] = addresses[order[items]]
+        file.write(nodes.tobytes())
+
+    # Child i holds the names above keys[i], up to keys[i + 1]. Offset 0 is the empty name, which is below all.
+    keys = np.append(0, _RESERVED + order[bounds[1:] - 1] * name_size)
+    level = 0
+    while level == 0 or len(children) > 1:
+        children, keys = _write_level(file, level, children, keys)
+        level += 1
+    return int(children[0]), heap
+
+
+def _write_level(file: BinaryIO, level: int, children: Array, keys: Array) -> tuple[Array, Array]:
+    bounds = _shared_evenly(len(children), 2 * INTERNAL_K)
+    addresses = file.tell() + np.arange(len(bounds) - 1) * TREE_NODE.itemsize
+    left, right = np.append(UNDEFINED, addresses[:-1]), np.append(addresses[1:], UNDEFINED)
+    for part, nodes, filled, items in _nodes(TREE_NODE, TREE_TAG, bounds):
+        nodes["level"], nodes["left"], nodes["right"] = level, left[part], right[part]
+        nodes["below"] = keys[bounds[part]]
+        nodes["slots"]["child"][filled] = children[items]
+        nodes["slots"]["greatest"][filled] = keys[1:][items]
+        file.write(nodes.tobytes())
+    return addresses, keys[bounds]
+
+
+def _nodes(dtype: np.dtype[np.void], tag: bytes, bounds: Array) -> Iterator[tuple[slice, Array, Array, slice]]:
+    """A level in parts: which nodes, their blank records, the slots to fill, and the items that go in those."""
+    for start in range(0, len(bounds) - 1, _NODES_PER_WRITE):
+        stop = min(start + _NODES_PER_WRITE, len(bounds) - 1)
+        nodes = np.zeros(stop - start, dtype)
+        nodes["tag"], nodes["used"] = tag, np.diff(bounds[start : stop + 1])
+        filled = np.arange(dtype["slots"].shape[0]) < nodes["used"][:, None]
+        yield slice(start, stop), nodes, filled, slice(bounds[start], bounds[stop])
+
+
+def _shared_evenly(items: int, capacity: int) -> Array:
+    """Bounds of the fewest nodes that hold the items. The format wants each at least half full, unless it is alone."""
+    nodes = max(1, -(-items // capacity))
+    return np.arange(nodes + 1) * items // nodes
+
+
+def _in_text_order(count: int) -> Array:
+    """0, 1, 10, 100, 11, 2: numbers padded with zeros on the right sort as text, and ties keep the shorter first."""
+    padded = np.arange(count)
+    for digits in range(1, len(str(count))):
+        padded[: 10**digits] *= 10
+    return padded.argsort(kind="stable")

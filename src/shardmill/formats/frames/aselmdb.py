@@ -1,9 +1,9 @@
-"""ASE's LMDB database, as MACE and fairchem read it: the writer and a reader."""
+"""ASE's LMDB database, as MACE and fairchem read it."""
 
 import importlib.util
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,10 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from shardmill.errors import InputError
-from shardmill.formats.ase_keys import MACE_KEYS, Structure, as_stored, structures
-from shardmill.formats.frame_file import FrameFile
-from shardmill.formats.frames import Frames
+from shardmill.formats.frames.ase_keys import MACE_KEYS, Structure, as_stored, refuse_taken_names, structures
+from shardmill.formats.frames.base import FrameFormat
+from shardmill.frames.batch import Frames
+from shardmill.options.common import Engine
 from shardmill.storage.local_copy import local_copy
 
 # These three are the row's own calculator results. MACE's loader copies them to its default keys.
@@ -33,17 +34,80 @@ _MAP_SIZE = 1 << 40
 _ONE_READER = threading.Lock()
 
 
-def require_lmdb(what: str) -> None:
-    if not all(map(importlib.util.find_spec, ("lmdb", "ase_db_backends"))):
-        raise InputError(f"{what} needs LMDB support. Install shardmill with its `lmdb` extra.")
+class LmdbFile(FrameFormat):
+    """ASE's LMDB databases, a folder per set, for MACE and fairchem. They need the `lmdb` extra.
 
+    LMDB maps its file, so a reader copies a remote one to a temporary folder until `close`.
+    """
 
-def write_aselmdb(path: Path, chunks: Iterable[Frames]) -> None:
-    """The back end's own `write` stamps each row with the time and a random id, and searches a list of all rows."""
-    from ase_db_backends.aselmdb import encode_object
+    file_name = "{set}_lmdb/{stem}_{number}.aselmdb"
+    file_kind = "aselmdb file"
+    loaded_names = r"/[^./][^/]*\.(aselmdb|lmdb|db|json)"
+    mace_supports = ("training", "heads")
 
-    frames = (frame for chunk in chunks for frame in structures(chunk, _ROW_KEYS))
-    write_rows(path, (encode_object(_row(*numbered), json_encode=True) for numbered in enumerate(frames)))
+    @classmethod
+    def write(cls, path: Path, chunks: Iterable[Frames], set_size: int, engine: Engine) -> None:
+        """The back end's own `write` stamps each row with the time and a random id, and searches a list of all rows."""
+        from ase_db_backends.aselmdb import encode_object
+
+        frames = (frame for chunk in chunks for frame in structures(chunk, _ROW_KEYS))
+        write_rows(path, (encode_object(_row(*numbered), json_encode=True) for numbered in enumerate(frames)))
+
+    @classmethod
+    def require(cls, what: str, kept_labels: Collection[str] = ()) -> None:
+        if not all(map(importlib.util.find_spec, ("lmdb", "ase_db_backends"))):
+            raise InputError(f"{what} needs LMDB support. Install shardmill with its `lmdb` extra.")
+        refuse_taken_names(kept_labels)
+
+    @classmethod
+    def trainer_settings(cls, path: str, labels: Collection[str]) -> dict[str, Any]:
+        keys = [key for key, label in _FAIRCHEM_KEYS.items() if label in labels]
+        return {"fairchem": {"src": path, "a2g_args": {"r_data_keys": keys}}}
+
+    @classmethod
+    def name_of(cls, set_name: str, number: int, shards: int) -> str:
+        """Trainers sort these names as text."""
+        digits = max(4, len(str(shards - 1)))
+        return cls.file_name.format(set=set_name, stem=set_name, number=f"{number:0{digits}}")
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self.require(self.url)
+        self._copy: tuple[int, Path, ExitStack] | None = None
+
+    def __reduce__(self) -> tuple[type["LmdbFile"], tuple[str]]:
+        return type(self), (self.url,)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def close(self) -> None:
+        if self._copy and self._copy[0] == os.getpid():
+            self._copy[2].close()
+        self._copy = None
+
+    @cached_property
+    def _length(self) -> int:
+        with self._naming_damage(), reading(self._path()) as transaction:
+            length: int = (_decoded(transaction, "nextid") or 1) - 1
+            if transaction.stat()["entries"] < length + bool(length):
+                raise ValueError("rows are missing")
+        return length
+
+    def frame(self, index: int) -> dict[str, Any]:
+        with reading(self._path()) as transaction:
+            if (row := _decoded(transaction, str(index + 1))) is None:
+                raise ValueError("its row is missing")
+        arrays = row["data"].pop("__arrays__", {})
+        remove_copies(row["data"])
+        info = {key: row[key] for key in _RESULTS if key in row} | row["data"] | row["key_value_pairs"]
+        return as_stored(Structure(row["numbers"], row["positions"], row["cell"], row["pbc"], info, arrays), _ROW_KEYS)
+
+    def _path(self) -> Path:
+        if not self._copy or self._copy[0] != os.getpid():
+            stack = ExitStack()
+            self._copy = os.getpid(), stack.enter_context(local_copy(self.url)), stack
+        return self._copy[1]
 
 
 def write_rows(path: Path, rows: Iterable[bytes]) -> int:
@@ -137,48 +201,3 @@ def _decoded(transaction: Any, key: str) -> Any:
 
     stored = transaction.get(encode_key(key))
     return None if stored is None else decode_bytestream(stored, json_decode=True)
-
-
-class LmdbFile(FrameFile):
-    """A database that we wrote. LMDB maps its file, so a remote one is copied to a temporary folder until `close`."""
-
-    format = "aselmdb"
-
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        require_lmdb(self.url)
-        self._copy: tuple[int, Path, ExitStack] | None = None
-
-    def __reduce__(self) -> tuple[type["LmdbFile"], tuple[str]]:
-        return type(self), (self.url,)
-
-    def __len__(self) -> int:
-        return self._length
-
-    def close(self) -> None:
-        if self._copy and self._copy[0] == os.getpid():
-            self._copy[2].close()
-        self._copy = None
-
-    @cached_property
-    def _length(self) -> int:
-        with self._naming_damage(), reading(self._path()) as transaction:
-            length: int = (_decoded(transaction, "nextid") or 1) - 1
-            if transaction.stat()["entries"] < length + bool(length):
-                raise ValueError("rows are missing")
-        return length
-
-    def _frame(self, index: int) -> dict[str, Any]:
-        with reading(self._path()) as transaction:
-            if (row := _decoded(transaction, str(index + 1))) is None:
-                raise ValueError("its row is missing")
-        arrays = row["data"].pop("__arrays__", {})
-        remove_copies(row["data"])
-        info = {key: row[key] for key in _RESULTS if key in row} | row["data"] | row["key_value_pairs"]
-        return as_stored(Structure(row["numbers"], row["positions"], row["cell"], row["pbc"], info, arrays), _ROW_KEYS)
-
-    def _path(self) -> Path:
-        if not self._copy or self._copy[0] != os.getpid():
-            stack = ExitStack()
-            self._copy = os.getpid(), stack.enter_context(local_copy(self.url)), stack
-        return self._copy[1]

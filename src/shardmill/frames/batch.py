@@ -1,14 +1,67 @@
-"""Atomic structures with their labels, as columns: what the parser gives and the HDF5 writer takes."""
+"""The one form in which frames travel from a reader to a format: as columns, with a row per frame or per atom.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+The labels that MACE knows have fixed places. *Further* labels, such as magnetic moments and those that a user keeps,
+have columns only where the input has them, so other data costs nothing more.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from shardmill.formats.further_labels import Label, Values, as_columns, from_columns
 from shardmill.ragged import Array, offsets_of, positions_of
+
+Kind = Literal["real", "integer", "text"]
+_DTYPES = {"real": "<f8", "integer": "<i8", "text": "S1"}
+
+
+class Label(NamedTuple):
+    """One name may have several of these, if its type or shape varies. A frame has at most one of them."""
+
+    name: str
+    per_atom: bool
+    kind: Kind
+    # Of one frame's value, or of one atom's.
+    shape: tuple[int, ...]
+
+    def column(self, part: str) -> str:
+        return json.dumps([part, *self])
+
+    @classmethod
+    def of_column(cls, column: str) -> tuple[str, Self] | None:
+        """The field of `Values` that a column holds, and its label. None for any other column."""
+        if not column.startswith("["):
+            return None
+        part, name, per_atom, kind, shape = json.loads(column)
+        return part, cls(name, per_atom, kind, tuple(shape))
+
+
+class Values(NamedTuple):
+    """Zero for a frame that lacks the label."""
+
+    present: Array  # bool, a row per frame
+    weights: Array  # float64, a row per frame
+    values: Array  # float64, int64, or UTF-8 in an "S" array; a row per frame or per atom
+
+    @classmethod
+    def blank(cls, label: Label, frames: int, atoms: int) -> Self:
+        values = np.zeros((atoms if label.per_atom else frames, *label.shape), _DTYPES[label.kind])
+        return cls(np.zeros(frames, bool), np.zeros(frames), values)
+
+
+def as_columns(further: Mapping[Label, Values]) -> dict[str, Array]:
+    return {label.column(part): array for label, values in further.items() for part, array in values._asdict().items()}
+
+
+def from_columns(column: Callable[[str], Array], names: Iterable[str]) -> dict[Label, Values]:
+    """Sorted, and without those that no frame has, so that the result depends on the frames alone."""
+    labels = sorted({found[1] for name in names if (found := Label.of_column(name))})
+    used = (label for label in labels if column(label.column("present")).any())
+    return {label: Values(*(column(label.column(part)) for part in Values._fields)) for label in used}
+
 
 # A value's form says whether a frame has it, and in what shape. MACE stores each as ASE read it.
 ABSENT, SCALAR, VECTOR_3, VECTOR_6, VECTOR_9, MATRIX, PER_ATOM = range(7)
@@ -18,6 +71,8 @@ INTEGER = 8
 
 # Every frame of an HDF5 shard has these, with "None" for an absent one.
 PROPERTIES = ("energy", "forces", "stress", "virials", "dipole", "charges", "polarizability", "head")
+# What a model can learn from.
+LABELS = PROPERTIES[:-1]
 # These are stored only in the frames that have them.
 FURTHER_PROPERTIES = ("total_charge", "total_spin")
 
@@ -43,6 +98,10 @@ HEADER = np.dtype(
         ("weights", _values(_WEIGHT_WIDTHS)),
     ]
 )
+
+LABEL_FIELDS = HEADER["properties"].names or ()
+# For each of a tensor's 3×3 components, its place among the six xx, yy, zz, yz, xz and xy.
+FROM_VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 
 _PER_ATOM_COLUMNS = ("numbers", "positions", "forces", "charges")
 _FIXED_COLUMNS = ("headers", "config_types", "heads", *_PER_ATOM_COLUMNS)
@@ -110,7 +169,24 @@ class Frames:
     def energies(self) -> Array:
         return self.headers["properties"]["energy"]["values"][:, 0]
 
+    @cached_property
+    def compositions(self) -> tuple[Array, Array]:
+        """The atomic numbers that occur, and each frame's count of each."""
+        elements = np.flatnonzero(np.bincount(self.numbers, minlength=1))
+        column = np.zeros(256, np.int64)
+        column[elements] = np.arange(len(elements))
+        cells = np.repeat(np.arange(len(self)) * len(elements), self.headers["atoms"]) + column[self.numbers]
+        return elements, np.bincount(cells, minlength=len(self) * len(elements)).reshape(len(self), len(elements))
+
     def take(self, rows: Array) -> "Frames":
         atoms = positions_of(self.offsets[rows], self.headers["atoms"][rows])
         columns = self.columns()
         return Frames.load(lambda name: columns[name].take(atoms if self.is_per_atom(name) else rows, axis=0), columns)
+
+
+def shaped(slots: Array) -> Array:
+    """The values of a label or weight in `HEADER`, for frames in which it has the same form."""
+    form = int(slots["form"][0])
+    shape = SHAPES[form & ~INTEGER]
+    values: Array = slots["values"][:, : int(np.prod(shape))].reshape(-1, *shape)
+    return values.astype("<i8") if form & INTEGER else values

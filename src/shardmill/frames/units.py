@@ -6,8 +6,7 @@ from typing import Self, get_args
 import numpy as np
 from ase import units as ase
 
-from shardmill.formats.frames import INTEGER, Frames
-from shardmill.formats.further_labels import Label, Values
+from shardmill.frames.batch import INTEGER, Frames, Label, Values
 from shardmill.options.atoms import AtomsOptions, ForcesUnit
 from shardmill.ragged import Array
 from shardmill.storage.inputs.unpacking import plain_name

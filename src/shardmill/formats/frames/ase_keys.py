@@ -1,13 +1,24 @@
 """Frames under the keys that they have in ASE's formats, extxyz and aselmdb, and the way back."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shardmill.formats.frames import ABSENT, INTEGER, PER_ATOM, PROPERTIES, SCALAR, SHAPES, Frames
+from shardmill.errors import InputError
+from shardmill.frames.batch import (
+    ABSENT,
+    FROM_VOIGT,
+    INTEGER,
+    LABEL_FIELDS,
+    PER_ATOM,
+    PROPERTIES,
+    SCALAR,
+    Frames,
+    shaped,
+)
 from shardmill.ragged import Array
 
 # MACE's defaults. Any other label is stored under its own name.
@@ -18,7 +29,6 @@ MACE_KEYS = {
 _TAKEN = re.compile(
     f"symbols|Z|move_mask|virial|__arrays__|__info__|__copies__|config_.+_weight|REF_dipole|{'|'.join(MACE_KEYS.values())}"
 )
-_VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]
 _ATOMS_PER_CHUNK = 1 << 15
 
 
@@ -46,8 +56,12 @@ class Structure:
     arrays: dict[str, Array]
 
 
-def is_taken(name: str) -> bool:
-    return _TAKEN.fullmatch(name) is not None
+def refuse_taken_names(kept_labels: Collection[str]) -> None:
+    if name := next(filter(_TAKEN.fullmatch, kept_labels), None):
+        raise InputError(
+            f"--keep_keys: {name} has a meaning of its own in extxyz and aselmdb. "
+            f"Store the label under another name, as NAME={name}."
+        )
 
 
 def small_chunks(frames: Frames) -> Iterator[Frames]:
@@ -59,8 +73,8 @@ def small_chunks(frames: Frames) -> Iterator[Frames]:
 def alike(frames: Frames, keys: Mapping[str, str]) -> Iterator[Alike]:
     labels, weights = frames.headers["properties"], frames.headers["weights"]
     traits = [frames.has("head"), frames.headers["weight"] != 1, frames.headers["cell"].any(axis=(1, 2))]
-    traits += [labels[name]["form"] for name in _names(labels)]
-    traits += [weights[name]["form"] * _is_weighted(weights[name]) for name in _names(labels)]
+    traits += [labels[name]["form"] for name in LABEL_FIELDS]
+    traits += [weights[name]["form"] * _is_weighted(weights[name]) for name in LABEL_FIELDS]
     for label, (present, weighted, values) in frames.further.items():
         traits += [present, present & (weighted != 1)]
         if label.per_atom and label.kind == "integer":
@@ -115,16 +129,16 @@ def _under_keys(frames: Frames, keys: Mapping[str, str]) -> tuple[dict[str, Arra
     """A weight of 1 is left out, and so is that of an absent label, since a trainer assumes both."""
     labels, weights = frames.headers["properties"], frames.headers["weights"]
     info, arrays = {}, {}
-    for name in _names(labels):
+    for name in LABEL_FIELDS:
         form, key = int(labels[name]["form"][0]), keys.get(name, name)
         if form == ABSENT:
             continue
         if form & ~INTEGER == PER_ATOM:
             arrays[key] = getattr(frames, name).astype(np.int32 if form & INTEGER else np.float64, copy=False)
         else:
-            info[key] = _as_matrices(_shaped(labels[name])) if name in ("stress", "virials") else _shaped(labels[name])
+            info[key] = _as_matrices(shaped(labels[name])) if name in ("stress", "virials") else shaped(labels[name])
         if _is_weighted(weights[name][:1])[0]:
-            info[f"config_{name}_weight"] = _shaped(weights[name])
+            info[f"config_{name}_weight"] = shaped(weights[name])
     for label, (present, weighted, values) in frames.further.items():
         if present[0]:
             too_large = label.per_atom and label.kind == "integer" and not _fits_a_column(values).all()
@@ -146,25 +160,14 @@ def _fits_a_column(integers: Array) -> Array:
     return fits
 
 
-def _names(labels: Array) -> tuple[str, ...]:
-    return labels.dtype.names or ()
-
-
 def _is_weighted(slots: Array) -> Array:
     is_weighted: Array = (slots["values"][:, 0] != 1) | (slots["form"] % INTEGER != SCALAR)
     return is_weighted
 
 
-def _shaped(slots: Array) -> Array:
-    form = int(slots["form"][0])
-    shape = SHAPES[form & ~INTEGER]
-    values: Array = slots["values"][:, : int(np.prod(shape))].reshape(-1, *shape)
-    return values.astype(np.int64) if form & INTEGER else values
-
-
 def _as_matrices(tensors: Array) -> Array:
     """3×3 is the one shape that every trainer takes."""
-    return (tensors[:, _VOIGT] if tensors.shape[1:] == (6,) else tensors).reshape(-1, 3, 3)
+    return (tensors[:, FROM_VOIGT] if tensors.shape[1:] == (6,) else tensors).reshape(-1, 3, 3)
 
 
 def _plain(value: Any) -> Any:
