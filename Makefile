@@ -46,8 +46,7 @@ lint: $(VENV)/development
 	$(BIN)/lint-imports
 
 docs: $(VENV)/runtime
-	$(BIN)/python -m shardmill.options.reference > docs/options.md
-	$(BIN)/python -m shardmill.api.keywords_source > src/shardmill/api/keywords.py
+	$(BIN)/python -m shardmill.reference
 
 stage-record: $(VENV)/development
 	PYTHONPATH=tests $(BIN)/python -m helpers.stage_record

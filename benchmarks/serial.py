@@ -12,7 +12,7 @@ from benchmarks.harness import report, scratch
 from shardmill.atoms.heads.plan import plan_heads
 from shardmill.formats.indexed import write_index
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.flow.settings import load_options
+from shardmill.runtime.settings import load_options
 from shardmill.storage.workspace import Workspace
 from shardmill.tasks.atoms import parse, split
 

@@ -8,9 +8,9 @@ if __name__ == "__main__":
 from shardmill.asm.plan import AsmPlan, plan_asm
 from shardmill.asm.summary import AsmResults, asm_files, describe_asm
 from shardmill.options.asm import AsmOptions
-from shardmill.runtime.flow.outcome import Outcome
-from shardmill.runtime.flow.pipeline import pipeline
-from shardmill.runtime.stages.run import Run
+from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.run import Run
 from shardmill.tasks.asm import (
     binarize_sides,
     build_dictionaries,

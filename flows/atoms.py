@@ -12,9 +12,9 @@ from shardmill.atoms.heads.training import Prepared
 from shardmill.atoms.places import Places
 from shardmill.atoms.summary import AtomsResults, Statistics
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.flow.outcome import Outcome
-from shardmill.runtime.flow.pipeline import pipeline
-from shardmill.runtime.stages.run import Run
+from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.run import Run
 from shardmill.steps.drops import reasons_in
 from shardmill.tasks.atoms import (
     compute_statistics,

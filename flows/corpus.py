@@ -14,9 +14,9 @@ from shardmill.corpus.summary import CorpusResults, describe_corpus, special_tex
 from shardmill.datasets.arranged import Arranged
 from shardmill.datasets.special_text import check_special_text
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.flow.outcome import Outcome
-from shardmill.runtime.flow.pipeline import pipeline
-from shardmill.runtime.stages.run import Run
+from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.run import Run
 from shardmill.steps.drops import check_any_kept, total_counts
 from shardmill.tasks.corpus import binarize_sets, describe_vocabulary, index_corpus, select_sets, tokenize_shards
 from shardmill.tasks.corpus_filters import drop_documents, filter_texts, list_all_drops

@@ -13,12 +13,12 @@ from shardmill.datasets.infoxlm import TRAINING_STEM
 from shardmill.datasets.parts import PartFacts
 from shardmill.datasets.special_text import check_special_text
 from shardmill.options.tlm import TlmOptions
-from shardmill.runtime.flow.outcome import Outcome
-from shardmill.runtime.flow.pipeline import pipeline
-from shardmill.runtime.stages.run import Run
+from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.run import Run
 from shardmill.steps.drops import check_any_kept, reasons_in, total_counts
 from shardmill.steps.findings import Found
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.indexed import dictionary, index
 from shardmill.tasks.mixing import mix, shuffle

@@ -19,12 +19,12 @@ from shardmill.formats.fairseq_dictionary import EOS, SPECIALS
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.asm import AsmOptions
 from shardmill.options.common import Engine
-from shardmill.report.bins import Bins
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
+from shardmill.report.plots import Bins
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
 from shardmill.steps.findings import tallied
 from shardmill.steps.pairs.checks import EXTREME_RATIO, exceeds_ratio, pair_hashes
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.repeats import find_overlap, find_repeats

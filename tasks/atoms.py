@@ -56,9 +56,9 @@ from shardmill.frames.neighbours import SearchTooCostly, count_neighbours
 from shardmill.frames.units import AS_GIVEN, Units, converted
 from shardmill.options.atoms import AtomsOptions
 from shardmill.options.common import Engine
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.atoms_cleaning import select_frames
 from shardmill.tasks.exchange import into_buckets

@@ -14,9 +14,9 @@ from shardmill.atoms.heads.training import Prepared, training_yaml
 from shardmill.atoms.parsing import OTHER_HEADS, own_rows
 from shardmill.atoms.places import Places
 from shardmill.errors import InputError
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 
 
 def frames_of_head(run: Run, head: Head, parsed: list[ParsedShard]) -> list[ParsedShard]:

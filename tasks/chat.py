@@ -13,9 +13,9 @@ from shardmill.datasets.parts import PartFacts, part_totals
 from shardmill.datasets.writing import LABEL_DTYPE
 from shardmill.formats.indexed import write_index
 from shardmill.options.common import Engine
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.threads import read_ahead
 from shardmill.text.frozen import FrozenTokenizer

@@ -16,9 +16,9 @@ from shardmill.datasets.parts import PartFacts, sets_with_items
 from shardmill.datasets.writing import write_items
 from shardmill.options.common import Engine
 from shardmill.report.summary import CountFacts
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.chat import index_label_sets, tokenize_chat
 from shardmill.tasks.empty_documents import binarize_all

@@ -21,10 +21,10 @@ from shardmill.datasets.user_function import UserFunction
 from shardmill.options.common import Engine
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.summary import CountFacts
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
 from shardmill.steps.drops import Listings, check_any_kept, excerpt, reasons_in
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import split_lines
 from shardmill.tasks.corpus import dedup
 from shardmill.tasks.dropped import Excerpts, list_drops, quote_drops

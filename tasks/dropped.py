@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import TypedDict
 
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import Work, stage
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import Work, stage
 from shardmill.steps.drops import Listings, dropped_count, first_dropped, write_listing
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Span
 
 

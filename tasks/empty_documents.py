@@ -6,8 +6,8 @@ from shardmill.corpus.facts import CorpusPartFacts, Tokens
 from shardmill.corpus.items import Wrapping, check_documents
 from shardmill.datasets.parts import write_part
 from shardmill.ragged import Ragged, offsets_of
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import Sink
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import Sink
 from shardmill.text.splice import spans
 
 

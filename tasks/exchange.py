@@ -8,9 +8,9 @@ which holds the records for a range of buckets. The caller writes the first roun
 from collections.abc import Sequence
 
 from shardmill.arrange.exchange import Bucket, Partition, PileFacts, in_loads, packets_by_range, write_pile
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import Receipt, Sink
 
 
 def into_buckets(

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from shardmill.datasets.parts import PartFacts, part_totals
 from shardmill.datasets.tokenizer_plan import fairseq_dictionary_of
 from shardmill.formats.indexed import Flavour, write_index
-from shardmill.runtime.stages.run import Key, Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.runtime.run import Key, Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.threads import read_ahead
 from shardmill.text.frozen import FrozenTokenizer
 

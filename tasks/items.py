@@ -11,9 +11,9 @@ from shardmill.arrange.packing import Window, blocks_of, pack, windows_of
 from shardmill.arrange.records import IDS, ORIGIN, RECORDS, Chunk, Records, Stock, StockFacts, Stored, store_sizes
 from shardmill.datasets.parts import ItemFacts, item_facts
 from shardmill.datasets.writing import ItemFormat, WrittenFacts, write_packed
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import Receipt, Sink
 
 
 def pack_and_binarize(

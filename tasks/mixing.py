@@ -17,9 +17,9 @@ from shardmill.arrange.mixing import (
     totals_of,
 )
 from shardmill.arrange.records import Stock, StockFacts
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.tasks.exchange import into_buckets
 
 

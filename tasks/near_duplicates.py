@@ -17,9 +17,9 @@ from shardmill.corpus.filters.words import bands_of
 from shardmill.corpus.items import rows_with_tokens
 from shardmill.options.common import Engine
 from shardmill.ragged import is_among
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.tasks.exchange import into_buckets
 
 # Each band takes 8 bytes for its hash and 8 for the document's number.

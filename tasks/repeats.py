@@ -20,9 +20,9 @@ from shardmill.arrange.repeats import (
     slices_per_task,
     store_repeats,
 )
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.tasks.exchange import into_buckets
 
 

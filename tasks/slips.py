@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
 from shardmill.steps.pairs.slips import Sides, Slip, SlipFacts, joined_slips, sections_of, slips_among
-from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.cache import Sink
 from shardmill.tlm.broken_rows import side_states
 from shardmill.tlm.sentences import NO_RECORD
 

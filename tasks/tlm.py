@@ -16,11 +16,11 @@ from shardmill.datasets.writing import ItemFormat, WrittenFacts
 from shardmill.options.common import Engine
 from shardmill.ragged import is_among
 from shardmill.report.summary import CountFacts
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
 from shardmill.steps.drops import excerpt, reasons_in
 from shardmill.steps.pairs.checks import as_uint16
-from shardmill.storage.cache.receipts import NoFacts, Receipt, Sink
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import stripped
 from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.dropped import Excerpts, quote_drops

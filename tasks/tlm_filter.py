@@ -2,9 +2,9 @@
 
 from shardmill.datasets.edits import EditFacts, store_edits
 from shardmill.datasets.user_function import UserFunction
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.tlm.inputs import InputSide
 from shardmill.tlm.plan import TlmPlan
 from shardmill.tlm.sentences import read_pairs

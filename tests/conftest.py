@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from shardmill.runtime.prefect.server import EmbeddedServer
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shardmill.api.outputs import Item, Overview, Verified, inspect, verify
-    from shardmill.api.running import run
+    from shardmill.api import run
     from shardmill.errors import InputError, OutageError, ProgrammingError, RunError, ShardmillError, VerificationError
+    from shardmill.outputs.interface import Item, Overview, Verified, inspect, verify
     from shardmill.report.summary import Summary
     from shardmill.text.tokenizer import Tokenizer
 
@@ -30,8 +30,8 @@ __all__ = [
 
 # Each name is imported at its first use, so that `import shardmill` loads no other library.
 _NAMES_BY_MODULE = {
-    "api.outputs": ("Item", "Overview", "Verified", "inspect", "verify"),
-    "api.running": ("run",),
+    "outputs.interface": ("Item", "Overview", "Verified", "inspect", "verify"),
+    "api": ("run",),
     "errors": ("InputError", "OutageError", "ProgrammingError", "RunError", "ShardmillError", "VerificationError"),
     "report.summary": ("Summary",),
     "text.tokenizer": ("Tokenizer",),

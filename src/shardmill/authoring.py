@@ -3,13 +3,13 @@
 from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
 from shardmill.report.summary import CountFacts
-from shardmill.runtime.flow.outcome import Outcome
-from shardmill.runtime.flow.pipeline import pipeline
-from shardmill.runtime.flow.plan import Plan
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.stage import stage
+from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.plan import Plan
+from shardmill.runtime.run import Run
+from shardmill.runtime.stage import stage
 from shardmill.steps.drops import total_counts
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.publishing.output import Claim

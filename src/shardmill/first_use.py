@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 
 @cache
 def announce(work: str) -> None:
@@ -31,3 +33,10 @@ def _lock(name: str) -> Any:
     from filelock import FileLock
 
     return FileLock(Path(tempfile.gettempdir(), f"shardmill-{os.getuid()}-{name}.lock"))
+
+
+def user_cache(name: str) -> Path:
+    """A folder for what outlives any one output."""
+    folder = Path(os.environ.get("SHARDMILL_USER_CACHE") or user_cache_path("shardmill")) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -11,7 +11,6 @@ import pytest
 
 import shardmill
 from helpers.support import ROOT, write_lines
-from shardmill.api import keywords_source
 
 PAGE = (ROOT / "docs/api.md").read_text()
 # A release may add optional arguments to these, and change nothing else.
@@ -49,10 +48,6 @@ def test_importing_loads_no_other_library(python):
     script = "import sys; before = set(sys.modules); import shardmill; print(*set(sys.modules) - before)"
     packages = {name.partition(".")[0] for name in python("-c", script).split()}
     assert packages - sys.stdlib_module_names == {"shardmill"}
-
-
-def test_the_keywords_are_those_of_the_options():
-    assert (ROOT / "src/shardmill/api/keywords.py").read_text() == keywords_source.source(), "run `make docs`"
 
 
 @pytest.mark.outside

@@ -7,9 +7,8 @@ import pytest
 from shardmill.arrange.exchange import FAN, KEY, Packet, Partition, write_pile
 from shardmill.arrange.records import Records
 from shardmill.ragged import Ragged
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.runners import run_inline
-from shardmill.runtime.stages.stage import stage
+from shardmill.runtime.run import Run, run_inline
+from shardmill.runtime.stage import stage
 from shardmill.tasks.exchange import into_buckets
 
 PER_SHARD = 100

@@ -5,9 +5,8 @@ import pytest
 
 from shardmill import ragged
 from shardmill.arrange.repeats import repeated_rows, write_keys
-from shardmill.runtime.stages.run import Run
-from shardmill.runtime.stages.runners import run_inline
-from shardmill.runtime.stages.stage import stage
+from shardmill.runtime.run import Run, run_inline
+from shardmill.runtime.stage import stage
 from shardmill.tasks.repeats import find_overlap, find_repeats
 
 

@@ -1,11 +1,10 @@
-import importlib
 import json
 import shutil
 
 import pytest
 
 from helpers.jobs import make_job, run_inline
-from shardmill.cli.commands import MODULES
+from shardmill.cli.commands import run_command
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +34,7 @@ def call(capsys):
 
     def run(name, *arguments):
         capsys.readouterr()
-        importlib.import_module(f"shardmill.cli.{MODULES[name]}").main(list(map(str, arguments)))
+        run_command(name, list(map(str, arguments)))
         printed = capsys.readouterr().out
         return json.loads(printed) if "--json" in arguments else printed
 

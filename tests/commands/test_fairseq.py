@@ -10,9 +10,8 @@ import pytest
 import shardmill
 from flows.asm import asm
 from helpers.support import ROOT, TOOLS, data_files, fairseq, items_of, sentences, snapshot, write_lines
-from shardmill.cli.fairseq_flags import jobs_of
+from shardmill.cli.fairseq import jobs_of
 from shardmill.errors import InputError
-from shardmill.options.declare import OptionError
 
 AWKWARD = ["", "  a\u3000b\x1cc\x85d\u2028e\f\0 ", "<s> </s> <unk> <pad> <unk>", "a\tb\xa0c\r", "tie Tie ｔie"]
 PAIR = "-s de -t en --trainpref text/train"
@@ -88,7 +87,7 @@ def test_the_defaults_and_abbreviations():
     ],
 )
 def test_what_cannot_be_done_is_refused_by_name(line, message):
-    with pytest.raises((OptionError, InputError), match=message):
+    with pytest.raises(InputError, match=message):
         run(line)
 
 
@@ -145,7 +144,7 @@ def test_the_files_are_those_of_fairseq_preprocess():
     for flag, is_switch in json.loads(printed.splitlines()[-1]).items():
         try:
             jobs_of([*PAIR.split(), flag, *["1"] * (not is_switch)])
-        except OptionError as error:
+        except InputError as error:
             refused.append(str(error).partition(" would change")[0])
     assert refused == ["--align-suffix", "--alignfile", "--dataset-impl 1"]
 

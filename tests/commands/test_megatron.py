@@ -13,10 +13,9 @@ import shardmill
 from flows.corpus import corpus
 from helpers.makers import PYTHIA, makers_file
 from helpers.support import BERT, GPT2, XLMR, command, items_of, sentences, snapshot, write_lines
-from shardmill.cli.megatron_flags import jobs_of
+from shardmill.cli.megatron import jobs_of
 from shardmill.errors import InputError
 from shardmill.formats.indexed import IndexedFile
-from shardmill.options.declare import OptionError
 
 NEEDED = "--input a.jsonl --output-prefix data/web"
 GPT = f"{NEEDED} --tokenizer-type GPT2BPETokenizer --vocab-file v.json --merge-file m.txt"
@@ -77,7 +76,7 @@ def test_command_lines_that_mean_the_same(spelt, meant):
     ],
 )
 def test_what_cannot_be_done_is_refused_by_name(line, message):
-    with pytest.raises(OptionError, match=message):
+    with pytest.raises(InputError, match=message):
         jobs_of(line.split())
 
 

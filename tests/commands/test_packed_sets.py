@@ -13,9 +13,9 @@ from helpers.support import XLMR, command, computed, data_files, write_lines
 from shardmill.errors import InputError, VerificationError
 from shardmill.outputs.cleaning import clean
 from shardmill.outputs.locating import find_output
-from shardmill.report.markdown import as_markdown
+from shardmill.report.page import as_markdown
 from shardmill.report.summary import as_text
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import digest_of
 
 
 @pytest.fixture

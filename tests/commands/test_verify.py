@@ -8,7 +8,7 @@ from helpers.jobs import FLOWS, run_inline
 from helpers.support import command, snapshot
 from shardmill.errors import RunError
 from shardmill.storage import files
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import digest_of
 
 
 def faults(call, output):

@@ -18,7 +18,7 @@ from drills.inputs import write_inputs
 from drills.jobs import JOBS
 from drills.killing import counting_changes, run_and_kill
 from helpers.support import computed, flags, snapshot
-from shardmill.storage.records import read_record
+from shardmill.storage.cache import read_record
 
 _DESCRIBE_THE_RUN = ("out/manifest.json", "out/report.html")
 

@@ -2,7 +2,7 @@ import ase.io
 import pytest
 
 from flows.atoms import atoms
-from shardmill.runtime.flow import finish
+from shardmill.runtime import session
 
 
 @pytest.fixture
@@ -24,12 +24,12 @@ def run(tmp_path, monkeypatch):
 @pytest.fixture
 def plots(monkeypatch):
     """The plots of the last run, by title."""
-    drawn, draw = {}, finish.as_html
+    drawn, draw = {}, session.as_html
 
     def noting(summary, plots, **more):
         drawn.clear()
         drawn.update({plot.title: plot for plot in plots})
         return draw(summary, plots, **more)
 
-    monkeypatch.setattr(finish, "as_html", noting)
+    monkeypatch.setattr(session, "as_html", noting)
     return drawn

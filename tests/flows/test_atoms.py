@@ -13,7 +13,7 @@ from helpers.mace import exactly, frames_in
 from helpers.support import computed, data_files, gzipped, snapshot, write_lines
 from shardmill.errors import InputError, RunError
 from shardmill.formats.mace_hdf5 import ShardFile
-from shardmill.storage import retries
+from shardmill.storage import threads
 
 COLUMNS = "Properties=species:S:1:pos:R:3"
 
@@ -125,7 +125,7 @@ def test_a_failed_write_is_retried_and_then_an_error(run, tmp_path, monkeypatch)
         raise OSError(5, "Input/output error")
 
     monkeypatch.setattr(ShardFile, "write", failing)
-    monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(threads, "RETRY_DELAYS", (0, 0))
     with pytest.raises(RunError, match="Input/output error"):
         run(seed=5)
     assert (len(tries), snapshot(tmp_path / "out")) == (3, before)

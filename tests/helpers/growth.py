@@ -17,7 +17,7 @@ from unittest.mock import patch
 from helpers.stage_jobs import JOBS as STAGE_JOBS
 from helpers.support import write_lines
 from shardmill.arrange import packing, repeats
-from shardmill.runtime.stages.stage import Work
+from shardmill.runtime.stage import Work
 from shardmill.storage import files
 
 _WORDS_PER_LINE = 100

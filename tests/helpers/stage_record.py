@@ -19,8 +19,8 @@ import shardmill.tasks
 from helpers.stage_jobs import JOBS
 from helpers.stage_results import differences, stored_result, write_result
 from helpers.support import ROOT
-from shardmill.runtime.stages.stage import Stage, Work
-from shardmill.storage.cache.results import key_of
+from shardmill.runtime.stage import Stage, Work
+from shardmill.storage.cache import key_of
 
 RECORD = ROOT / "tests/stage_versions/record.json"
 

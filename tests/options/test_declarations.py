@@ -7,7 +7,8 @@ from importlib import import_module
 import pytest
 
 from helpers.support import ROOT
-from shardmill.options import FLOWS, reference
+from shardmill import reference
+from shardmill.options import FLOWS
 from shardmill.options.declare import Switch, declared
 from shardmill.options.mixture import MixtureOptions
 
@@ -56,5 +57,6 @@ def test_the_flows_parameters_are_the_options(flow):
         assert ("anyOf" in field) == (options[name].is_named or options[name].type in (bool, Switch))
 
 
-def test_the_options_page_is_current():
-    assert (ROOT / "docs/options.md").read_text() == reference.page(), "run `make docs`"
+@pytest.mark.parametrize("path", reference.GENERATED)
+def test_a_generated_file_is_current(path):
+    assert (ROOT / path).read_text() == reference.GENERATED[path](), "run `make docs`"

@@ -2,7 +2,6 @@ import pytest
 
 from helpers.jobs import make_job, run_inline
 from shardmill.errors import InputError
-from shardmill.options.declare import OptionError
 from shardmill.options.jobs import read_jobs
 from shardmill.storage.files import read_bytes
 
@@ -22,7 +21,7 @@ def test_a_deep_file_is_refused_by_name(deep_file, tmp_path, option):
 
 
 def test_a_deep_jobs_file_is_refused_by_name(deep_file):
-    with pytest.raises(OptionError, match=r"deep\.json: a value is nested too deeply"):
+    with pytest.raises(InputError, match=r"deep\.json: a value is nested too deeply"):
         read_jobs(str(deep_file), read_bytes)
 
 

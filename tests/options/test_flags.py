@@ -1,8 +1,8 @@
 import pytest
 
 from helpers.support import summary_of, write_lines
+from shardmill.errors import InputError
 from shardmill.options import FLOWS
-from shardmill.options.declare import OptionError
 from shardmill.options.flags import Parser, flags_and_warnings
 
 
@@ -56,7 +56,7 @@ def test_a_command_without_a_summary_prints_the_warning(capsys):
     ],
 )
 def test_a_hint_is_given_only_where_it_is_right(flow, flag, meant):
-    with pytest.raises(OptionError) as refusal:
+    with pytest.raises(InputError) as refusal:
         flags_and_warnings(FLOWS[flow], [flag, "x"])
     hint = f" Did you mean --{meant}?" if meant else ""
     assert str(refusal.value).startswith(f"Unknown argument {flag}.{hint} See")

@@ -1,9 +1,9 @@
 import pytest
 
 from shardmill.errors import InputError
-from shardmill.options.flags import parse_flags
+from shardmill.options.flags import flags_and_warnings
 from shardmill.options.tlm import TlmOptions
-from shardmill.runtime.flow.settings import load_options
+from shardmill.runtime.settings import load_options
 
 BASE = "input_src: a\ninput-trg: [b, c]\noutput: no\n"
 
@@ -16,7 +16,7 @@ def load(tmp_path, monkeypatch):
         names = [f"{number}.yaml" for number in range(len(texts))]
         for name, text in zip(names, texts, strict=True):
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_options(TlmOptions, parse_flags(TlmOptions, ["--config", *names, *flags.split()]))
+        return load_options(TlmOptions, flags_and_warnings(TlmOptions, ["--config", *names, *flags.split()])[0])
 
     return load
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shardmill.options.declare import OptionError
+from shardmill.errors import InputError
 from shardmill.options.yaml_files import add_settings, compose
 
 
@@ -19,7 +19,7 @@ from shardmill.options.yaml_files import add_settings, compose
     ],
 )
 def test_a_syntax_error_is_named_with_its_line(encoding, line, message):
-    with pytest.raises(OptionError, match=f"job.yaml, {message}"):
+    with pytest.raises(InputError, match=f"job.yaml, {message}"):
         compose("job.yaml", f"output: out\r\n{line}\r\n\r\ndedup: true\r\n".encode(encoding))
 
 
@@ -46,7 +46,7 @@ def nested_aliases(template):
     ids=["very deep", "deep", "cycle", "aliases", "aliases as a key"],
 )
 def test_a_value_without_bounds_is_refused(text, message):
-    with pytest.raises(OptionError, match=f"job.yaml.*{message}"):
+    with pytest.raises(InputError, match=f"job.yaml.*{message}"):
         settings_of(text)
 
 

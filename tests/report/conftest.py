@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from ase.data import chemical_symbols
 
-from shardmill.report.bins import Bins
-from shardmill.report.plots import Bars, Histogram
+from shardmill.report.plots import Bars, Bins, Histogram
 
 
 @pytest.fixture

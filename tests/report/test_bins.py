@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from shardmill.report.bins import MOST_BINS, Bins
+from shardmill.report.plots import MOST_BINS, Bins
 
 
 def sample(rng):

@@ -14,8 +14,7 @@ from shardmill.atoms.cleaning import DROPPED_SLOTS
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report import losses
 from shardmill.report.drops import drops_of
-from shardmill.report.markdown import as_markdown
-from shardmill.report.page import as_html
+from shardmill.report.page import as_html, as_markdown
 
 # The texts of each drawing that leave its frame or run into one another.
 CLASHES = """[...document.querySelectorAll("svg")].flatMap(svg => {

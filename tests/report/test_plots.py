@@ -4,9 +4,8 @@ from xml.etree.ElementTree import fromstring
 import numpy as np
 import pytest
 
-from shardmill.report.bins import Bins
 from shardmill.report.figures import figure_of
-from shardmill.report.plots import Bars, Histogram
+from shardmill.report.plots import Bars, Bins, Histogram
 from shardmill.report.svg import WIDTH
 
 

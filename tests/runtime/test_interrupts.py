@@ -7,7 +7,7 @@ import pytest
 # The command, with a flow in which the signal lands in a finalizer just before the pause of a retry.
 PROGRAM = """
 import signal, sys, time
-import shardmill.cli.main as command
+from shardmill.cli import commands, main
 class Dropper:
     def __del__(self):
         signal.raise_signal(int(sys.argv[1]))
@@ -17,8 +17,8 @@ def flow(*_):
         raise RuntimeError
     except RuntimeError:
         time.sleep(60)
-command._run_command = flow
-command.main("tlm")
+commands.run_command = flow
+main.main("tlm")
 """
 
 

@@ -6,7 +6,7 @@ from dask_jobqueue import SLURMCluster
 from distributed.cli.dask_worker import main as dask_worker
 
 from shardmill.errors import InputError
-from shardmill.runtime.stages.managed_cluster import ClusterRecipe, _for_jobqueue, managed_cluster
+from shardmill.runtime.dask_cluster import ClusterRecipe, _for_jobqueue, managed_cluster
 
 JOBS = {"cores": 1, "memory": "2GB", "interface": "lo", "job_script_prologue": ["export TOKEN=secret"]}
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1}

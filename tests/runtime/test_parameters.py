@@ -6,7 +6,7 @@ import pytest
 
 from helpers.support import write_lines
 from shardmill.options import FLOWS
-from shardmill.runtime.flow.settings import chosen_in_form
+from shardmill.runtime.settings import chosen_in_form
 
 CALLS = """
 import glob, prefect, shardmill

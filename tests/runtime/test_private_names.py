@@ -28,8 +28,7 @@ from prefect.server.database.orm_models import Base
 from prefect.task_engine import run_task_sync
 
 from helpers.support import ROOT, write_lines
-from shardmill.runtime.prefect.internals import giving_up_on, sending_events
-from shardmill.runtime.prefect.runner_internals import ever_fires, runs_in_flight
+from shardmill.runtime.prefect.internals import ever_fires, giving_up_on, runs_in_flight, sending_events
 from shardmill.runtime.prefect.server import EmbeddedServer
 
 CALLS = [
@@ -137,7 +136,7 @@ def test_only_the_internals_modules_import_prefects_private_parts():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ImportFrom) and node.module.startswith(private)
     }
-    assert users == {"internals.py", "runner_internals.py", "server_internals.py", "throwaway_internals.py"}
+    assert users == {"internals.py", "server_internals.py"}
 
 
 def test_an_inline_run_imports_none_of_them(python, tmp_path):

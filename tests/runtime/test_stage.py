@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from shardmill.errors import InputError
-from shardmill.runtime.stages import runners
-from shardmill.runtime.stages.stage import Batch, stage
-from shardmill.storage import retries
+from shardmill.runtime import run
+from shardmill.runtime.stage import Batch, stage
+from shardmill.storage import threads
 
 
 def attempts_until_done(cache, monkeypatch, errors):
     pauses = []
-    monkeypatch.setattr(retries.time, "sleep", pauses.append)
+    monkeypatch.setattr(threads.time, "sleep", pauses.append)
 
     @stage(version=1)
     def fragile(sink):
@@ -18,7 +18,7 @@ def attempts_until_done(cache, monkeypatch, errors):
             raise errors.pop()
         return {}
 
-    [[receipt]] = runners.run_inline([Batch("fragile", [fragile()], cache)])
+    [[receipt]] = run.run_inline([Batch("fragile", [fragile()], cache)])
     return receipt["numbers"].tolist(), pauses
 
 

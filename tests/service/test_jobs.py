@@ -7,9 +7,8 @@ from flows.atoms import atoms
 from flows.corpus import corpus
 from flows.tlm import tlm
 from helpers.support import ROOT
-from shardmill.cli.serve import main
+from shardmill.cli.serve import serve_command
 from shardmill.errors import InputError
-from shardmill.options.declare import OptionError
 from shardmill.options.jobs import read_jobs
 from shardmill.runtime.serving.deployments import deployments_of
 from shardmill.runtime.serving.ui_server import _own_password
@@ -83,7 +82,7 @@ def test_paths_start_from_the_working_folder_unless_the_file_names_one(tmp_path,
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, old, new, message):
     (tmp_path / "jobs.yaml").write_text(JOB.replace(old, new))
-    with pytest.raises((OptionError, InputError), match=f"jobs.yaml, {message}"):
+    with pytest.raises(InputError, match=f"jobs.yaml, {message}"):
         deployed(tmp_path / "jobs.yaml")
 
 
@@ -108,13 +107,13 @@ def test_sources_and_weights_may_be_mappings_but_hold_no_credential(tmp_path):
 
 def test_a_port_in_use_is_bad_input(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="Give another --port"):
-        main(["--port", str(taken.getsockname()[1]), "--state_dir", str(tmp_path)])
+        serve_command(["--port", str(taken.getsockname()[1]), "--state_dir", str(tmp_path)])
 
 
 def test_a_state_folder_that_others_can_write_to_is_refused(tmp_path):
     tmp_path.chmod(0o777)
     with pytest.raises(InputError, match="Other users can write to"):
-        main(["--port", "0", "--state_dir", str(tmp_path)])
+        serve_command(["--port", "0", "--state_dir", str(tmp_path)])
 
 
 def test_the_password_lasts_unless_others_could_read_it(tmp_path):

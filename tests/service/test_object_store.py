@@ -17,7 +17,7 @@ from helpers.structures import labelled_structures
 from helpers.support import command, computed, data_files, flags, gzipped, summary_of, wait_for
 from shardmill.loaders import AtomFrames
 from shardmill.storage.blobs import Blob
-from shardmill.storage.publishing import multipart
+from shardmill.storage.publishing import assemble
 
 pytestmark = pytest.mark.outside
 
@@ -161,14 +161,14 @@ def test_a_changed_object_is_noticed_through_a_glob(remote, store):
 
 @pytest.mark.parametrize("most_parts", [10_000, 2])
 def test_parts_of_any_size_are_joined_inside_the_store(most_parts, remote, store, monkeypatch):
-    monkeypatch.setattr(multipart, "MOST_PARTS", most_parts)
+    monkeypatch.setattr(assemble, "MOST_PARTS", most_parts)
     monkeypatch.setitem(fsspec.config.conf, "s3", store.storage_options)
     rng = random.Random(0)
     contents = [rng.randbytes(size) for size in (6 << 20, 100, 0, 11 << 20, 3 << 20, 3 << 20, 7)]
     for number, content in enumerate(contents):
         store.pipe_file(f"{remote}/{number}", b"skipped" + content)
     parts = [Blob(f"{remote}/{number}", 7, len(content), ()) for number, content in enumerate(contents)]
-    commit = multipart.assemble_on_s3(parts, f"{remote}/staging", f"{remote}/joined")
+    commit = assemble.assemble_on_s3(parts, f"{remote}/staging", f"{remote}/joined")
     assert not store.exists(f"{remote}/joined")
     commit()
     assert store.cat_file(f"{remote}/joined") == b"".join(contents)

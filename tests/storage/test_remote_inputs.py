@@ -12,18 +12,18 @@ from helpers.jobs import run_inline
 from helpers.support import items_of, wait_for
 from helpers.web_server import web_server
 from shardmill.errors import InputError, OutageError, RunError, redact
-from shardmill.storage import files, retries
+from shardmill.storage import files, threads
+from shardmill.storage import web as web_store
 from shardmill.storage.blobs import Blob, block_digests
 from shardmill.storage.inputs import sources
 from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.sources import open_texts
-from shardmill.storage.stores import web as web_store
-from shardmill.storage.stores.stamps import has_version, stamp_from
+from shardmill.storage.urls import has_version, stamp_from
 
 
 @pytest.fixture
 def web(monkeypatch):
-    monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr(threads, "RETRY_DELAYS", (0, 0, 0))
     with web_server() as server:
         yield server
 

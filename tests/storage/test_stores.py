@@ -6,7 +6,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from shardmill.errors import OutageError
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob
-from shardmill.storage.publishing import assemble, multipart
+from shardmill.storage.publishing import assemble
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -17,14 +17,14 @@ def test_all_parts_of_an_upload_but_the_last_have_one_size(seed, monkeypatch):
         uploaded[url] = [sum(span.size for span in spans) for spans in uploads]
         return lambda: None
 
-    monkeypatch.setattr(multipart, "_upload", upload)
-    monkeypatch.setattr(multipart, "MOST_PARTS", rng.choice([3, 10, 10_000]))
+    monkeypatch.setattr(assemble, "_upload", upload)
+    monkeypatch.setattr(assemble, "MOST_PARTS", rng.choice([3, 10, 10_000]))
     parts = [Blob(f"s3://bucket/{number}", 7, rng.randrange(1 << rng.randrange(28)), ()) for number in range(40)]
-    multipart.assemble_on_s3(parts, "s3://bucket/staging", "s3://bucket/joined")
+    assemble.assemble_on_s3(parts, "s3://bucket/staging", "s3://bucket/joined")
     assert sum(uploaded["s3://bucket/joined"]) == sum(part.size for part in parts)
     for sizes in uploaded.values():
-        assert len(sizes) <= multipart.MOST_PARTS
-        assert all(size == sizes[0] >= max(multipart.SMALLEST_PART, sizes[-1]) for size in sizes[:-1])
+        assert len(sizes) <= assemble.MOST_PARTS
+        assert all(size == sizes[0] >= max(assemble.SMALLEST_PART, sizes[-1]) for size in sizes[:-1])
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from shardmill.errors import InputError
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.inputs import sources, unpacking
 from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.unpacking import zstd

@@ -11,7 +11,7 @@ import numpy as np
 from shardmill.arrange.exchange import KEY
 from shardmill.arrange.records import Records
 from shardmill.ragged import Array
-from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.cache import Sink
 
 DOCUMENT = "document"
 EARLIER = "earlier"

@@ -15,7 +15,7 @@ import numpy as np
 
 from shardmill.arrange.records import Records
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 
 FAN = 16
 _WIDEST_FAN = 128

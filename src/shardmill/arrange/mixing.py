@@ -19,8 +19,8 @@ from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 from shardmill.ragged import Array
 from shardmill.report.plots import Bars, Plot
 from shardmill.report.summary import Counts
-from shardmill.storage.cache.receipts import Receipt
-from shardmill.storage.room import check_room
+from shardmill.storage.cache import Receipt
+from shardmill.storage.publishing.staging import check_room
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer
 

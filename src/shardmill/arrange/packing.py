@@ -15,7 +15,7 @@ from shardmill.arrange.mixing import scrambled
 from shardmill.arrange.records import IDS, ORIGIN, RECORDS, Records
 from shardmill.datasets.parts import ItemFacts
 from shardmill.ragged import Array, Ragged, offsets_of, positions_of
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.text.splice import join
 
 WINDOW_TOKENS = 1 << 23

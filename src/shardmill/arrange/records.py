@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from shardmill.ragged import Array, Ragged
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 
 _OFFSETS = "_offsets"
 

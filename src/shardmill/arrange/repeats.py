@@ -17,7 +17,7 @@ from shardmill.arrange.records import Records
 from shardmill.ragged import Array, is_among, offsets_of, recurs
 from shardmill.report.summary import CountFacts
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 
 _SLICE_BITS = 10
 _SLICES = 1 << _SLICE_BITS

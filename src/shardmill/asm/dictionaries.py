@@ -11,7 +11,7 @@ from shardmill.asm.facts import Dictionary, Symbols
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import UNK, Entries
 from shardmill.ragged import Ragged
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from shardmill.ragged import offsets_of
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob, Files
 from shardmill.storage.publishing import manifest
+from shardmill.storage.publishing.manifest import FileEntry
 from shardmill.storage.publishing.output import Output
-from shardmill.storage.publishing.schema import FileEntry
 
 
 def earlier_files(output: Output) -> dict[str, list[Blob]]:

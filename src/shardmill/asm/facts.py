@@ -4,9 +4,9 @@ from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.parts import PartFacts
-from shardmill.report.bins import StoredBins
+from shardmill.report.plots import StoredBins
 from shardmill.steps.findings import Tally
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 
 class SymbolFacts(DensityFacts):

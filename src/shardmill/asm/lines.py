@@ -14,7 +14,7 @@ from shardmill.errors import InputError
 from shardmill.formats.fairseq_dictionary import SPECIALS, UNK
 from shardmill.ragged import Ragged, Texts
 from shardmill.steps.pairs.checks import as_uint16
-from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.cache import Sink
 from shardmill.storage.inputs.lines import Lines, read_lines, stripped
 from shardmill.storage.inputs.shards import Shard
 

@@ -14,7 +14,7 @@ from shardmill.asm.names import stem_of as stem_of
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
 from shardmill.options.asm import AsmOptions
-from shardmill.runtime.flow.plan import Plan
+from shardmill.runtime.plan import Plan
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob
 from shardmill.storage.inputs.lines import read_lines

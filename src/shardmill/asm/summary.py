@@ -13,16 +13,15 @@ from shardmill.asm.plan import AsmPlan
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.parts import bin_and_idx, part_totals
 from shardmill.options.asm import AsmOptions
-from shardmill.report.bins import Bins
 from shardmill.report.losses import SMALLEST_INPUT
-from shardmill.report.plots import Histogram, Plot
+from shardmill.report.plots import Bins, Histogram, Plot
 from shardmill.report.summary import Counts
-from shardmill.runtime.flow.outcome import Outcome
+from shardmill.runtime.outcome import Outcome
 from shardmill.steps.findings import Found
 from shardmill.steps.pairs.checks import OddPairs, what_was_checked
 from shardmill.steps.pairs.slips import Slip, slip_findings
 from shardmill.storage.blobs import Files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.shards import LineMap, Span
 from shardmill.storage.publishing.origins import Trace
 

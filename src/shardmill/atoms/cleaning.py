@@ -16,7 +16,7 @@ from shardmill.atoms.split import SplitRule
 from shardmill.errors import InputError
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.finding import listed
 
 _SELECTING_OPTIONS = {"stride": "--stride", "other_elements": "--elements", "other_config_types": "--config_types"}

@@ -7,8 +7,8 @@ from shardmill.atoms.checks.outliers import StoredFit
 from shardmill.atoms.checks.unit_measures import UnitMeasures
 from shardmill.atoms.dataset_statistics import DeficientFit, StatisticsFile
 from shardmill.atoms.labels import FileFacts, KeyFacts
-from shardmill.report.tails import Trimmed
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.report.plots import Trimmed
+from shardmill.storage.cache import Receipt
 
 
 class IsolatedAtom(TypedDict):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from shardmill.formats.frames import FRAME_FORMATS
 from shardmill.storage.blobs import Files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.publishing.output import Claim
 
 # For each format, one receipt per shard.

@@ -11,7 +11,7 @@ from shardmill.atoms.reading.several_files import NAME_SEPARATOR
 from shardmill.errors import InputError
 from shardmill.frames.units import AS_GIVEN, Units, has_free_units
 from shardmill.options.atoms import AtomsOptions
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.finding import InputFile, held_out_beside_training, listed
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source, as_text, check_not_empty, open_binary

@@ -15,7 +15,7 @@ from shardmill.frames.batch import FURTHER_PROPERTIES, Frames
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
 
 # In ångströms. No crystal has its atoms this far apart.

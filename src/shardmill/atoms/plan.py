@@ -16,7 +16,7 @@ from shardmill.errors import InputError
 from shardmill.formats.frames import FRAME_FORMATS
 from shardmill.frames.units import AS_GIVEN, Units
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.flow.plan import Plan
+from shardmill.runtime.plan import Plan
 from shardmill.steps.drops import ANY_REASON, listing_pattern
 from shardmill.storage.publishing import origins
 from shardmill.storage.publishing.output import Claim

@@ -10,10 +10,8 @@ from shardmill.atoms.labels import LABELS
 from shardmill.atoms.literals import symbols
 from shardmill.atoms.parsing import column_of
 from shardmill.atoms.tally import Sums
-from shardmill.report.bins import Bins
-from shardmill.report.plots import Bars, Histogram, Plot
-from shardmill.report.tails import total_tails, trimmed, usual_range
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.report.plots import Bars, Bins, Histogram, Plot, total_tails, trimmed, usual_range
+from shardmill.storage.cache import Receipt
 
 
 def label_counts(surveys: list[Scattered]) -> dict[str, int]:

@@ -22,7 +22,7 @@ from shardmill.atoms.split import (
 from shardmill.errors import InputError
 from shardmill.frames.geometry import seeded
 from shardmill.ragged import Array, offsets_of
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 
 # MACE lists the validation frames in a file only from this many on.
 FEWEST_LISTED = 10

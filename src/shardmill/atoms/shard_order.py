@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from shardmill.atoms.facts import Norms, Order
 from shardmill.ragged import Array
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 
 class ShardOrder(NamedTuple):

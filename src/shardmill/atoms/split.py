@@ -11,7 +11,7 @@ from shardmill.atoms.shuffle import shuffle
 from shardmill.errors import InputError
 from shardmill.frames.geometry import seeded
 from shardmill.ragged import Array
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import digest_of
 
 _UNSAFE = re.compile(r'[/\\:*?"<>|\[\]\x00-\x1f\x7f-\x9f]|\.{2,}|^[. ]|[. ]$')
 

@@ -7,7 +7,7 @@ from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
-from shardmill.storage.publishing.ownership import holds_one_of
+from shardmill.storage.publishing.output import holds_one_of
 from shardmill.storage.workspace import Workspace
 
 

@@ -1,21 +1,20 @@
 """The `shardmill` command. It imports little, so that a flow's Prefect server can start in the first moments."""
 
 import gc
-import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import NoReturn
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
 
-from shardmill import __version__
 from shardmill.children import ONE_THREAD
-from shardmill.cli.commands import COMMANDS, MODULES, OLD_COMMANDS
-from shardmill.cli.interrupts import insistent_interrupts, interrupt
-from shardmill.errors import InputError, as_failure
-from shardmill.runtime.prefect.early_server import server_started_early
+from shardmill.cli import COMMANDS
+from shardmill.errors import as_failure
+from shardmill.runtime.prefect.server import server_started_early
 from shardmill.runtime.serving.discovery import find_serve
+
+_SECONDS_BETWEEN_TRIES = 0.5
 
 
 def main(command: str | None = None) -> NoReturn:
@@ -58,35 +57,44 @@ def _dispatch(arguments: Sequence[str]) -> None:
                 os.environ.update(ONE_THREAD | os.environ)
                 if not os.environ.get("PREFECT_API_URL") and not find_serve():
                     stack.enter_context(server_started_early())
-        from shardmill.runtime.flow.settings import option_errors_as_bad_input
+        from shardmill.cli.commands import run_command
 
-        with option_errors_as_bad_input():
-            _run_command(arguments[0] if arguments else "--help", arguments[1:])
-
-
-def _run_command(name: str, arguments: Sequence[str]) -> None:
-    import inspect
-
-    from shardmill.cli.flow_command import run_flow, run_old_command
-    from shardmill.options import FLOWS
-    from shardmill.options.hints import suggestion
-
-    if name in FLOWS:
-        run_flow(name, arguments)
-    elif name in OLD_COMMANDS:
-        run_old_command(name, arguments)
-    elif name in COMMANDS:
-        importlib.import_module(f"shardmill.cli.{MODULES[name]}").main(arguments)
-    elif name == "--version":
-        print(f"shardmill {__version__}")
-    elif name in ("-h", "--help"):
-        purposes = {flow: inspect.getdoc(options) for flow, options in FLOWS.items()} | OLD_COMMANDS | COMMANDS
-        lines = [f"  {command:<8} {purpose}" for command, purpose in purposes.items()]
-        print("usage: shardmill COMMAND [options]", "", *lines, "", "Each command has its own --help.", sep="\n")
-    else:
-        hint = suggestion(name, [*FLOWS, *OLD_COMMANDS, *COMMANDS])
-        raise InputError(f"Unknown command `{name}`.{hint} See `shardmill --help`.")
+        run_command(arguments[0] if arguments else "--help", arguments[1:])
 
 
-if __name__ == "__main__":
-    main()
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops the command as Ctrl-C does."""
+
+
+def interrupt(number: int, frame: object) -> NoReturn:
+    raise KeyboardInterrupt if number == signal.SIGINT else Terminated
+
+
+@contextmanager
+def insistent_interrupts() -> Iterator[None]:
+    """Raise an interrupt again until it is being handled.
+
+    Python drops one that lands in a finalizer or a C callback, and loading numba can turn one into another error.
+    """
+
+    def insist(number: int, frame: object) -> NoReturn:
+        def again(*_: object) -> None:
+            if not isinstance(sys.exception(), KeyboardInterrupt):
+                interrupt(number, frame)
+
+        signal.signal(signal.SIGALRM, again)
+        signal.setitimer(signal.ITIMER_REAL, _SECONDS_BETWEEN_TRIES, _SECONDS_BETWEEN_TRIES)
+        interrupt(number, frame)
+
+    def report_dropped(dropped: Any) -> None:
+        if not issubclass(dropped.exc_type, KeyboardInterrupt):
+            sys.__unraisablehook__(dropped)
+
+    sys.unraisablehook = report_dropped
+    for number in signal.SIGINT, signal.SIGTERM:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, insist)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)

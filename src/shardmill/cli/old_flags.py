@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+from shardmill.errors import InputError
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import Option, OptionError, declared
+from shardmill.options.declare import Option, declared
 from shardmill.options.flags import Parser, add_flag
 
 _OUR_FLAGS = ("runner", "dask_address", "engine", "shard_size", "cache_dir", "encoding", "strict", "overwrite")
@@ -42,7 +43,7 @@ class _Refuse(argparse.Action):
 
 
 def unsupported(what: str, advice: str) -> NoReturn:
-    raise OptionError(f"{what} would change the output, and shardmill does not support it. {advice}")
+    raise InputError(f"{what} would change the output, and shardmill does not support it. {advice}")
 
 
 def require_mmap(dataset_impl: str) -> None:

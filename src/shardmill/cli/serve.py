@@ -3,15 +3,15 @@
 import os
 from collections.abc import Sequence
 
-from shardmill.api.running import flow_named
-from shardmill.cli.commands import COMMANDS
+from shardmill.api import flow_named
+from shardmill.cli import COMMANDS
 from shardmill.options import FLOWS
 from shardmill.options.flags import Parser
 from shardmill.options.jobs import JobsFile, read_jobs
 from shardmill.storage.files import read_bytes
 
 
-def main(arguments: Sequence[str]) -> None:
+def serve_command(arguments: Sequence[str]) -> None:
     parser = Parser(
         prog="shardmill serve",
         description=COMMANDS["serve"],

@@ -12,10 +12,10 @@ from shardmill.datasets.density import density
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.formats.indexed import dtype_for
 from shardmill.ragged import Array, Ragged, is_among, offsets_of
-from shardmill.report.bins import Bins
+from shardmill.report.plots import Bins
 from shardmill.report.summary import CountFacts
 from shardmill.steps.findings import tallied
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.text.engines import Encoded
 from shardmill.text.splice import join, occurrences, spans
 

@@ -10,7 +10,7 @@ from shardmill.formats.token_sets import LABELS_SUFFIX
 from shardmill.options.corpus import CorpusOptions
 from shardmill.steps.drops import ANY_REASON, Listings, listing_files, listing_pattern
 from shardmill.storage.blobs import Files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.publishing.output import Claim
 
 DICTIONARY_FILE = "dict.txt"

@@ -27,7 +27,7 @@ from shardmill.datasets.writing import ItemFormat
 from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.flow.plan import Plan
+from shardmill.runtime.plan import Plan
 from shardmill.storage.inputs.parquet import require_pyarrow
 from shardmill.storage.inputs.shards import LineMap, Shard, Span
 from shardmill.storage.workspace import Workspace

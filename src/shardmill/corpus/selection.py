@@ -14,7 +14,7 @@ from shardmill.datasets.parts import first_rows
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Ragged
 from shardmill.steps.findings import tallied
-from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.cache import Sink
 from shardmill.storage.inputs.shards import Span
 from shardmill.text.splice import join, spans
 

@@ -22,14 +22,13 @@ from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.errors import InputError, redact
 from shardmill.options.corpus import CorpusOptions
-from shardmill.report.bins import Bins
-from shardmill.report.plots import Histogram
+from shardmill.report.plots import Bins, Histogram
 from shardmill.report.summary import CountFacts
-from shardmill.runtime.flow.outcome import Outcome
+from shardmill.runtime.outcome import Outcome
 from shardmill.steps.drops import total_counts
 from shardmill.steps.findings import Found
 from shardmill.storage.blobs import Files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.broken import skip_warning
 from shardmill.storage.inputs.shards import Span, where
 from shardmill.storage.publishing.origins import Trace

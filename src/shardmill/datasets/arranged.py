@@ -10,7 +10,7 @@ from shardmill.arrange.packing import Packing
 from shardmill.datasets.parts import part_totals
 from shardmill.datasets.writing import WrittenFacts
 from shardmill.report.summary import Counts
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.shards import Span
 from shardmill.storage.publishing.origins import Trace
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from shardmill.ragged import Ragged, Texts
-from shardmill.report.bins import Bins, StoredBins
-from shardmill.report.plots import Histogram
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.report.plots import Bins, Histogram, StoredBins
+from shardmill.storage.cache import Receipt
 
 
 class DensityFacts(TypedDict):

@@ -10,7 +10,7 @@ from shardmill.errors import InputError
 from shardmill.options.declare import shortened
 from shardmill.ragged import Array, Ragged, Texts, is_among, offsets_of
 from shardmill.steps.user_code import USER_ERRORS, explained
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.parquet import where_in
 from shardmill.storage.inputs.shards import Shard
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.text.engines import Encoded
 
 # The reference gets through this much in about ten seconds.

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardmill.ragged import Ragged, offsets_of
 from shardmill.storage.blobs import Blob, Files
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.shards import Span
 
 

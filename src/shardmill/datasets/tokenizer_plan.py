@@ -11,8 +11,7 @@ from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import BOS, EOS, PAD, UNK
 from shardmill.ragged import Array
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import NoFacts, Sink
-from shardmill.storage.cache.results import key_of
+from shardmill.storage.cache import NoFacts, Sink, key_of
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer, freeze
 from shardmill.text.tables import Tables, cached_tables

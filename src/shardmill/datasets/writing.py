@@ -12,7 +12,7 @@ from shardmill.formats.token_lines import write_token_lines
 from shardmill.formats.token_parquet import write_token_parquet
 from shardmill.formats.token_sets import IGNORED
 from shardmill.ragged import Ragged, offsets_of
-from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.cache import Sink
 
 LABEL_DTYPE = "<i4"
 

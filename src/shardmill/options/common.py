@@ -1,14 +1,51 @@
 """The options of every flow."""
 
+import json
+import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ByteSize, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from shardmill.options.cluster_settings import ClusterSettings
 from shardmill.options.cores import usable_cores as usable_cores
 from shardmill.options.declare import Location, Locations, option, options_class
 from shardmill.options.yaml_files import Setting
+
+_WHOLE_NUMBER_OR_SWITCH = re.compile("0|[1-9][0-9]*|true|false")
+
+
+def _as_json(value: object) -> object:
+    return json.dumps(_typed(value), default=str) if isinstance(value, dict) else value
+
+
+def _typed(value: object) -> object:
+    """Our YAML reader leaves every value as text, which suits `walltime: 01:00:00` but not `cores: 16`."""
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    is_typed = isinstance(value, str) and _WHOLE_NUMBER_OR_SWITCH.fullmatch(value)
+    return json.loads(str(value)) if is_typed else value
+
+
+def _is_an_object(text: str) -> str:
+    try:
+        if not text or isinstance(json.loads(text), dict):
+            return text
+    except (ValueError, RecursionError):
+        pass
+    raise ValueError('expected a mapping, such as {"cores": 16, "memory": "32GB"}')
+
+
+# The keyword arguments of a Dask cluster manager, held as JSON so that the option stays one flat value.
+ClusterSettings = Annotated[str, BeforeValidator(_as_json), AfterValidator(_is_an_object)]
+
 
 Engine = Literal["auto", "reference"]
 _SIZE = TypeAdapter(ByteSize)

@@ -1,8 +1,8 @@
-"""How options are declared, and how the rest of the package reads a declaration."""
+"""How options are declared, how the rest of the package reads a declaration, and hints for a misspelt name."""
 
 import os
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
@@ -13,10 +13,20 @@ from pydantic.fields import FieldInfo
 from shardmill.tables import Table
 
 Declared = TypeVar("Declared")
-
-
-class OptionError(ValueError):
-    """A wrong option. The runtime reports it as bad input."""
+# On or off, with a default that depends on the other options.
+Switch = bool | Literal["auto"]
+# What another flow, or a tool that shardmill replaces, calls the same option.
+_SYNONYMS = {
+    "jsonkeys": "text_key",
+    "jsonlkeys": "text_key",
+    "destdir": "output",
+    "outputdir": "output",
+    "numworkers": "workers",
+    "o": "output",
+    "output": "h5_prefix",
+    "tokenizer": "model_name",
+    "modelname": "tokenizer",
+}
 
 
 def shortened(value: object) -> str:
@@ -47,8 +57,6 @@ Location = Annotated[str, BeforeValidator(_path_text)]
 Locations = Annotated[list[str], BeforeValidator(_path_list)]
 # NAME=VALUE words, or a mapping from each name to a value or a list of them.
 NamedValues = Annotated[list[str], BeforeValidator(_named_values)]
-# On or off, with a default that depends on the other options.
-Switch = bool | Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -153,3 +161,30 @@ def _option(name: str, field: FieldInfo) -> Option:
         is_named=any(getattr(rule, "func", None) is _named_values for rule in field.metadata),
         parts=next((rule for rule in field.metadata if isinstance(rule, Parts)), None),
     )
+
+
+def suggestion(key: str, known: Collection[str], dashes: str = "") -> str:
+    """The name that the user meant, where there is little doubt. A wrong hint is worse than none."""
+    typed = _letters(key)
+    candidates = (
+        [name for name in known if _letters(name) == typed or name == _SYNONYMS.get(typed)]
+        or [name for name in known if _one_typo_apart(typed, _letters(name))]
+        or [name for name in known if len(typed) > 3 and _letters(name).startswith(typed)]
+    )
+    return f" Did you mean {dashes}{candidates[0]}?" if len(candidates) == 1 else ""
+
+
+def _letters(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
+
+
+def _one_typo_apart(typed: str, name: str) -> bool:
+    """Whether one letter is missing, extra, wrong or out of place."""
+    return abs(len(typed) - len(name)) <= 1 and not _with_one_letter_removed(typed).isdisjoint(
+        _with_one_letter_removed(name)
+    )
+
+
+def _with_one_letter_removed(word: str) -> set[str]:
+    """Includes the word itself."""
+    return {word[:at] + word[at + 1 :] for at in range(len(word) + 1)}

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from shardmill.errors import InputError
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import Option, OptionError, Switch, by_group, declared
-from shardmill.options.hints import suggestion
+from shardmill.options.declare import Option, Switch, by_group, declared, suggestion
 
 
 class _Store(argparse.Action):
@@ -52,7 +52,7 @@ class Parser(argparse.ArgumentParser):
         return flags
 
     def error(self, message: str) -> NoReturn:
-        raise OptionError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
 def _parts_help(option: Option) -> str:
@@ -69,12 +69,8 @@ def _parts_help(option: Option) -> str:
     return "\n".join(lines) + "\n"
 
 
-def parse_flags(cls: type[CommonOptions], arguments: Sequence[str]) -> dict[str, Any]:
-    """The flags that were given, as text. `resolve` converts and checks them."""
-    return flags_and_warnings(cls, arguments)[0]
-
-
 def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The flags that were given, as text. `resolve` converts and checks them."""
     parser = Parser(
         prog=f"shardmill {cls.flow}",
         usage="%(prog)s [options]",
@@ -96,7 +92,7 @@ def flags_and_warnings(cls: type[CommonOptions], arguments: Sequence[str]) -> tu
     if unknown:
         flag = unknown[0].partition("=")[0]
         hint = suggestion(flag.lstrip("-"), declared(cls), "--") if flag.startswith("-") else ""
-        raise OptionError(f"Unknown argument {flag}.{hint} See `{parser.prog} --help`.")
+        raise InputError(f"Unknown argument {flag}.{hint} See `{parser.prog} --help`.")
     return vars(flags), parser.warnings()
 
 

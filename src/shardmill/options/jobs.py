@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from shardmill.errors import InputError
 from shardmill.options import FLOWS
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import OptionError, declared
-from shardmill.options.hints import suggestion
+from shardmill.options.declare import declared, suggestion
 from shardmill.options.resolve import cause_of, chosen_settings, resolve
 from shardmill.options.yaml_files import Setting, add_settings, compose, locate, plain_value
 
@@ -113,29 +113,29 @@ def _document(file: str, read_file: Callable[[str], bytes]) -> yaml.Node:
     try:
         data = read_file(file)
     except OSError as error:
-        raise OptionError(f"{file}: {error.strerror or 'no such file'}.") from None
+        raise InputError(f"{file}: {error.strerror or 'no such file'}.") from None
     document = compose(file, data)
     if document is None:
-        raise OptionError(f"{file}, line 1: {_EXPECTED_JOBS}")
+        raise InputError(f"{file}, line 1: {_EXPECTED_JOBS}")
     return document
 
 
-def _first_mistake(file: str, document: yaml.Node, error: ValidationError) -> OptionError:
+def _first_mistake(file: str, document: yaml.Node, error: ValidationError) -> InputError:
     # A misspelt key also shows as a missing one, and the spelling is the better clue.
     mistake = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     path = mistake["loc"]
     origin, _ = locate(file, document, path)
     if mistake["type"] == "extra_forbidden":
         section = _FileSection if len(path) == 1 else _JobSection
-        return OptionError(f"{origin}: unknown key `{path[-1]}`.{suggestion(str(path[-1]), section.model_fields)}")
+        return InputError(f"{origin}: unknown key `{path[-1]}`.{suggestion(str(path[-1]), section.model_fields)}")
     if path == ("jobs",):
-        return OptionError(f"{origin}: {_EXPECTED_JOBS}")
+        return InputError(f"{origin}: {_EXPECTED_JOBS}")
     cause = cause_of(mistake["msg"])
     if not cause.endswith((".", "?")):
         cause += "."
     if path and isinstance(path[-1], str):
-        return OptionError(f"{origin}: {path[-1]}: {cause}")
-    return OptionError(f"{origin}: {cause}")
+        return InputError(f"{origin}: {path[-1]}: {cause}")
+    return InputError(f"{origin}: {cause}")
 
 
 def _working_folder(file: str, document: yaml.Node, written: str | None) -> str:
@@ -145,7 +145,7 @@ def _working_folder(file: str, document: yaml.Node, written: str | None) -> str:
     folder = os.path.abspath(os.path.join(folder_of_file, os.path.expanduser(written)))
     if not os.path.isdir(folder):
         origin, _ = locate(file, document, ["folder"])
-        raise OptionError(f"{origin}: folder: {folder} is not a folder on this machine.")
+        raise InputError(f"{origin}: folder: {folder} is not a folder on this machine.")
     return folder
 
 
@@ -159,10 +159,10 @@ def _job(section: _JobSection, *, file: str, document: yaml.Node, index: int, re
     given = {key: setting.value for key, setting in settings.items()}
     try:
         options = resolve(options_class, given, read_file)
-    except OptionError as error:
+    except InputError as error:
         flag = re.match(r"--(\w+)", str(error))
         origin = settings[flag[1]].origin if flag and flag[1] in settings else job_origin
-        raise OptionError(f"{origin}: {error}") from None
+        raise InputError(f"{origin}: {error}") from None
     cron = None if section.cron is None else Setting(" ".join(section.cron.split()), cron_origin)
     return Job(
         name=section.name or section.flow,
@@ -182,4 +182,4 @@ def _check_distinct(jobs: list[Job], what: str, key: Callable[[Job], str]) -> No
     seen: dict[str, Job] = {}
     for job in jobs:
         if (first := seen.setdefault(key(job), job)) is not job:
-            raise OptionError(f"{job.origin}: the job in {first.origin} has the same {what}. Give each its own.")
+            raise InputError(f"{job.origin}: the job in {first.origin} has the same {what}. Give each its own.")

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from shardmill.errors import InputError
 from shardmill.options.common import CommonOptions
-from shardmill.options.declare import OptionError, declared, shortened
-from shardmill.options.hints import suggestion
+from shardmill.options.declare import declared, shortened, suggestion
 from shardmill.options.yaml_files import Setting, add_settings, compose
 
 Options = TypeVar("Options", bound=CommonOptions)
@@ -27,14 +27,14 @@ def chosen_settings(
     options = declared(cls)
     for name in given:
         if name not in options:
-            raise OptionError(f"Unknown option `{name}`.{suggestion(name, options)}")
+            raise InputError(f"Unknown option `{name}`.{suggestion(name, options)}")
     config = given.get("config") or []
     settings: dict[str, Setting] = {}
     for name in map(str, config if isinstance(config, list | tuple) else [config]):
         try:
             data = read_file(name)
         except OSError as error:
-            raise OptionError(f"--config {name}: {error.strerror or 'no such file'}.") from None
+            raise InputError(f"--config {name}: {error.strerror or 'no such file'}.") from None
         add_settings(settings, name, compose(name, data), options.keys() - {"config"})
     settings |= {name: Setting(value, "") for name, value in given.items() if value is not None}
     return {name: setting for name, setting in settings.items() if setting.value is not None}
@@ -44,17 +44,17 @@ def validate(cls: type[Options], settings: Mapping[str, Setting]) -> Options:
     values = {name: setting.value for name, setting in settings.items() if setting.value is not None}
     for option in declared(cls).values():
         if option.required and not values.get(option.name):
-            raise OptionError(f"--{option.name} is required. {option.help}")
+            raise InputError(f"--{option.name} is required. {option.help}")
     try:
         return cls(**values)
     except ValidationError as error:
         fault = error.errors()[0]
         cause = cause_of(fault["msg"])
         if not fault["loc"]:
-            raise OptionError(f"{cause[0].upper()}{cause[1:]}.") from None
+            raise InputError(f"{cause[0].upper()}{cause[1:]}.") from None
         name = str(fault["loc"][0])
         where = f"{settings[name].origin}: {name}" if settings[name].origin else f"--{name}"
-        raise OptionError(f"{where}: {cause}; got {shortened(values[name])}.") from None
+        raise InputError(f"{where}: {cause}; got {shortened(values[name])}.") from None
 
 
 def cause_of(message: str) -> str:

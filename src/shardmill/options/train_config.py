@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import yaml
 
-from shardmill.options.declare import OptionError, shortened
+from shardmill.errors import InputError
+from shardmill.options.declare import shortened
 from shardmill.options.yaml_files import Setting, compose, locate
 
 _LABELS = (
@@ -41,14 +42,14 @@ class TrainConfig:
         try:
             data = read_file(file)
         except OSError as error:
-            raise OptionError(f"--train_config {file}: {error.strerror or 'no such file'}.") from None
+            raise InputError(f"--train_config {file}: {error.strerror or 'no such file'}.") from None
         document = compose(file, data)
         if not isinstance(document, yaml.MappingNode):
-            raise OptionError(f"{file}, line 1: expected lines of `key: value`, as mace_run_train --config takes.")
+            raise InputError(f"{file}, line 1: expected lines of `key: value`, as mace_run_train --config takes.")
         try:
             values: Section = next(filter(None, yaml.safe_load_all(data)), {})
         except (yaml.YAMLError, ValueError) as error:
-            raise OptionError(f"{file}: not valid YAML: {' '.join(str(error).split())}.") from None
+            raise InputError(f"{file}: not valid YAML: {' '.join(str(error).split())}.") from None
         return cls(file, document, _given(values))
 
     @property
@@ -59,7 +60,7 @@ class TrainConfig:
     def own_heads(self) -> dict[str, Section]:
         heads = {name: head for name, head in self.heads.items() if name != REPLAY_HEAD}
         if self.heads and not heads:
-            raise OptionError(f"{self.origin('heads')}: heads: expected a head besides {REPLAY_HEAD}.")
+            raise InputError(f"{self.origin('heads')}: heads: expected a head besides {REPLAY_HEAD}.")
         return heads
 
     @property
@@ -89,7 +90,7 @@ class TrainConfig:
         settings |= _label_settings(self._embedding_keys(), self.origin("embedding_specs"))
         if heads and "train_file" not in settings and not given.get("train_file"):
             if lacking := [name for name, head in heads.items() if "train_file" not in head]:
-                raise OptionError(f"{self.origin('heads', lacking[0])}: the head {lacking[0]} has no train_file.")
+                raise InputError(f"{self.origin('heads', lacking[0])}: the head {lacking[0]} has no train_file.")
             files = [file for head in heads.values() for file in _listed(head["train_file"])]
             settings["train_file"] = Setting(files, self.origin("heads"))
         energies = given.get("E0s") or self.values.get("E0s")
@@ -139,7 +140,7 @@ class TrainConfig:
         except (ValueError, SyntaxError, TypeError, RecursionError):
             mapping = None
         if not isinstance(mapping, dict):
-            raise OptionError(f"{self.origin(*path)}: {path[-1]}: expected a mapping; got {shortened(value)}.")
+            raise InputError(f"{self.origin(*path)}: {path[-1]}: expected a mapping; got {shortened(value)}.")
         return {str(key): item for key, item in mapping.items()}
 
 

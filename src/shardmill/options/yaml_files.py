@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from shardmill.options.declare import OptionError
-from shardmill.options.hints import suggestion as suggestion
+from shardmill.errors import InputError
+from shardmill.options.declare import suggestion as suggestion
 
 # The deepest real value is an option's, inside the jobs file.
 _MAX_DEPTH = 8
@@ -45,16 +45,16 @@ def compose(name: str, data: bytes) -> yaml.Node | None:
         documents = [node for node in yaml.compose_all(data, _Loader) if not _is_null(node)]
         size = sum(map(_expanded_size, documents))
     except yaml.MarkedYAMLError as error:
-        raise OptionError(_syntax_message(name, error)) from None
+        raise InputError(_syntax_message(name, error)) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        raise OptionError(f"{name}, line {line}: not valid YAML: {error.reason}. Save it as UTF-8.") from None
+        raise InputError(f"{name}, line {line}: not valid YAML: {error.reason}. Save it as UTF-8.") from None
     except RecursionError:
-        raise OptionError(f"{name}: a value is nested too deeply, or contains itself through an alias.") from None
+        raise InputError(f"{name}: a value is nested too deeply, or contains itself through an alias.") from None
     if size > len(data) + _MAX_CHARACTERS_FROM_ALIASES:
-        raise OptionError(f"{name}: its aliases expand to more than {_MAX_CHARACTERS_FROM_ALIASES:,} characters.")
+        raise InputError(f"{name}: its aliases expand to more than {_MAX_CHARACTERS_FROM_ALIASES:,} characters.")
     if len(documents) > 1:
-        raise OptionError(f"{_origin(name, documents[1])}: a second YAML document. Keep one per file.")
+        raise InputError(f"{_origin(name, documents[1])}: a second YAML document. Keep one per file.")
     return documents[0] if documents else None
 
 
@@ -86,10 +86,10 @@ def entries(name: str, node: yaml.Node | None, known: Collection[str]) -> list[t
     if node is None or _is_null(node):
         return []
     if not isinstance(node, yaml.MappingNode):
-        raise OptionError(f"{_origin(name, node)}: expected lines of `key: value`.")
+        raise InputError(f"{_origin(name, node)}: expected lines of `key: value`.")
     for key, _ in node.value:
         if _option_name(key) not in known:
-            raise OptionError(f"{_origin(name, key)}: unknown key `{key.value}`.{suggestion(key.value, known)}")
+            raise InputError(f"{_origin(name, key)}: unknown key `{key.value}`.{suggestion(key.value, known)}")
     return [(_option_name(key), _origin(name, key), value) for key, value in node.value]
 
 
@@ -103,7 +103,7 @@ def add_settings(settings: dict[str, Setting], name: str, node: yaml.Node | None
 def plain_value(name: str, node: yaml.Node, depth: int = 0) -> Any:
     """Scalars stay text, as on a command line, so that a folder named `no` or `010` keeps its name."""
     if depth > _MAX_DEPTH:
-        raise OptionError(f"{_origin(name, node)}: the value is nested too deeply for an option.")
+        raise InputError(f"{_origin(name, node)}: the value is nested too deeply for an option.")
     if isinstance(node, yaml.SequenceNode):
         return [plain_value(name, item, depth + 1) for item in node.value]
     if isinstance(node, yaml.MappingNode):
@@ -140,8 +140,8 @@ def refuse_repeated_keys(name: str, node: yaml.Node, among: Collection[str]) -> 
         origins[key.value] = _origin(name, key)
 
 
-def _set_twice(key: str, first_origin: str, second_origin: str) -> OptionError:
-    return OptionError(f"`{key}` is set twice: in {first_origin} and in {second_origin}. Keep one.")
+def _set_twice(key: str, first_origin: str, second_origin: str) -> InputError:
+    return InputError(f"`{key}` is set twice: in {first_origin} and in {second_origin}. Keep one.")
 
 
 def _option_name(key: yaml.Node) -> str:

@@ -10,15 +10,13 @@ from functools import partial
 from shardmill.errors import InputError
 from shardmill.outputs.locating import find_output, refuse_while_running, whole_manifest
 from shardmill.storage import files
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.publishing import manifest, usage
-from shardmill.storage.publishing.assemble import abandon
+from shardmill.storage.publishing.assemble import abort_uploads
 from shardmill.storage.publishing.locks import exclusive
-from shardmill.storage.publishing.output import Output
-from shardmill.storage.publishing.ownership import remove_emptied_folders, remove_ours
-from shardmill.storage.publishing.staging import clear_staging
-from shardmill.storage.publishing.strays import remove_stray
-from shardmill.storage.retries import with_retries
+from shardmill.storage.publishing.output import Output, remove_emptied_folders, remove_ours
+from shardmill.storage.publishing.staging import clear_staging, remove_noted_temporary
+from shardmill.storage.threads import with_retries
 
 _IN_CACHE = re.compile(rf"(?P<entry>\w+/[0-9a-f]{{32}})\.\w+|\w+/{files.TEMPORARY_NAME}")
 _LEFT_IN_STATE = re.compile(rf"origins/rows\.tmp|(origins/|cache/(\.outputs/)?)?{files.TEMPORARY_NAME}")
@@ -82,12 +80,12 @@ def _cache_of(output: Output, cache_dir: str, run: str | None) -> Cache:
 def _clear_leftovers(output: Output, cleaned: Cleaned) -> None:
     """What a killed run left. With the lock held, no run is at work on it."""
     _count(clear_staging(output), cleaned)
-    remove_stray(output)
+    remove_noted_temporary(output)
     found = files.list_files(output.state)
     _remove(output.state, {name: size for name, size in found.items() if _LEFT_IN_STATE.fullmatch(name)}, cleaned)
     records = [manifest.read(output.prefix + name) for name in (manifest.NAME, manifest.JOURNAL)]
     names = {name for record in records if record for name in (*record["files"], manifest.NAME, manifest.JOURNAL)}
-    files.in_threads(abandon, [output.prefix + name for name in names], files.SMALL_REQUESTS)
+    files.in_threads(abort_uploads, [output.prefix + name for name in names], files.SMALL_REQUESTS)
 
 
 def _clean_cache(cache: Cache, cache_dir: str, run: str | None, cleaned: Cleaned) -> None:

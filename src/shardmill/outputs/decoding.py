@@ -7,7 +7,7 @@ from typing import Any
 
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import digest_of
 from shardmill.text.byte_vocabulary import BYTES
 from shardmill.text.engines.utf8 import decode_utf8
 from shardmill.text.frozen import freeze, frozen_path

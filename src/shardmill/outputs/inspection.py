@@ -23,9 +23,9 @@ from shardmill.outputs.locating import (
     whole_manifest,
 )
 from shardmill.storage import files
+from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.origins import places_of
 from shardmill.storage.publishing.output import Output
-from shardmill.storage.publishing.schema import Manifest
 
 
 @dataclass(frozen=True)

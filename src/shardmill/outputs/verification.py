@@ -13,9 +13,9 @@ from shardmill.formats.token_sets import files_of_set, open_set
 from shardmill.outputs.locating import data_sets, interruption, manifest_fault, refuse_while_running, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
+from shardmill.storage.publishing.manifest import FileEntry
 from shardmill.storage.publishing.output import Claim, Output
-from shardmill.storage.publishing.schema import FileEntry
-from shardmill.storage.retries import with_retries
+from shardmill.storage.threads import with_retries
 
 
 def verify(output: Output) -> tuple[list[str], dict[str, int]]:

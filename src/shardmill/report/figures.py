@@ -1,11 +1,36 @@
-"""A plot, drawn and captioned, for the page and for Prefect's UI alike."""
+"""Drawing a histogram or labelled bars, with a caption, for the page and for Prefect's UI alike."""
 
+import math
+import re
+from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import accumulate
 
-from shardmill.report.bars import bars_note, draw_bars
-from shardmill.report.histogram import draw_histogram, histogram_note
-from shardmill.report.plots import Bars, Histogram, Plot
-from shardmill.report.svg import WIDTH, Drawing
+from shardmill.report.plots import MOST_BINS, Bars, Bins, Histogram, Plot, Tail
+from shardmill.report.svg import (
+    GREY,
+    LETTER_WIDTH,
+    RED,
+    SCIENTIFIC_FROM,
+    WIDTH,
+    Drawing,
+    clipped,
+    compact,
+    explain,
+    linear_ticks,
+    log2_ticks,
+    round_step,
+    spelt,
+)
+
+_LEFT, _RIGHT, _TOP, _BOTTOM, _HEIGHT = 40, WIDTH - 8, 20, 150, 188
+# So that one outlier among millions can be seen.
+_LEAST_HEIGHT = 2
+_GAP = 14
+_LONGEST_LABEL = 20
+_ROWS_BEFORE_COLUMNS = 12
+# Three columns of these hold every element.
+_MOST_ROWS = 40
 
 
 @dataclass(frozen=True)
@@ -23,3 +48,167 @@ def figure_of(plot: Plot) -> Figure:
     blank = Drawing(f"{plot.title}: no values", 40)
     blank.text(WIDTH / 2, 24, "No values", "middle", opacity=0.7)
     return Figure(plot.title, "", blank)
+
+
+def histogram_note(plot: Histogram) -> str:
+    below, above = (tail.values if tail else 0 for tail in (plot.below, plot.above))
+    bins, total = plot.bins, below + sum(plot.bins.counts) + above
+    middle = min(bisect_left(list(accumulate(bins.counts)), total / 2 - below), len(bins.counts) - 1)
+    start, stop = (_value(plot, bins, edge) for edge in bins.edges[middle : middle + 2])
+    if len(bins.counts) == 1:
+        centre = f"at {start}"
+    elif bins.counts[middle] > max(2, total / 5) and not _is_exact(plot, bins):
+        # A far outlier has made the bins wide.
+        centre = f"median between {start} and {stop}"
+    else:
+        centre = f"median about {start}"
+    counted = re.sub(r"s\b", "", plot.y_label, count=1) if total == 1 else plot.y_label
+    return f"{total:,} {counted}; {centre}"
+
+
+def _is_exact(plot: Histogram, bins: Bins) -> bool:
+    """Whether a bin is one integer. Reals get bins of width 1 only when they span half of the most bins."""
+    return bins.exponent == 0 and len(bins.counts) < MOST_BINS // 2 and not plot.is_log2
+
+
+def draw_histogram(plot: Histogram) -> Drawing:
+    # A small sample in many bins shows only noise.
+    bins = plot.bins.coarsened(min(80, max(24, 3 * math.isqrt(sum(plot.bins.counts)))))
+    is_exact = _is_exact(plot, plot.bins) and bins == plot.bins
+    edges = [edge - is_exact / 2 for edge in bins.edges]
+    mark = _mark_position(plot)
+    low, high = _range(edges, mark)
+    drawing = Drawing(f"{plot.title}: {histogram_note(plot)}", _HEIGHT)
+
+    def x_of(value: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * (value - low) / (high - low)
+
+    top = max(bins.counts)
+    _draw_counts_axis(drawing, top)
+    values = [_value(plot, bins, edge) for edge in bins.edges]
+    for number, count in enumerate(bins.counts):
+        if count:
+            x, width = x_of(edges[number]), x_of(edges[number + 1]) - x_of(edges[number])
+            height = max(_LEAST_HEIGHT, (_BOTTOM - _TOP) * count / top)
+            span = values[number] if is_exact or len(values) == 2 else f"{values[number]} to {values[number + 1]}"
+            explain(drawing.box(x + 0.06 * width, _BOTTOM - height, 0.88 * width, height), f"{span}: {count:,}")
+    if len(bins.counts) == 1:
+        ticks = [((edges[0] + edges[1]) / 2, values[0])]
+    elif plot.is_log2:
+        ticks = log2_ticks(low, high, _RIGHT - _LEFT)
+    else:
+        ticks = linear_ticks(low, high, _RIGHT - _LEFT, least_step=edges[1] - edges[0])
+    for value, label in ticks:
+        drawing.line(x_of(value), _BOTTOM, x_of(value), _BOTTOM + 4, "#888")
+        half = len(label) * LETTER_WIDTH / 2
+        drawing.text(max(half, min(x_of(value), WIDTH - half)), _BOTTOM + 17, label, "middle")
+    scale_note = ", log scale" if plot.is_log2 and "log" not in plot.x_label else ""
+    label = clipped(plot.x_label + scale_note, 56)
+    drawing.text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, label, "middle", opacity=0.7)
+    if plot.mark and mark is not None:
+        _draw_mark(drawing, x_of(mark), f"{clipped(plot.mark[1], 24)} {plot.mark[0]:,.10g}")
+    if plot.below:
+        drawing.text(_LEFT, 12, f"← {_tail_note(plot, plot.below, 'min')}", fill=RED)
+    if plot.above:
+        drawing.text(_RIGHT, 12, f"{_tail_note(plot, plot.above, 'max')} →", "end", fill=RED)
+    return drawing
+
+
+def _tail_note(plot: Histogram, tail: Tail, extreme: str) -> str:
+    furthest = f"{2**tail.furthest if plot.is_log2 else tail.furthest:,.5g}".replace("-", "−")
+    return f"1 more at {furthest}" if tail.values == 1 else f"{tail.values:,} more, {extreme} {furthest}"
+
+
+def _value(plot: Histogram, bins: Bins, edge: float) -> str:
+    """No more digits than the bins hold, and no idle zeros."""
+    width = math.ldexp(1, bins.exponent)
+    if plot.is_log2:
+        text = spelt(2**edge, 2**edge / 100)
+    elif len(bins.counts) == 1 and width < 1e-4:
+        # Values that are all equal lie in one very narrow bin, whose edge is a little off.
+        text = spelt(edge, 100 * width)
+    else:
+        text = spelt(edge, width if abs(edge) >= SCIENTIFIC_FROM else min(width, 1))
+    return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+
+
+def _mark_position(plot: Histogram) -> float | None:
+    if not plot.mark or not math.isfinite(plot.mark[0]) or (plot.is_log2 and plot.mark[0] <= 0):
+        return None
+    return math.log2(plot.mark[0]) if plot.is_log2 else plot.mark[0]
+
+
+def _range(edges: list[float], mark: float | None) -> tuple[float, float]:
+    """The bins, widened where they are few, and up to a mark that would leave them half of the room."""
+    margin = max(0, 9 - len(edges)) / 2 * (edges[1] - edges[0])
+    low, high = edges[0] - margin, edges[-1] + margin
+    if edges[1] > 0 and len(edges) > 2:
+        low = max(low, min(0, edges[0]))
+    span = high - low
+    if mark is not None and low - span <= mark <= high + span:
+        low, high = min(low, mark), max(high, mark)
+    return low, high + span / 100
+
+
+def _draw_counts_axis(drawing: Drawing, highest: int) -> None:
+    step = round_step(max(1, highest / 5))
+    for number in range(int(highest // step) + 1):
+        y = _BOTTOM - (_BOTTOM - _TOP) * number * step / highest
+        drawing.line(_LEFT, y, _RIGHT, y)
+        drawing.text(_LEFT - 6, y + 4, compact(number * step), "end", opacity=0.7)
+
+
+def _draw_mark(drawing: Drawing, x: float, label: str) -> None:
+    if x > _RIGHT:
+        drawing.text(_RIGHT, 12, f"{label} →", "end", fill=RED)
+    elif x < _LEFT:
+        drawing.text(_LEFT, 12, f"← {label}", fill=RED)
+    else:
+        drawing.line(x, 2, x, _BOTTOM, RED, stroke_dasharray="4 3", stroke_width=1.5)
+        is_right = x > WIDTH / 2
+        drawing.text(x - 5 if is_right else x + 5, 12, label, "end" if is_right else "start", fill=RED)
+
+
+def bars_note(plot: Bars) -> str:
+    note = plot.unit if plot.whole is None else f"{plot.unit}, of {plot.whole:,}"
+    return note + ", log scale" * _is_log(plot)
+
+
+def _is_log(plot: Bars) -> bool:
+    """Beside a few common elements, the bars of all the others would be slivers."""
+    counts = sorted(plot.values.values())
+    is_counted = plot.whole is None and not plot.decimals
+    return is_counted and len(counts) > _ROWS_BEFORE_COLUMNS and counts[-1] > 20 * counts[len(counts) // 2]
+
+
+def draw_bars(plot: Bars) -> Drawing:
+    label_width = LETTER_WIDTH * max(len(clipped(name, _LONGEST_LABEL)) for name in plot.values) + 12
+    columns = min(3, math.ceil(len(plot.values) / _ROWS_BEFORE_COLUMNS)) if label_width < 36 or plot.decimals else 1
+    shown = list(plot.values.items())[: columns * _MOST_ROWS]
+    left_out = len(plot.values) - len(shown)
+    rows = math.ceil(len(shown) / columns)
+    row_height = 22 if rows <= 8 else 16
+    drawing = Drawing(f"{plot.title}: {bars_note(plot)}", (rows + bool(left_out)) * row_height + 4)
+
+    figures = [
+        f"{count:,.{plot.decimals}f}" if columns == 1 or count < 10_000 else compact(float(f"{count:.3g}"))
+        for _, count in shown
+    ]
+    column_width = (WIDTH + _GAP) / columns
+    room = column_width - _GAP - label_width - LETTER_WIDTH * max(map(len, figures)) - 8
+    scale = math.log1p if _is_log(plot) else float
+    full = max(1, plot.whole or 0, *plot.values.values())
+    for number, ((name, count), figure) in enumerate(zip(shown, figures, strict=True)):
+        x, middle = number // rows * column_width, (number % rows + 0.5) * row_height
+        tip = f"{name}: {count:,}"
+        explain(drawing.text(x + label_width - 6, middle + 4, clipped(name, _LONGEST_LABEL), "end"), tip)
+        top, height = middle - 0.32 * row_height, 0.64 * row_height
+        length = max(1.5, room * scale(count) / scale(full)) if count else 0
+        if plot.whole:
+            drawing.box(x + label_width, top, room, height, GREY)
+        if count:
+            explain(drawing.box(x + label_width, top, length, height), tip)
+        drawing.text(x + label_width + (room if plot.whole else length) + 5, middle + 4, figure, opacity=0.7)
+    if left_out:
+        drawing.text(label_width, drawing.height - 6, f"and {left_out:,} more", opacity=0.7)
+    return drawing

@@ -1,14 +1,20 @@
 """The counts and the closing summary of a run."""
 
+import ast
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
 from shardmill.errors import InputError, printable
-from shardmill.report.elements import with_symbols
-from shardmill.report.headline import Headline, headline
-from shardmill.report.sources import aligned, sources_table
+
+# From this share on, the headline says how much was dropped, even by filters that the user asked for.
+_NOTABLE_DROP = 0.1
+# A sample of the size that was asked for is no cause for worry, nor is an isolated atom that became an E0,
+# nor a step that a force field made.
+_HARMLESS = ("not_sampled", "isolated_atom", "predicted")
+Table = list[list[str]]
+_FORMATS = {"records": ",", "tokens": ",", "share": ".1%", "passes": ",.2f"}
 
 
 class Summary(TypedDict):
@@ -69,6 +75,12 @@ class Counts:
     def dropping(self, **reasons: int) -> "Counts":
         dropped = Counter(self.dropped) + Counter(reasons)
         return Counts(self.read, self.kept - sum(reasons.values()), dict(dropped), self.repeated)
+
+
+class Headline(NamedTuple):
+    text: str
+    # `bad` is what fails a run under --strict. `good` means that the page below holds nothing to worry about.
+    tone: Literal["bad", "warn", "good"]
 
 
 def counts_line(counts: Mapping[str, Any]) -> str:
@@ -150,3 +162,57 @@ def as_text(summary: Summary) -> str:
     lines += [f"Finding: {finding}" for finding in summary["findings"]]
     lines += [f"Warning: {warning}" for warning in other_warnings(summary)]
     return printable("\n".join(lines))
+
+
+def headline(findings: int, warnings: int, counts: Mapping[str, Any]) -> Headline:
+    """`warnings` counts those that are not findings."""
+    read = counts["read"]
+    dropped = sum(count for reason, count in counts["dropped"].items() if reason not in _HARMLESS)
+    remarks = []
+    if warnings:
+        remarks.append(_counted(warnings, "other warning" if findings else "warning"))
+    if dropped and dropped >= _NOTABLE_DROP * read:
+        remarks.append(f"{dropped:,} of {read:,} records dropped")
+    if findings:
+        return Headline(", ".join([_counted(findings, "finding"), *remarks]), "bad")
+    if remarks:
+        return Headline(f"{' and '.join(remarks)}; passes --strict", "warn")
+    return Headline("No findings", "good")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def sources_table(details: Mapping[str, Any]) -> Table:
+    """A heading, and a row per source. Empty if the run mixed nothing."""
+    try:
+        rows = [
+            [name, *(format(source[column], style) for column, style in _FORMATS.items())]
+            for name, source in details["sources"].items()
+        ]
+    except (KeyError, AttributeError, TypeError, ValueError):
+        # A flow of the user's own may mean something else by `sources`.
+        return []
+    return [["name", *_FORMATS], *rows] if rows else []
+
+
+def aligned(table: Table) -> str:
+    first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in table)
+
+
+def with_symbols(details: dict[str, Any]) -> dict[str, Any]:
+    """The details of a run, with the E0s in a row of their own and each element named by its symbol."""
+    if not isinstance(details.get("statistics"), dict) or "atomic_energies" not in details["statistics"]:
+        return details
+    from ase.data import chemical_symbols
+
+    statistics = dict(details["statistics"])
+    energies = ast.literal_eval(statistics.pop("atomic_energies"))
+    numbers = ast.literal_eval(statistics.pop("atomic_numbers"))
+    return details | {
+        "statistics": statistics,
+        "elements": [chemical_symbols[number] for number in numbers],
+        "E0s (eV)": {chemical_symbols[number]: f"{energies[number]:.4f}" for number in numbers},
+    }

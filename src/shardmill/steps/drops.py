@@ -15,7 +15,7 @@ from shardmill.report.drops import SHOWN_RECORDS, Filter, listing_name
 from shardmill.report.summary import CountFacts, Counts
 from shardmill.steps.base import Step
 from shardmill.storage.blobs import Files
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.shards import Span, locate
 from shardmill.tables import summary_of
 

@@ -24,7 +24,7 @@ from typing import Any, Self
 
 import cloudpickle
 
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import digest_of
 
 # A function that calls `sys.exit` must not end a worker.
 USER_ERRORS = (Exception, SystemExit)

@@ -1,17 +1,36 @@
-"""References to stored bytes: what tasks pass each other in place of the data."""
+"""References to stored bytes, which tasks pass each other in place of the data, and the digests that identify them.
+
+The digest, XXH3-128, detects accidents at memory speed. It is no defence against forgery.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 
 from shardmill.ragged import Array
 from shardmill.storage import files
-from shardmill.storage.digests import digest_of_range
-from shardmill.storage.stores.stamps import has_version
+from shardmill.storage.urls import has_version
 
+ALGORITHM = "xxh3-128"
 DIGEST_BLOCK = 64 << 20
+
+
+def digest_of(data: bytes | memoryview) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def digest_of_range(url: str, start: int, stop: int) -> str:
+    return digest_of_blocks(files.read_blocks(url, start, stop))
+
+
+def digest_of_blocks(blocks: Iterable[bytes]) -> str:
+    digest = xxhash.xxh3_128()
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def block_digests(url: str, start: int, size: int) -> tuple[str, ...]:

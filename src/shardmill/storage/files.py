@@ -10,31 +10,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
-from typing import IO, Any, cast
+from typing import IO, Any, Literal, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from shardmill.errors import InputError
-from shardmill.storage.stores.archives import damage_as_bad_input, open_archive
-from shardmill.storage.stores.stamps import local_stamp
-from shardmill.storage.stores.stamps import stamp_from as stamp_from
-from shardmill.storage.stores.urls import absolute as absolute
-from shardmill.storage.stores.urls import is_local as is_local
-from shardmill.storage.stores.urls import is_s3 as is_s3
-from shardmill.storage.stores.urls import is_web, split_archive
+from shardmill.storage.archives import damage_as_bad_input, open_archive
 from shardmill.storage.threads import SMALL_REQUESTS as SMALL_REQUESTS
 from shardmill.storage.threads import Spread as Spread
 from shardmill.storage.threads import in_threads as in_threads
 from shardmill.storage.threads import read_ahead as read_ahead
 from shardmill.storage.threads import threads_for as threads_for
+from shardmill.storage.urls import absolute as absolute
+from shardmill.storage.urls import is_local as is_local
+from shardmill.storage.urls import is_s3 as is_s3
+from shardmill.storage.urls import is_web, local_stamp, split_archive
+from shardmill.storage.urls import stamp_from as stamp_from
 
 STREAM_BLOCK = 4 << 20
 TEMPORARY_SUFFIX = ".tmp"
 TEMPORARY_NAME = rf"\.[0-9a-f]{{32}}{re.escape(TEMPORARY_SUFFIX)}"
 # botocore's own limit is 10.
 S3_CONNECTIONS = 64
+Kind = Literal["file", "folder", "loop"]
 
 
 def locate(url: str) -> tuple[Any, str]:
@@ -43,7 +43,7 @@ def locate(url: str) -> tuple[Any, str]:
         return LocalFileSystem(), absolute(url)
     if is_web(url):
         # httpx is slow to import, which a run on local files need not wait for.
-        from shardmill.storage.stores.web import WebFileSystem
+        from shardmill.storage.web import WebFileSystem
 
         return WebFileSystem(), url
     member, archive = split_archive(absolute(url))
@@ -262,3 +262,55 @@ def _walk(filesystem: Any, path: str, recursive: bool) -> dict[str, dict[str, An
             with suppress(FileNotFoundError):
                 found |= _walk(filesystem, name, recursive)
     return found
+
+
+def entries(folder: str) -> list[tuple[str, Kind]]:
+    """The name and kind of everything directly in a folder. A link has the kind of its target.
+
+    It is all of it or an error, whereas `glob`, and fsspec's `find` and `walk`, skip what they cannot list.
+    """
+    try:
+        if is_local(folder):
+            with os.scandir(folder) as found:
+                return sorted((entry.name, _kind(entry)) for entry in found)
+        return sorted(_remote_entries(*locate(folder)))
+    except PermissionError as error:
+        raise InputError(f"{error.filename or folder} cannot be listed: permission denied.") from None
+
+
+def _kind(entry: os.DirEntry[str]) -> Kind:
+    try:
+        return "folder" if entry.is_dir() else "file"
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return "loop"
+        raise
+
+
+def _remote_entries(filesystem: Any, path: str) -> set[tuple[str, Kind]]:
+    found: set[tuple[str, Kind]] = set()
+    for info in filesystem.ls(path, detail=True):
+        full_name = info["name"].strip("/")
+        # An object store may list a marker for the folder itself.
+        if full_name == path.strip("/"):
+            continue
+        found.add((full_name.rpartition("/")[2], "folder" if info["type"] == "directory" else "file"))
+    return found
+
+
+@contextmanager
+def local_copy(url: str) -> Iterator[Path]:
+    """For libraries that cannot read a URL: the file itself if it is local, and otherwise a temporary copy."""
+    if is_local(url):
+        yield Path(url)
+        return
+    handle, name = tempfile.mkstemp(prefix="shardmill-")
+    owner = os.getpid()
+    try:
+        with open(handle, "wb") as stream:
+            stream.writelines(read_blocks(url, 0, stat(url)[0]))
+        yield Path(name)
+    finally:
+        # A forked child must not remove its parent's copy.
+        if os.getpid() == owner:
+            os.remove(name)

@@ -1,10 +1,12 @@
-"""Work that waits on a store, done side by side."""
+"""Work that waits on a store: it is done side by side, and tried again after an outage."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
-from shardmill.storage.stores.urls import is_local
+from shardmill.errors import is_outage
+from shardmill.storage.urls import is_local
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -12,6 +14,8 @@ Result = TypeVar("Result")
 _THREADS = 8
 # How many requests go side by side when each carries little data.
 SMALL_REQUESTS = 32
+# Seconds before each further try of a step that failed in an outage.
+RETRY_DELAYS = (0.5, 1.0, 4.0)
 
 
 class Spread(Protocol):
@@ -37,3 +41,19 @@ def read_ahead(read: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
     """Many small reads in order, without waiting for each or holding them all."""
     for first in range(0, len(items), SMALL_REQUESTS):
         yield from in_threads(read, items[first : first + SMALL_REQUESTS], SMALL_REQUESTS)
+
+
+def with_retries(action: Callable[[], Result]) -> Result:
+    for delay in RETRY_DELAYS:
+        try:
+            return action()
+        except Exception as error:
+            if not is_outage(error) or _is_local_refusal(error):
+                raise
+            time.sleep(delay)
+    return action()
+
+
+def _is_local_refusal(error: Exception) -> bool:
+    """A store's refusal names no file, and may pass once its credentials are renewed."""
+    return isinstance(error, PermissionError) and error.filename is not None

@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 
 from shardmill.errors import InputError
 from shardmill.options.common import CommonOptions
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.aligned import cut_aligned, index_lines
 from shardmill.storage.inputs.finding import (
     Expansion,

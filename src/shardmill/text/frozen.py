@@ -14,10 +14,10 @@ import numpy as np
 
 from shardmill.children import end_child, last_line, start_child
 from shardmill.errors import InputError, RunError, redact
+from shardmill.first_use import user_cache
 from shardmill.storage import files
-from shardmill.storage.digests import digest_of
-from shardmill.storage.records import read_record, write_record
-from shardmill.storage.user_cache import user_cache
+from shardmill.storage.blobs import digest_of
+from shardmill.storage.cache import read_record, write_record
 from shardmill.text.byte_vocabulary import (
     BYTE_ROLES,
     BYTE_TOKENS,

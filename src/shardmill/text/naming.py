@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shardmill.errors import InputError, redact
 from shardmill.storage import files
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import digest_of
 
 _WEIGHT_SUFFIXES = {".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".pt", ".pth", ".safetensors"}
 _LARGEST_TOKENIZER_FILE = 128 << 20

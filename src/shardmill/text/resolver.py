@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from shardmill.children import exit_with_parent
 from shardmill.errors import InputError
 from shardmill.storage import files
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import digest_of
 from shardmill.text.dropout import turn_off_dropout
 from shardmill.text.frozen import frozen_path, token_table
 from shardmill.text.sentencepiece_model import SentencePieceModel

@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from shardmill.errors import RunError
-from shardmill.first_use import one_at_a_time
+from shardmill.first_use import one_at_a_time, user_cache
 from shardmill.ragged import Array
 from shardmill.storage import files
-from shardmill.storage.digests import digest_of, digest_of_range
-from shardmill.storage.records import read_record, write_record
-from shardmill.storage.user_cache import user_cache
+from shardmill.storage.blobs import digest_of, digest_of_range
+from shardmill.storage.cache import read_record, write_record
 
 Tables = dict[str, Array]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.ragged import Array
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.broken import skip_warning
 from shardmill.storage.inputs.shards import Span, where
 from shardmill.tlm.facts import Sides

@@ -4,10 +4,10 @@ from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.engine_use import EngineFacts
-from shardmill.report.bins import StoredBins
+from shardmill.report.plots import StoredBins
 from shardmill.report.summary import CountFacts
 from shardmill.steps.findings import Tally
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 
 class SideFacts(DensityFacts, EngineFacts):

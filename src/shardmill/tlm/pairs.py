@@ -8,10 +8,10 @@ import numpy as np
 from shardmill.arrange.repeats import write_keys
 from shardmill.datasets.edits import DROPPED, FILTERED
 from shardmill.ragged import Array, is_among
-from shardmill.report.bins import Bins
+from shardmill.report.plots import Bins
 from shardmill.steps.findings import tallied
 from shardmill.steps.pairs.checks import EXTREME_RATIO, as_uint16, exceeds_ratio, pair_hashes
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.tlm import pairing
 from shardmill.tlm.broken_rows import broken_by_reason, row_states
 from shardmill.tlm.facts import CutFacts, Pairs, Side, Sides

@@ -18,7 +18,7 @@ from shardmill.formats.indexed import dtype_for
 from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.options.tlm import TlmOptions
 from shardmill.ragged import offsets_of
-from shardmill.runtime.flow.plan import Plan
+from shardmill.runtime.plan import Plan
 from shardmill.steps.drops import ANY_REASON, listing_pattern
 from shardmill.storage.inputs.shards import LineMap, Shard, Span
 from shardmill.storage.publishing.output import Claim

@@ -16,15 +16,14 @@ from shardmill.datasets.parts import PartFacts, bin_and_idx, dictionary_file, pa
 from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.options.tlm import TlmOptions
-from shardmill.report.bins import Bins
-from shardmill.report.plots import Histogram, Plot
-from shardmill.runtime.flow.outcome import Outcome
+from shardmill.report.plots import Bins, Histogram, Plot
+from shardmill.runtime.outcome import Outcome
 from shardmill.steps.drops import Listings, listing_files, total_counts
 from shardmill.steps.findings import Found
 from shardmill.steps.pairs.checks import OddPairs, what_was_checked
 from shardmill.steps.pairs.slips import Slip, slip_findings
 from shardmill.storage.blobs import Files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.shards import Span
 from shardmill.storage.publishing.origins import Trace
 from shardmill.tlm.broken_rows import skip_warnings

@@ -9,7 +9,7 @@ from shardmill.atoms.checks.structures import Structures, first_equal
 from shardmill.atoms.facts import Leaks, ParsedShard
 from shardmill.atoms.parsing import column_of
 from shardmill.ragged import Array
-from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.cache import Sink
 
 
 def later_copies(parsed: Sequence[ParsedShard], structures: Structures, frames: Array) -> tuple[Array, Array]:

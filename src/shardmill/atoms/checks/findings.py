@@ -7,7 +7,7 @@ from shardmill.atoms.checks.structures import NEAR
 from shardmill.atoms.facts import Flagged, Leaks, Order, Scattered, StatisticsFacts
 from shardmill.atoms.literals import symbols
 from shardmill.atoms.places import Places
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 _MOST_NAMED = 20
 

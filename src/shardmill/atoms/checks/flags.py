@@ -12,7 +12,7 @@ from shardmill.atoms.parsing import compositions_of
 from shardmill.atoms.shard_order import ShardOrder
 from shardmill.frames.batch import Frames
 from shardmill.ragged import Array
-from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.cache import Sink
 
 # What flagged.tsv and --drop call each check. Frames that are equally bad are listed in this order.
 FINDING_NAMES = {

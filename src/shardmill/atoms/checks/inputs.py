@@ -9,7 +9,7 @@ from shardmill.atoms.places import Places
 from shardmill.atoms.plan import AtomsPlan
 from shardmill.atoms.reading.faults import PREDICTED
 from shardmill.errors import InputError
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.finding import listed
 from shardmill.storage.inputs.shards import LineMap, Shard
 

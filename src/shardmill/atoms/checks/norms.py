@@ -10,7 +10,7 @@ from shardmill.atoms.facts import Norms, ParsedShard
 from shardmill.atoms.parsing import column_of, compositions_of
 from shardmill.frames.neighbours import pair_sample
 from shardmill.ragged import Array
-from shardmill.report.tails import usual_range
+from shardmill.report.plots import usual_range
 from shardmill.storage import files
 
 # The measures of a frame that the histograms draw on.

@@ -11,7 +11,7 @@ from shardmill.atoms.shard_order import ShardOrder
 from shardmill.frames.batch import Frames
 from shardmill.frames.neighbours import closest_pairs
 from shardmill.ragged import Array
-from shardmill.report.tails import trimmed
+from shardmill.report.plots import trimmed
 
 
 def survey_of(frames: Frames, parsed: ParsedShard, order: ShardOrder, flags: dict[str, Flag]) -> Survey:

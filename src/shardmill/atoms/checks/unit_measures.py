@@ -11,7 +11,7 @@ from shardmill.atoms.checks.unit_sample import Frame, sampled_runs
 from shardmill.frames.batch import Frames
 from shardmill.ragged import Array
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 # In eV/Å³. It is 1,600 GPa, over four times the pressure at the centre of the Earth.
 STRESS_LIMIT = 10.0

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.frames.batch import ABSENT, HEADER
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 RUNS = 16
 RUN_LENGTH = 12

@@ -7,7 +7,7 @@ import yaml
 
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
-from shardmill.options.hints import suggestion
+from shardmill.options.declare import suggestion
 from shardmill.options.train_config import DATA_KEYS, FILE_KEYS, TrainConfig, is_true
 from shardmill.options.yaml_files import locate, refuse_repeated_keys
 

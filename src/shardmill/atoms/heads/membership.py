@@ -9,7 +9,7 @@ from shardmill.atoms.facts import ParsedShard
 from shardmill.atoms.parsing import OTHER_HEADS
 from shardmill.errors import InputError
 from shardmill.ragged import Array
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 # MACE's name for the head of a frame that names none.
 UNNAMED = "Default"

@@ -17,8 +17,8 @@ from shardmill.atoms.left_behind import absent_labels, stored_labels
 from shardmill.atoms.summary import atoms_outcome
 from shardmill.errors import InputError
 from shardmill.report.summary import Counts
-from shardmill.runtime.flow.outcome import Outcome
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.runtime.outcome import Outcome
+from shardmill.storage.cache import Receipt
 
 _SCOPE_OF_CHECKS = {
     "checked": "keys, units, overlapping atoms, outliers, net forces, and copies across the sets",

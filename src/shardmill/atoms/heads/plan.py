@@ -12,11 +12,11 @@ from shardmill.atoms.plan import AtomsPlan, claim_for, plan_atoms
 from shardmill.atoms.split import safe_name
 from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
-from shardmill.options.declare import OptionError, declared
+from shardmill.options.declare import declared
 from shardmill.options.resolve import validate
 from shardmill.options.train_config import FROM_THE_MODEL, TrainConfig
 from shardmill.options.yaml_files import Setting
-from shardmill.runtime.flow.plan import Plan
+from shardmill.runtime.plan import Plan
 from shardmill.storage import files
 from shardmill.storage.publishing.output import Claim
 from shardmill.storage.workspace import Workspace
@@ -49,12 +49,10 @@ class HeadsPlan(Plan):
 def errors_naming(head: str, config: TrainConfig | None = None) -> Iterator[None]:
     try:
         yield
-    except (InputError, OptionError) as error:
+    except InputError as error:
         if head and not isinstance(error, UnknownHeadError):
             remedy = where_to_set(str(error), config, head) if config else ""
             raise InputError(f"Head {head}: {error}{remedy}") from None
-        if isinstance(error, OptionError):
-            raise InputError(str(error)) from None
         raise
 
 

@@ -14,12 +14,11 @@ from shardmill.atoms.reading import repacking
 from shardmill.atoms.reading.other_formats import as_input_error
 from shardmill.errors import InputError
 from shardmill.formats.frames.aselmdb import LmdbFile
-from shardmill.storage.cache.receipts import Sink
-from shardmill.storage.cache.results import Cache, key_of
+from shardmill.storage.cache import Cache, Sink, key_of
+from shardmill.storage.files import local_copy
 from shardmill.storage.inputs.shards import Piece, Shard
 from shardmill.storage.inputs.sources import Source, content_key
 from shardmill.storage.inputs.unpacking import plain_name
-from shardmill.storage.local_copy import local_copy
 
 _VERSION = 1
 Repack = Callable[[Path, int], repacking.SmallFiles]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from shardmill.corpus.chat.messages import BrokenConversationError, Conversation, conversation_of
 from shardmill.datasets.edits import DROPPED, RecordForm
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 
 
 def messages_as_json(conversation: Conversation) -> bytes:

@@ -12,7 +12,7 @@ from shardmill.corpus.documents import Kind
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.flow.record_inputs import texts_and_parquet
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.fields import Fields
 from shardmill.storage.inputs.json_fields import refuse_array
 from shardmill.storage.inputs.keys import some_names, splits

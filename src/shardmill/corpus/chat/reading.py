@@ -23,7 +23,7 @@ from shardmill.corpus.chat.unwritten import check_is_written
 from shardmill.corpus.documents import Documents, joined_documents
 from shardmill.datasets.edits import FILTERED
 from shardmill.ragged import Array
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.broken import BrokenRecord, Faults
 from shardmill.storage.inputs.fields import faults_in
 from shardmill.storage.inputs.json_fields import json_record

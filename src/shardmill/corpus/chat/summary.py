@@ -6,7 +6,7 @@ from itertools import chain
 
 from shardmill.corpus.facts import Selection, Tokens
 from shardmill.datasets.arranged import Arranged
-from shardmill.runtime.flow.outcome import Outcome
+from shardmill.runtime.outcome import Outcome
 from shardmill.steps.findings import Found
 from shardmill.storage.inputs.shards import Span
 

@@ -6,7 +6,7 @@ from shardmill.corpus.facts import Tokens
 from shardmill.corpus.items import rows_with_tokens
 from shardmill.ragged import Array, is_among
 from shardmill.report.summary import CountFacts
-from shardmill.storage.cache.receipts import Sink
+from shardmill.storage.cache import Sink
 
 
 def store_drops(sink: Sink, shard: Tokens, found: Mapping[str, Array | None]) -> CountFacts:

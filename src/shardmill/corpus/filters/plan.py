@@ -10,7 +10,7 @@ from shardmill.corpus.filters.evaluation import EvaluationShard, evaluation_shar
 from shardmill.datasets.edits import FILTERED, edited
 from shardmill.datasets.user_function import UserFunction, user_function
 from shardmill.options.corpus import CorpusOptions
-from shardmill.storage.cache.receipts import Receipt
+from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.workspace import Workspace
 

@@ -9,7 +9,7 @@ from shardmill.corpus.filters import plain
 from shardmill.corpus.filters.hashing import BANDS
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, Texts, is_among
-from shardmill.storage.cache.receipts import Receipt, Sink
+from shardmill.storage.cache import Receipt, Sink
 
 _BATCH_BYTES = 1 << 20
 _SHINGLE = 5

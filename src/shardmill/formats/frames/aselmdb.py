@@ -17,7 +17,7 @@ from shardmill.formats.frames.ase_keys import MACE_KEYS, Structure, as_stored, r
 from shardmill.formats.frames.base import FrameFormat
 from shardmill.frames.batch import Frames
 from shardmill.options.common import Engine
-from shardmill.storage.local_copy import local_copy
+from shardmill.storage.files import local_copy
 
 # These three are the row's own calculator results. MACE's loader copies them to its default keys.
 _RESULTS = ("energy", "forces", "stress")

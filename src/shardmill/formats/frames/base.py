@@ -14,7 +14,7 @@ from shardmill.errors import InputError
 from shardmill.formats.frames.ase_keys import MACE_KEYS
 from shardmill.frames.batch import Frames
 from shardmill.options.common import Engine
-from shardmill.storage.stores.urls import absolute
+from shardmill.storage.urls import absolute
 
 _CHECKED_FRAMES = 32
 # To train on the format, to tell heads apart in it, and to read a test set from one file or from a folder of sets.

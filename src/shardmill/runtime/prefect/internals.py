@@ -1,4 +1,4 @@
-"""What a run and its workers need of Prefect beyond its public API."""
+"""What a run, its workers and `serve` need of Prefect's client beyond its public API."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import State
@@ -138,3 +139,19 @@ def quiet_console() -> Iterator[None]:
     finally:
         for console in consoles:
             console.removeFilter(is_not_prefect)
+
+
+def runs_in_flight(runner: Any) -> list[UUID]:
+    """The flow runs that Prefect's `Runner` has taken up and not yet seen to their end."""
+    return list(runner._scheduled_run_poller._submitting_flow_run_ids) if runner.started else []
+
+
+def ever_fires(cron: str) -> bool:
+    """Prefect accepts the 30th of February."""
+    from prefect._vendor.croniter.croniter import CroniterBadDateError, croniter
+
+    try:
+        croniter(cron).get_next()  # type: ignore[no-untyped-call]
+    except CroniterBadDateError:
+        return False
+    return True

@@ -10,7 +10,8 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from shardmill.children import end_child, exit_with_parent, start_child
@@ -86,7 +87,29 @@ def main() -> None:
     home = Path(os.environ["PREFECT_HOME"])
     exit_with_parent(lambda: shutil.rmtree(home, ignore_errors=True))
     os.chdir(home)
-    from shardmill.runtime.prefect.throwaway_internals import serve_throwaway_api
+    from shardmill.runtime.prefect.server_internals import serve_throwaway_api
 
     listener, auth = socket.socket(fileno=int(sys.argv[1])), os.environ["PREFECT_SERVER_API_AUTH_STRING"]
     serve_throwaway_api(listener, home / "prefect.db", bool(os.environ[_RECORDS]), auth)
+
+
+_waiting: list[EmbeddedServer] = []
+
+
+@contextmanager
+def server_started_early() -> Iterator[None]:
+    """Lets the command start the server before it spends a second importing Prefect."""
+    _waiting.append(EmbeddedServer())
+    try:
+        yield
+    finally:
+        stop_unused_server()
+
+
+def stop_unused_server() -> None:
+    while _waiting:
+        _waiting.pop().stop()
+
+
+def take_server() -> EmbeddedServer:
+    return _waiting.pop() if _waiting else EmbeddedServer()

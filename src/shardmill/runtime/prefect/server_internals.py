@@ -1,29 +1,90 @@
-"""What the server of `shardmill serve` needs of Prefect beyond its public API."""
+"""What the embedded server, and that of `shardmill serve`, need of Prefect beyond its public API."""
 
+import base64
+import gc
+import hmac
 import json
 import re
 import socket
 from contextvars import ContextVar
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import httpx
-from prefect.server.api.server import create_app
+import sqlalchemy
+import uvicorn
+from fastapi import FastAPI
+from prefect.server.api import admin, flow_runs, flows
 from prefect.server.database.configurations import AioSqliteConfiguration
+from prefect.server.database.orm_models import Base
+from sqlalchemy.schema import CreateIndex, CreateTable
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shardmill.runtime.prefect.listening import serve_on
-
+_FLOW_RUN_CALLS = re.compile(r"/api/(admin/storage|flows/|flow_runs/([0-9a-f-]{36}(/set_state)?)?)")
 _BUTTONS_AND_RUNS = re.compile(
     r"/(create_flow_run|pause_deployment|resume_deployment|schedules/[^/]+|flows/|flow_runs/|set_state)$"
 )
 
 
+def serve_throwaway_api(listener: socket.socket, database: Path, records: bool, auth: str = "") -> None:
+    _create_tables(database)
+    if records or not auth:
+        _serve_on(listener, _whole_api(records))
+    else:
+        _serve_on(listener, _flow_runs_first(auth), lifespan="off")
+
+
+def _create_tables(database: Path) -> None:
+    """A new database needs the current tables, not ten seconds of migrations that lead to them."""
+    engine = sqlalchemy.create_engine(f"sqlite:///{database}")
+    with engine.begin() as connection:
+        connection.exec_driver_sql("PRAGMA synchronous = OFF")
+        # `create_all` fails, as the models declare some indexes twice.
+        for table in Base.metadata.tables.values():
+            connection.execute(CreateTable(table))
+            for index in table.indexes:
+                connection.execute(CreateIndex(index, if_not_exists=True))
+    engine.dispose()
+
+
+@cache
+def _whole_api(records: bool) -> ASGIApp:
+    from prefect.server.api.server import create_app
+
+    return create_app(ephemeral=True, webserver_only=not records)
+
+
+def _flow_runs_first(auth: str) -> ASGIApp:
+    """A run needs three of Prefect's routers. The rest take longer to load than a small job does, so they wait.
+
+    A call without the password goes to the whole API too, which refuses it.
+    """
+    routers = FastAPI()
+    # Including a router would build each of its routes a second time.
+    routers.router.routes += [route for module in (admin, flows, flow_runs) for route in module.router.routes]
+    password = b"Basic " + base64.b64encode(auth.encode())
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_authorized = hmac.compare_digest(Headers(scope=scope).get("authorization", "").encode(), password)
+        if scope["path"] == "/api/health":
+            await JSONResponse(True)(scope, receive, send)
+        elif is_authorized and _FLOW_RUN_CALLS.fullmatch(scope["path"]):
+            await routers({**scope, "root_path": "/api"}, receive, send)
+        else:
+            await _whole_api(records=False)(scope, receive, send)
+
+    return app
+
+
 def serve_api_and_ui(listener: socket.socket) -> None:
-    serve_on(listener, _for_own_pages_only(_with_blanks_kept(_with_patient_writes(create_app()))))
+    from prefect.server.api.server import create_app
+
+    _serve_on(listener, _for_own_pages_only(_with_blanks_kept(_with_patient_writes(create_app()))))
 
 
 def _with_blanks_kept(app: ASGIApp) -> ASGIApp:
@@ -89,3 +150,9 @@ def _for_own_pages_only(app: ASGIApp) -> ASGIApp:
         return await app(scope, receive, send)
 
     return guarded
+
+
+def _serve_on(listener: socket.socket, app: ASGIApp, lifespan: Literal["auto", "off"] = "auto") -> None:
+    gc.freeze()
+    gc.enable()
+    uvicorn.Server(uvicorn.Config(app, log_level="critical", access_log=False, lifespan=lifespan)).run([listener])

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from platformdirs import user_state_path
 
@@ -95,3 +96,31 @@ def _answers(address: ServeAddress) -> bool:
         return httpx.get(f"{address.url}/health", timeout=_ANSWER_SECONDS, trust_env=False, verify=False).is_success
     except httpx.HTTPError:
         return False
+
+
+class RunNote:
+    """How `serve` learns the end of a run from a terminal that could not report it: it was killed, or `serve` was down.
+
+    The run holds a lock on a file that is named after it. If it cannot report its end, it writes that in the file.
+    A note that cannot be written is no reason to fail a run.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+        self._file: IO[str] | None = None
+
+    def begin(self, flow_run_id: object) -> None:
+        self._path = self._folder / f"{flow_run_id}.json"
+        with suppress(OSError):
+            # It gets its name only once it is locked.
+            self._file = self._path.with_suffix(".new").open("w")
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            os.rename(self._file.name, self._path)
+
+    def end(self, unreported_state: str) -> None:
+        if self._file:
+            with suppress(OSError), self._file:
+                if unreported_state:
+                    self._file.write(unreported_state)
+                else:
+                    self._path.unlink()

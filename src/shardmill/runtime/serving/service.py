@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from itertools import filterfalse
 from typing import Any, NoReturn
 from uuid import UUID
 
@@ -19,11 +20,9 @@ from prefect.states import Cancelled, Crashed
 
 from shardmill.errors import InputError, RunError, redact
 from shardmill.runtime.prefect.server import bypass_proxies
-from shardmill.runtime.prefect.task_runs import end_tasks_of
-from shardmill.runtime.serving.deployments import Deployment
-from shardmill.runtime.serving.discovery import UI_PATH, advertised
-from shardmill.runtime.serving.launcher import Launcher
-from shardmill.runtime.serving.run_notes import unreported_ends
+from shardmill.runtime.prefect.tasks import end_tasks_of
+from shardmill.runtime.serving.deployments import Deployment, Launcher
+from shardmill.runtime.serving.discovery import UI_PATH, advertised, is_locked
 from shardmill.runtime.serving.ui_server import UiServer, ui_server
 
 _UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
@@ -121,10 +120,15 @@ def _recover() -> None:
 
 
 def _end_terminal_runs(server: UiServer) -> None:
-    # After a failure the note stays, for the next sweep.
-    with suppress(httpx.HTTPError):
-        for run, state in unreported_ends(server.notes):
-            _close({"id": {"any_": [run]}}, state, deployments=[])
+    """Those that left a `RunNote`. After a failure the note stays, for the next sweep."""
+    for note in filterfalse(is_locked, server.notes.glob("*.json")):
+        with suppress(httpx.HTTPError, FileNotFoundError):
+            try:
+                state: State[Any] = State.model_validate_json(note.read_bytes())
+            except ValueError:
+                state = Crashed(message="The run's process was killed. Run the command again to resume.")
+            _close({"id": {"any_": [note.stem]}}, state, deployments=[])
+            note.unlink()
 
 
 def _wind_down(launcher: Launcher, served: list[UUID]) -> None:

@@ -16,7 +16,7 @@ from shardmill.children import exit_with_parent
 from shardmill.errors import InputError
 from shardmill.runtime.prefect.server import ServerProcess
 from shardmill.storage.files import is_local
-from shardmill.storage.stores.urls import absolute
+from shardmill.storage.urls import absolute
 
 _DEFAULT_PORT = 4200
 

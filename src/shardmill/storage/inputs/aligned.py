@@ -9,8 +9,7 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import NoFacts, Sink
-from shardmill.storage.cache.results import Cache, key_of
+from shardmill.storage.cache import Cache, NoFacts, Sink, key_of
 from shardmill.storage.inputs.shards import Piece, Shard, count_line_ends
 from shardmill.storage.inputs.sources import Source
 

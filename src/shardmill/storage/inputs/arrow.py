@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from shardmill.storage import files
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.parquet import arrow_errors_as_bad_input, damaged, require_pyarrow
 from shardmill.storage.inputs.sources import Source, converted
 from shardmill.storage.inputs.unpacking import ARROW_MAGICS

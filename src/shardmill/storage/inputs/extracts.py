@@ -9,7 +9,7 @@ from pathlib import Path
 
 import orjson
 
-from shardmill.storage.cache.results import Cache, key_of
+from shardmill.storage.cache import Cache, key_of
 from shardmill.storage.inputs.broken import BrokenRecord
 from shardmill.storage.inputs.sources import Source, converted
 

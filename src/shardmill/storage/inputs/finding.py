@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from shardmill.errors import InputError, redact
 from shardmill.storage import files
+from shardmill.storage.files import Kind, entries
 from shardmill.storage.inputs.unpacking import plain_name
-from shardmill.storage.listing import Kind, entries
 from shardmill.storage.publishing.output import STATE
-from shardmill.storage.stores.urls import child, real_path, split_archive
+from shardmill.storage.urls import child, real_path, split_archive
 
 _SIDE_NAME = re.compile(
     r"""

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Literal
 
 from shardmill.errors import InputError
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.inputs import arrow, tmx
 from shardmill.storage.inputs.extracts import SharedLine, extract
 from shardmill.storage.inputs.fields import Fields

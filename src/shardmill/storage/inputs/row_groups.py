@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.ragged import Array, offsets_of
-from shardmill.storage.cache.results import Cache, key_of
+from shardmill.storage.cache import Cache, key_of
 from shardmill.storage.inputs.parquet import check_rows, column_chunks, opened, stored_groups
 from shardmill.storage.inputs.shards import Piece
 from shardmill.storage.inputs.sources import Source, converted

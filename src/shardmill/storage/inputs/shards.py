@@ -14,8 +14,8 @@ import numpy as np
 
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files
-from shardmill.storage.cache.results import Cache, key_of
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import digest_of
+from shardmill.storage.cache import Cache, key_of
 from shardmill.storage.inputs.sources import Source
 
 _DIGESTS_VERSION = 1

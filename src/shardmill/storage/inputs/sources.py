@@ -8,13 +8,11 @@ from pathlib import Path
 
 from shardmill.errors import InputError, OutageError
 from shardmill.storage import files
-from shardmill.storage.cache.receipts import NoFacts, Sink
-from shardmill.storage.cache.results import Cache, key_of
-from shardmill.storage.digests import digest_of_blocks, digest_of_range
+from shardmill.storage.blobs import digest_of_blocks, digest_of_range
+from shardmill.storage.cache import Cache, NoFacts, Sink, key_of
 from shardmill.storage.inputs import unpacking
 from shardmill.storage.inputs.finding import InputFile
-from shardmill.storage.stores.stamps import has_version, stamp_from
-from shardmill.storage.stores.urls import is_web
+from shardmill.storage.urls import has_version, is_web, stamp_from
 
 MAX_LINE_BYTES = 256 << 20
 _PEEK = 4096

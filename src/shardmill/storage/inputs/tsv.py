@@ -13,7 +13,7 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.ragged import Texts
 from shardmill.storage import files
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.lines import Lines, stripped
 from shardmill.storage.inputs.sources import MAX_LINE_BYTES, Source, as_text, converted
 

@@ -13,8 +13,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from shardmill.errors import InputError, RunError
 from shardmill.storage import files
-from shardmill.storage.publishing.ownership import remove_ours
-from shardmill.storage.retries import with_retries
+from shardmill.storage.publishing.output import remove_ours
+from shardmill.storage.threads import with_retries
 
 LEASE_SECONDS = 60.0
 # What flock gives on a file system without locks, such as some mounts of NFS and Lustre.

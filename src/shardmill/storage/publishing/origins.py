@@ -11,14 +11,12 @@ import numpy as np
 from shardmill.ragged import offsets_of
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob, block_digests
-from shardmill.storage.cache.results import key_of
+from shardmill.storage.cache import key_of
 from shardmill.storage.inputs.shards import Span, where
 from shardmill.storage.publishing.assemble import assemble
 from shardmill.storage.publishing.changes import entry_of
-from shardmill.storage.publishing.manifest import NAME, read_whole
-from shardmill.storage.publishing.output import Output
-from shardmill.storage.publishing.ownership import holds_one_of, remove_ours
-from shardmill.storage.publishing.schema import Manifest
+from shardmill.storage.publishing.manifest import NAME, Manifest, read_whole
+from shardmill.storage.publishing.output import Output, holds_one_of, remove_ours
 
 _VERSION = 1
 _RECORD_NAME = re.compile(r"[0-9a-f]{32}\.(rows|json|note)")

@@ -1,17 +1,20 @@
-"""An output, and which of the files at it are ours to replace."""
+"""An output, and the one rule for which of the files at it are ours to replace or remove."""
 
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Self, cast
 
 from shardmill.errors import InputError, redact
 from shardmill.storage import files
-from shardmill.storage.cache.results import Cache
+from shardmill.storage.cache import Cache
 from shardmill.storage.publishing import manifest
-from shardmill.storage.publishing.ownership import holds_one_of, is_ours
-from shardmill.storage.publishing.schema import Listing
-from shardmill.storage.stores.urls import real_path
+from shardmill.storage.publishing.manifest import FileEntry, Listing
+from shardmill.storage.threads import with_retries
+from shardmill.storage.urls import real_path
 
 STATE = ".shardmill"
 _WRITTEN_BY_EVERY_FLOW = "|".join(map(re.escape, (manifest.NAME, manifest.JOURNAL, manifest.REPORT)))
@@ -24,7 +27,7 @@ class Claim:
     writes: str
     loads: str = "(?!)"
     folders: tuple[str, ...] = ()
-    # A key of `trainer_indexes.TRAINERS`, if the trainer stores indexes beside the files.
+    # `megatron`, if that trainer may store indexes beside the files. Publishing removes the outdated ones.
     trainer: str = ""
 
     def is_own(self, name: str) -> bool:
@@ -53,6 +56,11 @@ class Output:
     def folder(self) -> str:
         """With its closing slash."""
         return self.prefix[: self.prefix.rindex("/") + 1]
+
+    @property
+    def stem(self) -> str:
+        """What precedes the name of each file within the folder."""
+        return self.prefix.removeprefix(self.folder)
 
     @property
     def state(self) -> str:
@@ -132,3 +140,42 @@ class Output:
             if not overwrite:
                 raise InputError(f"{url} {foreign}. Move it away, or pass --overwrite.")
         return names
+
+
+def is_ours(prefix: str, name: str, *, entries: Iterable[FileEntry] = (), unmistakable: bool = False) -> bool:
+    """Whether the file at `prefix + name` may go, given that a record or a pattern of ours has this name.
+
+    A folder never may. A link in the file's own place may, and its target is left alone. A link on the way to the
+    file can lead anywhere, so behind one the name proves nothing unless it is `unmistakable`: the file must hold
+    the very bytes of one of the `entries`.
+    """
+    if not files.is_local(prefix):
+        return True
+    path = prefix + name
+    if os.path.isdir(path):
+        return False
+    if unmistakable or not any(os.path.islink(prefix + folder) for folder in _folders_of(name)):
+        return True
+    return holds_one_of(path, entries)
+
+
+def holds_one_of(url: str, entries: Iterable[FileEntry]) -> bool:
+    return files.kind_of(url) == "file" and any(not manifest.damage(url, entry) for entry in entries)
+
+
+def remove_ours(prefix: str, names: Iterable[str], *, unmistakable: bool = False) -> list[str]:
+    """Remove those of the names that are ours, and return them."""
+    ours = [name for name in names if is_ours(prefix, name, unmistakable=unmistakable)]
+    files.in_threads(lambda name: with_retries(lambda: files.remove(prefix + name)), ours, files.SMALL_REQUESTS)
+    return ours
+
+
+def remove_emptied_folders(prefix: str, names: Iterable[str]) -> None:
+    if files.is_local(prefix):
+        for folder in sorted({folder for name in names for folder in _folders_of(name)}, reverse=True):
+            with suppress(OSError):
+                os.rmdir(prefix + folder)
+
+
+def _folders_of(name: str) -> list[str]:
+    return [str(folder) for folder in PurePosixPath(name).parents[:-1]]

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,46 +11,33 @@ from typing import TypeVar
 
 from shardmill.ragged import offsets_of
 from shardmill.storage import files
-from shardmill.storage.blobs import Blob
-from shardmill.storage.cache.receipts import Receipt
-from shardmill.storage.cache.results import Cache
-from shardmill.storage.digests import digest_of
+from shardmill.storage.blobs import Blob, digest_of
+from shardmill.storage.cache import Cache, Receipt
 from shardmill.storage.publishing import manifest
-from shardmill.storage.publishing.assemble import abandon, assemble
+from shardmill.storage.publishing.assemble import abort_uploads, assemble
 from shardmill.storage.publishing.changes import Changes, entry_of, is_in_place
 from shardmill.storage.publishing.changes import Contents as Contents
 from shardmill.storage.publishing.locks import Confirm
-from shardmill.storage.publishing.output import Output
-from shardmill.storage.publishing.ownership import is_ours, remove_emptied_folders, remove_ours
-from shardmill.storage.publishing.schema import RunDescription
-from shardmill.storage.publishing.staging import check_targets, clear_staging, staging_folder
-from shardmill.storage.publishing.strays import copy_outside
-from shardmill.storage.retries import with_retries
-from shardmill.storage.stores.stamps import has_version
+from shardmill.storage.publishing.manifest import Manifest, RunDescription
+from shardmill.storage.publishing.output import Output, is_ours, remove_emptied_folders, remove_ours
+from shardmill.storage.publishing.staging import check_targets, clear_staging, copy_outside, staging_folder
+from shardmill.storage.threads import with_retries
+from shardmill.storage.urls import has_version
 
 Result = TypeVar("Result")
 
 SMALLEST_REMOVED_EARLY = 4 << 20
 
 
-def publish(
-    output: Output,
-    contents: Contents,
-    report: bytes,
-    record: RunDescription,
-    old_names: Collection[str],
-    confirm_lock: Confirm,
-    cache: Cache,
-    changes: Changes | None = None,
-) -> manifest.Manifest:
+def publish(changes: Changes, report: bytes, record: RunDescription, confirm_lock: Confirm, cache: Cache) -> Manifest:
     """Until the journal is written the old output is whole. From then on there is no manifest, or a true one."""
-    prefix, changes = output.prefix, changes or Changes()
+    output, prefix, contents = changes.output, changes.output.prefix, changes.contents
     with_retries(lambda: clear_staging(output))
     in_place = _for_each_file(lambda name: is_in_place(contents[name], prefix + name), contents)
     changed = {name: parts for (name, parts), done in zip(contents.items(), in_place, strict=True) if not done}
     removable = _removable_once_copied(changed, cache)
-    published = _manifest(record, contents, report, changes)
-    stale = sorted(set(old_names) - set(published["files"]) - {manifest.NAME, manifest.JOURNAL})
+    published = _manifest(record, report, changes)
+    stale = sorted(set(changes.old_names) - set(published["files"]) - {manifest.NAME, manifest.JOURNAL})
     journal = {
         "flow": record["flow"],
         "files": dict.fromkeys(stale) | published["files"],
@@ -62,8 +49,8 @@ def publish(
         manifest.NAME: manifest.encode(published),
     }
     removed = [prefix + name for name in stale]
-    removed += [output.folder + name for name in with_retries(lambda: changes.outdated_indexes(output))]
-    check_targets(output, [*changed, *records], others=[*removed, *changes.outdated_outside, *changes.outside.written])
+    removed += [output.folder + name for name in with_retries(changes.outdated_indexes)]
+    check_targets(output, [*changed, *records], others=[*removed, *changes.outdated_outside, *changes.outside_files])
     with staging_folder(output) as staging:
         try:
             # The records are staged like the data, so that a full disk shows before anything is withdrawn.
@@ -81,16 +68,16 @@ def publish(
             _withdraw(output, stale, changes)
             _flush_folders([prefix + manifest.NAME, *removed])
             files.in_threads(lambda commit: commit(), commits)
-            for url, blob in changes.outside.written.items():
+            for url, blob in changes.outside_files.items():
                 with_retries(partial(copy_outside, output, blob, url))
             # A trainer that started meanwhile may have indexed the old data again.
-            _remove_indexes(output, changes)
-            _flush_folders([*(prefix + name for name in changed), *changes.outside.written], with_parents=True)
+            _remove_indexes(changes)
+            _flush_folders([*(prefix + name for name in changed), *changes.outside_files], with_parents=True)
             commit_manifest()
             _flush_folders([prefix + manifest.NAME])
         except Exception:
             with suppress(Exception):
-                files.in_threads(abandon, [prefix + name for name in changed])
+                files.in_threads(abort_uploads, [prefix + name for name in changed])
             raise
     with_retries(lambda: _keep_copy(output, records[manifest.NAME]))
     remove_ours(prefix, [manifest.JOURNAL])
@@ -107,17 +94,17 @@ def _flush_folders(urls: Iterable[str], with_parents: bool = False) -> None:
             files.flush(str(folder))
 
 
-def _manifest(record: RunDescription, contents: Contents, report: bytes, changes: Changes) -> manifest.Manifest:
-    entries = {name: entry_of(parts) for name, parts in contents.items()}
+def _manifest(record: RunDescription, report: bytes, changes: Changes) -> manifest.Manifest:
+    entries = {name: entry_of(parts) for name, parts in changes.contents.items()}
     entries[manifest.REPORT] = {"size": len(report), "blocks": [(len(report), digest_of(report))]}
-    outside = {os.path.basename(url): entry_of([blob]) for url, blob in changes.outside.written.items()}
+    outside = {os.path.basename(url): entry_of([blob]) for url, blob in changes.outside_files.items()}
     return {**record, "files": entries, "outside_files": outside}
 
 
 def _withdraw(output: Output, stale: list[str], changes: Changes) -> None:
     """All that describes the old data goes before any new data arrives."""
     remove_ours(output.prefix, [manifest.NAME])
-    _remove_indexes(output, changes)
+    _remove_indexes(changes)
     # These have been shown to be ours already.
     _for_each_file(files.remove, [*changes.outdated_outside, *(output.prefix + name for name in stale)])
     # A trainer may take an empty folder for a data set.
@@ -130,8 +117,8 @@ def _keep_copy(output: Output, text: bytes) -> None:
         files.write_bytes(output.ledger, text)
 
 
-def _remove_indexes(output: Output, changes: Changes) -> None:
-    remove_ours(output.folder, with_retries(lambda: changes.outdated_indexes(output)), unmistakable=True)
+def _remove_indexes(changes: Changes) -> None:
+    remove_ours(changes.output.folder, with_retries(changes.outdated_indexes), unmistakable=True)
 
 
 def _removable_once_copied(contents: Contents, cache: Cache) -> set[str]:

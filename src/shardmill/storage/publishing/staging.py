@@ -4,16 +4,20 @@ import errno
 import glob
 import os
 import re
+import shutil
 import stat
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import ByteSize
 
 from shardmill.errors import InputError
 from shardmill.storage import files
-from shardmill.storage.publishing.output import STATE, Claim, Output
-from shardmill.storage.publishing.ownership import is_ours, remove_emptied_folders, remove_ours
-from shardmill.storage.publishing.strays import noted_temporary
+from shardmill.storage.blobs import Blob
+from shardmill.storage.cache import read_record, write_record
+from shardmill.storage.publishing.output import STATE, Claim, Output, is_ours, remove_emptied_folders, remove_ours
 
 _STAGING = f"{STATE}/staging"
 _OF_ONE_PUBLISH = re.compile(rf"{re.escape(_STAGING)}/publish-[0-9a-f]{{32}}/.+")
@@ -106,3 +110,67 @@ def _try_move(source: str, folder: str, output: Output) -> None:
             raise
         reason = _REASONS[error.errno].format(state=output.prefix + _STAGING)
         raise InputError(f"Cannot publish to {folder}: {reason}. Nothing was published.") from None
+
+
+@contextmanager
+def noted_temporary(output: Output, folder: str) -> Iterator[str]:
+    """A path among the user's own files. It is noted first, so that the next run removes one that a kill left.
+
+    There is one at a time, under the output's lock.
+    """
+    remove_noted_temporary(output)
+    path = f"{folder}/{files.temporary_name()}"
+    write_record(_note(output), path)
+    try:
+        yield path
+    finally:
+        remove_noted_temporary(output)
+
+
+def remove_noted_temporary(output: Output) -> None:
+    if path := read_record(_note(output)):
+        if files.is_temporary(os.path.basename(path)):
+            # Its folder may have gone, or be out of reach now.
+            with suppress(OSError):
+                os.remove(path)
+        files.remove(_note(output))
+
+
+def copy_outside(output: Output, blob: Blob, url: str) -> None:
+    """The file appears whole or not at all."""
+    if not files.is_local(url):
+        blob.copy_to(url)
+        return
+    folder = os.path.dirname(url)
+    os.makedirs(folder, exist_ok=True)
+    with noted_temporary(output, folder) as path, files.naming(url):
+        with open(path, "wb") as copy:
+            copy.writelines(blob.stream())
+        files.flush(path)
+        os.replace(path, url)
+
+
+def _note(output: Output) -> str:
+    return f"{output.state}/temporary"
+
+
+def check_room(what: str, bytes_by_prefix: Mapping[str, int]) -> None:
+    """Refuse a job that cannot fit. What is there already counts as room, since it may be its earlier result."""
+    by_disk: dict[int, list[tuple[Path, str]]] = {}
+    for prefix in filter(files.is_local, bytes_by_prefix):
+        folder = next(each for each in (Path(prefix), *Path(prefix).parents) if each.is_dir())
+        by_disk.setdefault(os.stat(folder).st_dev, []).append((folder, prefix))
+    for places in by_disk.values():
+        folder = places[0][0]
+        needed, free = sum(bytes_by_prefix[prefix] for _, prefix in places), shutil.disk_usage(folder).free
+        if needed > free and needed > free + sum(_stored_bytes([prefix for _, prefix in places]).values()):
+            needed_size, free_size = (ByteSize(size).human_readable(decimal=True) for size in (needed, free))
+            raise InputError(
+                f"{what} needs about {needed_size} on the disk of {folder}, which has {free_size} free. "
+                "Ask for less, or put --output or --cache_dir on a larger disk."
+            )
+
+
+def _stored_bytes(prefixes: list[str]) -> dict[Path, int]:
+    found = (path for prefix in prefixes if Path(prefix).is_dir() for path in Path(prefix).rglob("*"))
+    return {path: path.stat().st_size for path in found if path.is_file()}

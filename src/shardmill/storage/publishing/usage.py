@@ -11,10 +11,10 @@ from dataclasses import asdict, dataclass, field, replace
 
 from shardmill.errors import redact
 from shardmill.storage import files
-from shardmill.storage.cache.results import Cache, key_of
+from shardmill.storage.cache import Cache, key_of
 from shardmill.storage.publishing.locks import exclusive
+from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.output import Output
-from shardmill.storage.publishing.schema import Manifest
 
 _RECORDS = ".outputs"
 # An empty file in a folder that exists, since a full disk has no room for anything more.

@@ -1,1 +1,0 @@
-"""The functions that `shardmill` offers, which the commands call too."""
