@@ -16,10 +16,10 @@ from shardmill.tasks.asm import (
     build_dictionaries,
     check_pairs,
     find_leaks,
+    index_sides,
     tokenize_sides,
     train_tokenizer,
 )
-from shardmill.tasks.indexed import index_sets
 
 
 @pipeline(AsmOptions, plan_asm)
@@ -30,7 +30,7 @@ def asm(run: Run, options: AsmOptions, plan: AsmPlan) -> Outcome:
     parts = {} if options.dict_only else binarize_sides(run, tokens, dictionaries)
     leaks = find_leaks(run, tokens, options.source_lang)
     pairs = check_pairs(run, options, tokens)
-    indexes = index_sets(run, parts, "fairseq")
+    indexes = index_sides(run, parts)
 
     results = AsmResults(run.lines(), tokens, dictionaries, seen=leaks, pairs=pairs, parts=parts)
     return describe_asm(options, plan, asm_files(options, results, tokenizer, indexes), results)

@@ -5,41 +5,29 @@ if __name__ == "__main__":
 
     main("tlm")
 
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
-from shardmill.datasets.arranged import Arranged
-from shardmill.datasets.infoxlm import TRAINING_STEM
-from shardmill.datasets.parts import PartFacts
 from shardmill.datasets.special_text import check_special_text
+from shardmill.formats.tokens.infoxlm import TRAINING_STEM
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Run
-from shardmill.steps.drops import check_any_kept, reasons_in, total_counts
+from shardmill.steps.drops import check_any_kept, listing_files, reasons_in, total_counts
 from shardmill.steps.findings import Found
-from shardmill.storage.cache import Receipt
+from shardmill.tasks.arrange import mix, shuffle
 from shardmill.tasks.dropped import list_drops
-from shardmill.tasks.indexed import dictionary, index
-from shardmill.tasks.mixing import mix, shuffle
 from shardmill.tasks.repeats import find_repeats
 from shardmill.tasks.slips import slips_in
-from shardmill.tasks.tlm import (
-    binarize_in_order,
-    binarize_shards,
-    dedup_shards,
-    pair_shards,
-    quote_pairs,
-    select_pairs,
-    tokenize_sides,
-    truncate,
-)
+from shardmill.tasks.tlm import dedup_shards, pair_shards, quote_pairs, tokenize_sides, truncate_pairs
 from shardmill.tasks.tlm_filter import filter_pairs
-from shardmill.tlm.facts import Pairs
+from shardmill.tasks.write import write
+from shardmill.tlm.facts import Cuts, Pairs
 from shardmill.tlm.pairs import source_and_target
 from shardmill.tlm.plan import TlmPlan, plan_tlm
-from shardmill.tlm.selection import in_directions
-from shardmill.tlm.summary import TlmResults, describe_tlm, tlm_files
+from shardmill.tlm.selection import as_items, in_directions
+from shardmill.tlm.summary import TlmResults, describe_tlm
 
 
 @pipeline(TlmOptions, plan_tlm)
@@ -57,33 +45,12 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     kept: list[Pairs] = dedup_shards(run, pairs, repeats) if options.dedup else list(pairs)
     listings = list_drops(run, reasons_in(kept, plan.filters), kept, *lines_by_side)
 
-    cuts = run.each(truncate(shard, options.max_pos, options.max_length) for shard in kept)
-    shards = list(zip(sides, kept, cuts, strict=True))
+    sources = truncate_pairs(run, plan, sides, kept)
+    mixture = mix(run, sources, plan.mixing)
+    ordered = shuffle(run, in_directions(mixture.passes, plan.pair_form), mixture)
+    written = write(run, {TRAINING_STEM: as_items(ordered, plan.pair_form)}, plan.format, plan.tokenizer)
 
-    parts: Sequence[Receipt[PartFacts]]
-    if plan.pair_form is None:
-        # Nothing is mixed or shuffled, so each shard becomes one part of the output per direction.
-        parts, arranged = binarize_shards(run, plan, shards), None
-    else:
-        mixture = mix(run, select_pairs(run, plan, shards, plan.pair_form), plan.mixing)
-        draws = in_directions(mixture.draws, plan.pair_form)
-        ordered = shuffle(run, draws, mixture) if options.shuffles else draws
-        parts = written = binarize_in_order(run, ordered, plan.pair_form)
-        arranged = Arranged(mixture, {TRAINING_STEM: written})
-
-    train_idx = run.one(index(parts, "fairseq"))
-    dict_txt = run.one(dictionary(plan.tokenizer)) if plan.has_dictionary else None
-
-    results = TlmResults(
-        spans=plan.spans(run.lines()),
-        sides=sides,
-        pairs=kept,
-        cuts=cuts,
-        repeats=repeats,
-        slips=slips,
-        special=special,
-        parts=parts,
-        arranged=arranged,
-    )
-    outcome = describe_tlm(options, plan, tlm_files(parts, train_idx, dict_txt, listings), results)
+    cuts = [cast(Cuts, each.measured) for chunks in sources.values() for each in chunks]
+    results = TlmResults(plan.spans(run.lines()), sides, kept, cuts, repeats, slips, special, mixture, written)
+    outcome = describe_tlm(options, plan, listing_files(listings), results)
     return replace(outcome, excerpts=quote_pairs(run, plan, kept))

@@ -13,10 +13,11 @@ from shardmill.asm.lines import every_line, refuse_special_symbols, spelt_words,
 from shardmill.asm.plan import AsmPlan, Side
 from shardmill.asm.summary import PairChecks
 from shardmill.asm.word_table import number_words
-from shardmill.datasets.parts import write_part
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import EOS, SPECIALS
 from shardmill.formats.indexed import dtype_for
+from shardmill.formats.tokens.base import Items, item_facts
+from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.options.asm import AsmOptions
 from shardmill.options.common import Engine
 from shardmill.report.plots import Bins
@@ -29,6 +30,7 @@ from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.repeats import find_overlap, find_repeats
 from shardmill.tasks.slips import slips_in
+from shardmill.tasks.write import index
 from shardmill.text.splice import join
 
 
@@ -129,14 +131,21 @@ def binarize_sides(
     )
 
 
-@stage(version=3, batch=4, publishes=True)
+@stage(version=4, batch=4, publishes=True)
 def binarize(sink: Sink, shard: Symbols, dictionary: Dictionary) -> AsmPartFacts:
     """In: a shard's symbols and their dictionary. Out: its part of the .bin file, with </s> after each line."""
     dtype = dtype_for(dictionary.facts["size"], unsigned=True)
     lines, unknown = look_up(shard, dictionary, dtype)
     items = join([lines, EOS], dtype)
     empty, lengths = tallied(np.arange(len(lines)), lines.lengths == 0), Bins.of(items.lengths).stored()
-    return {**write_part(sink, items, dtype), "unknown": unknown, "empty": empty, "lengths": lengths}
+    BinaryFormat(dtype).write_part(sink, Items(items))
+    return {**item_facts(items), "dtype": dtype, "unknown": unknown, "empty": empty, "lengths": lengths}
+
+
+def index_sides(run: Run, parts: dict[Side, list[AsmPart]]) -> dict[Side, Receipt]:
+    """In: the parts of each side. Out: its .idx file."""
+    indexes = run.each(index(of_side, BinaryFormat(of_side[0].facts["dtype"])) for of_side in parts.values())
+    return dict(zip(parts, indexes, strict=True))
 
 
 def find_leaks(run: Run, tokens: dict[Side, list[Symbols]], source: str) -> dict[str, Repeats]:

@@ -60,8 +60,8 @@ from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.arrange import into_buckets
 from shardmill.tasks.atoms_cleaning import select_frames
-from shardmill.tasks.exchange import into_buckets
 
 
 def parse_inputs(run: Run, options: AtomsOptions, plan: AtomsPlan) -> list[ParsedShard]:

@@ -1,29 +1,35 @@
 """The stages of the corpus flow."""
 
-from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from collections.abc import Sequence
+from itertools import chain, zip_longest
 
+from shardmill.arrange.mixing import NO_TRAINING_DOCUMENTS
+from shardmill.arrange.records import SizedChunk
 from shardmill.arrange.repeats import RepeatFacts, repeated_rows, without_repeats
 from shardmill.corpus.documents import Kind, read_documents
-from shardmill.corpus.facts import CorpusPart, CorpusPartFacts, SelectionFacts, TokenFacts, Tokens
+from shardmill.corpus.facts import SelectionFacts, TokenFacts, Tokens
 from shardmill.corpus.filters.plan import ShardTexts, after_edits
-from shardmill.corpus.items import Wrapping, check_documents, documents_of_set, store_sentences, store_tokenized
-from shardmill.corpus.layout import DICTIONARY_FILE, INDEX_FLAVOURS
-from shardmill.corpus.nanogpt import meta_bytes
+from shardmill.corpus.items import (
+    SelectedDocuments,
+    Selection,
+    Sets,
+    Wrapping,
+    select_documents,
+    select_sentences,
+    store_sentences,
+    store_tokenized,
+)
 from shardmill.corpus.plan import CorpusPlan
-from shardmill.corpus.selection import SelectedSets, check_any_selected, stocks_by_source, store_selection
-from shardmill.datasets.parts import PartFacts, sets_with_items
-from shardmill.datasets.writing import write_items
+from shardmill.errors import InputError
 from shardmill.options.common import Engine
+from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
-from shardmill.storage.cache import NoFacts, Receipt, Sink
-from shardmill.storage.inputs.shards import Shard
-from shardmill.tasks.chat import index_label_sets, tokenize_chat
-from shardmill.tasks.empty_documents import binarize_all
-from shardmill.tasks.indexed import dictionary, index_sets
-from shardmill.tasks.items import in_blocks
+from shardmill.storage.cache import Receipt, Sink
+from shardmill.storage.inputs.shards import Shard, first_rows
+from shardmill.tasks.arrange import in_blocks
+from shardmill.tasks.chat import tokenize_chat
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 
@@ -70,86 +76,50 @@ def dedup(sink: Sink, shard: Tokens, repeats: Sequence[Receipt[RepeatFacts]], nu
     return without_repeats(sink, shard, repeated_rows(repeats, number))
 
 
-def binarize_sets(
-    run: Run, plan: CorpusPlan, tokens: list[Tokens], filtered: Sequence[Receipt], valid_fraction: float
-) -> dict[str, list[CorpusPart]]:
-    """In: every shard's tokens. Out: the parts of the training set, and of any validation set."""
+def split(run: Run, plan: CorpusPlan, tokens: list[Tokens], filtered: Sequence[Receipt]) -> Sets:
+    """In: every shard's tokens. Out: the training items of each source, and any validation items."""
+    training, *validation = plan.stems
+    fraction = plan.valid_fraction or (_small_validation_fraction(tokens) if validation else 0.0)
     if plan.keeps_empty:
-        parts = [binarize_all(shard, plan.wrapping, plan.appends_eod, plan.is_neox) for shard in tokens]
-        return run.groups({plan.sets[0]: parts})
-    shards = list(zip_longest(tokens, filtered))
-    return run.groups(
-        {
-            name: [binarize(*shard, plan.wrapping, valid_fraction, valid=name != plan.sets[0]) for shard in shards]
-            for name in plan.sets
-        }
-    )
+        work = {training: [select_all(shard, plan.wrapping, plan.appends_eod, plan.is_neox) for shard in tokens]}
+    else:
+        rules = {stem: Selection(plan.wrapping, fraction, stem != training, plan.longest_record) for stem in plan.stems}
+        work = {stem: [select(*shard, rules[stem]) for shard in zip_longest(tokens, filtered)] for stem in rules}
+    selected = run.groups(work)
+    if not any(each.facts["items"] for each in selected[training]):
+        if any(each.facts["unlabelled"]["count"] for each in selected[training]):
+            raise InputError(
+                f"No conversation has a whole answer within its first {plan.seq_len:,} tokens. Raise --seq_len."
+            )
+        raise InputError(NO_TRAINING_DOCUMENTS)
+
+    items, firsts = {}, first_rows(plan.spans(run.lines()))
+    for stem, of_set in selected.items():
+        sources: dict[str, list[SizedChunk]] = {name: [] for name in plan.source_names}
+        for source, shard, chosen, first_row in zip(plan.shard_sources, tokens, of_set, firsts, strict=True):
+            sources[source].append(SizedChunk(SelectedDocuments(shard, chosen, plan.wrapping, first_row), chosen))
+        if plan.keeps_empty:
+            # The sources just follow one another.
+            sources = {UNNAMED_SOURCE: list(chain(*sources.values()))}
+        items[stem] = sources if plan.block_bos is None else in_blocks(run, sources, plan.block_bos, plan.seq_len)
+    held_out = {stem: [each.chunk for each in chain(*items[stem].values())] for stem in validation}
+    return Sets(items[training], held_out, list(chain(*selected.values())))
 
 
-@stage(version=5, batch=8, publishes=True)
-def binarize(
-    sink: Sink, shard: Tokens, repeats: Receipt | None, wrapping: Wrapping, valid_fraction: float, valid: bool
-) -> CorpusPartFacts:
-    """In: a shard's tokens. Out: its part of one set, with the special tokens around each document."""
-    rows, documents = documents_of_set(shard, repeats, valid_fraction, valid, wrapping.separator)
-    sink.array("rows", rows)
-    facts = write_items(sink, wrapping.around(documents), wrapping.dtype)
-    return {**facts, **check_documents(rows, documents, wrapping)}
+def _small_validation_fraction(shards: Sequence[Tokens]) -> float:
+    """1%, or as much as should give a small corpus eight documents and 4,096 tokens, but never over a fifth."""
+    tokens = sum(shard.blobs["tokens"].rows for shard in shards)
+    documents = sum(shard.facts["kept"] for shard in shards)
+    return min(0.2, max(0.01, 8 / documents, 4096 / tokens))
 
 
-def select_sets(
-    run: Run, plan: CorpusPlan, tokens: list[Tokens], filtered: Sequence[Receipt], valid_fraction: float
-) -> SelectedSets:
-    """In: every shard's tokens. Out: the training items of each source, and the validation items."""
-    shards = list(zip_longest(tokens, filtered))
-    selections = run.groups(
-        {
-            name: [
-                select(*shard, plan.wrapping, valid_fraction, valid=name != plan.sets[0], longest=plan.longest_record)
-                for shard in shards
-            ]
-            for name in plan.sets
-        }
-    )
-    check_any_selected(selections[plan.sets[0]], plan.seq_len)
-    spans = plan.spans(run.lines())
-    items = {name: stocks_by_source(plan, tokens, of_set, spans) for name, of_set in selections.items()}
-    if plan.block_bos is not None:
-        items = {name: in_blocks(run, sources, plan.block_bos, plan.seq_len) for name, sources in items.items()}
-    return SelectedSets.of(items, selections)
-
-
-@stage(version=4, batch=8)
-def select(
-    sink: Sink,
-    shard: Tokens,
-    filtered: Receipt | None,
-    wrapping: Wrapping,
-    valid_fraction: float,
-    valid: bool,
-    longest: int,
-) -> SelectionFacts:
+@stage(version=5, batch=16)
+def select(sink: Sink, shard: Tokens, filtered: Receipt | None, selection: Selection) -> SelectionFacts:
     """In: a shard's tokens. Out: the documents that belong to one set, and the size of each as an item."""
-    rows, documents = documents_of_set(shard, filtered, valid_fraction, valid, wrapping.separator)
-    return store_selection(sink, shard, rows, documents, wrapping=wrapping, longest=longest)
+    return select_documents(sink, shard, filtered, selection)
 
 
-def index_corpus(run: Run, sets: Mapping[str, Sequence[Receipt[PartFacts]]], format_name: str) -> dict[str, Receipt]:
-    """In: the parts of each set. Out: the .idx files of the tokens and of any labels, if the format has such files."""
-    written, flavour = sets_with_items(sets), INDEX_FLAVOURS.get(format_name)
-    indexes = index_sets(run, written, flavour) if flavour else {}
-    return {**indexes, **index_label_sets(run, written)}
-
-
-def describe_vocabulary(run: Run, plan: CorpusPlan) -> dict[str, Receipt]:
-    """In: the tokenizer. Out: by its name, the file that tells the trainer of the vocabulary, if it needs one."""
-    if not (name := plan.vocabulary_file):
-        return {}
-    return {name: run.one(dictionary(plan.tokenizer) if name == DICTIONARY_FILE else meta(plan.tokenizer.vocab_size))}
-
-
-@stage(version=1, publishes=True)
-def meta(sink: Sink, vocab_size: int) -> NoFacts:
-    """In: the size of the vocabulary. Out: nanoGPT's meta.pkl."""
-    sink.part("pkl", meta_bytes(vocab_size))
-    return {}
+@stage(version=1, batch=16)
+def select_all(sink: Sink, shard: Tokens, wrapping: Wrapping, appends_eod: bool, is_neox: bool) -> SelectionFacts:
+    """In: a shard's tokens. Out: its sentences as items, and the number of them in each document, even if it is 0."""
+    return select_sentences(sink, shard, wrapping, appends_eod, is_neox)

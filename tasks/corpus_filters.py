@@ -16,7 +16,6 @@ from shardmill.corpus.filters.words import overlapping, store_runs
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.summary import CorpusResults
 from shardmill.datasets.edits import DROPPED, FILTERED, EditFacts, store_edits
-from shardmill.datasets.parts import first_rows
 from shardmill.datasets.user_function import UserFunction
 from shardmill.options.common import Engine
 from shardmill.options.corpus import CorpusOptions
@@ -26,6 +25,7 @@ from shardmill.runtime.stage import stage
 from shardmill.steps.drops import Listings, check_any_kept, excerpt, reasons_in
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import split_lines
+from shardmill.storage.inputs.shards import first_rows
 from shardmill.tasks.corpus import dedup
 from shardmill.tasks.dropped import Excerpts, list_drops, quote_drops
 from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
@@ -119,11 +119,10 @@ def list_all_drops(
     listings = {**list_drops(run, unread, results.tokens, spans)}
     if results.deduplicated:
         listings |= list_drops(run, plan.filters.reasons, results.deduplicated, spans)
-    if results.arranged:
-        selections, parts = list(chain(*results.parts.values())), list(chain(*results.written.values()))
-        listings |= list_drops(run, reasons_in(selections), selections, spans * len(results.parts))
-        # Packing knows the rows of the whole input, and not those of a shard.
-        listings |= list_drops(run, reasons_in(parts), parts, [list(chain(*spans))] * len(parts))
+    selected, parts = results.sets.selected, results.written.every_part
+    listings |= list_drops(run, reasons_in(selected), selected, spans * len(plan.stems))
+    # Packing knows the rows of the whole input, and not those of a shard.
+    listings |= list_drops(run, reasons_in(parts), parts, [list(chain(*spans))] * len(parts))
     holders: dict[str, Sequence[Receipt]] = dict.fromkeys(unread, results.tokens)
     holders |= {reason: results.deduplicated for reason in plan.filters.reasons if reason != FILTERED}
     return listings, quote_drops(run, holders, lambda number, rows: quote(texts[number], rows))

@@ -20,7 +20,7 @@ from shardmill.ragged import is_among
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.storage.cache import NoFacts, Receipt, Sink
-from shardmill.tasks.exchange import into_buckets
+from shardmill.tasks.arrange import into_buckets
 
 # Each band takes 8 bytes for its hash and 8 for the document's number.
 _BYTES_PER_DOCUMENT = 16 * BANDS
@@ -36,7 +36,7 @@ def find_near_duplicates(
     documents = sum(shard.blobs["rows"].rows for shard in signed)
     by_hash, by_shard = Partition.of_hashes(documents * _BYTES_PER_DOCUMENT, bucket_bytes), Partition(first_rows)
     shards = zip(signed, candidates, first_rows, strict=True)
-    clusters = run.each(deal_bands(*shard, by_hash.cuts()) for shard in shards)
+    clusters = run.each(partition_bands(*shard, by_hash.cuts()) for shard in shards)
     buckets = into_buckets(run, clusters, by_hash, bucket_bytes)
     piles = run.each(match_bands(bucket, by_shard.cuts()) for bucket in buckets if bucket.packets)
     # Links only move to earlier shards, so the rounds end.
@@ -59,7 +59,7 @@ def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
 
 
 @stage(version=2, batch=8)
-def deal_bands(sink: Sink, signed: Receipt, candidates: Candidates, first_row: int, cuts: list[int]) -> PileFacts:
+def partition_bands(sink: Sink, signed: Receipt, candidates: Candidates, first_row: int, cuts: list[int]) -> PileFacts:
     """In: a shard's bands. Out: a pile of its distinct bands, and the clusters within the shard."""
     (tokens, excluded), rows = candidates, signed["rows"]
     chosen = is_among(rows, rows_with_tokens(tokens))

@@ -23,7 +23,7 @@ from shardmill.arrange.repeats import (
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.storage.cache import Receipt, Sink
-from shardmill.tasks.exchange import into_buckets
+from shardmill.tasks.arrange import into_buckets
 
 
 def find_repeats(run: Run, shards: Sequence[Receipt], name: str) -> Repeats:
@@ -77,7 +77,7 @@ def _by_exchange(
 
     sets = (originals, originals_name, original_runs, 0), (shards, name, runs, len(originals))
     hashes = run.each(
-        deal_hashes(members[each.start : each.stop], stored_as, shards_before + each.start, by_hash.cuts())
+        partition_hashes(members[each.start : each.stop], stored_as, shards_before + each.start, by_hash.cuts())
         for members, stored_as, runs_of_set, shards_before in sets
         for each in runs_of_set
     )
@@ -90,7 +90,7 @@ def _by_exchange(
 
 
 @stage(version=1, batch=4)
-def deal_hashes(sink: Sink, shards: Sequence[Receipt], name: str, first_shard: int, cuts: list[int]) -> PileFacts:
+def partition_hashes(sink: Sink, shards: Sequence[Receipt], name: str, first_shard: int, cuts: list[int]) -> PileFacts:
     """In: consecutive shards. Out: a pile of their records, divided by hash."""
     return write_pile(sink, hashed_records(shards, name, first_shard), cuts)
 

@@ -5,14 +5,11 @@ from itertools import zip_longest
 
 import numpy as np
 
-from shardmill.arrange.records import Chunk, Stock, StockFacts, store_sizes
+from shardmill.arrange.records import SizedChunk, store_sizes
 from shardmill.arrange.repeats import RepeatFacts, Repeats, repeated_rows, without_repeats
 from shardmill.datasets.density import density
 from shardmill.datasets.edits import edited
 from shardmill.datasets.engine_use import engine_facts
-from shardmill.datasets.infoxlm import TRAINING_STEM
-from shardmill.datasets.parts import PartFacts, first_rows, write_part
-from shardmill.datasets.writing import ItemFormat, WrittenFacts
 from shardmill.options.common import Engine
 from shardmill.ragged import is_among
 from shardmill.report.summary import CountFacts
@@ -22,18 +19,16 @@ from shardmill.steps.drops import excerpt, reasons_in
 from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import stripped
-from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.shards import Shard, first_rows
 from shardmill.tasks.dropped import Excerpts, quote_drops
-from shardmill.tasks.items import pack_and_binarize
 from shardmill.text.engines import encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm import pairing
-from shardmill.tlm.facts import CutFacts, Cuts, CutShard, PairFacts, Pairs, Side, SideFacts, Sides
+from shardmill.tlm.facts import CutFacts, PairFacts, Pairs, Side, SideFacts, Sides
 from shardmill.tlm.inputs import InputSide
-from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.pairs import PairRules, ShardPairs, count_oddities, store_without
 from shardmill.tlm.plan import TlmPlan
-from shardmill.tlm.selection import PairForm, SelectedPairs, XlcoItems
+from shardmill.tlm.selection import PairForm, SelectedPairs
 from shardmill.tlm.sentences import Column, evaluation_sentences, read_side
 
 
@@ -120,50 +115,25 @@ def dedup(sink: Sink, pairs: Pairs, repeats: Sequence[Receipt[RepeatFacts]], num
     return without_repeats(sink, pairs, rows)
 
 
-@stage(version=3, batch=64)
-def truncate(sink: Sink, pairs: Pairs, max_pos: int, max_length: int) -> CutFacts:
-    """In: a shard's final pairs. Out: the length of each side after truncation, and the counts for the checks."""
-    lengths = pairing.truncate(pairs["lengths"], max_pos, max_length)
-    sink.array("lengths", lengths)
-    return count_oddities(pairs, lengths, max_pos)
-
-
-def binarize_shards(run: Run, plan: TlmPlan, shards: Sequence[CutShard]) -> list[Receipt[PartFacts]]:
-    """In: every shard's tokens, pairs and lengths. Out: the parts of the .bin file, one direction after the other."""
-    return run.each(
-        binarize(*shard, layout=plan.rules.layout, reverse=reverse) for reverse in plan.reversals for shard in shards
-    )
-
-
-@stage(version=2, batch=8, publishes=True)
-def binarize(sink: Sink, sides: Sides, pairs: Pairs, cuts: Cuts, layout: ItemLayout, reverse: bool) -> PartFacts:
-    """In: a shard's tokens, pairs and lengths. Out: its part of the .bin file, with the target first if `reverse`."""
-    tokens = [side.ragged("tokens") for side in sides]
-    items = pairing.items(tokens, starts=pairs["starts"], lengths=cuts["lengths"], layout=layout, reverse=reverse)
-    return write_part(sink, items, layout.dtype)
-
-
-def select_pairs(run: Run, plan: TlmPlan, shards: Sequence[CutShard], form: PairForm) -> dict[str, list[Stock]]:
-    """In: every shard's tokens, pairs and lengths. Out: the pairs of each source, ready to be mixed."""
-    measured = run.each(measure(cuts, form) for _, _, cuts in shards)
-    source_lines, _ = plan.lines_by_side(run.lines())
-    stocks = [
-        Stock(SelectedPairs(*shard, form, first_row), sizes)
-        for shard, first_row, sizes in zip(shards, first_rows(source_lines), measured, strict=True)
+def truncate_pairs(
+    run: Run, plan: TlmPlan, sides: Sequence[Sides], pairs: Sequence[Pairs]
+) -> dict[str, list[SizedChunk]]:
+    """In: every shard's tokens and final pairs. Out: the truncated pairs of each source, ready to be mixed."""
+    cuts = run.each(truncate(shard, plan.pair_form) for shard in pairs)
+    shards = zip(sides, pairs, cuts, first_rows(plan.lines_by_side(run.lines())[0]), strict=True)
+    chunks = [
+        SizedChunk(SelectedPairs(both, of_shard, cut, plan.pair_form, first), cut)
+        for both, of_shard, cut, first in shards
     ]
-    return {name: [stocks[number] for number in numbers] for name, numbers in plan.source_shards.items()}
+    return {name: [chunks[number] for number in numbers] for name, numbers in plan.source_shards.items()}
 
 
-@stage(version=1, batch=64)
-def measure(sink: Sink, cuts: Cuts, form: PairForm) -> StockFacts:
-    """In: the lengths of a shard's sides. Out: how many tokens each pair adds to the output."""
-    return store_sizes(sink, form.sizes(cuts["lengths"]))
-
-
-def binarize_in_order(run: Run, ordered: Sequence[Chunk], form: PairForm) -> list[Receipt[WrittenFacts]]:
-    """In: pairs in their final order. Out: the parts of the .bin file."""
-    chunks = [XlcoItems(chunk) for chunk in ordered] if form.is_xlco else ordered
-    return pack_and_binarize(run, {TRAINING_STEM: chunks}, ItemFormat("bin", form.layout.dtype))[TRAINING_STEM]
+@stage(version=4, batch=64)
+def truncate(sink: Sink, pairs: Pairs, form: PairForm) -> CutFacts:
+    """In: a shard's final pairs. Out: the length of each side after truncation, and the counts for the checks."""
+    lengths = pairing.truncate(pairs["lengths"], form.max_pos, form.max_length)
+    sink.array("lengths", lengths)
+    return {**store_sizes(sink, form.sizes(lengths)), **count_oddities(pairs, lengths, form.max_pos)}
 
 
 def quote_pairs(run: Run, plan: TlmPlan, pairs: Sequence[Pairs]) -> dict[str, list[str]]:

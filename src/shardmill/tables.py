@@ -1,9 +1,11 @@
 """A table of interchangeable parts, such as the output formats. Other packages add theirs as entry points."""
 
+import hashlib
 import inspect
 from collections.abc import Mapping
 from functools import cache, cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 Part = TypeVar("Part")
@@ -48,3 +50,10 @@ def _entry_points() -> Any:
 def summary_of(part: type) -> str:
     """The first paragraph of the part's docstring, on one line."""
     return " ".join(inspect.cleandoc(part.__doc__ or "").partition("\n\n")[0].split())
+
+
+def identity_of(part: type) -> tuple[str, str, str]:
+    """For a cache key. Another package's part has the digest of its file, so that an edit needs no new version."""
+    is_ours = part.__module__.startswith("shardmill.")
+    source = "" if is_ours else hashlib.sha256(Path(inspect.getfile(part)).read_bytes()).hexdigest()
+    return part.__module__, part.__qualname__, source

@@ -9,7 +9,7 @@ from shardmill.arrange.records import Records
 from shardmill.ragged import Ragged
 from shardmill.runtime.run import Run, run_inline
 from shardmill.runtime.stage import stage
-from shardmill.tasks.exchange import into_buckets
+from shardmill.tasks.arrange import into_buckets
 
 PER_SHARD = 100
 

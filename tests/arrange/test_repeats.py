@@ -48,7 +48,7 @@ def test_repeats_are_those_that_a_plain_search_finds(
     stored, known = run.each(map(hashed, shards)), run.each(map(hashed, originals))
     found = find_overlap(run, known, "line", stored, "line") if has_originals else find_repeats(run, stored, "line")
 
-    assert ("deal" in run.stage_counts()) == is_exchanged
+    assert ("repartition" in run.stage_counts()) == is_exchanged
     assert found.count == len(expected)
     assert not expected or found.first == expected[0]
     for number in range(len(shards)):

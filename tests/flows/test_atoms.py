@@ -78,7 +78,7 @@ def test_statistics_and_frames_do_not_depend_on_sharding_or_engine(run, tmp_path
 def test_a_shuffle_of_two_rounds_writes_what_one_round_does(run, tmp_path):
     one = run(many(100), num_process=2)
     two = run(num_process=2, shard_size="2kB", h5_prefix="small/")
-    assert "deal" in two["stages"].keys() - one["stages"].keys()
+    assert "repartition" in two["stages"].keys() - one["stages"].keys()
     for folder in "train", "val":
         assert exactly(frames_in(tmp_path / "small" / folder)) == exactly(frames_in(tmp_path / "out" / folder))
 

@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer
@@ -27,7 +28,6 @@ from helpers.support import (
 )
 from shardmill.errors import InputError
 from shardmill.formats.indexed import IndexedFile
-from shardmill.formats.token_lines import read_token_lines
 from shardmill.text.frozen import freeze
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -129,7 +129,7 @@ def test_each_format_replaces_the_one_before(tmp_path):
 
     run(tmp_path, TEXTS, ROBERTA, format="jsonl")
     assert data_files(out) == {"corpus.jsonl": "".join(json.dumps({"tokens": ids}) + "\n" for ids in expected).encode()}
-    assert list(read_token_lines(str(out / "corpus.jsonl"))) == expected
+    assert list(token_lines(str(out / "corpus.jsonl"))) == expected
 
 
 def test_fairseq_gets_no_dictionary_that_would_shift_the_ids(tmp_path):
@@ -212,7 +212,7 @@ class TestStripedHyenaDefects:
         for texts in (TEXTS, TEXTS, TEXTS[:1]):
             output.write_bytes(b"")
             run(tmp_path, texts, format="jsonl", overwrite=True)
-            assert list(read_token_lines(str(output))) == utf8(texts)
+            assert list(token_lines(str(output))) == utf8(texts)
 
     @pytest.mark.parametrize(("name", "size", "eod"), [(GPT2, 50257, 50256), (SMOLLM2, 49152, 0), ("bytes", 512, 0)])
     def test_the_vocabulary_size_and_eod_are_the_tokenizers(self, tmp_path, name, size, eod):
@@ -265,3 +265,7 @@ def test_fairseq_reads_the_output_and_its_dictionary(tmp_path):
     run(tmp_path, TEXTS, ROBERTA, format="fairseq")
     tokens = json.loads(fairseq("python", "-c", FAIRSEQ_READER, tmp_path / "out").splitlines()[-1])
     assert tokens == [reference(ROBERTA).tokenize(text, add_special_tokens=True) for text in TEXTS]
+
+
+def token_lines(path):
+    return [json.loads(line)["tokens"] for line in Path(path).read_text().splitlines()]

@@ -44,7 +44,7 @@ def test_the_cache_goes_by_content_and_not_by_name(run, tmp_path):
 
 def test_a_new_max_pos_tokenizes_nothing(run, tmp_path):
     run()
-    assert computed(run(max_pos=12)).keys() == {"truncate", "measure", "scatter", "binarize", "index"}
+    assert computed(run(max_pos=12)).keys() == {"truncate", "scatter", "binarize", "index"}
     assert equals_a_fresh_run(run, tmp_path, max_pos=12)
 
 

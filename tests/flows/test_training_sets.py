@@ -11,7 +11,7 @@ import pytest
 import shardmill
 from helpers.support import XLMR, computed, data_files, items_of, sentences, summary_of, write_lines
 from shardmill.arrange import packing
-from shardmill.arrange.mixing import Draw, salt_of
+from shardmill.arrange.mixing import Passes, salt_of
 from shardmill.arrange.records import IDS, Records
 from shardmill.errors import InputError
 from shardmill.outputs.inspection import DataSets
@@ -64,7 +64,7 @@ class Four:
 
 
 def test_every_order_is_equally_likely():
-    keys = (Draw(Four(), salt_of(seed, "a"), 0, 0, 1, None).with_places()[1] for seed in range(2400))
+    keys = (Passes(Four(), salt_of(seed, "a"), 0, 0, 1, None).with_places()[1] for seed in range(2400))
     seen = Counter(tuple(np.argsort(each).tolist()) for each in keys)
     chi_squared = sum((seen[order] - 100) ** 2 / 100 for order in permutations(range(4)))
     assert chi_squared < 49.7  # p = 0.001 at 23 degrees of freedom

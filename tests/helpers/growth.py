@@ -22,13 +22,13 @@ from shardmill.storage import files
 
 _WORDS_PER_LINE = 100
 
-# The stages that are counted together. The rounds of `deal` count towards the step that they belong to.
+# The stages that are counted together. The rounds of `repartition` count towards the step that they belong to.
 _STEPS = {
-    "duplicates": ["duplicates", "overlap", "deal_hashes", "match_hashes", "collect_repeats", "dedup"],
-    "near duplicates": ["minhash", "deal_bands", "match_bands", "cluster"],
-    "mixing": ["select", "measure", "sample"],
+    "duplicates": ["duplicates", "overlap", "partition_hashes", "match_hashes", "collect_repeats", "dedup"],
+    "near duplicates": ["minhash", "partition_bands", "match_bands", "cluster"],
+    "mixing": ["select", "sample"],
     "shuffle": ["scatter"],
-    "packing and writing": ["line_up", "blocks", "binarize", "write", "index"],
+    "packing and writing": ["store_in_order", "blocks", "binarize", "write", "index"],
 }
 _STEP_OF_STAGE = {stage: step for step, stages in _STEPS.items() for stage in stages}
 _OTHER_STAGES, _OUTSIDE_STAGES = "other stages", "planning and publishing"
@@ -81,7 +81,7 @@ class _Meter:
             self.costs[step].update(amounts)
 
     def execute(self, unit, cache):
-        if unit.stage.name != "deal":
+        if unit.stage.name != "repartition":
             self._latest_step = _STEP_OF_STAGE.get(unit.stage.name, _OTHER_STAGES)
         self._step = self._latest_step
         self.add(arguments=len(pickle.dumps((unit.args, unit.kwargs))))

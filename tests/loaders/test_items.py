@@ -15,7 +15,7 @@ from helpers.mixtures import PACKED, TEXTS, mixed_job
 from helpers.support import items_of
 from shardmill.arrange import packing
 from shardmill.errors import InputError
-from shardmill.formats import doclens, token_parquet
+from shardmill.formats.tokens import doclens, parquet
 from shardmill.loaders import CorpusCollator, CorpusItems, CorpusWindows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
@@ -29,7 +29,7 @@ def packed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packed")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(packing, "WINDOW_TOKENS", 2000)
-        patch.setattr(token_parquet, "_TOKENS_PER_ROW_GROUP", 500)
+        patch.setattr(parquet, "_TOKENS_PER_ROW_GROUP", 500)
         for form in FORMATS:
             job = mixed_job(folder) | PACKED | {"cache_dir": folder / "cache"}
             run_inline("corpus", job, folder / form, format=form, valid_fraction=0.1)

@@ -9,8 +9,8 @@ import shardmill
 from helpers.support import command, write_lines
 from shardmill.errors import InputError
 from shardmill.formats.indexed import write_index
-from shardmill.formats.token_parquet import write_token_parquet
-from shardmill.formats.token_sets import open_set
+from shardmill.formats.tokens import TOKEN_FORMATS
+from shardmill.formats.tokens.parquet import write_columns
 from shardmill.loaders import CorpusItems, CorpusWindows
 from shardmill.ragged import Ragged
 
@@ -24,7 +24,7 @@ def write_set(folder, form, labels=LABELS):
     if form == "parquet":
         (folder / "train").mkdir()
         columns = {"input_ids": IDS, "labels": labels, "position_ids": POSITIONS}
-        write_token_parquet(folder / "train/00000.parquet", {k: Ragged.from_rows(v) for k, v in columns.items()})
+        write_columns(folder / "train/00000.parquet", {k: Ragged.from_rows(v) for k, v in columns.items()})
         return [f"{folder}/train/00000.parquet"]
     np.array([5, 4, 4], "<u4").tofile(folder / "corpus.doclens")
     if form == "jsonl":
@@ -57,7 +57,7 @@ def test_labels_that_do_not_fit_their_items_are_a_fault(tmp_path, form):
     with pytest.raises(
         InputError, match=r"different item sizes than|number of labels differs|one (label|value) for each token"
     ):
-        open_set(urls).check()
+        TOKEN_FORMATS.load(form)().open(urls).check()
 
 
 def test_inspect_shows_what_is_learned_and_no_set_of_labels(tmp_path):

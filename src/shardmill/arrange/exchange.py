@@ -1,8 +1,8 @@
 """Sorting records by key across all shards, with no task holding more than a bucket of them.
 
 A bucket is a range of keys. If each shard wrote a packet for every bucket, the requests would grow with the square of
-the data. So a task deals its records into a pile of at most `FAN` packets, each for a range of buckets. Packets for
-a range are then dealt again, until each range is one bucket. 16 buckets take one round, 256 two, and 4,096 three.
+the data. So a task divides its records into a pile of at most `FAN` packets, each for a range of buckets. Packets for
+a range are then divided again, until each range is one bucket. 16 buckets take one round, 256 two, and 4,096 three.
 A `Partition` may set a wider fan, which saves rounds at the price of smaller packets.
 """
 
@@ -116,14 +116,14 @@ def packets_by_range(
     return found
 
 
-def in_loads(packets: Sequence[Packet], most_bytes: int) -> list[Bucket]:
+def grouped_by_size(packets: Sequence[Packet], most_bytes: int) -> list[Bucket]:
     """Group consecutive packets so that each group fits in one task's memory."""
-    loads: list[Bucket] = []
+    groups: list[Bucket] = []
     room = 0
     for packet in packets:
         if packet.size > room:
-            loads.append(Bucket([]))
+            groups.append(Bucket([]))
             room = most_bytes
-        loads[-1].packets.append(packet)
+        groups[-1].packets.append(packet)
         room -= packet.size
-    return loads
+    return groups

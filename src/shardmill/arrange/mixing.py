@@ -1,7 +1,8 @@
-"""Chooses a random sample of a source's items that has a given number of tokens, or of items.
+"""How much of each source goes into the output, and in which order.
 
-Each item's sampling key is a hash of the seed and the item's number within its source. The sample is the items whose
-keys are below a threshold, so it does not depend on how the input was cut into shards.
+Every item has a number within its source. Whether it is sampled, and where a shuffle puts it, are hashes of that
+number and the seed, so neither depends on how the input was cut into shards. A sample is the items whose sampling keys
+are below a threshold.
 """
 
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import xxhash
 
-from shardmill.arrange.records import RECORDS, Chunk, Records, Stock, StockFacts
+from shardmill.arrange.records import RECORDS, Chunk, Records, SizedChunk, SizeFacts
 from shardmill.errors import InputError
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
@@ -29,7 +30,7 @@ _BIN_BITS = 16
 Unit = Literal["items", "tokens"]
 
 
-class SampleFacts(StockFacts):
+class SampleFacts(SizeFacts):
     """Of the items whose sampling key is below the threshold."""
 
     threshold: int
@@ -55,7 +56,7 @@ def scrambled(numbers: Array) -> Array:
     return result
 
 
-def choose_sample(measured: Sequence[Receipt[StockFacts]], salt: int, size: int, unit: Unit) -> SampleFacts:
+def choose_sample(measured: Sequence[Receipt[SizeFacts]], salt: int, size: int, unit: Unit) -> SampleFacts:
     """The items with the lowest keys that come nearest to `size`, which is less than the source holds.
 
     A histogram of sizes by key finds the bin in which the threshold lies, so only that bin's items are sorted.
@@ -80,7 +81,7 @@ def choose_sample(measured: Sequence[Receipt[StockFacts]], salt: int, size: int,
     return {"threshold": threshold, "items": items, "tokens": tokens, "records": records}
 
 
-def _measures(measured: Sequence[Receipt[StockFacts]], salt: int) -> Iterator[tuple[Array, Array]]:
+def _measures(measured: Sequence[Receipt[SizeFacts]], salt: int) -> Iterator[tuple[Array, Array]]:
     """For each chunk, its items' keys, and a row for each item: 1, its tokens and its records."""
     first_item = 0
     for receipt in measured:
@@ -90,11 +91,6 @@ def _measures(measured: Sequence[Receipt[StockFacts]], salt: int) -> Iterator[tu
         yield sampling_keys(salt, first_item, len(sizes)), np.column_stack([ones, sizes, records])
         first_item += len(sizes)
 
-
-# How much of each source goes into the output, and in which order.
-#
-# Every item has a number within its source. Whether it is sampled, and where a shuffle puts it, are hashes of that
-# number and the seed. So neither depends on how the input was cut into shards.
 
 NO_TRAINING_DOCUMENTS = "--valid_fraction leaves no document to train on. Lower it."
 
@@ -112,6 +108,7 @@ class MixingRule:
     least_items: int
     max_passes: int
     seed: int
+    shuffles: bool
     chunk_bytes: int
     # For each folder that the run writes to, the bytes that a token of the output takes there.
     bytes_per_token: dict[str, int]
@@ -130,11 +127,11 @@ class MixingRule:
         total = self.total_tokens or sum(sizes.values())
         return {name: round(total * (weights[name] / sum(weights.values()))) for name in sizes}
 
-    def item_targets(self, portions: Sequence["Portion"]) -> dict[str, int]:
+    def item_targets(self, shares: Sequence["Share"]) -> dict[str, int]:
         """Exactly `least_items` in all, with the same shares of the tokens."""
-        items = np.cumsum([each.tokens * each.held["items"] / each.held["tokens"] for each in portions])
+        items = np.cumsum([each.tokens * each.held["items"] / each.held["tokens"] for each in shares])
         counts = np.diff(np.rint(items * (self.least_items / items[-1])), prepend=0)
-        return {portion.name: int(count) for portion, count in zip(portions, counts, strict=True)}
+        return {share.name: int(count) for share, count in zip(shares, counts, strict=True)}
 
 
 def mixing_rule(
@@ -149,6 +146,7 @@ def mixing_rule(
         least_items=least_items,
         max_passes=options.max_passes,
         seed=options.seed,
+        shuffles=options.shuffles,
         chunk_bytes=options.shard_bytes,
         # Shuffling and packing each leave a copy of the tokens in the cache.
         bytes_per_token={space.output.prefix: width, space.cache.url: width * (options.shuffles + is_packed)},
@@ -156,22 +154,22 @@ def mixing_rule(
 
 
 @dataclass(frozen=True)
-class Portion:
+class Share:
     """What the output takes from one source: some whole passes over it, and then a sample."""
 
     name: str
-    stocks: list[Stock]
+    chunks: list[SizedChunk]
     # The tokens that its weight asks for.
     tokens: int
     whole_passes: int
     sample: SampleFacts
 
     @property
-    def held(self) -> StockFacts:
-        return totals_of(self.stocks)
+    def held(self) -> SizeFacts:
+        return totals_of(self.chunks)
 
     @property
-    def taken(self) -> StockFacts:
+    def taken(self) -> SizeFacts:
         held, passes = self.held, self.whole_passes
         return {
             "items": passes * held["items"] + self.sample["items"],
@@ -183,21 +181,21 @@ class Portion:
     def passes(self) -> float:
         return self.taken["tokens"] / self.held["tokens"]
 
-    def draws(self, rule: MixingRule) -> Iterator["Draw"]:
-        """Pass after pass. A source of one small chunk gives several passes per draw."""
+    def in_passes(self, rule: MixingRule) -> Iterator["Passes"]:
+        """Pass after pass. A source of one small chunk gives several passes at a time."""
         whole_passes = self.whole_passes
         passes = whole_passes + bool(self.sample["items"])
-        stocks = [stock for stock in self.stocks if stock.measured.facts["items"]]
-        step = max(1, rule.chunk_bytes // bytes_of(self.held)) if len(stocks) == 1 else 1
+        chunks = [sized for sized in self.chunks if sized.measured.facts["items"]]
+        step = max(1, rule.chunk_bytes // bytes_of(self.held)) if len(chunks) == 1 else 1
         for first_pass in range(0, passes, step):
             stop_pass, first_item = min(first_pass + step, passes), 0
             threshold = self.sample["threshold"] if stop_pass > whole_passes else None
-            for stock in stocks:
-                yield Draw(stock.chunk, salt_of(rule.seed, self.name), first_item, first_pass, stop_pass, threshold)
-                first_item += stock.measured.facts["items"]
+            for sized in chunks:
+                yield Passes(sized.chunk, salt_of(rule.seed, self.name), first_item, first_pass, stop_pass, threshold)
+                first_item += sized.measured.facts["items"]
 
 
-class Draw(NamedTuple):
+class Passes(NamedTuple):
     """Some passes over a chunk. With a threshold, the last of them takes only the sample."""
 
     chunk: Chunk
@@ -206,8 +204,12 @@ class Draw(NamedTuple):
     first_pass: int
     stop_pass: int
     threshold: int | None
-    # Tells apart draws that differ only in the form of their items, such as the two directions of pairs.
+    # Tells apart passes that differ only in the form of their items, such as the two directions of pairs.
     variant: int = 0
+
+    @property
+    def is_whole_chunk(self) -> bool:
+        return self.threshold is None and self.stop_pass == self.first_pass + 1
 
     def load(self) -> Records:
         return self.with_places()[0]
@@ -222,27 +224,26 @@ class Draw(NamedTuple):
             chosen = (passes < self.stop_pass - 1) | (keys[rows] < np.uint64(self.threshold))
             rows, passes = rows[chosen], passes[chosen]
         places = scrambled(keys[rows] + scrambled(passes + np.uint64((self.variant + 1) << 48)))
-        is_one_whole_pass = self.threshold is None and self.stop_pass == self.first_pass + 1
-        return (items if is_one_whole_pass else items.take(rows)), places
+        return (items if self.is_whole_chunk else items.take(rows)), places
 
 
-def check_size(portions: Sequence[Portion], rule: MixingRule) -> None:
+def check_size(shares: Sequence[Share], rule: MixingRule) -> None:
     """Before anything is written, refuse a mixture that is empty, or so large that it must be a mistake."""
-    if not any(portion.taken["items"] for portion in portions):
+    if not any(share.taken["items"] for share in shares):
         raise InputError(f"--total_tokens {rule.total_tokens:,} is too few for a single record. Raise it.")
-    for portion in portions:
-        if portion.passes > rule.max_passes:
-            source = "The input" if portion.name == UNNAMED_SOURCE else f"The source `{portion.name}`"
+    for share in shares:
+        if share.passes > rule.max_passes:
+            source = "The input" if share.name == UNNAMED_SOURCE else f"The source `{share.name}`"
             raise InputError(
-                f"{source} has {portion.held['tokens']:,} tokens, and would be repeated {portion.passes:,.0f} times, "
+                f"{source} has {share.held['tokens']:,} tokens, and would be repeated {share.passes:,.0f} times, "
                 f"which is more than --max_passes {rule.max_passes:,}. Give it more text, ask for less, or raise that."
             )
-    tokens = sum(portion.taken["tokens"] for portion in portions)
+    tokens = sum(share.taken["tokens"] for share in shares)
     check_room(f"A set of {tokens:,} tokens", {url: tokens * size for url, size in rule.bytes_per_token.items()})
 
 
-def totals_of(stocks: Sequence[Stock]) -> StockFacts:
-    facts = [stock.measured.facts for stock in stocks]
+def totals_of(chunks: Sequence[SizedChunk]) -> SizeFacts:
+    facts = [sized.measured.facts for sized in chunks]
     return {
         "items": sum(each["items"] for each in facts),
         "tokens": sum(each["tokens"] for each in facts),
@@ -250,7 +251,7 @@ def totals_of(stocks: Sequence[Stock]) -> StockFacts:
     }
 
 
-def bytes_of(items: StockFacts) -> int:
+def bytes_of(items: SizeFacts) -> int:
     return items["tokens"] * _BYTES_PER_TOKEN + items["items"] * _BYTES_PER_ITEM
 
 
@@ -262,19 +263,19 @@ _SHARE_TOLERANCE = 0.01
 @dataclass(frozen=True)
 class Mixture:
     rule: MixingRule
-    portions: list[Portion]
+    shares: list[Share]
 
     @property
-    def draws(self) -> list[Draw]:
+    def passes(self) -> list[Passes]:
         """The output before any shuffle: one source after another."""
-        return [draw for portion in self.portions for draw in portion.draws(self.rule)]
+        return [each for share in self.shares for each in share.in_passes(self.rule)]
 
     @property
     def size_in_bytes(self) -> int:
-        return sum(bytes_of(portion.taken) for portion in self.portions)
+        return sum(bytes_of(share.taken) for share in self.shares)
 
     def counted(self, before: Counts) -> Counts:
-        changes = [portion.taken["records"] - portion.held["records"] for portion in self.portions]
+        changes = [share.taken["records"] - share.held["records"] for share in self.shares]
         not_sampled = -sum(change for change in changes if change < 0)
         repeated = sum(change for change in changes if change > 0)
         dropped = Counter(before.dropped) + Counter(not_sampled=not_sampled)
@@ -284,22 +285,22 @@ class Mixture:
         if self._is_trivial:
             return {}
         sources = {
-            portion.name: {
-                "records": portion.taken["records"],
-                "tokens": portion.taken["tokens"],
-                "share": self._share(portion),
-                "passes": portion.passes,
+            share.name: {
+                "records": share.taken["records"],
+                "tokens": share.taken["tokens"],
+                "share": self._share(share),
+                "passes": share.passes,
             }
-            for portion in self.portions
+            for share in self.shares
         }
         return {"sources": sources}
 
     @property
     def takes_each_once(self) -> bool:
-        return all(portion.taken == portion.held for portion in self.portions)
+        return all(share.taken == share.held for share in self.shares)
 
     def plots(self) -> list[Plot]:
-        taken = {portion.name: portion.taken["tokens"] for portion in self.portions}
+        taken = {share.name: share.taken["tokens"] for share in self.shares}
         return [Bars("Sources", "tokens", taken, whole=sum(taken.values()))] if len(taken) > 1 else []
 
     def warnings(self) -> list[str]:
@@ -309,24 +310,24 @@ class Mixture:
             if self.rule.least_items
             else "Lower its weight or --total_tokens."
         )
-        wanted_tokens = sum(portion.tokens for portion in self.portions)
-        for portion in self.portions:
-            if portion.passes > _MOST_PASSES:
+        wanted_tokens = sum(share.tokens for share in self.shares)
+        for share in self.shares:
+            if share.passes > _MOST_PASSES:
                 warnings.append(
-                    f"The output holds {portion.passes:,.1f} passes over the source `{portion.name}`. Models gain "
+                    f"The output holds {share.passes:,.1f} passes over the source `{share.name}`. Models gain "
                     f"little from more than {_MOST_PASSES}. {remedy}"
                 )
-            wanted = portion.tokens / wanted_tokens
-            if abs(self._share(portion) - wanted) > _SHARE_TOLERANCE * wanted:
+            wanted = share.tokens / wanted_tokens
+            if abs(self._share(share) - wanted) > _SHARE_TOLERANCE * wanted:
                 warnings.append(
-                    f"The source `{portion.name}` has {self._share(portion):.2%} of the tokens, but {wanted:.2%} was "
+                    f"The source `{share.name}` has {self._share(share):.2%} of the tokens, but {wanted:.2%} was "
                     "requested. Records are never split, and this output holds too few of them to come closer."
                 )
         return warnings
 
     @property
     def _is_trivial(self) -> bool:
-        return self.portions[0].name == UNNAMED_SOURCE and not self.rule.total_tokens and not self.rule.least_items
+        return self.shares[0].name == UNNAMED_SOURCE and not self.rule.total_tokens and not self.rule.least_items
 
-    def _share(self, portion: Portion) -> float:
-        return portion.taken["tokens"] / sum(each.taken["tokens"] for each in self.portions)
+    def _share(self, share: Share) -> float:
+        return share.taken["tokens"] / sum(each.taken["tokens"] for each in self.shares)

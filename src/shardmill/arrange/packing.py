@@ -1,7 +1,7 @@
-"""The items of a set as one stream of tokens, cut into windows at fixed offsets.
+"""Packing documents into items of a given length. A piece is as much of one document as lies in one item.
 
-Packing works on one window at a time. The windows depend on the stream alone, so its result does not
-depend on the shards.
+The documents of a set are one stream of tokens, which is cut into windows at fixed offsets. Each window is packed by
+itself. The windows depend on the stream alone, so the result does not depend on the shards.
 """
 
 from bisect import bisect_left, bisect_right, insort
@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple, TypedDict
 import numpy as np
 
 from shardmill.arrange.mixing import scrambled
-from shardmill.arrange.records import IDS, ORIGIN, RECORDS, Records
-from shardmill.datasets.parts import ItemFacts
+from shardmill.arrange.records import IDS, MASK, ORIGIN, RECORDS, Chunk, Records
+from shardmill.formats.tokens.base import IGNORED, ItemFacts
 from shardmill.ragged import Array, Ragged, offsets_of, positions_of
 from shardmill.storage.cache import Receipt
 from shardmill.text.splice import join
@@ -25,36 +25,36 @@ _LEAST_ITEMS = 16
 
 class Window(NamedTuple):
     # The stored chunks that it overlaps. `start` and `stop` count tokens from the start of the first.
-    stretches: list[Receipt[ItemFacts]]
+    stored: list[Receipt[ItemFacts]]
     start: int
     stop: int
     # Whether an item that crosses an edge is cut there. If not, it belongs to the window that it starts in.
     cuts_items: bool
 
     def load(self) -> Records:
-        starts = offsets_of([stretch.facts["tokens"] for stretch in self.stretches]).tolist()
-        return Records.concatenate([self._within(*each) for each in zip(self.stretches, starts, strict=False)])
+        starts = offsets_of([chunk.facts["tokens"] for chunk in self.stored]).tolist()
+        return Records.concatenate([self._within(*each) for each in zip(self.stored, starts, strict=False)])
 
-    def _within(self, stretch: Receipt[ItemFacts], stretch_start: int) -> Records:
-        offsets = stretch[f"{IDS}_offsets"]
-        start, stop = np.clip([self.start - stretch_start, self.stop - stretch_start], 0, offsets[-1])
+    def _within(self, chunk: Receipt[ItemFacts], chunk_start: int) -> Records:
+        offsets = chunk[f"{IDS}_offsets"]
+        start, stop = np.clip([self.start - chunk_start, self.stop - chunk_start], 0, offsets[-1])
         first, last = np.searchsorted(offsets, [start, stop]).tolist()
         if self.cuts_items and offsets[first] > start:
             first -= 1
         edges = np.clip(offsets[first : last + 1], start, stop) if self.cuts_items else offsets[first : last + 1]
         ragged = {
             name: Ragged(blob.array(int(edges[0]), int(edges[-1])), edges - edges[0])
-            for name, blob in stretch.blobs.items()
-            if f"{name}_offsets" in stretch.blobs
+            for name, blob in chunk.blobs.items()
+            if f"{name}_offsets" in chunk.blobs
         }
         starts_here = offsets[first:last] >= start
-        return Records({ORIGIN: stretch.blobs[ORIGIN].array(first, last), "starts_here": starts_here}, ragged)
+        return Records({ORIGIN: chunk.blobs[ORIGIN].array(first, last), "starts_here": starts_here}, ragged)
 
 
-def windows_of(stretches: Sequence[Receipt[ItemFacts]], seq_len: int, cuts_items: bool) -> list[Window]:
+def windows_of(stored: Sequence[Receipt[ItemFacts]], seq_len: int, cuts_items: bool) -> list[Window]:
     """A window's size is a multiple of `seq_len`, so that only the last one leaves a tail."""
-    filled = [stretch for stretch in stretches if stretch.facts["tokens"]]
-    *starts, total = offsets_of([stretch.facts["tokens"] for stretch in filled]).tolist()
+    filled = [chunk for chunk in stored if chunk.facts["tokens"]]
+    *starts, total = offsets_of([chunk.facts["tokens"] for chunk in filled]).tolist()
     size = seq_len * max(_LEAST_ITEMS, WINDOW_TOKENS // seq_len)
     windows = []
     for start in range(0, total, size):
@@ -96,19 +96,28 @@ class Packed:
             self, columns=columns, piece_lengths=self.piece_lengths.take(items), origins=self.origins.take(items)
         )
 
-    def position_ids(self) -> Ragged:
-        lengths = self.piece_lengths.values
-        starts = np.repeat(offsets_of(lengths)[:-1].astype(np.int32), lengths)
-        return Ragged(np.arange(len(starts), dtype=np.int32) - starts, self.columns[IDS].offsets)
+    def labels(self) -> Ragged | None:
+        """Unshifted. A piece's first token is masked, since it would be predicted from another conversation."""
+        if MASK not in self.columns:
+            return None
+        labels = self.columns[IDS].values.astype(np.int32)
+        labels[self.columns[MASK].values == 0] = IGNORED
+        labels[offsets_of(self.piece_lengths.values)[:-1]] = IGNORED
+        return Ragged(labels, self.columns[IDS].offsets)
 
 
-def pack(documents: Records, packing: Packing | None) -> Packed:
-    """Without packing, each document is an item."""
-    if packing is None:
+class PackedChunk(NamedTuple):
+    chunk: Chunk
+    # Without it, each document is an item.
+    packing: Packing | None = None
+
+    def load(self) -> Packed:
+        documents = self.chunk.load()
+        if self.packing:
+            return (_concatenated if self.packing.method == "concat" else _fitted)(documents, self.packing)
         one_each = np.arange(len(documents) + 1)
         lengths, origins = Ragged(documents.ragged[IDS].lengths, one_each), Ragged(documents.arrays[ORIGIN], one_each)
         return Packed(documents.ragged, lengths, origins, {"cut_documents": 0, "tail_tokens": 0, "tail_documents": 0})
-    return (_concatenated if packing.method == "concat" else _fitted)(documents, packing)
 
 
 def _concatenated(documents: Records, packing: Packing) -> Packed:

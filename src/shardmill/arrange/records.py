@@ -91,12 +91,10 @@ class Records:
         return cls({name: flat[name] for name in flat if name.removesuffix(_OFFSETS) not in ragged}, ragged)
 
 
-# Items of tokens on their way to a trainer, as `Records` with these columns.
-#
+# Items of tokens travel to a trainer as `Records` with these columns.
 # `ids` holds the tokens, and any other ragged column has one value per token too. `origin` is the row of the whole
 # input that the item starts at. An item that holds several records, as a block of sentences does, counts them
 # in `records`.
-
 IDS = "ids"
 # In a conversation, whether each token is the assistant's.
 MASK = "mask"
@@ -113,17 +111,17 @@ class Chunk(Protocol):
     def load(self) -> Records: ...
 
 
-class StockFacts(TypedDict):
+class SizeFacts(TypedDict):
     items: int
     tokens: int
     records: int
 
 
-class Stock(NamedTuple):
+class SizedChunk(NamedTuple):
     """A chunk of one source that mixing draws from. `measured` holds its items' `sizes`, and `records` if they vary."""
 
     chunk: Chunk
-    measured: Receipt[StockFacts]
+    measured: Receipt[SizeFacts]
 
 
 class Stored(NamedTuple):
@@ -133,7 +131,7 @@ class Stored(NamedTuple):
         return Records.load(self.receipt)
 
 
-def store_sizes(sink: Sink, sizes: Array) -> StockFacts:
-    """For a stock whose items are one record each."""
+def store_sizes(sink: Sink, sizes: Array) -> SizeFacts:
+    """For a chunk whose items are one record each."""
     sink.array("sizes", sizes.astype(np.int32))
     return {"items": len(sizes), "tokens": int(sizes.sum()), "records": len(sizes)}

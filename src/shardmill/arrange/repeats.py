@@ -1,7 +1,7 @@
 """Records that occur twice, anywhere in the input, found by their 128-bit hashes.
 
 The range of hashes is cut into slices. Each task takes a few slices of every shard, so that none holds all hashes.
-That suits a few tasks. For more, `repeat_exchange` gives the same result with fewer reads.
+That suits a few tasks. For more, two exchanges give the same result with fewer reads.
 """
 
 from collections.abc import Sequence

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from shardmill.datasets.density import DensityFacts
-from shardmill.datasets.parts import PartFacts
+from shardmill.formats.tokens.base import ItemFacts
 from shardmill.report.plots import StoredBins
 from shardmill.steps.findings import Tally
 from shardmill.storage.cache import Receipt
@@ -23,7 +23,8 @@ class DictionaryFacts(TypedDict):
     size: int
 
 
-class AsmPartFacts(PartFacts):
+class AsmPartFacts(ItemFacts):
+    dtype: str
     unknown: int
     empty: Tally
     lengths: StoredBins

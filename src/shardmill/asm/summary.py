@@ -11,7 +11,8 @@ from shardmill.asm.facts import AsmPart, ComparedFacts, Dictionary, Symbols
 from shardmill.asm.names import TOKENIZER_FILE, Side, dictionary_file, stem_of
 from shardmill.asm.plan import AsmPlan
 from shardmill.datasets.density import density_plot
-from shardmill.datasets.parts import bin_and_idx, part_totals
+from shardmill.formats.tokens.base import part_totals
+from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.options.asm import AsmOptions
 from shardmill.report.losses import SMALLEST_INPUT
 from shardmill.report.plots import Bins, Histogram, Plot
@@ -56,7 +57,7 @@ def asm_files(
 ) -> Files:
     files: Files = {}
     for side, parts in results.parts.items():
-        files |= bin_and_idx(stem_of(options, side), parts, indexes[side])
+        files |= BinaryFormat().files_of(stem_of(options, side), parts, indexes[side])
     for suffix, dictionary in results.dictionaries.items():
         files[dictionary_file(suffix)] = [dictionary.blobs["txt"]]
     if tokenizer:

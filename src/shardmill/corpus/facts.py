@@ -2,10 +2,9 @@
 
 from typing import TypedDict
 
-from shardmill.arrange.records import StockFacts
+from shardmill.arrange.records import SizeFacts
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.engine_use import EngineFacts
-from shardmill.datasets.parts import PartFacts
 from shardmill.report.plots import StoredBins
 from shardmill.report.summary import CountFacts
 from shardmill.steps.findings import Tally
@@ -25,11 +24,7 @@ class CheckFacts(TypedDict):
     lengths: StoredBins
 
 
-class CorpusPartFacts(PartFacts, CheckFacts):
-    pass
-
-
-class SelectionFacts(StockFacts, CheckFacts):
+class SelectionFacts(SizeFacts, CheckFacts):
     # Records that were cut to fit an item.
     truncated: Tally
     # Conversations that were dropped, as that would have cut off all that the assistant says.
@@ -38,7 +33,5 @@ class SelectionFacts(StockFacts, CheckFacts):
 
 # The documents of a shard: their `tokens`, the `hashes` of their texts, and their `rows`.
 Tokens = Receipt[TokenFacts]
-# A shard's part of one set, and the `rows` of the documents in it.
-CorpusPart = Receipt[CorpusPartFacts]
-# The `rows` of a shard's documents in one set, and their `sizes` with the special tokens.
-Selection = Receipt[SelectionFacts]
+# A shard's documents in one set: their `rows`, the `starts` of their tokens, and the `sizes` of their items.
+Selected = Receipt[SelectionFacts]

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.arrange.records import IDS, MASK, ORIGIN, Chunk, Records, SizedChunk, store_sizes
 from shardmill.arrange.repeats import write_keys
+from shardmill.corpus.chat.masks import ANSWER_ENDS
 from shardmill.corpus.documents import Documents
-from shardmill.corpus.facts import CheckFacts, TokenFacts, Tokens
+from shardmill.corpus.facts import CheckFacts, Selected, SelectionFacts, TokenFacts, Tokens
 from shardmill.datasets.density import density
 from shardmill.datasets.engine_use import engine_facts
 from shardmill.formats.indexed import dtype_for
@@ -22,11 +25,10 @@ from shardmill.text.splice import join, occurrences, spans
 
 @dataclass(frozen=True)
 class Wrapping:
-    """The ids around each document, and how they are stored. An empty dtype means JSONL."""
+    """The ids around each document."""
 
     before: tuple[int, ...]
     after: tuple[int, ...]
-    dtype: str
     # The id to count as unknown.
     unknown: int | None
     # The last of `after`, if a document must end with exactly one.
@@ -85,28 +87,119 @@ def rows_with_tokens(shard: Tokens) -> Array:
     return rows
 
 
-def documents_of_set(
-    shard: Tokens, repeats: Receipt | None, valid_fraction: float, valid: bool, separator: int | None
-) -> tuple[Array, Ragged]:
-    """The rows and tokens of a shard's documents that go to validation if `valid`, and else to training.
+class Selection(NamedTuple):
+    """Which of a shard's documents belong to one set, and how they become items."""
 
-    `repeats` has the sorted rows that the filters drop, as `dropped_<reason>`. A document whose text ends in the
-    `separator` loses it here, since one is appended to each.
-    """
-    tokens, rows = shard.ragged("tokens"), shard["rows"]
-    held_out = shard["hashes"] < np.uint64(min(int(valid_fraction * 2**64), 2**64 - 1))
-    chosen = (tokens.lengths > 0) & (held_out == valid)
-    if repeats:
-        for name in repeats.blobs:
-            if name.startswith("dropped_"):
-                chosen &= ~is_among(rows, repeats[name])
-    starts, lengths = tokens.offsets[:-1][chosen], tokens.lengths[chosen]
-    return rows[chosen], spans(tokens.values, starts, lengths - (tokens.values[starts + lengths - 1] == separator))
+    wrapping: Wrapping
+    valid_fraction: float
+    is_validation: bool
+    # A record that must lie in one item is cut to this many tokens. 0 means none is.
+    longest: int
 
 
-def check_documents(rows: Array, documents: Ragged, wrapping: Wrapping) -> CheckFacts:
-    unknown = occurrences(documents.values, documents.offsets[:-1], documents.lengths, wrapping.unknown)
+def select_documents(sink: Sink, shard: Tokens, filtered: Receipt | None, selection: Selection) -> SelectionFacts:
+    """Store the `rows` of the documents, and the `starts` and `sizes` of their items."""
+    tokens, rows, wrapping = shard.ragged("tokens"), shard["rows"], selection.wrapping
+    held_out = shard["hashes"] < np.uint64(min(int(selection.valid_fraction * 2**64), 2**64 - 1))
+    chosen = (tokens.lengths > 0) & (held_out == selection.is_validation)
+    for name in filtered.blobs if filtered else ():
+        if filtered and name.startswith("dropped_"):
+            chosen &= ~is_among(rows, filtered[name])
+    rows, starts, lengths = rows[chosen], tokens.offsets[:-1][chosen], tokens.lengths[chosen]
+    # A document whose text ends in the separator loses it here, since one is appended to each.
+    lengths = lengths - (tokens.values[starts + lengths - 1] == wrapping.separator)
+    cut, has_label = lengths, np.ones(len(rows), bool)
+    if selection.longest:
+        cut = np.minimum(lengths, selection.longest - wrapping.added)
+    if selection.longest and MASK in shard.blobs:
+        cut = _to_whole_answers(shard[ANSWER_ENDS], starts, lengths, selection.longest - wrapping.added)
+        has_label = cut > 0
+        sink.array("dropped_no_label", rows[~has_label])
+    unlabelled = tallied(rows, ~has_label)
+    rows, starts, lengths, cut = (each[has_label] for each in (rows, starts, lengths, cut))
+    sink.array("rows", rows)
+    sink.array("starts", starts)
     return {
-        "unknown": tallied(rows, unknown),
-        "lengths": Bins.of(np.log2(documents.lengths + wrapping.added)).stored(),
+        **store_sizes(sink, cut + wrapping.added),
+        **_checks(tokens, rows, starts, lengths, wrapping),
+        "truncated": tallied(rows, cut < lengths),
+        "unlabelled": unlabelled,
     }
+
+
+def _to_whole_answers(answer_ends: Array, starts: Array, lengths: Array, longest: int) -> Array:
+    """Each conversation's length. One that is too long ends after its last answer that fits, or has none."""
+    ends = np.append(0, answer_ends)
+    fitting = ends[ends.searchsorted(starts + longest, side="right") - 1] - starts
+    return np.where(lengths <= longest, lengths, fitting.clip(min=0))
+
+
+def select_sentences(sink: Sink, shard: Tokens, wrapping: Wrapping, appends_eod: bool, is_neox: bool) -> SelectionFacts:
+    """For --keep_empty: an empty document keeps its place, and each sentence is an item, as in Megatron-LM."""
+    tokens, rows = shard.ragged("tokens"), shard["rows"]
+    offsets, edges = tokens.offsets, np.arange(len(tokens) + 1)
+    if "sentence_edges" in shard.blobs:
+        offsets, edges = shard["sentence_offsets"], shard["sentence_edges"]
+    is_item = np.diff(offsets) + wrapping.added > appends_eod
+    counts = np.diff(offsets_of(is_item)[edges])
+    # Only the last sentence of a document keeps the end-of-document token.
+    lacks_eod = np.full(counts.sum(), appends_eod)
+    lacks_eod[np.cumsum(counts)[counts > 0] - 1] = False
+    sink.array("rows", np.repeat(rows, counts))
+    sink.array("starts", offsets[:-1][is_item])
+    sink.array("lacks_eod", lacks_eod)
+    # GPT-NeoX passes over a record that has no text at all.
+    sink.array("items_per_document", (counts[np.diff(edges) > 0] if is_neox else counts).astype(np.uint32))
+    filled, none = tokens.lengths > 0, tallied(rows[:0], rows[:0])
+    return {
+        **store_sizes(sink, np.diff(offsets)[is_item] + wrapping.added - lacks_eod),
+        **_checks(tokens, rows[filled], tokens.offsets[:-1][filled], tokens.lengths[filled], wrapping),
+        "truncated": none,
+        "unlabelled": none,
+    }
+
+
+def _checks(tokens: Ragged, rows: Array, starts: Array, lengths: Array, wrapping: Wrapping) -> CheckFacts:
+    return {
+        "unknown": tallied(rows, occurrences(tokens.values, starts, lengths, wrapping.unknown)),
+        "lengths": Bins.of(np.log2(lengths + wrapping.added)).stored(),
+    }
+
+
+class SelectedDocuments(NamedTuple):
+    """A chunk that makes its items from the stored tokens when it is loaded."""
+
+    tokens: Tokens
+    selected: Selected
+    wrapping: Wrapping
+    # The shard's first row in the whole input.
+    first_row: int
+
+    def load(self) -> Records:
+        stored, wrapping = self.tokens.ragged("tokens"), self.wrapping
+        starts, sizes = self.selected["starts"], self.selected["sizes"].astype(np.int64)
+        lengths = sizes - wrapping.added + (self.selected["lacks_eod"] if "lacks_eod" in self.selected.blobs else 0)
+        ids = wrapping.around(spans(stored.values, starts, lengths))
+        columns = {IDS: spans(ids.values, ids.offsets[:-1], sizes)}
+        if MASK in self.tokens.blobs:
+            mask = spans(self.tokens[MASK], starts, lengths)
+            columns[MASK] = join([*[0] * len(wrapping.before), mask, *[0] * len(wrapping.after)], bool)
+            # Where the appended separator replaces a conversation's own last token, it keeps that token's label.
+            lasts = stored.offsets[np.searchsorted(stored.offsets, starts, side="right")] - 1
+            replaced = (starts + lengths == lasts) & (stored.values[lasts] == wrapping.separator)
+            columns[MASK].values[columns[MASK].offsets[1:][replaced] - 1] = self.tokens[MASK][lasts[replaced]]
+        return Records({ORIGIN: self.first_row + self.selected["rows"].astype(np.int64)}, columns)
+
+
+class Sets(NamedTuple):
+    # By source.
+    training: dict[str, list[SizedChunk]]
+    # By the stem of the set, if there is one. It is never mixed or shuffled.
+    validation: dict[str, list[Chunk]]
+    # Every shard's training documents, and then any validation documents of each.
+    selected: list[Selected]
+
+    @property
+    def documents(self) -> list[Selected]:
+        """Empty where each document is one item."""
+        return [each for each in self.selected if "items_per_document" in each.blobs]

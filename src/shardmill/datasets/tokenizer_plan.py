@@ -3,18 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from shardmill.errors import InputError, printable, redact
 from shardmill.first_use import announce
-from shardmill.formats import fairseq_dictionary
-from shardmill.formats.fairseq_dictionary import BOS, EOS, PAD, UNK
-from shardmill.ragged import Array
 from shardmill.storage import files
 from shardmill.storage.cache import NoFacts, Sink, key_of
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer, freeze
-from shardmill.text.tables import Tables, cached_tables
 
 
 def resolved_tokenizer(space: Workspace[Any], name: str) -> FrozenTokenizer:
@@ -49,21 +43,6 @@ def special_id(tokenizer: FrozenTokenizer, flag: str, token: str, own_id: int | 
     raise InputError(f"{tokenizer.name} has no {role} token. Name one of its tokens with --{flag}.")
 
 
-def fits_fairseq(tokenizer: FrozenTokenizer) -> bool:
-    """Whether its first four ids mean what they do in every fairseq dictionary."""
-    roles = [
-        (BOS, "<s>", (tokenizer.bos_id, tokenizer.cls_id)),
-        (PAD, "<pad>", (tokenizer.pad_id,)),
-        (EOS, "</s>", (tokenizer.eos_id, tokenizer.sep_id)),
-        (UNK, "<unk>", (tokenizer.unk_id,)),
-    ]
-    return all(wanted in role_ids or tokenizer.token_id(token) == wanted for wanted, token, role_ids in roles)
-
-
-def no_dictionary_warning(tokenizer: FrozenTokenizer) -> str:
-    return f"No dict.txt is written: the first four ids of {tokenizer.name} are not fairseq's <s> <pad> </s> <unk>."
-
-
 def unknown_id(tokenizer: FrozenTokenizer) -> int | None:
     """None where it is also the end of text, as in GPT-2, which has a token for every byte."""
     return None if tokenizer.unk_id == tokenizer.eos_id else tokenizer.unk_id
@@ -71,12 +50,3 @@ def unknown_id(tokenizer: FrozenTokenizer) -> int | None:
 
 def tokenizer_details(tokenizer: FrozenTokenizer) -> dict[str, Any]:
     return {"name": tokenizer.name, "vocabulary": tokenizer.vocab_size, "digest": tokenizer.digest}
-
-
-def fairseq_dictionary_of(tokenizer: FrozenTokenizer) -> Array:
-    """Its bytes. They are kept with the tokenizer's tables, since XLM-R's take longer to make than a small job does."""
-
-    def build() -> Tables:
-        return {"bytes": np.frombuffer(fairseq_dictionary.for_vocabulary(tokenizer.tokens()), np.uint8)}
-
-    return cached_tables(f"{tokenizer.digest}.v1.dictionary", build)["bytes"]

@@ -8,9 +8,9 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
-from shardmill.formats.token_sets import IGNORED
+from shardmill.formats.tokens.base import IGNORED
 from shardmill.loaders.outputs import Location
-from shardmill.loaders.token_sets import StampedSet, Tensors, as_tensors, find_set, stems_of
+from shardmill.loaders.token_sets import Tensors, as_tensors, find_set, stems_of
 
 
 class CorpusItems(Dataset[Tensors]):
@@ -21,7 +21,7 @@ class CorpusItems(Dataset[Tensors]):
     """
 
     def __init__(self, output: Location, split: str = "train") -> None:
-        self._set = StampedSet(find_set(output, stems_of(split)))
+        self._set = find_set(output, stems_of(split))
         self._length = len(self._set.unchecked)
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from shardmill.errors import InputError
-from shardmill.formats.token_sets import IGNORED as IGNORED
+from shardmill.formats.tokens.base import IGNORED as IGNORED
 from shardmill.loaders.outputs import Location, published
 from shardmill.text.frozen import FrozenTokenizer, freeze
 

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from shardmill.errors import InputError
-from shardmill.formats.frame_sets import format_of
-from shardmill.formats.token_parquet import ParquetItems
-from shardmill.formats.token_sets import Columns, TokenSet, files_of_set, open_set
+from shardmill.formats.tokens.base import Item, TokenSet
+from shardmill.formats.tokens.opening import StoredSet, pair_at, token_sets
+from shardmill.formats.tokens.parquet import ParquetItems
 from shardmill.loaders.outputs import Location, Stamped, published
-from shardmill.outputs.locating import data_sets
 from shardmill.storage import files
 
 Tensors = dict[str, torch.Tensor]
@@ -26,22 +25,21 @@ def stems_of(split: str) -> list[str]:
     return _STEMS.get(split, [split])
 
 
-def find_set(source: Location, stems: Sequence[str]) -> list[str]:
-    """The files of the pair that `source` is the stem of, or of the first of `stems` that the folder `source` holds."""
+def find_set(source: Location, stems: Sequence[str]) -> "StampedSet":
+    """The pair that `source` is the stem of, or the first of `stems` that the folder `source` holds."""
     stem = files.absolute(os.fspath(source))
     if files.exists(f"{stem}.idx"):
-        return files_of_set([f"{stem}.idx"], files.exists)
+        return StampedSet("", pair_at("", stem))
     prefix, record = published(source)
-    names = set(record["files"]) if record else _unlisted_names(prefix, stems)
-    sets = data_sets(name for name in names if not format_of(name))
+    sets = token_sets(record["files"] if record else _unlisted_names(prefix, stems), record)
     for stem in stems:
         if stem in sets:
-            return [prefix + name for name in files_of_set(sets[stem], names.__contains__)]
-    others = ", ".join(sorted(each[0] for each in sets.values()))
-    if not any(each[0].endswith((".parquet", ".jsonl")) for each in sets.values()):
+            return StampedSet(prefix, sets[stem])
+    others = sorted(each.names[0] for each in sets.values())
+    if all(name.endswith(".idx") for name in others):
         wanted = " or ".join(f"{stem}.idx" for stem in stems)
-        raise InputError(f"{prefix} has no {wanted}" + (f", only {others}." if others else "."))
-    raise InputError(f"{prefix} has no data set {' or '.join(stems)}, only {', '.join(sets)}.")
+        raise InputError(f"{prefix} has no {wanted}" + (f", only {', '.join(others)}." if others else "."))
+    raise InputError(f"{prefix} has no data set {' or '.join(stems)}, only {', '.join(sorted(sets))}.")
 
 
 def _unlisted_names(prefix: str, stems: Sequence[str]) -> set[str]:
@@ -52,13 +50,15 @@ def _unlisted_names(prefix: str, stems: Sequence[str]) -> set[str]:
 class StampedSet:
     """A set that refuses to be read once a later run has replaced its files."""
 
-    def __init__(self, urls: Sequence[str]) -> None:
-        self._stamps = files.in_threads(Stamped, urls)
-        self.unchecked = open_set(urls)
+    def __init__(self, prefix: str, found: StoredSet) -> None:
+        self.url = prefix + found.names[0]
+        self._stamps = files.in_threads(Stamped, [prefix + name for name in found.names])
+        self.unchecked = found.open(prefix)
         # A map holds on to the file that it was made of. Any other file is opened anew for each read.
-        self._reopened = [stamp for stamp in self._stamps if stamp.url.endswith((".jsonl", ".doclens"))]
+        self._reopened = [stamp for stamp in self._stamps if not stamp.url.endswith((".idx", ".bin"))]
         if isinstance(self.unchecked, ParquetItems):
-            self._stamps, self.unchecked.before_reading = [], partial(_check_one, self._stamps)
+            self.unchecked.before_reading = partial(_check_one, self._stamps)
+            self._stamps = self._reopened = []
         self._is_checked = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,5 +75,5 @@ def _check_one(stamps: Sequence[Stamped], number: int) -> None:
     stamps[number].check()
 
 
-def as_tensors(columns: Columns) -> Tensors:
+def as_tensors(columns: Item) -> Tensors:
     return {name: torch.from_numpy(values.astype(np.int64)) for name, values in columns.items()}

@@ -6,10 +6,10 @@ import torch
 from torch.utils.data import Dataset
 
 from shardmill.errors import InputError
-from shardmill.formats.token_parquet import ParquetItems
-from shardmill.formats.token_sets import BinItems
+from shardmill.formats.tokens.binary import BinItems
+from shardmill.formats.tokens.parquet import ParquetItems
 from shardmill.loaders.outputs import Location
-from shardmill.loaders.token_sets import StampedSet, as_tensors, find_set, stems_of
+from shardmill.loaders.token_sets import as_tensors, find_set, stems_of
 from shardmill.ragged import Array
 
 
@@ -17,7 +17,7 @@ class TlmItems(Dataset[torch.Tensor]):
     """The items of a `tlm` output, or of any pair given by its stem, each as a row of int64 ids."""
 
     def __init__(self, output: Location) -> None:
-        self._set = StampedSet(find_set(output, ["train.0"]))
+        self._set = find_set(output, ["train.0"])
 
     def __len__(self) -> int:
         return len(self._set.unchecked)
@@ -41,16 +41,15 @@ class CorpusWindows(Dataset[dict[str, torch.Tensor]]):
         self.length, self.stride = length, length if stride is None else stride
         if min(self.length, self.stride) < 1:
             raise InputError(f"length and stride must be at least 1, not {self.length} and {self.stride}.")
-        urls = find_set(output, stems_of(split))
-        if urls[0].endswith(".jsonl"):
+        self._set = find_set(output, stems_of(split))
+        if not isinstance(self._set.unchecked, BinItems | ParquetItems):
             raise InputError(
-                f"{urls[0]} is JSONL, which CorpusWindows cannot read. "
+                f"{self._set.url} is {self._set.url.rpartition('.')[2].upper()}, which CorpusWindows cannot read. "
                 "Write it with --format megatron, or use CorpusItems."
             )
-        self._set = StampedSet(urls)
-        count = cast(BinItems | ParquetItems, self._set.unchecked).token_count
+        count = self._set.unchecked.token_count
         if count < length:
-            raise InputError(f"The set of {urls[0]} has {count:,} tokens, too few for a window of {length:,}.")
+            raise InputError(f"The set of {self._set.url} has {count:,} tokens, too few for a window of {length:,}.")
         self._starts = range(0, count - length + 1, self.stride)
 
     def __len__(self) -> int:

@@ -1,16 +1,19 @@
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from shardmill.formats.tokens import TOKEN_FORMATS
 from shardmill.options.chat import ChatOptions
 from shardmill.options.common import CommonOptions, WritesToFolder
-from shardmill.options.declare import Location, Locations, NamedValues, Switch, declared, option, options_class
+from shardmill.options.declare import Location, Locations, NamedValues, Parts, Switch, declared, option, options_class
 from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, Function
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 
+if TYPE_CHECKING:
+    from shardmill.formats.tokens.base import TokenFormat
+
 _PACKING = "Packing"
 _MEGATRON = "File names, and copying Megatron"
-_INFOXLM_LENGTH = 512
 _DEFAULT_NGRAM = 13
 # Any other option of the flow drops, moves or joins documents.
 _GO_WITH_KEEP_EMPTY = {
@@ -39,11 +42,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         "tokenizer.model#llama3.",
         required=True,
     )
-    format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] = option(
-        "megatron",
-        "Output format. Use `megatron` for GPT-NeoX too, and `parquet` for transformers. "
-        "`parquet` needs the `parquet` extra.",
-    )
+    format: Annotated[str, Parts(TOKEN_FORMATS)] = option("megatron", "Output format.")
     input_format: Literal["auto", "jsonl", "text", "csv", "tsv"] = option(
         "auto",
         "How to read files other than Parquet and Arrow. "
@@ -116,7 +115,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     )
     seq_len: int = option(
         0,
-        f"Sequence length in tokens, for --pack. For --format infoxlm it is {_INFOXLM_LENGTH} by default.",
+        "Sequence length in tokens, for --pack. For --format infoxlm it is 512 by default.",
         ge=0,
         le=2**20,
         group=_PACKING,
@@ -126,9 +125,9 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     def _conversations_are_consistent(self) -> Self:
         if not self.chat_key:
             return self
-        if self.format not in ("parquet", "megatron", "jsonl"):
+        if not self.token_format.stores_labels:
             raise ValueError(
-                f"--format {self.format} cannot store labels, so --chat_key needs parquet, megatron or jsonl"
+                f"--format {self.format} cannot store labels, so --chat_key needs {_formats_that('stores_labels')}"
             )
         if self.text_key != "text" or self.input_format == "text":
             raise ValueError("--chat_key reads messages, so it cannot go with --text_key or --input_format text")
@@ -158,7 +157,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
 
     @model_validator(mode="after")
     def _names_suit_the_format(self) -> Self:
-        if (self.prefix or self.name) and self.format not in ("megatron", "jsonl"):
+        if (self.prefix or self.name) and not self.token_format.allows_other_names:
             raise ValueError(
                 f"the trainer of --format {self.format} expects fixed file names, so --prefix and --name cannot be used"
             )
@@ -170,8 +169,8 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     def _empty_documents_have_a_place(self) -> Self:
         if not self.keep_empty:
             return self
-        if self.format != "megatron":
-            raise ValueError("--keep_empty needs --format megatron")
+        if not self.token_format.stores_documents:
+            raise ValueError(f"--keep_empty needs --format {_formats_that('stores_documents')}")
         others = [each for each in declared(type(self)).values() if each.name not in _GO_WITH_KEEP_EMPTY]
         changed = [each.name for each in others if getattr(self, each.name) != each.default]
         if names := [name for name in changed if name != "shuffle" or self.shuffles]:
@@ -206,16 +205,20 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
 
     @model_validator(mode="after")
     def _packing_is_consistent(self) -> Self:
-        if self.format == "infoxlm":
-            if self.pack != "none" or self.append_eod is True or self.eod_token or not self.add_special_tokens:
+        changes_items = self.pack != "none" or self.append_eod is True or self.eod_token or not self.add_special_tokens
+        # Asking the format imports NumPy, which the usual run would then wait for before it starts its server.
+        if not (changes_items or self.seq_len or self.match):
+            return self
+        if self.token_format.block_length:
+            if changes_items:
                 raise ValueError(
-                    "--format infoxlm makes its own blocks and adds its own special tokens, so it cannot go with "
-                    "--pack, --append_eod, --eod_token or --no-add_special_tokens"
+                    f"--format {self.format} makes its own blocks and adds its own special tokens, so it cannot go "
+                    "with --pack, --append_eod, --eod_token or --no-add_special_tokens"
                 )
             if self.item_length < 3:
                 raise ValueError("--seq_len must be at least 3: two special tokens and one token of text")
         elif self.match:
-            raise ValueError("--match needs --format infoxlm")
+            raise ValueError(f"--match needs --format {_formats_that('block_length')}")
         elif self.pack == "none" and self.seq_len:
             raise ValueError("--seq_len has no effect without packing. Add --pack whole or concat, or pass --seq_len 0")
         elif self.pack != "none" and not self.seq_len:
@@ -252,6 +255,10 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         return paths
 
     @property
+    def token_format(self) -> "TokenFormat":
+        return TOKEN_FORMATS.load(self.format)()
+
+    @property
     def output_prefix(self) -> str:
         return f"{self.output}/{self.prefix}"
 
@@ -262,7 +269,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
 
     @property
     def needs_shuffling(self) -> bool:
-        return (self.mixes or self.format == "infoxlm") and not self.copies_a_script
+        return (self.mixes or self.token_format.block_length > 0) and not self.copies_a_script
 
     @property
     def copies_a_script(self) -> bool:
@@ -273,12 +280,12 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         if self.append_eod != "auto":
             return self.append_eod
         # A chat template ends each turn with a token of its own.
-        is_joined = self.format in ("megatron", "nanogpt", "fairseq") or self.pack != "none"
+        is_joined = self.token_format.needs_separator or self.pack != "none"
         return not self.chat_key and not self.copies_a_script and (is_joined or bool(self.eod_token))
 
     @property
     def item_length(self) -> int:
-        return self.seq_len or (_INFOXLM_LENGTH if self.format == "infoxlm" else 0)
+        return self.seq_len or self.token_format.block_length
 
     @property
     def inputs_by_source(self) -> dict[str, list[str]]:
@@ -287,3 +294,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     @property
     def input_patterns(self) -> list[str]:
         return [pattern for patterns in (*self.inputs_by_source.values(), self.exclude) for pattern in patterns]
+
+
+def _formats_that(feature: str) -> str:
+    return " or ".join(name for name in TOKEN_FORMATS.names if getattr(TOKEN_FORMATS.load(name), feature))

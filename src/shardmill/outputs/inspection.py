@@ -9,7 +9,7 @@ from shardmill.errors import InputError, ShardmillError, redact
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import format_of, open_frames
 from shardmill.formats.indexed import IndexedFile
-from shardmill.formats.token_sets import files_of_set, open_set
+from shardmill.formats.tokens.opening import pair_at, token_sets
 from shardmill.outputs import decoding
 from shardmill.outputs.items import documents_in, learned_runs
 from shardmill.outputs.locating import (
@@ -50,9 +50,9 @@ class DataSets:
         output = find_owner(stem) or Output.at(folder + slash)
         name = Output.at(stem).prefix.removeprefix(output.prefix)
         record = _published(output)
-        if record and name in (listed := data_sets(record["files"])):
+        if record and name in (listed := data_sets(record["files"], record)):
             return cls(output, record, {name: listed[name]})
-        return cls(output, None, {name: [f"{name}.idx"]})
+        return cls(output, None, {name: pair_at(output.prefix, name).names})
 
     @classmethod
     def _parquet_set(cls, path: str) -> Self | None:
@@ -66,9 +66,9 @@ class DataSets:
     @classmethod
     def _within(cls, output: Output, path: str) -> Self:
         if record := _published(output):
-            return cls(output, record, data_sets(record["files"]))
+            return cls(output, record, data_sets(record["files"], record))
         in_folder = files.list_files(output.prefix, recursive=False) if output.prefix.endswith("/") else {}
-        if sets := data_sets(name for name in in_folder if name.endswith(".idx")):
+        if sets := {stem: names for stem, names in data_sets(in_folder).items() if names[0].endswith(".idx")}:
             return cls(output, None, sets)
         if find_output(path):
             raise InputError(f"{manifest_fault(output)} Run the flow again.")
@@ -111,15 +111,12 @@ class DataSets:
         return item
 
     def _tokens(self, name: str, number: int) -> dict[str, Any]:
-        tokens = open_set([self.output.prefix + file for file in files_of_set(self.sets[name], self._has)])
+        tokens = token_sets(self.sets[name], self.manifest)[name].open(self.output.prefix)
         try:
             columns = {column: values.tolist() for column, values in tokens[number].items()}
         except IndexError:
             raise IndexError(len(tokens)) from None
         return {"ids": columns.pop("input_ids"), **columns}
-
-    def _has(self, name: str) -> bool:
-        return name in self.manifest["files"] if self.manifest else files.exists(self.output.prefix + name)
 
     def _text(self, name: str, ids: list[int]) -> str:
         recorded = self.manifest["details"].get("tokenizer") if self.manifest else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise, zip_longest
 from typing import TypedDict
 
-from shardmill.formats.token_sets import IGNORED
+from shardmill.formats.tokens.base import IGNORED
 
 
 class Document(TypedDict):

@@ -6,12 +6,10 @@ from contextlib import contextmanager
 
 from shardmill.errors import InputError, OutageError
 from shardmill.formats.frame_sets import frame_files
-from shardmill.formats.token_sets import LABELS_SUFFIX
+from shardmill.formats.tokens.opening import token_sets
 from shardmill.storage import files
 from shardmill.storage.publishing import locks, manifest, usage
 from shardmill.storage.publishing.output import STATE, Output
-
-_PARQUET = re.compile(r"(?P<set>.+)/(?P<number>\d+)\.parquet")
 
 
 @contextmanager
@@ -46,7 +44,7 @@ def find_owner(path: str) -> Output | None:
     for output in _under_prefixes(place.folder):
         if place.prefix.startswith(output.prefix) and (record := whole_manifest(output)):
             name = place.prefix.removeprefix(output.prefix)
-            if name in record["files"] or name in data_sets(record["files"]):
+            if name in record["files"] or name in data_sets(record["files"], record):
                 return output
     return None
 
@@ -96,20 +94,13 @@ def manifest_fault(output: Output) -> str:
     return f"{url} is missing. No run has finished here."
 
 
-def data_sets(names: Iterable[str]) -> dict[str, list[str]]:
-    """Each set's files: its .idx, its .jsonl, or its Parquet or frame files by their numbers. Training is first."""
+def data_sets(names: Iterable[str], record: manifest.Manifest | None = None) -> dict[str, list[str]]:
+    """Each set's files, with the main one first or in the order of their numbers. Training is the first set."""
     listed = set(names)
-    found = frame_files(listed)
-    labels = {f"{name.removesuffix('.idx')}{LABELS_SUFFIX}.idx" for name in listed if name.endswith(".idx")}
-    for name in listed - labels:
-        if shard := _PARQUET.fullmatch(name):
-            found.append((shard["set"], int(shard["number"]), name))
-        elif name.endswith((".idx", ".jsonl")):
-            found.append((name.rpartition(".")[0], 0, name))
-    sets: dict[str, list[str]] = {}
-    for stem, _, name in sorted(found, key=lambda each: (_rank(each[0]), each)):
+    sets = {stem: found.names for stem, found in token_sets(listed, record).items()}
+    for stem, _, name in sorted(frame_files(listed)):
         sets.setdefault(stem, []).append(name)
-    return sets
+    return {stem: sets[stem] for stem in sorted(sets, key=lambda stem: (_rank(stem), stem))}
 
 
 def _rank(stem: str) -> int:

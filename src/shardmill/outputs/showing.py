@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from shardmill.errors import printable, redact
-from shardmill.formats.token_sets import IGNORED
+from shardmill.formats.tokens.base import IGNORED
 from shardmill.outputs.inspection import DataSets
 from shardmill.outputs.items import Document
 from shardmill.outputs.locating import manifest_fault

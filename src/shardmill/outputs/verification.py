@@ -1,16 +1,14 @@
 """Whether an output is what its manifest says, and whether its trainer can read it."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import format_of, open_frames
-from shardmill.formats.indexed import IndexedFile
-from shardmill.formats.token_lines import read_token_lines
-from shardmill.formats.token_sets import files_of_set, open_set
-from shardmill.outputs.locating import data_sets, interruption, manifest_fault, refuse_while_running, whole_manifest
+from shardmill.formats.tokens.opening import StoredSet, token_sets
+from shardmill.outputs.locating import interruption, manifest_fault, refuse_while_running, whole_manifest
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.manifest import FileEntry
@@ -33,13 +31,11 @@ def verify(output: Output) -> tuple[list[str], dict[str, int]]:
     damaged = _damaged(output, entries)
     faults += [f"{output.prefix}{name} {how}." for name, how in sorted(damaged.items())]
     # A damaged file has been named, and its reader would only name it again.
-    indexes_of_damaged = {name.removesuffix(".bin") + ".idx" for name in damaged}
-    unsound = damaged.keys() | indexes_of_damaged
-    for name in sorted(entries.keys() - unsound):
-        if fault := _structure_fault(output.prefix, name, partial(_read_as_its_format, output.prefix, name)):
-            faults.append(fault)
-            unsound.add(name)
-    faults += _disagreements(output.prefix, entries, unsound)
+    checks = {name: partial(_read_as_its_format, output.prefix, name) for name in entries.keys() - damaged.keys()}
+    for found in token_sets(entries, record).values():
+        if damaged.keys().isdisjoint(found.names):
+            checks[found.names[0]] = partial(_check_set, output.prefix, found)
+    faults += filter(None, (_structure_fault(output.prefix, name, checks[name]) for name in sorted(checks)))
     claimed = record.get("claim", manifest.NO_CLAIM)
     claim = Claim(claimed["writes"], claimed["loads"], tuple(claimed["folders"]))
     faults += [
@@ -59,18 +55,9 @@ def _damaged(output: Output, entries: dict[str, FileEntry]) -> dict[str, str]:
     return {name: how for name, how in [*files.in_threads(check, small), *map(check, entries.keys() - small)] if how}
 
 
-def _disagreements(prefix: str, names: Collection[str], unsound: set[str]) -> Iterator[str]:
-    """Between a set's tokens and its labels or its .doclens, where each file is sound by itself."""
-    for first, *_ in data_sets(name for name in names if name.endswith((".idx", ".jsonl"))).values():
-        members = files_of_set([first], names.__contains__)
-        if members != files_of_set([first], lambda _: False) and unsound.isdisjoint(members):
-            check = partial(_check_set, [prefix + name for name in members])
-            if fault := _structure_fault(prefix, first, check):
-                yield fault
-
-
-def _check_set(urls: list[str]) -> None:
-    open_set(urls).check()
+def _check_set(prefix: str, found: StoredSet) -> str | None:
+    found.open(prefix).check()
+    return None
 
 
 def _structure_fault(prefix: str, name: str, check: Callable[[], str | None]) -> str | None:
@@ -96,15 +83,8 @@ def _attempt(prefix: str, check: Callable[[], str | None]) -> str | None:
 
 def _read_as_its_format(prefix: str, name: str) -> str | None:
     url = prefix + name
-    if name.endswith(".idx"):
-        IndexedFile(url.removesuffix(".idx")).check()
-    elif format_of(name):
+    if format_of(name):
         open_frames(url).check()
-    elif name.endswith(".parquet") and data_sets([name]):
-        _check_set([url])
-    elif name.endswith(".jsonl"):
-        for _ in read_token_lines(url):
-            pass
     elif name.startswith("dict.") and name.endswith(".txt"):
         fairseq_dictionary.read(url)
     elif name.endswith(".json"):

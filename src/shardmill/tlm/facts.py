@@ -2,6 +2,7 @@
 
 from typing import TypedDict
 
+from shardmill.arrange.records import SizeFacts
 from shardmill.datasets.density import DensityFacts
 from shardmill.datasets.engine_use import EngineFacts
 from shardmill.report.plots import StoredBins
@@ -18,16 +19,20 @@ class PairFacts(CountFacts):
     spells_special: Tally
 
 
-class CutFacts(TypedDict):
+class OddityFacts(TypedDict):
     """What the checks count among the final pairs. Lengths are those before truncation."""
 
     identical: Tally
     unknown: Tally
     truncated: Tally
     ratio: Tally
-    tokens: int
+    uncut_tokens: int
     source: StoredBins
     target: StoredBins
+
+
+class CutFacts(SizeFacts, OddityFacts):
+    pass
 
 
 # One side of a shard: each sentence's `tokens`, the `hashes` of its text, and its length in `bytes`.
@@ -40,5 +45,3 @@ Sides = tuple[Side, Side]
 Pairs = Receipt[CountFacts]
 # The `lengths` of those pairs' sides after truncation.
 Cuts = Receipt[CutFacts]
-# All that the items of a shard are made from.
-CutShard = tuple[Sides, Pairs, Cuts]

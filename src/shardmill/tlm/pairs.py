@@ -14,7 +14,7 @@ from shardmill.steps.pairs.checks import EXTREME_RATIO, as_uint16, exceeds_ratio
 from shardmill.storage.cache import Receipt, Sink
 from shardmill.tlm import pairing
 from shardmill.tlm.broken_rows import broken_by_reason, row_states
-from shardmill.tlm.facts import CutFacts, Pairs, Side, Sides
+from shardmill.tlm.facts import OddityFacts, Pairs, Side, Sides
 from shardmill.tlm.pairing import ItemLayout
 from shardmill.tlm.sentences import NO_RECORD
 
@@ -88,7 +88,7 @@ def store_without(sink: Sink, pairs: Pairs, rows: Array) -> None:
         sink.array(f"dropped_{reason}", pairs[f"dropped_{reason}"])
 
 
-def count_oddities(pairs: Pairs, cut_lengths: Array, max_pos: int) -> CutFacts:
+def count_oddities(pairs: Pairs, cut_lengths: Array, max_pos: int) -> OddityFacts:
     rows, lengths = pairs["rows"], pairs["lengths"]
     identical, unknown = pairs["marks"].T
     source_lengths, target_lengths = np.minimum(lengths, 2 * max_pos - 1).T
@@ -97,7 +97,7 @@ def count_oddities(pairs: Pairs, cut_lengths: Array, max_pos: int) -> CutFacts:
         "unknown": tallied(rows, unknown),
         "truncated": tallied(rows, np.logical_or(*(cut_lengths < lengths).T)),
         "ratio": tallied(rows, exceeds_ratio(lengths, EXTREME_RATIO)),
-        "tokens": int(lengths.sum()),
+        "uncut_tokens": int(lengths.sum()),
         "source": Bins.of(source_lengths).stored(),
         "target": Bins.of(target_lengths).stored(),
     }

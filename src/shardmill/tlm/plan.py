@@ -1,27 +1,19 @@
 """What the tlm flow settles before its first task."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
 from shardmill.arrange.mixing import MixingRule, mixing_rule
-from shardmill.datasets.infoxlm import XLCO_ITEMS_PER_EXAMPLE, examples_in
-from shardmill.datasets.tokenizer_plan import (
-    fits_fairseq,
-    no_dictionary_warning,
-    resolved_tokenizer,
-    special_id,
-    unknown_id,
-    within_reach,
-)
+from shardmill.datasets.tokenizer_plan import resolved_tokenizer, special_id, unknown_id, within_reach
 from shardmill.datasets.user_function import UserFunction, user_function
 from shardmill.formats.indexed import dtype_for
+from shardmill.formats.tokens.base import TokenFormat
+from shardmill.formats.tokens.infoxlm import TRAINING_STEM, XLCO_ITEMS_PER_EXAMPLE, InfoXlm, examples_in
 from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.options.tlm import TlmOptions
 from shardmill.ragged import offsets_of
 from shardmill.runtime.plan import Plan
-from shardmill.steps.drops import ANY_REASON, listing_pattern
 from shardmill.storage.inputs.shards import LineMap, Shard, Span
-from shardmill.storage.publishing.output import Claim
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tlm.inputs import InputSide, evaluation_sets, input_sides, sides_of, sides_of_pairs
@@ -39,14 +31,11 @@ class TlmPlan(Plan):
     excluded: list[Shard]
     # The reasons of the filters that are on.
     filters: list[str]
-    has_dictionary: bool
+    format: TokenFormat
+    pair_form: PairForm
     mixing: MixingRule
-    # For each pass over the pairs, whether the target comes first.
-    reversals: tuple[bool, ...] = (False, True)
     # For each source, the numbers of its shards.
     source_shards: dict[str, range] = field(default_factory=dict)
-    # How pairs are written after mixing or shuffling, or for XlCo. None where each shard becomes a part as it stands.
-    pair_form: PairForm | None = None
     function: UserFunction | None = None
 
     def lines_by_side(self, lines: LineMap) -> tuple[list[list[Span]], list[list[Span]]]:
@@ -70,19 +59,16 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
         dtype=dtype_for(tokenizer.vocab_size, unsigned=options.legacy),
         legacy_wrapping=(tokenizer.prefix_ids, tokenizer.suffix_ids) if options.legacy else None,
     )
-    has_dictionary = fits_fairseq(tokenizer)
-    if not has_dictionary:
-        space.warnings.append(no_dictionary_warning(tokenizer))
+    form = replace(InfoXlm().for_tokenizer(tokenizer, space.warnings), dtype=layout.dtype)
     excluded = evaluation_sets(space) if options.exclude else []
     chosen = {"filtered": options.filter, "excluded": excluded, "ratio": options.max_ratio, "duplicate": options.dedup}
     filters = [reason for reason, is_on in chosen.items() if is_on]
-    writes = r"train\.0\.(bin|idx)" + (r"|dict\.txt" if has_dictionary else "") + listing_pattern(ANY_REASON)
     is_xlco = options.layout == "xlco"
-    reversals = (False, True) if options.directions == "both" and not is_xlco else (False,)
+    directions = 2 if options.directions == "both" and not is_xlco else 1
     examples = examples_in(options.match, tokenizer)
-    least_pairs = examples * XLCO_ITEMS_PER_EXAMPLE // 2 if is_xlco else -(-examples // len(reversals))
+    least_pairs = examples * XLCO_ITEMS_PER_EXAMPLE // 2 if is_xlco else -(-examples // directions)
     return TlmPlan(
-        claim=Claim(writes),
+        claim=form.claim([TRAINING_STEM]),
         width=len(sides),
         sides=sides,
         tokenizer=within_reach(space, tokenizer),
@@ -90,11 +76,10 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
         excluded=excluded,
         filters=filters,
         function=user_function(options.filter, options.filter_version, ["source", "target"]),
-        has_dictionary=has_dictionary,
+        format=form,
         mixing=mixing_rule(space, tokenizer, least_items=least_pairs),
-        reversals=reversals,
         source_shards=_shard_numbers(sides_by_source),
-        pair_form=PairForm(layout, is_xlco, len(reversals)) if is_xlco or options.mixes or options.shuffles else None,
+        pair_form=PairForm(layout, is_xlco, directions, options.max_pos, options.max_length),
     )
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from shardmill.arrange.mixing import Draw
+from shardmill.arrange.mixing import Passes
+from shardmill.arrange.packing import PackedChunk
 from shardmill.arrange.records import IDS, ORIGIN, Chunk, Records
 from shardmill.ragged import Array, Ragged
 from shardmill.tlm import pairing
@@ -28,6 +29,8 @@ class PairForm:
     layout: ItemLayout
     is_xlco: bool
     directions: int
+    max_pos: int
+    max_length: int
 
     def sizes(self, side_lengths: Array) -> Array:
         specials = 2 * _SPECIALS_PER_XLCO_ITEM if self.is_xlco else pairing.SPECIALS_PER_ITEM
@@ -54,12 +57,12 @@ class SelectedPairs(NamedTuple):
         return Records(arrays, {IDS: pairing.xlco_pairs(tokens, starts, lengths, self.form.layout)})
 
 
-def in_directions(draws: Sequence[Draw], form: PairForm) -> list[Draw]:
+def in_directions(passes: Sequence[Passes], form: PairForm) -> list[Passes]:
     """All forward items, and then any reversed ones. A shuffle gives the two directions unrelated places."""
     return [
-        draw._replace(chunk=cast(SelectedPairs, draw.chunk)._replace(reverse=direction == 1), variant=direction)
+        each._replace(chunk=cast(SelectedPairs, each.chunk)._replace(reverse=direction == 1), variant=direction)
         for direction in range(form.directions)
-        for draw in draws
+        for each in passes
     ]
 
 
@@ -74,3 +77,7 @@ class XlcoItems(NamedTuple):
         offsets = np.repeat(ids.offsets, 2)[:-1]
         offsets[1::2] += pairs.arrays[_FIRST_LENGTH]
         return Records({ORIGIN: np.repeat(pairs.arrays[ORIGIN], 2)}, {IDS: Ragged(ids.values, offsets)})
+
+
+def as_items(ordered: Sequence[Chunk], form: PairForm) -> list[PackedChunk]:
+    return [PackedChunk(XlcoItems(chunk) if form.is_xlco else chunk) for chunk in ordered]

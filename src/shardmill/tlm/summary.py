@@ -1,31 +1,28 @@
 """The tlm flow's outcome: the names of its files, its findings, figures and plots."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.arrange.mixing import Mixture
 from shardmill.arrange.repeats import Repeats
-from shardmill.datasets.arranged import Arranged
+from shardmill.arrange.written import Written
 from shardmill.datasets.density import density_plot
 from shardmill.datasets.engine_use import engines_used, slow_path_warnings
-from shardmill.datasets.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
-from shardmill.datasets.parts import PartFacts, bin_and_idx, dictionary_file, part_totals, trace_parts
 from shardmill.datasets.special_text import parsed_finding
 from shardmill.datasets.tokenizer_plan import tokenizer_details
+from shardmill.formats.tokens.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
 from shardmill.options.tlm import TlmOptions
 from shardmill.report.plots import Bins, Histogram, Plot
 from shardmill.runtime.outcome import Outcome
-from shardmill.steps.drops import Listings, listing_files, total_counts
+from shardmill.steps.drops import total_counts
 from shardmill.steps.findings import Found
 from shardmill.steps.pairs.checks import OddPairs, what_was_checked
 from shardmill.steps.pairs.slips import Slip, slip_findings
 from shardmill.storage.blobs import Files
-from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.shards import Span
-from shardmill.storage.publishing.origins import Trace
 from shardmill.tlm.broken_rows import skip_warnings
 from shardmill.tlm.facts import Cuts, Pairs, Sides
 from shardmill.tlm.plan import TlmPlan
@@ -43,29 +40,22 @@ class TlmResults:
     slips: list[Slip]
     # The pairs whose text spells a special token.
     special: Found
-    # One per shard and direction, unless the pairs were arranged.
-    parts: Sequence[Receipt[PartFacts]]
-    arranged: Arranged | None = None
+    mixture: Mixture
+    written: Written
 
 
-def tlm_files(
-    parts: Sequence[Receipt[PartFacts]], index: Receipt, dictionary: Receipt | None, listings: Listings
-) -> Files:
-    return listing_files(listings) | bin_and_idx(TRAINING_STEM, parts, index) | dictionary_file(dictionary)
-
-
-def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmResults) -> Outcome:
-    counts, arranged = total_counts(results.pairs), results.arranged
+def describe_tlm(options: TlmOptions, plan: TlmPlan, listings: Files, results: TlmResults) -> Outcome:
+    counts, mixture, written = total_counts(results.pairs), results.mixture, results.written
     source_spans = [source for source, _ in results.spans]
     whole_sides = [list(chain(*side)) for side in zip(*results.spans, strict=True)]
     found = _oddities(options, results, source_spans)
-    tokens = sum(shard.facts["tokens"] for shard in results.cuts)
-    totals = part_totals(results.parts)
+    tokens = sum(shard.facts["uncut_tokens"] for shard in results.cuts)
+    totals = written.totals[TRAINING_STEM]
     # The contrastive task joins two items, and removes the second one's start token.
     longest_example = 2 * totals["longest"] - 1 if options.layout == "xlco" else totals["longest"]
     details = {
         **totals,
-        **(arranged.details() if arranged else {}),
+        **mixture.details(),
         "slipped_stretches": sum(not slip.is_unrelated for slip in results.slips),
         "unrelated_stretches": sum(slip.is_unrelated for slip in results.slips),
         "duplicate_pairs": found.duplicates.count,
@@ -80,11 +70,11 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
         **what_was_checked(counts.read, "duplicates, identical sides, length ratios, truncation and unknown tokens"),
     }
     return Outcome(
-        files=files,
-        counts=arranged.counted(counts) if arranged else counts,
+        files=listings | written.files,
+        counts=mixture.counted(counts),
         details=details,
         warnings=[
-            *(arranged.mixture.warnings() if arranged else []),
+            *mixture.warnings(),
             *skip_warnings(results.sides, results.spans),
             *slow_path_warnings(list(chain(*results.sides))),
         ],
@@ -94,16 +84,9 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, files: Files, results: TlmR
             *(parsed_finding(results.special, counts.kept) if options.parses_special_tokens else []),
             *unreadable_findings(longest_example, plan.rules.layout.dtype, "Leave out --max_pos."),
         ],
-        plots=[*_plots(options, results), *(arranged.mixture.plots() if arranged else [])],
-        traces=_traces(results, whole_sides, source_spans),
+        plots=[*_plots(options, results), *mixture.plots()],
+        traces=written.traces(whole_sides),
     )
-
-
-def _traces(results: TlmResults, whole_sides: list[list[Span]], source_spans: list[list[Span]]) -> dict[str, Trace]:
-    if results.arranged:
-        return results.arranged.traces(whole_sides)
-    directions = len(results.parts) // len(results.pairs)
-    return {TRAINING_STEM: Trace(whole_sides, trace_parts(source_spans, results.pairs) * directions)}
 
 
 class _Oddities(NamedTuple):
@@ -148,8 +131,7 @@ def _plots(options: TlmOptions, results: TlmResults) -> list[Plot]:
     axis = f"tokens (capped at {2 * options.max_pos - 1:,} in this plot)"
     source_lengths = Bins.total(shard.facts["source"] for shard in results.cuts)
     target_lengths = Bins.total(shard.facts["target"] for shard in results.cuts)
-    is_whole = not results.arranged or results.arranged.mixture.takes_each_once
-    plotted = "sentences" if is_whole else "sentences before mixing"
+    plotted = "sentences" if results.mixture.takes_each_once else "sentences before mixing"
     return [
         Histogram("Sentence lengths, source", axis, plotted, source_lengths, mark=mark),
         Histogram("Sentence lengths, target", axis, plotted, target_lengths, mark=mark),

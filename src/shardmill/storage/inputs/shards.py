@@ -181,3 +181,9 @@ class LineMap:
 
     def where(self, shard: Shard, row: int) -> str:
         return where(self.spans(shard), row)
+
+
+def first_rows(spans: Sequence[Sequence[Span]]) -> list[int]:
+    """Each shard's first row in the whole input."""
+    firsts: list[int] = offsets_of([sum(span.rows for span in lines) for lines in spans])[:-1].tolist()
+    return firsts

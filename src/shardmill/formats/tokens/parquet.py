@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from shardmill.errors import InputError
+from shardmill.formats.tokens.base import Items, TokenFormat
+from shardmill.options.corpus import CorpusOptions
 from shardmill.ragged import Array, Ragged, offsets_of
 from shardmill.storage import files
 from shardmill.storage.inputs.parquet import arrow_errors_as_bad_input, require_pyarrow
@@ -17,21 +19,42 @@ _COLUMNS = ("input_ids", "labels", "position_ids")
 _TOKENS_PER_ROW_GROUP = 1 << 19
 
 
-def write_token_parquet(path: Path, columns: Mapping[str, Ragged]) -> None:
+class Parquet(TokenFormat):
+    """train/*.parquet, for the datasets library and the trainers of transformers. It needs the `parquet` extra."""
+
+    suffix = ".parquet"
+    joins_parts = False
+    stores_labels = True
+
+    def check(self, options: CorpusOptions, warnings: list[str]) -> None:
+        require_pyarrow("--format parquet needs pyarrow.")
+
+    def write(self, stream: IO[bytes], items: Items) -> None:
+        ids = items.ids
+        columns = {"input_ids": ids} if items.labels is None else {"input_ids": ids, "labels": items.labels}
+        if items.piece_lengths is not None:
+            lengths = items.piece_lengths.values
+            starts = np.repeat(offsets_of(lengths)[:-1].astype(np.int32), lengths)
+            columns["position_ids"] = Ragged(np.arange(len(starts), dtype=np.int32) - starts, ids.offsets)
+            # TRL's SFTTrainer discards the positions, and makes its own from these.
+            columns["seq_lengths"] = items.piece_lengths
+        write_columns(stream, columns)
+
+    def open(self, urls: Sequence[str]) -> "ParquetItems":
+        return ParquetItems(urls)
+
+
+def write_columns(target: IO[bytes] | Path, columns: Mapping[str, Ragged]) -> None:
     import pyarrow.parquet
 
-    table = pyarrow.table(
-        {
-            name: pyarrow.ListArray.from_arrays(
-                column.offsets.astype(np.int32), column.values.astype(np.int32, copy=False)
-            )
-            for name, column in columns.items()
-        }
-    )
+    lists = {
+        name: pyarrow.ListArray.from_arrays(column.offsets.astype(np.int32), column.values.astype(np.int32, copy=False))
+        for name, column in columns.items()
+    }
     ids = columns["input_ids"]
     rows_per_group = max(1, _TOKENS_PER_ROW_GROUP * len(ids) // max(1, len(ids.values)))
     pyarrow.parquet.write_table(
-        table, path, row_group_size=rows_per_group, use_dictionary=False, write_statistics=False
+        pyarrow.table(lists), target, row_group_size=rows_per_group, use_dictionary=False, write_statistics=False
     )
 
 

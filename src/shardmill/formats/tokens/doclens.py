@@ -1,15 +1,28 @@
 """`STEM.doclens`, beside a packed set: the uint32 length of each piece of a document, in the order of the tokens."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from shardmill.errors import InputError
-from shardmill.ragged import Array, offsets_of
+from shardmill.ragged import Array, Ragged, offsets_of
 from shardmill.storage import files
+from shardmill.storage.cache import Sink
 
+SUFFIX = ".doclens"
 _DTYPE = np.dtype("<u4")
 # Only the first token of each block is kept in memory, and the rest is read when it is needed.
 _PIECES_PER_BLOCK = 1 << 10
 _BLOCKS_PER_READ = 1 << 10
+
+
+def write_part(sink: Sink, piece_lengths: Ragged | None) -> None:
+    if piece_lengths is not None:
+        sink.part(SUFFIX, piece_lengths.values.astype(_DTYPE))
+
+
+def among(urls: Sequence[str]) -> "DocumentLengths | None":
+    return next((DocumentLengths(url) for url in urls if url.endswith(SUFFIX)), None)
 
 
 class DocumentLengths:
@@ -22,9 +35,13 @@ class DocumentLengths:
         sums = [np.add.reduceat(run, np.arange(0, len(run), _PIECES_PER_BLOCK)) for run in runs]
         self._block_starts = offsets_of(np.concatenate(sums))
 
-    @property
-    def token_count(self) -> int:
-        return int(self._block_starts[-1])
+    def check_total(self, tokens: int) -> None:
+        if (total := int(self._block_starts[-1])) != tokens:
+            raise InputError(f"{self.url} counts {total:,} tokens, but its data set has {tokens:,}.")
+
+    def check_edges(self, item_edges: Array) -> None:
+        if not np.isin(item_edges, self.edges(int(item_edges[0]), int(item_edges[-1]))).all():
+            raise InputError(f"{self.url} lists a document that crosses the end of an item.")
 
     def edges(self, first: int, last: int) -> Array:
         """The tokens from `first` to `last`, both included, at which a piece starts or ends."""

@@ -1,11 +1,19 @@
-"""What `corpus` and `tlm` both have to know of InfoXLM's trainer."""
+"""The layout that InfoXLM's trainer reads, and what `corpus` and `tlm` both have to know of that trainer."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from shardmill.errors import InputError, redact
+from shardmill.formats.tokens.base import ItemFacts
+from shardmill.formats.tokens.binary import BinaryFormat
+from shardmill.formats.tokens.fairseq import Fairseq
+from shardmill.options.corpus import CorpusOptions
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
-from shardmill.text.frozen import FrozenTokenizer
+from shardmill.storage.publishing.output import Claim
+
+if TYPE_CHECKING:
+    from shardmill.text.frozen import FrozenTokenizer
 
 # The only data set that it opens in each folder, whichever split it is asked for.
 TRAINING_STEM = "train.0"
@@ -14,13 +22,30 @@ POSITIONS = 512
 # The contrastive task joins two pairs into one training example.
 XLCO_ITEMS_PER_EXAMPLE = 4
 
-NO_VALIDATION_WARNING = (
-    f"InfoXLM's trainer reads only {TRAINING_STEM}, even for validation, so it will not use valid.0. "
-    "fairseq's own masked LM task can use it, with --valid-subset valid.0."
-)
+
+class InfoXlm(Fairseq):
+    """train.0.bin, train.0.idx and dict.txt, with blocks of sentences for InfoXLM's masked language model."""
+
+    stems = (TRAINING_STEM, "valid.0")
+    needs_separator = False
+    block_length = POSITIONS
+
+    def claim(self, stems: Iterable[str], packed: bool = False, labelled: bool = False) -> Claim:
+        # Unlike fairseq's own tasks, its trainer loads no further files.
+        return BinaryFormat.claim(self, stems, packed, labelled)
+
+    def advice(self, options: CorpusOptions, sets: Mapping[str, ItemFacts], repeats: bool) -> tuple[str, list[str]]:
+        return "", unreadable_findings(sets[TRAINING_STEM]["longest"], self.dtype, "Leave out --seq_len.")
+
+    def check(self, options: CorpusOptions, warnings: list[str]) -> None:
+        if options.valid_fraction:
+            warnings.append(
+                f"InfoXLM's trainer reads only {TRAINING_STEM}, even for validation, so it will not use valid.0. "
+                "fairseq's own masked LM task can use it, with --valid-subset valid.0."
+            )
 
 
-def examples_in(folder: str, tokenizer: FrozenTokenizer) -> int:
+def examples_in(folder: str, tokenizer: "FrozenTokenizer") -> int:
     """How many training examples the folder of --match supplies, or 0 without that option."""
     if not folder:
         return 0
