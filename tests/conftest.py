@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from shardmill.cli.commands import run_command
 from shardmill.runtime.prefect.server import EmbeddedServer
 from shardmill.storage.cache import Cache
 
@@ -79,3 +81,16 @@ def store(tmp_path_factory):
 
     with seaweedfs(tmp_path_factory.mktemp("store")) as client:
         yield client
+
+
+@pytest.fixture
+def call(capsys):
+    """Run a command in this process, and return what it printed."""
+
+    def run(name, *arguments):
+        capsys.readouterr()
+        run_command(name, list(map(str, arguments)))
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in arguments else printed
+
+    return run

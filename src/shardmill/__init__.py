@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from shardmill.api import run
     from shardmill.errors import InputError, OutageError, ProgrammingError, RunError, ShardmillError, VerificationError
-    from shardmill.outputs.interface import Item, Overview, Verified, inspect, verify
+    from shardmill.outputs.inspection import Item, Overview, inspect
+    from shardmill.outputs.verification import Verified, verify
     from shardmill.report.summary import Summary
     from shardmill.text.tokenizer import Tokenizer
 
@@ -30,9 +31,10 @@ __all__ = [
 
 # Each name is imported at its first use, so that `import shardmill` loads no other library.
 _NAMES_BY_MODULE = {
-    "outputs.interface": ("Item", "Overview", "Verified", "inspect", "verify"),
     "api": ("run",),
     "errors": ("InputError", "OutageError", "ProgrammingError", "RunError", "ShardmillError", "VerificationError"),
+    "outputs.inspection": ("Item", "Overview", "inspect"),
+    "outputs.verification": ("Verified", "verify"),
     "report.summary": ("Summary",),
     "text.tokenizer": ("Tokenizer",),
 }

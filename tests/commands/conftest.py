@@ -1,10 +1,8 @@
-import json
 import shutil
 
 import pytest
 
 from helpers.jobs import make_job, run_inline
-from shardmill.cli.commands import run_command
 
 
 @pytest.fixture(scope="session")
@@ -26,16 +24,3 @@ def made(tmp_path_factory):
 @pytest.fixture
 def copy_of(made, tmp_path):
     return lambda flow: shutil.copytree(made(flow)[1], tmp_path / "out")
-
-
-@pytest.fixture
-def call(capsys):
-    """Run a command in this process, and return what it printed."""
-
-    def run(name, *arguments):
-        capsys.readouterr()
-        run_command(name, list(map(str, arguments)))
-        printed = capsys.readouterr().out
-        return json.loads(printed) if "--json" in arguments else printed
-
-    return run

@@ -31,7 +31,7 @@ def _passes(folder, moment):
     drills, aimed = _drills_in(folder), "before the kill"
     try:
         place, change = drills.aim(moment)
-        aimed = f"at change {change} in {place}"
+        aimed = f"at change {change} in {moment.stage or place}"
         drills.carry_out(moment, place, change)
     except Exception as error:
         cause = error if isinstance(error, AssertionError) else traceback.format_exc()
@@ -48,7 +48,7 @@ def _sweep(folder, name):
     if name == _PUBLISHING:
         moments = moments_of_publishing(drills.changes_in_place)
     else:
-        moments = moments_in_every_stage(name, lambda variant: drills.fresh(variant).summary["stages"])
+        moments = moments_in_every_stage(name, lambda variant: drills.fresh(variant).stages)
     return [_passes(folder, moment) for moment in moments]
 
 

@@ -17,7 +17,9 @@ import shardmill
 from drills.inputs import write_inputs
 from drills.jobs import JOBS
 from drills.killing import counting_changes, run_and_kill
+from helpers.stage_record import name_of
 from helpers.support import computed, flags, snapshot
+from shardmill.runtime.stage import Work
 from shardmill.storage.cache import read_record
 
 _DESCRIBE_THE_RUN = ("out/manifest.json", "out/report.html")
@@ -26,6 +28,8 @@ _DESCRIBE_THE_RUN = ("out/manifest.json", "out/report.html")
 class Fresh(NamedTuple):
     folder: Path
     summary: dict
+    # By module and name, in the order in which they ran.
+    stages: list
 
 
 class Drills:
@@ -43,8 +47,10 @@ class Drills:
         """An undisturbed run in an empty folder, made once."""
         if variant not in self._fresh:
             shutil.rmtree(self._run, ignore_errors=True)
-            summary = self._run_inline(variant)
-            self._fresh[variant] = Fresh(self._run.rename(self._folder / f"fresh-{len(self._fresh)}"), summary)
+            with patch.object(Work, "execute", autospec=True, side_effect=Work.execute) as execute:
+                summary = self._run_inline(variant)
+            stages = list(dict.fromkeys(name_of(call.args[0].stage) for call in execute.call_args_list))
+            self._fresh[variant] = Fresh(self._run.rename(self._folder / f"fresh-{len(self._fresh)}"), summary, stages)
         return self._fresh[variant]
 
     def aim(self, moment):

@@ -1,6 +1,7 @@
 """Which runs a drill makes, and which process it kills."""
 
 import random
+from collections import Counter
 from typing import NamedTuple
 
 from drills.jobs import EVERY_RUN, JOBS
@@ -44,6 +45,8 @@ class Moment(NamedTuple):
     # The kill comes just before this change in this place. The seed picks what is not given.
     place: str = ""
     change: int = 0
+    # The stage that `place` stands for, with its module, since stages of two modules may share a name.
+    stage: str = ""
 
     def __str__(self):
         start = f"{self.earlier}{' without its cache' * (not self.has_cache)}" if self.earlier else "nothing"
@@ -78,10 +81,13 @@ def moments_in_every_stage(flow, stages_of):
     variants = [Variant(name) for name, job in JOBS.items() if job.flow == flow]
     reached = set()
     for earlier, killed in zip([variants[-1], *variants], variants, strict=False):
-        stages = [stage for stage in stages_of(killed) if stage not in reached]
-        for place in [*stages, OUTPUT]:
-            reached.add(place)
-            yield Moment(len(reached), earlier, False, killed, killed, "parent", runner="inline", place=place)
+        places = {stage: stage.rpartition(".")[2] for stage in stages_of(killed)}
+        # Namesakes in one job share a folder, so a kill there is not sure to hit either.
+        uses = Counter(places.values())
+        new = {stage: place for stage, place in places.items() if stage not in reached and uses[place] == 1}
+        for stage, place in (new | {"": OUTPUT}).items():
+            reached.add(stage)
+            yield Moment(len(reached), earlier, False, killed, killed, "parent", "inline", place, stage=stage)
     yield Moment(0, None, False, variants[-1], variants[0], "worker")
 
 

@@ -22,6 +22,6 @@ def test_a_run_recovers_from_a_kill_in_every_stage_and_every_step_of_publishing(
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    reached = set(re.findall(r"at change \d+ in (\w+):", done.stdout))
-    unreached = {stage.name for stage in every_stage().values()} - reached
+    reached = set(re.findall(r"at change \d+ in ([\w.]+):", done.stdout))
+    unreached = every_stage().keys() - reached
     assert not unreached, "add a job to tests/drills/jobs.py that reaches these stages"

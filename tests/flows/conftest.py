@@ -26,10 +26,10 @@ def plots(monkeypatch):
     """The plots of the last run, by title."""
     drawn, draw = {}, session.as_html
 
-    def noting(summary, plots, **more):
+    def noting(summary, plots, *more, **keywords):
         drawn.clear()
         drawn.update({plot.title: plot for plot in plots})
-        return draw(summary, plots, **more)
+        return draw(summary, plots, *more, **keywords)
 
     monkeypatch.setattr(session, "as_html", noting)
     return drawn

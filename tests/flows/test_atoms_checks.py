@@ -17,7 +17,7 @@ from helpers.support import command, computed, data_files
 from shardmill.atoms.checks import outliers
 from shardmill.atoms.reading import xyz
 from shardmill.errors import InputError
-from shardmill.storage.publishing.origins import origin_of
+from shardmill.storage.publishing.origins import places_of
 from shardmill.storage.publishing.output import Output
 
 
@@ -290,7 +290,7 @@ def test_every_item_is_traced_to_its_file_and_frame(run, tmp_path):
     assert (len(names), summary["details"]["frames"].keys()) == (4, names)
     for name in names:
         for item, frame in enumerate(frames_in(f"out/{name}")):
-            [origin] = origin_of(Output.at("out/"), manifest, name, item)
+            [origin] = places_of(Output.at("out/"), manifest, name, item)
             file, number = origin.split(", frame ")
             assert sources[Path(file).name][int(number) - 1].info["REF_energy"] == frame["properties/energy"]
 

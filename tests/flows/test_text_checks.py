@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import shardmill
 from flows.asm import asm
 from flows.corpus import corpus
 from flows.tlm import tlm
@@ -22,8 +23,6 @@ from helpers.support import (
 from shardmill import ragged
 from shardmill.errors import InputError
 from shardmill.steps.pairs import slips
-from shardmill.storage.publishing import manifest, origins
-from shardmill.storage.publishing.output import Output
 
 
 def run_tlm(folder, sources, targets, output="out", **options):
@@ -32,7 +31,7 @@ def run_tlm(folder, sources, targets, output="out", **options):
 
 
 def origin(folder, name, item):
-    return origins.origin_of(Output.at(f"{folder}/"), manifest.read(f"{folder}/manifest.json"), name, item)
+    return shardmill.inspect(folder, set=name, item=item)["source"]
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def test_findings_come_first_and_are_not_repeated_as_warnings(marked_up):
     assert page.count("<li>") == 2
     nothing = {"findings": [], "warnings": [], "details": {}, "counts": {"read": 2, "kept": 2, "dropped": {}}}
     clean = as_html(summary | nothing, [], record, CorpusOptions).decode()
-    assert headings(clean) == ["No findings", "Counts", "Options", "Steps", "Versions"]
+    assert headings(clean) == ["No findings", "Counts", "Options", "Stages", "Versions"]
     many = [f"finding {number}" for number in range(40)]
     assert (
         re.findall("<li>(.*?)</li>", as_html(summary | {"findings": many}, [], record, CorpusOptions).decode())[:40]

@@ -4,13 +4,13 @@ from xml.etree.ElementTree import fromstring
 import numpy as np
 import pytest
 
-from shardmill.report.figures import figure_of
+from shardmill.report.figures import draw
 from shardmill.report.plots import Bars, Bins, Histogram
 from shardmill.report.svg import WIDTH
 
 
 def drawn(plot):
-    return fromstring(figure_of(plot).drawing.inline())
+    return fromstring(draw(plot).inline())
 
 
 def bars_of(svg):
@@ -63,7 +63,7 @@ def test_a_far_mark_does_not_squeeze_the_data_and_a_lone_outlier_shows():
     ],
 )
 def test_the_caption_claims_no_more_than_the_bins_hold(values, note):
-    assert figure_of(Histogram("t", "x", "lines", Bins.of(np.array(values)))).note == note
+    assert draw(Histogram("t", "x", "lines", Bins.of(np.array(values)))).note == note
 
 
 def test_labelled_bars_are_in_proportion_to_their_whole():

@@ -75,7 +75,7 @@ def test_a_terminal_gets_bars_and_a_summary(job):
     process = psutil.Popen(arguments, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"})
     os.close(theirs)
     screen = b""
-    while b"steps" not in screen:
+    while b"stages" not in screen:
         screen += os.read(ours, 4096)
     assert process.wait() == 0
     os.close(ours)

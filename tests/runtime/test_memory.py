@@ -8,9 +8,9 @@ from shardmill.errors import OutageError, as_failure
 # The limit is set once the libraries are loaded, whose size differs from machine to machine.
 RUN = """
 import resource, psutil, shardmill
-from shardmill.storage import retries
+from shardmill.storage import threads
 
-retries.RETRY_DELAYS = ()
+threads.RETRY_DELAYS = ()
 job = {"tokenizer": "bytes", "runner": "inline", "shard_size": "1GB"}
 shardmill.run("corpus", input="small.txt", output="first", **job)
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (100 << 20), resource.RLIM_INFINITY))

@@ -10,14 +10,14 @@ from helpers.processes import dask_command, free_ports, service
 RUN = """
 import os, sys
 from shardmill.errors import RunError
-from shardmill.runtime.stages import cluster
+from shardmill.runtime import dask_runner
 
 class Fatal:
     def __reduce__(self):
         os._exit(1)
 
-cluster._CHECK_FOR_WORKERS_SECONDS = 0.2
-with cluster.open_cluster(sys.argv[1], workers=1) as opened:
+dask_runner._CHECK_FOR_WORKERS_SECONDS = 0.2
+with dask_runner.open_cluster(sys.argv[1], workers=1) as opened:
     opened._seconds_without_workers = 1
     try:
         opened.spread(lambda _: Fatal(), [0])

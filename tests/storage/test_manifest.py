@@ -3,12 +3,11 @@ import shutil
 
 import pytest
 
+import shardmill
 from helpers.jobs import run_inline
 from helpers.support import ROOT, write_lines
 from shardmill.errors import InputError
 from shardmill.outputs.cleaning import clean
-from shardmill.outputs.inspection import DataSets
-from shardmill.outputs.showing import overview
 from shardmill.outputs.verification import verify
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Output
@@ -91,7 +90,7 @@ def test_no_command_trips_over_a_damaged_manifest(tmp_path, change):
     change(record := json.loads(path.read_text()))
     path.write_text(json.dumps(record))
     assert verify(output)[0] == [f"{path} is damaged, or is not shardmill's."]
-    assert overview(DataSets.at(output.prefix), ["corpus"])["warnings"] == verify(output)[0]
+    assert shardmill.inspect(output.prefix)["warnings"] == verify(output)[0]
     with pytest.raises(InputError, match="no record of which"):
         clean(output, only_unused=True)
     assert clean(output, only_unused=False).freed_files

@@ -11,8 +11,9 @@ from shardmill.errors import printable
 from shardmill.options.flags import Parser
 from shardmill.outputs import showing
 from shardmill.outputs.cleaning import clean, moved_cache
-from shardmill.outputs.interface import inspect, verify
+from shardmill.outputs.inspection import inspect
 from shardmill.outputs.locating import find_output, find_owner, find_user, no_output, plain_errors
+from shardmill.outputs.verification import verify
 from shardmill.storage.threads import with_retries
 
 

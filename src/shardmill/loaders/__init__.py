@@ -9,9 +9,8 @@ except ModuleNotFoundError as error:
         "shardmill.loaders needs PyTorch. Install torch, or shardmill with its `torch` extra.", name="torch"
     ) from None
 
+from shardmill.loaders.corpus import CorpusCollator, CorpusItems, CorpusWindows
 from shardmill.loaders.frames import AtomFrames, FrameCollator
-from shardmill.loaders.items import CorpusCollator, CorpusItems
-from shardmill.loaders.masking import TlmCollator
-from shardmill.loaders.tokens import CorpusWindows, TlmItems
+from shardmill.loaders.tlm import TlmCollator, TlmItems
 
 __all__ = ["AtomFrames", "CorpusCollator", "CorpusItems", "CorpusWindows", "FrameCollator", "TlmCollator", "TlmItems"]

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from shardmill.errors import InputError
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared, shortened, suggestion
-from shardmill.options.yaml_files import Setting, add_settings, compose
+from shardmill.options.yaml_files import Setting, add_settings, read_document
 
 Options = TypeVar("Options", bound=CommonOptions)
 
@@ -31,11 +31,7 @@ def chosen_settings(
     config = given.get("config") or []
     settings: dict[str, Setting] = {}
     for name in map(str, config if isinstance(config, list | tuple) else [config]):
-        try:
-            data = read_file(name)
-        except OSError as error:
-            raise InputError(f"--config {name}: {error.strerror or 'no such file'}.") from None
-        add_settings(settings, name, compose(name, data), options.keys() - {"config"})
+        add_settings(settings, name, read_document(name, read_file, "--config"), options.keys() - {"config"})
     settings |= {name: Setting(value, "") for name, value in given.items() if value is not None}
     return {name: setting for name, setting in settings.items() if setting.value is not None}
 
@@ -49,14 +45,10 @@ def validate(cls: type[Options], settings: Mapping[str, Setting]) -> Options:
         return cls(**values)
     except ValidationError as error:
         fault = error.errors()[0]
-        cause = cause_of(fault["msg"])
+        # Worded to follow the name of an option.
+        cause = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
         if not fault["loc"]:
             raise InputError(f"{cause[0].upper()}{cause[1:]}.") from None
         name = str(fault["loc"][0])
         where = f"{settings[name].origin}: {name}" if settings[name].origin else f"--{name}"
         raise InputError(f"{where}: {cause}; got {shortened(values[name])}.") from None
-
-
-def cause_of(message: str) -> str:
-    """A message of pydantic's, worded to follow the name of an option."""
-    return message.removeprefix("Value error, ").replace("Input should be", "expected")

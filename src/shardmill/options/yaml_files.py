@@ -1,6 +1,6 @@
 """YAML files of options, read with the line of each key."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -39,10 +39,18 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+def read_document(name: str, read_file: Callable[[str], bytes], flag: str = "") -> yaml.Node | None:
+    try:
+        data = read_file(name)
+    except OSError as error:
+        raise InputError(f"{flag} {name}: {error.strerror or 'no such file'}.".lstrip()) from None
+    return compose(name, data)
+
+
 def compose(name: str, data: bytes) -> yaml.Node | None:
     """The file's one document, or None if it is empty."""
     try:
-        documents = [node for node in yaml.compose_all(data, _Loader) if not _is_null(node)]
+        documents = [node for node in yaml.compose_all(data, _Loader) if not is_null(node)]
         size = sum(map(_expanded_size, documents))
     except yaml.MarkedYAMLError as error:
         raise InputError(_syntax_message(name, error)) from None
@@ -81,23 +89,23 @@ def _expanded_size(document: yaml.Node) -> int:
     return size(document)
 
 
-def entries(name: str, node: yaml.Node | None, known: Collection[str]) -> list[tuple[str, str, yaml.Node]]:
-    """The key, its file and line, and its value for each entry of a mapping whose keys must be among `known`."""
-    if node is None or _is_null(node):
-        return []
+def entries(name: str, node: yaml.Node | None, known: Collection[str]) -> dict[str, Setting]:
+    """The node of each value in a mapping whose keys must be among `known`, with its key's file and line."""
+    if node is None or is_null(node):
+        return {}
     if not isinstance(node, yaml.MappingNode):
         raise InputError(f"{_origin(name, node)}: expected lines of `key: value`.")
-    for key, _ in node.value:
+    found: dict[str, Setting] = {}
+    for key, value in node.value:
         if _option_name(key) not in known:
             raise InputError(f"{_origin(name, key)}: unknown key `{key.value}`.{suggestion(key.value, known)}")
-    return [(_option_name(key), _origin(name, key), value) for key, value in node.value]
+        _set_once(found, _option_name(key), Setting(value, _origin(name, key)))
+    return found
 
 
 def add_settings(settings: dict[str, Setting], name: str, node: yaml.Node | None, known: Collection[str]) -> None:
-    for key, origin, value in entries(name, node, known):
-        if key in settings:
-            raise _set_twice(key, settings[key].origin, origin)
-        settings[key] = Setting(plain_value(name, value), origin)
+    for key, written in entries(name, node, known).items():
+        _set_once(settings, key, Setting(plain_value(name, written.value), written.origin))
 
 
 def plain_value(name: str, node: yaml.Node, depth: int = 0) -> Any:
@@ -107,13 +115,9 @@ def plain_value(name: str, node: yaml.Node, depth: int = 0) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [plain_value(name, item, depth + 1) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        origins: dict[str, str] = {}
-        for key, _ in node.value:
-            if key.value in origins:
-                raise _set_twice(key.value, origins[key.value], _origin(name, key))
-            origins[key.value] = _origin(name, key)
+        refuse_repeated_keys(name, node, among={key.value for key, _ in node.value})
         return {key.value: plain_value(name, value, depth + 1) for key, value in node.value}
-    return None if _is_null(node) else node.value
+    return None if is_null(node) else node.value
 
 
 def locate(name: str, document: yaml.Node, path: Sequence[str | int]) -> tuple[str, yaml.Node | None]:
@@ -133,15 +137,16 @@ def locate(name: str, document: yaml.Node, path: Sequence[str | int]) -> tuple[s
 
 
 def refuse_repeated_keys(name: str, node: yaml.Node, among: Collection[str]) -> None:
-    origins: dict[str, str] = {}
-    for key, _ in node.value if isinstance(node, yaml.MappingNode) else []:
-        if key.value in origins and key.value in among:
-            raise _set_twice(key.value, origins[key.value], _origin(name, key))
-        origins[key.value] = _origin(name, key)
+    seen: dict[str, Setting] = {}
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else []:
+        if key.value in among:
+            _set_once(seen, key.value, Setting(value, _origin(name, key)))
 
 
-def _set_twice(key: str, first_origin: str, second_origin: str) -> InputError:
-    return InputError(f"`{key}` is set twice: in {first_origin} and in {second_origin}. Keep one.")
+def _set_once(settings: dict[str, Setting], key: str, setting: Setting) -> None:
+    if key in settings:
+        raise InputError(f"`{key}` is set twice: in {settings[key].origin} and in {setting.origin}. Keep one.")
+    settings[key] = setting
 
 
 def _option_name(key: yaml.Node) -> str:
@@ -152,5 +157,5 @@ def _origin(name: str, node: yaml.Node) -> str:
     return f"{name}, line {node.start_mark.line + 1}"
 
 
-def _is_null(node: yaml.Node) -> bool:
+def is_null(node: yaml.Node) -> bool:
     return node.tag.endswith(":null")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from shardmill.errors import InputError
-from shardmill.outputs.locating import find_output, refuse_while_running, whole_manifest
+from shardmill.outputs.locating import find_output, refuse_while_running
 from shardmill.storage import files
 from shardmill.storage.cache import Cache
 from shardmill.storage.publishing import manifest, usage
@@ -43,7 +43,7 @@ def clean(output: Output, only_unused: bool, cache_dir: str = "") -> Cleaned:
             with_retries(lambda: refuse_while_running(output))
             stack.enter_context(exclusive(output.state, output.name))
         folders = ["", *([cache_dir] if cache_dir else with_retries(lambda: usage.cache_dirs(output)))]
-        record = with_retries(lambda: whole_manifest(output))
+        record = with_retries(output.manifest)
         run = usage.run_key(record) if record else None
         caches = {folder: with_retries(partial(_cache_of, output, folder, run)) for folder in folders}
         cleaned.missing = [

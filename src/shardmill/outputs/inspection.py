@@ -1,17 +1,20 @@
-"""Looking into data sets: an output's, or .bin/.idx files that fairseq or Megatron made."""
+"""`shardmill.inspect`: looking into data sets, an output's, or .bin/.idx files that fairseq or Megatron made."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from itertools import groupby, pairwise, zip_longest
+from typing import Any, NotRequired, Self, TypedDict, cast, overload
 
 from shardmill.errors import InputError, ShardmillError, redact
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import format_of, open_frames
 from shardmill.formats.indexed import IndexedFile
+from shardmill.formats.tokens.base import IGNORED
 from shardmill.formats.tokens.opening import pair_at, token_sets
-from shardmill.outputs import decoding
-from shardmill.outputs.items import documents_in, learned_runs
+from shardmill.options.keywords import Location
 from shardmill.outputs.locating import (
     as_folder,
     data_sets,
@@ -19,13 +22,86 @@ from shardmill.outputs.locating import (
     find_owner,
     interruption,
     manifest_fault,
+    plain_errors,
     refuse_while_running,
-    whole_manifest,
 )
 from shardmill.storage import files
+from shardmill.storage.blobs import digest_of
 from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.origins import places_of
 from shardmill.storage.publishing.output import Output
+from shardmill.storage.threads import with_retries
+from shardmill.text.byte_vocabulary import BYTES
+from shardmill.text.engines.utf8 import decode_utf8
+from shardmill.text.frozen import freeze, frozen_path
+from shardmill.text.sentencepiece_model import SentencePieceModel
+
+_SHOWN_MANIFEST_KEYS = ("flow", "created", "counts", "warnings", "findings", "stages", "details")
+
+
+class Document(TypedDict):
+    """The part of one document that lies in a packed item. `source` is empty if the record of it is gone."""
+
+    start: int
+    tokens: int
+    source: str
+
+
+class Overview(TypedDict):
+    """An output's data sets. The keys that are not required come from its manifest."""
+
+    output: str
+    sets: list[str]
+    details: dict[str, Any]
+    warnings: list[str]
+    flow: NotRequired[str]
+    created: NotRequired[str]
+    counts: NotRequired[dict[str, Any]]
+    findings: NotRequired[list[str]]
+    stages: NotRequired[dict[str, dict[str, int]]]
+
+
+class Item(TypedDict):
+    """One item: `ids` and `text` for token data, or `frame` and `shard` for atomic structures."""
+
+    set: str
+    item: int
+    source: list[str]
+    warnings: list[str]
+    ids: NotRequired[list[int]]
+    text: NotRequired[str]
+    # Only for a packed item.
+    position_ids: NotRequired[list[int]]
+    documents: NotRequired[list[Document]]
+    # Only for a conversation. `learned` has the text of each span of tokens that counts in the loss.
+    labels: NotRequired[list[int]]
+    learned: NotRequired[list[str]]
+    frame: NotRequired[dict[str, Any]]
+    shard: NotRequired[str]
+
+
+@overload
+def inspect(path: Location, *, item: None = None, set: str | None = None) -> Overview: ...
+@overload
+def inspect(path: Location, *, item: int, set: str | None = None, tokenizer: Location = "") -> Item: ...
+def inspect(
+    path: Location, *, item: int | None = None, set: str | None = None, tokenizer: Location = ""
+) -> Overview | Item:
+    """An output's overview or, given its number, one item and where it came from."""
+    if item is not None and item < 0:
+        raise InputError("--item must be at least 0.")
+    if item is None and tokenizer:
+        raise InputError("--tokenizer needs --item.")
+    url = os.fspath(path)
+
+    def look() -> Overview | Item:
+        data = DataSets.at(url)
+        if item is None:
+            return cast(Overview, data.overview(list(data.sets) if set is None else [data.choose(set)]))
+        return cast(Item, data.item(data.choose(set), item, os.fspath(tokenizer)))
+
+    with plain_errors(url):
+        return look() if files.is_local(url) else with_retries(look)
 
 
 @dataclass(frozen=True)
@@ -59,7 +135,7 @@ class DataSets:
         """By its folder. One of its files will not do, since items are counted through all of them."""
         folder, slash, name = path.removesuffix("/").rpartition("/")
         output = Output.at(folder + slash)
-        record = whole_manifest(output) if name in ("train", "valid") else None
+        record = output.manifest() if name in ("train", "valid") else None
         listed = data_sets(file for file in record["files"] if file.endswith(".parquet")) if record else {}
         return cls(output, record, {name: listed[name]}) if name in listed else None
 
@@ -79,7 +155,14 @@ class DataSets:
             raise InputError(f"{self.output.name} has no data set `{name}`. It has: {', '.join(self.sets)}.")
         return next(iter(self.sets)) if name is None else name
 
-    def index_facts(self, name: str) -> dict[str, Any]:
+    def overview(self, names: Sequence[str]) -> dict[str, Any]:
+        head = {"output": self.output.name, "sets": list(names)}
+        if self.manifest:
+            return head | {key: self.manifest.get(key) for key in _SHOWN_MANIFEST_KEYS if key in self.manifest}
+        warnings = [redact(manifest_fault(self.output))] if files.exists(self.output.state) else []
+        return head | {"details": {name: self._index_facts(name) for name in names}, "warnings": warnings}
+
+    def _index_facts(self, name: str) -> dict[str, Any]:
         file = IndexedFile(self.output.prefix + name)
         facts = {"layout": file.flavour, "dtype": file.dtype.name, "items": len(file)}
         if file.flavour == "megatron":
@@ -100,9 +183,9 @@ class DataSets:
             state = redact(self.output.state)
             item["warnings"].append(f"This item's source is not known: {state} is gone, damaged or unreadable.")
         if "position_ids" in item:
-            item["documents"] = documents_in(item["position_ids"], places)
+            item["documents"] = _documents_in(item["position_ids"], places)
         if "ids" in item and tokenizer:
-            item |= _texts(item, partial(decoding.by_tokenizer, tokenizer))
+            item |= _texts(item, partial(_decoded_by_tokenizer, tokenizer))
         elif "ids" in item:
             try:
                 item |= _texts(item, partial(self._text, name))
@@ -121,15 +204,15 @@ class DataSets:
     def _text(self, name: str, ids: list[int]) -> str:
         recorded = self.manifest["details"].get("tokenizer") if self.manifest else None
         if recorded:
-            return decoding.by_tokenizer(recorded["name"], ids, recorded["digest"])
+            return _decoded_by_tokenizer(recorded["name"], ids, recorded["digest"])
         dictionary = self.output.prefix + fairseq_dictionary.name_for(name)
         if not files.exists(dictionary):
             raise InputError(f"There is no {dictionary}.")
-        return decoding.by_dictionary(dictionary, ids)
+        return _decoded_by_dictionary(dictionary, ids)
 
 
 def _published(output: Output) -> Manifest | None:
-    record = whole_manifest(output)
+    record = output.manifest()
     if not record:
         refuse_while_running(output)
     # Without a manifest, the files may be half of one run and half of another.
@@ -139,8 +222,11 @@ def _published(output: Output) -> Manifest | None:
 
 
 def _texts(item: dict[str, Any], decode: Callable[[list[int]], str]) -> dict[str, Any]:
-    learned = {"learned": list(map(decode, learned_runs(item["labels"])))} if "labels" in item else {}
-    return {"text": decode(item["ids"]), **learned}
+    texts: dict[str, Any] = {"text": decode(item["ids"])}
+    if "labels" in item:
+        runs = groupby(item["labels"], lambda label: label != IGNORED)
+        texts["learned"] = [decode(list(run)) for is_learned, run in runs if is_learned]
+    return texts
 
 
 def _frame(urls: list[str], number: int) -> dict[str, Any]:
@@ -158,3 +244,50 @@ def _frame(urls: list[str], number: int) -> dict[str, Any]:
         finally:
             shard.close()
     raise IndexError(frames_before)
+
+
+def _documents_in(position_ids: Sequence[int], sources: Sequence[str]) -> list[Document]:
+    edges = [*(at for at, position in enumerate(position_ids) if position == 0), len(position_ids)]
+    return [
+        {"start": start, "tokens": stop - start, "source": source or ""}
+        for (start, stop), source in zip_longest(pairwise(edges), sources[: len(edges) - 1])
+    ]
+
+
+def _decoded_by_dictionary(url: str, ids: Sequence[int]) -> str:
+    symbols = [*fairseq_dictionary.SPECIALS, *(symbol for symbol, _ in fairseq_dictionary.read(url))]
+    return " ".join(symbols[index] if 0 <= index < len(symbols) else _unknown(index) for index in ids)
+
+
+def _decoded_by_tokenizer(name: str, ids: Sequence[int], digest: str = "") -> str:
+    """With a `digest`, only that very tokenizer will do, whatever the name stands for by now.
+
+    A tokenizer that is frozen already needs no transformers.
+    """
+    if name == BYTES:
+        return decode_utf8(index if index >= 0 else 0xFF for index in ids)
+    from tokenizers import Tokenizer
+
+    content = _frozen_content(name, digest)
+    load: Any = SentencePieceModel.from_frozen if SentencePieceModel.is_frozen_form(content) else Tokenizer.from_buffer
+    tokenizer = load(content)
+    # tokenizers would silently skip an id that is not in its vocabulary.
+    runs = groupby(ids, lambda index: 0 <= index < 1 << 32 and tokenizer.id_to_token(index) is not None)
+    return "".join(
+        tokenizer.decode(list(run), skip_special_tokens=False) if in_vocabulary else "".join(map(_unknown, run))
+        for in_vocabulary, run in runs
+    )
+
+
+def _frozen_content(name: str, digest: str) -> bytes:
+    with suppress(FileNotFoundError):
+        if digest.isalnum() and digest_of(content := frozen_path(digest).read_bytes()) == digest:
+            return content
+    current_digest = freeze(name).digest
+    if digest and current_digest != digest:
+        raise InputError(f"Tokenizer {name} has changed since the run.")
+    return frozen_path(current_digest).read_bytes()
+
+
+def _unknown(index: int) -> str:
+    return f"<unknown id {index}>"

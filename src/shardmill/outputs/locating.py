@@ -42,7 +42,7 @@ def find_owner(path: str) -> Output | None:
     """The output under a prefix that a data set belongs to, given its file or its stem, as a trainer is given it."""
     place = Output.at(path)
     for output in _under_prefixes(place.folder):
-        if place.prefix.startswith(output.prefix) and (record := whole_manifest(output)):
+        if place.prefix.startswith(output.prefix) and (record := output.manifest()):
             name = place.prefix.removeprefix(output.prefix)
             if name in record["files"] or name in data_sets(record["files"], record):
                 return output
@@ -68,8 +68,8 @@ def as_folder(path: str) -> str:
 
 
 def no_output(path: str) -> InputError:
-    outputs = [output.name for output in _under_prefixes(Output.at(as_folder(path)).prefix) if output.manifest()]
-    if outputs:
+    found = _under_prefixes(Output.at(as_folder(path)).prefix)
+    if outputs := [output.name for output in found if manifest.read(output.prefix + manifest.NAME)]:
         return InputError(f"The outputs in {path} have prefixes. Give one of them: {', '.join(outputs[:10])}.")
     return InputError(f"There is no output of shardmill at {path}. Give the folder or prefix that a flow wrote to.")
 
@@ -78,10 +78,6 @@ def interruption(output: Output) -> str | None:
     if not files.exists(journal := output.prefix + manifest.JOURNAL):
         return None
     return f"{journal} shows that publishing was interrupted. Run the flow again to complete it."
-
-
-def whole_manifest(output: Output) -> manifest.Manifest | None:
-    return manifest.read_whole(output.prefix + manifest.NAME)
 
 
 def manifest_fault(output: Output) -> str:

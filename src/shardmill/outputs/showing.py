@@ -2,29 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from shardmill.errors import printable, redact
+from shardmill.errors import redact
 from shardmill.formats.tokens.base import IGNORED
-from shardmill.outputs.inspection import DataSets
-from shardmill.outputs.items import Document
-from shardmill.outputs.locating import manifest_fault
+from shardmill.outputs.inspection import Document
 from shardmill.report import summary
-from shardmill.storage import files
 
 Rows = list[tuple[str, str]]
-_SHOWN_MANIFEST_KEYS = ("flow", "created", "counts", "warnings", "findings", "stages", "details")
-
-
-def overview(data: DataSets, names: Sequence[str]) -> dict[str, Any]:
-    head = {"output": data.output.name, "sets": list(names)}
-    if data.manifest:
-        return head | {key: data.manifest.get(key) for key in _SHOWN_MANIFEST_KEYS if key in data.manifest}
-    warnings = [redact(manifest_fault(data.output))] if files.exists(data.output.state) else []
-    return head | {"details": {name: data.index_facts(name) for name in names}, "warnings": warnings}
 
 
 def overview_text(found: dict[str, Any]) -> str:
@@ -92,7 +79,4 @@ def _value(value: Any) -> str:
 
 
 def _table(title: str, rows: Rows, warnings: list[str]) -> str:
-    """A value's further lines are indented, so that data cannot pass for a row."""
-    width = max(len(name) for name, _ in rows)
-    lines = [f"  {name:<{width}}  {value}".replace("\n", "\n" + " " * (width + 4)) for name, value in rows]
-    return printable("\n".join([title, *lines, *(f"Warning: {warning}" for warning in warnings)]))
+    return summary.text_table(title, rows, (f"Warning: {warning}" for warning in warnings))

@@ -1,14 +1,25 @@
 """Whether an output is what its manifest says, and whether its trainer can read it."""
 
 import json
+import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
-from shardmill.errors import InputError
+from shardmill.errors import InputError, VerificationError, redact
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import format_of, open_frames
 from shardmill.formats.tokens.opening import StoredSet, token_sets
-from shardmill.outputs.locating import interruption, manifest_fault, refuse_while_running, whole_manifest
+from shardmill.options.keywords import Location
+from shardmill.outputs.locating import (
+    find_output,
+    find_owner,
+    interruption,
+    manifest_fault,
+    no_output,
+    plain_errors,
+    refuse_while_running,
+)
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.manifest import FileEntry
@@ -16,11 +27,34 @@ from shardmill.storage.publishing.output import Claim, Output
 from shardmill.storage.threads import with_retries
 
 
-def verify(output: Output) -> tuple[list[str], dict[str, int]]:
+@dataclass(frozen=True)
+class Verified:
+    """An output that passed verification, and the size in bytes of each of its files."""
+
+    output: str
+    sizes: dict[str, int]
+
+
+def verify(path: Location) -> Verified:
+    """Check every byte of an output, and its structure. A fault raises `VerificationError`, so it cannot be missed."""
+    url = os.fspath(path)
+    with plain_errors(url):
+        output = with_retries(lambda: find_output(url) or find_owner(url))
+        if not output:
+            raise no_output(url)
+        faults, sizes = _faults_and_sizes(output)
+    if faults:
+        error = VerificationError("\n  ".join([f"{output.name} failed verification, so do not train on it:", *faults]))
+        error.faults = tuple(map(redact, faults))
+        raise error
+    return Verified(output.name, sizes)
+
+
+def _faults_and_sizes(output: Output) -> tuple[list[str], dict[str, int]]:
     """A sentence for each fault, which names its file, and the size of each file that was checked."""
     interrupted = with_retries(lambda: interruption(output))
     faults = [interrupted] if interrupted else []
-    record = with_retries(lambda: whole_manifest(output))
+    record = with_retries(output.manifest)
     if interrupted or not record:
         with_retries(lambda: refuse_while_running(output))
     if not record:

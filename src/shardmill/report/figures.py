@@ -3,7 +3,6 @@
 import math
 import re
 from bisect import bisect_left
-from dataclasses import dataclass
 from itertools import accumulate
 
 from shardmill.report.plots import MOST_BINS, Bars, Bins, Histogram, Plot, Tail
@@ -33,24 +32,17 @@ _ROWS_BEFORE_COLUMNS = 12
 _MOST_ROWS = 40
 
 
-@dataclass(frozen=True)
-class Figure:
-    title: str
-    note: str
-    drawing: Drawing
-
-
-def figure_of(plot: Plot) -> Figure:
+def draw(plot: Plot) -> Drawing:
     if isinstance(plot, Histogram) and any(plot.bins.counts):
-        return Figure(plot.title, histogram_note(plot), draw_histogram(plot))
+        return _draw_histogram(plot)
     if isinstance(plot, Bars) and plot.values:
-        return Figure(plot.title, bars_note(plot), draw_bars(plot))
-    blank = Drawing(f"{plot.title}: no values", 40)
+        return _draw_bars(plot)
+    blank = Drawing(plot.title, "", 40)
     blank.text(WIDTH / 2, 24, "No values", "middle", opacity=0.7)
-    return Figure(plot.title, "", blank)
+    return blank
 
 
-def histogram_note(plot: Histogram) -> str:
+def _histogram_note(plot: Histogram) -> str:
     below, above = (tail.values if tail else 0 for tail in (plot.below, plot.above))
     bins, total = plot.bins, below + sum(plot.bins.counts) + above
     middle = min(bisect_left(list(accumulate(bins.counts)), total / 2 - below), len(bins.counts) - 1)
@@ -71,14 +63,14 @@ def _is_exact(plot: Histogram, bins: Bins) -> bool:
     return bins.exponent == 0 and len(bins.counts) < MOST_BINS // 2 and not plot.is_log2
 
 
-def draw_histogram(plot: Histogram) -> Drawing:
+def _draw_histogram(plot: Histogram) -> Drawing:
     # A small sample in many bins shows only noise.
     bins = plot.bins.coarsened(min(80, max(24, 3 * math.isqrt(sum(plot.bins.counts)))))
     is_exact = _is_exact(plot, plot.bins) and bins == plot.bins
     edges = [edge - is_exact / 2 for edge in bins.edges]
     mark = _mark_position(plot)
     low, high = _range(edges, mark)
-    drawing = Drawing(f"{plot.title}: {histogram_note(plot)}", _HEIGHT)
+    drawing = Drawing(plot.title, _histogram_note(plot), _HEIGHT)
 
     def x_of(value: float) -> float:
         return _LEFT + (_RIGHT - _LEFT) * (value - low) / (high - low)
@@ -169,11 +161,6 @@ def _draw_mark(drawing: Drawing, x: float, label: str) -> None:
         drawing.text(x - 5 if is_right else x + 5, 12, label, "end" if is_right else "start", fill=RED)
 
 
-def bars_note(plot: Bars) -> str:
-    note = plot.unit if plot.whole is None else f"{plot.unit}, of {plot.whole:,}"
-    return note + ", log scale" * _is_log(plot)
-
-
 def _is_log(plot: Bars) -> bool:
     """Beside a few common elements, the bars of all the others would be slivers."""
     counts = sorted(plot.values.values())
@@ -181,14 +168,16 @@ def _is_log(plot: Bars) -> bool:
     return is_counted and len(counts) > _ROWS_BEFORE_COLUMNS and counts[-1] > 20 * counts[len(counts) // 2]
 
 
-def draw_bars(plot: Bars) -> Drawing:
+def _draw_bars(plot: Bars) -> Drawing:
+    """Many short labels, such as elements, go in columns."""
     label_width = LETTER_WIDTH * max(len(clipped(name, _LONGEST_LABEL)) for name in plot.values) + 12
     columns = min(3, math.ceil(len(plot.values) / _ROWS_BEFORE_COLUMNS)) if label_width < 36 or plot.decimals else 1
     shown = list(plot.values.items())[: columns * _MOST_ROWS]
     left_out = len(plot.values) - len(shown)
     rows = math.ceil(len(shown) / columns)
     row_height = 22 if rows <= 8 else 16
-    drawing = Drawing(f"{plot.title}: {bars_note(plot)}", (rows + bool(left_out)) * row_height + 4)
+    note = plot.unit if plot.whole is None else f"{plot.unit}, of {plot.whole:,}"
+    drawing = Drawing(plot.title, note + ", log scale" * _is_log(plot), (rows + bool(left_out)) * row_height + 4)
 
     figures = [
         f"{count:,.{plot.decimals}f}" if columns == 1 or count < 10_000 else compact(float(f"{count:.3g}"))

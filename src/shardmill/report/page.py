@@ -11,7 +11,7 @@ from shardmill.errors import printable
 from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared
 from shardmill.report.drops import Drop
-from shardmill.report.figures import figure_of
+from shardmill.report.figures import draw
 from shardmill.report.plots import Plot
 from shardmill.report.summary import (
     Summary,
@@ -54,7 +54,7 @@ def as_html(
         details=details,
         drops=drops,
         name_prefix=name_prefix,
-        figures=list(map(figure_of, plots)),
+        figures=list(map(draw, plots)),
         flow=record["flow"],
         created=record["created"].replace("T", " ").replace("+00:00", " UTC"),
         chosen={name: _as_given(value) for name, value in options.items() if value != defaults[name]},
@@ -112,9 +112,7 @@ def _table(table: Table) -> list[str]:
 
 
 def _image(plot: Plot) -> str:
-    figure = figure_of(plot)
-    data = b64encode(figure.drawing.as_file(figure.title, figure.note)).decode()
-    return f"![{_plain(figure.title)}](data:image/svg+xml;base64,{data})"
+    return f"![{_plain(plot.title)}](data:image/svg+xml;base64,{b64encode(draw(plot).as_file()).decode()})"
 
 
 def _plain(text: str) -> str:

@@ -77,12 +77,6 @@ class Counts:
         return Counts(self.read, self.kept - sum(reasons.values()), dict(dropped), self.repeated)
 
 
-class Headline(NamedTuple):
-    text: str
-    # `bad` is what fails a run under --strict. `good` means that the page below holds nothing to worry about.
-    tone: Literal["bad", "warn", "good"]
-
-
 def counts_line(counts: Mapping[str, Any]) -> str:
     reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts["dropped"].items())
     repeated = f", repeated {counts['repeated']:,}" if "repeated" in counts else ""
@@ -105,10 +99,6 @@ def other_warnings(summary: Summary) -> list[str]:
     return [warning for warning in summary["warnings"] if warning not in findings]
 
 
-def headline_of(summary: Summary) -> Headline:
-    return headline(len(summary["findings"]), len(other_warnings(summary)), summary["counts"])
-
-
 def other_details(summary: Summary) -> dict[str, Any]:
     """All but the table of sources, with the packing in words and each head's details in rows of their own."""
     details = dict(summary["details"])
@@ -129,9 +119,9 @@ def rows(summary: Summary, with_sources: bool = True) -> list[tuple[str, str]]:
     return [
         ("records", counts_line(summary["counts"])),
         *([("dropped ones in", ", ".join(summary["listings"]))] if summary.get("listings") else []),
-        *([("sources", aligned(sources))] if sources and with_sources else []),
+        *([("sources", _aligned(sources))] if sources and with_sources else []),
         *((name.replace("_", " "), shown(value)) for name, value in with_symbols(other_details(summary)).items()),
-        ("steps", f"{computed:,} computed, {cached:,} cached"),
+        ("stages", f"{computed:,} computed, {cached:,} cached"),
         *_publishing_rows(summary),
     ]
 
@@ -155,17 +145,27 @@ def _some_files(names: list[str], most: int = 4) -> str:
 
 
 def as_text(summary: Summary) -> str:
-    table = [("checks", headline_of(summary).text), *rows(summary)]
+    notes = [f"Finding: {finding}" for finding in summary["findings"]]
+    notes += [f"Warning: {warning}" for warning in other_warnings(summary)]
+    return text_table(f"Output: {location(summary)}", [("checks", headline_of(summary).text), *rows(summary)], notes)
+
+
+def text_table(title: str, table: list[tuple[str, str]], notes: Iterable[str]) -> str:
+    """A value's further lines are indented, so that data cannot pass for a row."""
     width = max(len(name) for name, _ in table)
-    lines = [f"Output: {location(summary)}"]
-    lines += [f"  {name:<{width}}  {value}".replace("\n", "\n" + " " * (width + 4)) for name, value in table]
-    lines += [f"Finding: {finding}" for finding in summary["findings"]]
-    lines += [f"Warning: {warning}" for warning in other_warnings(summary)]
-    return printable("\n".join(lines))
+    lines = [f"  {name:<{width}}  {value}".replace("\n", "\n" + " " * (width + 4)) for name, value in table]
+    return printable("\n".join([title, *lines, *notes]))
 
 
-def headline(findings: int, warnings: int, counts: Mapping[str, Any]) -> Headline:
-    """`warnings` counts those that are not findings."""
+class Headline(NamedTuple):
+    text: str
+    # `bad` is what fails a run under --strict. `good` means that the page below holds nothing to worry about.
+    tone: Literal["bad", "warn", "good"]
+
+
+def headline_of(summary: Summary) -> Headline:
+    """The verdict on a run. The terminal, the report and Prefect's UI all open with it."""
+    findings, warnings, counts = len(summary["findings"]), len(other_warnings(summary)), summary["counts"]
     read = counts["read"]
     dropped = sum(count for reason, count in counts["dropped"].items() if reason not in _HARMLESS)
     remarks = []
@@ -185,7 +185,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def sources_table(details: Mapping[str, Any]) -> Table:
-    """A heading, and a row per source. Empty if the run mixed nothing."""
+    """The sources of a mixture: a heading, and a row per source. Empty if the run mixed nothing."""
     try:
         rows = [
             [name, *(format(source[column], style) for column, style in _FORMATS.items())]
@@ -197,7 +197,7 @@ def sources_table(details: Mapping[str, Any]) -> Table:
     return [["name", *_FORMATS], *rows] if rows else []
 
 
-def aligned(table: Table) -> str:
+def _aligned(table: Table) -> str:
     first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in table)
 

@@ -17,8 +17,9 @@ SCIENTIFIC_FROM = 1e12
 class Drawing:
     """Text takes the colour of the page around it."""
 
-    def __init__(self, label: str, height: float) -> None:
-        self.height = height
+    def __init__(self, title: str, note: str, height: float) -> None:
+        self.title, self.note, self.height = title, note, height
+        label = f"{title}: {note or 'no values'}"
         self._root = Element("svg")
         font = {"font_family": "system-ui, sans-serif", "font_size": FONT_SIZE, "fill": "currentColor"}
         _set(self._root, viewBox=f"0 0 {WIDTH} {height:g}", role="img", aria_label=label, **font)
@@ -37,14 +38,14 @@ class Drawing:
     def inline(self) -> str:
         return tostring(self._root, encoding="unicode")
 
-    def as_file(self, title: str, note: str) -> bytes:
+    def as_file(self) -> bytes:
         """An image inherits nothing from its page, so it brings its own heading, colours and margin."""
-        card = Drawing(title, self.height + 64)
+        card = Drawing(self.title, self.note, self.height + 64)
         size = {"width": WIDTH + 24, "height": card.height, "viewBox": f"-12 0 {WIDTH + 24} {card.height:g}"}
         _set(card._root, xmlns="http://www.w3.org/2000/svg", color="#1d2530", **size)
         card.box(-12, 0, WIDTH + 24, card.height, "#fff")
-        card.text(0, 24, clipped(title, 48), font_size=14, font_weight=600)
-        card.text(0, 42, note, opacity=0.7)
+        card.text(0, 24, clipped(self.title, 48), font_size=14, font_weight=600)
+        card.text(0, 42, self.note, opacity=0.7)
         _set(SubElement(card._root, "g"), transform="translate(0 54)").extend(self._root)
         return card.inline().encode()
 

@@ -29,7 +29,7 @@ from shardmill.storage.publishing import origins, usage
 from shardmill.storage.publishing.changes import Changes, replaced_by_others
 from shardmill.storage.publishing.locks import Confirm, exclusive
 from shardmill.storage.publishing.manifest import NAME, REPORT, InputBlock, InputEntry, RunDescription
-from shardmill.storage.publishing.publish import hand_over, publish
+from shardmill.storage.publishing.publish import publish, repoint_receipts
 from shardmill.storage.publishing.staging import check_targets, folders_in_the_way
 from shardmill.storage.threads import with_retries
 from shardmill.storage.workspace import Workspace
@@ -124,7 +124,7 @@ def _finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confi
     report = as_html(summary, outcome.plots, description, type(space.options), drops, name_prefix=space.output.stem)
     manifest = publish(changes, report, description, confirm_lock, space.cache)
     with_retries(lambda: origins.record(space.output, outcome.traces, manifest, outcome.notes))
-    with_retries(lambda: hand_over(space.output, outcome.files, run.receipts, space.cache))
+    with_retries(lambda: repoint_receipts(space.output, outcome.files, run.receipts, space.cache))
     with_retries(lambda: usage.record_run(space.cache, manifest, _used_entries(space, plan, run)))
     for receipt in run.receipts:
         if receipt.facts.get("is_for_one_run"):

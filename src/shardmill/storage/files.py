@@ -19,15 +19,12 @@ from fsspec.spec import AbstractBufferedFile
 from shardmill.errors import InputError
 from shardmill.storage.archives import damage_as_bad_input, open_archive
 from shardmill.storage.threads import SMALL_REQUESTS as SMALL_REQUESTS
-from shardmill.storage.threads import Spread as Spread
 from shardmill.storage.threads import in_threads as in_threads
-from shardmill.storage.threads import read_ahead as read_ahead
 from shardmill.storage.threads import threads_for as threads_for
 from shardmill.storage.urls import absolute as absolute
 from shardmill.storage.urls import is_local as is_local
 from shardmill.storage.urls import is_s3 as is_s3
-from shardmill.storage.urls import is_web, local_stamp, split_archive
-from shardmill.storage.urls import stamp_from as stamp_from
+from shardmill.storage.urls import is_web, local_stamp, split_archive, stamp_from
 
 STREAM_BLOCK = 4 << 20
 TEMPORARY_SUFFIX = ".tmp"

@@ -11,8 +11,8 @@ from shardmill.formats import indexed
 from shardmill.formats.tokens import doclens
 from shardmill.formats.tokens.base import Item, ItemFacts, Items, TokenFormat, part_totals
 from shardmill.ragged import offsets_of
-from shardmill.storage import files
 from shardmill.storage.cache import Receipt, Sink
+from shardmill.storage.threads import read_ahead
 
 if TYPE_CHECKING:
     from shardmill.text.frozen import FrozenTokenizer
@@ -44,7 +44,7 @@ class BinaryFormat(TokenFormat):
     def write_index(self, sink: Sink, parts: Sequence[Receipt[ItemFacts]], documents: Sequence[Receipt]) -> None:
         for pair, dtype in ("", self.dtype), (_LABELS, _LABEL_DTYPE):
             if f"{pair}.bin" in parts[0].blobs:
-                sizes = files.read_ahead(lambda part: part["sizes"], parts)
+                sizes = read_ahead(lambda part: part["sizes"], parts)
                 counts = (each["items_per_document"] for each in documents) if documents else None
                 with sink.part_path(f"{pair}.idx") as path, path.open("wb") as stream:
                     indexed.write_index(stream, sizes, part_totals(parts)["items"], self.flavour, dtype, counts)

@@ -39,8 +39,8 @@ class Changes:
         self.output, self.contents, self.old_names, self.outside_files = output, contents, old_names, outside_files
         self._unwritten = unwritten
         # After an interrupted publish, nobody knows which of the files a trainer has seen.
-        interrupted = files.exists(output.prefix + manifest.JOURNAL)
-        earlier = manifest.read_whole(output.prefix + manifest.NAME)
+        interrupted = output.is_interrupted()
+        earlier = output.manifest()
         old_entries = earlier["files"] if earlier else {}
 
         def is_altered(name: str) -> bool:
@@ -123,9 +123,9 @@ def replaced_by_others(output: Output, contents: Contents) -> set[str]:
 
     A damaged copy of the file that is about to be published is not among them, so a rerun still repairs it.
     """
-    earlier = manifest.read_whole(output.prefix + manifest.NAME)
+    earlier = output.manifest()
     # After an interrupted publish, the files may be those of several runs.
-    if not earlier or files.exists(output.prefix + manifest.JOURNAL):
+    if not earlier or output.is_interrupted():
         return set()
 
     def is_replaced(name: str, entry: FileEntry) -> bool:

@@ -15,7 +15,7 @@ from shardmill.storage.cache import key_of
 from shardmill.storage.inputs.shards import Span, where
 from shardmill.storage.publishing.assemble import assemble
 from shardmill.storage.publishing.changes import entry_of
-from shardmill.storage.publishing.manifest import NAME, Manifest, read_whole
+from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.output import Output, holds_one_of, remove_ours
 
 _VERSION = 1
@@ -68,7 +68,7 @@ def record(
 
 def recalled(output: Output, name: str) -> bytes:
     """A note on the output that is there now. Nothing, if either is gone."""
-    manifest = read_whole(output.prefix + NAME)
+    manifest = output.manifest()
     try:
         return files.read_bytes(f"{_folder(output)}/{_note_name(name, manifest)}") if manifest else b""
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -77,11 +77,6 @@ def recalled(output: Output, name: str) -> bytes:
 
 def _note_name(name: str, manifest: Manifest) -> str:
     return f"{key_of(name, _key(manifest))}.note"
-
-
-def origin_of(output: Output, manifest: Manifest, name: str, item: int) -> list[str]:
-    """Each place that an item draws on, once."""
-    return list(dict.fromkeys(places_of(output, manifest, name, item)))
 
 
 def places_of(output: Output, manifest: Manifest, name: str, item: int) -> list[str]:

@@ -12,7 +12,7 @@ from shardmill.errors import InputError, redact
 from shardmill.storage import files
 from shardmill.storage.cache import Cache
 from shardmill.storage.publishing import manifest
-from shardmill.storage.publishing.manifest import FileEntry, Listing
+from shardmill.storage.publishing.manifest import FileEntry, Listing, Manifest
 from shardmill.storage.threads import with_retries
 from shardmill.storage.urls import real_path
 
@@ -77,8 +77,13 @@ class Output:
             return Cache(f"{files.absolute(cache_dir).rstrip('/')}/shardmill-stages", self.prefix, self.name)
         return Cache(f"{self.state}/cache", self.prefix)
 
-    def manifest(self) -> Listing | None:
-        return manifest.read(self.prefix + manifest.NAME)
+    def manifest(self) -> Manifest | None:
+        """None unless it is whole."""
+        return manifest.read_whole(self.prefix + manifest.NAME)
+
+    def is_interrupted(self) -> bool:
+        """Whether a publish has begun to replace files, and has not ended."""
+        return files.exists(self.prefix + manifest.JOURNAL)
 
     def recorded(self) -> dict[str, str]:
         """The flow that wrote each of our files, by the manifest and the journal of an unfinished publish."""

@@ -136,7 +136,7 @@ def _for_each_file(step: Callable[[str], Result], names: Iterable[str]) -> list[
     return files.in_threads(lambda name: with_retries(lambda: step(name)), names)
 
 
-def hand_over(output: Output, contents: Contents, receipts: Iterable[Receipt], cache: Cache) -> None:
+def repoint_receipts(output: Output, contents: Contents, receipts: Iterable[Receipt], cache: Cache) -> None:
     """Point the receipts of published parts at the output, and free the cache's copy of those bytes."""
     stamps = files.in_threads(lambda name: files.stat(output.prefix + name)[1], contents)
     moved: dict[Blob, Blob] = {}

@@ -1,18 +1,39 @@
-"""Padding and masking of TLM items, as BERT and XLM mask."""
+"""The items of a `tlm` output, and their padding and masking, as BERT and XLM mask."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import Dataset
 
 from shardmill.errors import InputError
 from shardmill.formats.tokens.base import IGNORED as IGNORED
-from shardmill.loaders.outputs import Location, published
+from shardmill.formats.tokens.binary import BinItems
+from shardmill.loaders.outputs import Location, as_tensors, find_set, published
+from shardmill.ragged import Array
 from shardmill.text.frozen import FrozenTokenizer, freeze
 
 _MASKED_SHARE, _RANDOM_SHARE = 0.8, 0.1
+
+
+class TlmItems(Dataset[torch.Tensor]):
+    """The items of a `tlm` output, or of any pair given by its stem, each as a row of int64 ids."""
+
+    def __init__(self, output: Location) -> None:
+        self._set = find_set(output, ["train.0"])
+
+    def __len__(self) -> int:
+        return len(self._set.unchecked)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return as_tensors(self._set.checked()[index])["input_ids"]
+
+    @property
+    def sizes(self) -> Array:
+        """Each item's length, for a sampler that batches by length."""
+        return cast(BinItems, self._set.unchecked).file.sizes()
 
 
 @dataclass(frozen=True)

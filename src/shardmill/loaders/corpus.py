@@ -1,16 +1,48 @@
-"""Whole items of a corpus, packed or not, and batches of them for a causal model."""
+"""A corpus as windows of one length or as whole items, packed or not, and batches of them for a causal model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
+from shardmill.errors import InputError
 from shardmill.formats.tokens.base import IGNORED
-from shardmill.loaders.outputs import Location
-from shardmill.loaders.token_sets import Tensors, as_tensors, find_set, stems_of
+from shardmill.formats.tokens.binary import BinItems
+from shardmill.formats.tokens.parquet import ParquetItems
+from shardmill.loaders.outputs import Location, Tensors, as_tensors, find_set, stems_of
+
+
+class CorpusWindows(Dataset[dict[str, torch.Tensor]]):
+    """Windows of `length` tokens over the concatenated documents, `stride` apart. A shorter tail is left out.
+
+    `labels` equals `input_ids`, or the set's own labels, since a causal model of transformers shifts them itself.
+    """
+
+    def __init__(self, output: Location, length: int, split: str = "train", stride: int | None = None) -> None:
+        self.length, self.stride = length, length if stride is None else stride
+        if min(self.length, self.stride) < 1:
+            raise InputError(f"length and stride must be at least 1, not {self.length} and {self.stride}.")
+        self._set = find_set(output, stems_of(split))
+        if not isinstance(self._set.unchecked, BinItems | ParquetItems):
+            raise InputError(
+                f"{self._set.url} is {self._set.url.rpartition('.')[2].upper()}, which CorpusWindows cannot read. "
+                "Write it with --format megatron, or use CorpusItems."
+            )
+        count = self._set.unchecked.token_count
+        if count < length:
+            raise InputError(f"The set of {self._set.url} has {count:,} tokens, too few for a window of {length:,}.")
+        self._starts = range(0, count - length + 1, self.stride)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        start = self._starts[index]
+        span = cast(BinItems | ParquetItems, self._set.checked()).span(start, start + self.length)
+        return as_tensors({"input_ids": span["input_ids"], "labels": span.get("labels", span["input_ids"])})
 
 
 class CorpusItems(Dataset[Tensors]):
