@@ -9,23 +9,24 @@ from dataclasses import replace
 
 from shardmill.corpus.plan import CorpusPlan, plan_corpus
 from shardmill.corpus.summary import CorpusResults, describe_corpus, special_text
-from shardmill.datasets.special_text import check_special_text
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Run
 from shardmill.steps.drops import check_any_kept, listing_files, total_counts
 from shardmill.tasks.arrange import mix, pack, shuffle
-from shardmill.tasks.corpus import split, tokenize_shards
+from shardmill.tasks.corpus import split
 from shardmill.tasks.corpus_filters import drop_documents, filter_texts, list_all_drops
 from shardmill.tasks.repeats import find_repeats
+from shardmill.tasks.tokenizing import tokenize
 from shardmill.tasks.write import write
+from shardmill.tokenization import check_special_text
 
 
 @pipeline(CorpusOptions, plan_corpus)
 def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
-    texts = filter_texts(run, options, plan)
-    tokens = tokenize_shards(run, plan, texts, options.engine)
+    texts = filter_texts(run, plan)
+    tokens = run.each(tokenize(shard, plan.tokenizer, options.engine) for shard in texts)
     check_any_kept(tokens)
     spans = plan.spans(run.lines())
     check_special_text(options, special_text(tokens, spans), total_counts(tokens).read)

@@ -8,7 +8,6 @@ if __name__ == "__main__":
 from dataclasses import replace
 from typing import cast
 
-from shardmill.datasets.special_text import check_special_text
 from shardmill.formats.tokens.infoxlm import TRAINING_STEM
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.outcome import Outcome
@@ -24,16 +23,16 @@ from shardmill.tasks.tlm import dedup_shards, pair_shards, quote_pairs, tokenize
 from shardmill.tasks.tlm_filter import filter_pairs
 from shardmill.tasks.write import write
 from shardmill.tlm.facts import Cuts, Pairs
-from shardmill.tlm.pairs import source_and_target
 from shardmill.tlm.plan import TlmPlan, plan_tlm
 from shardmill.tlm.selection import as_items, in_directions
 from shardmill.tlm.summary import TlmResults, describe_tlm
+from shardmill.tokenization import check_special_text
 
 
 @pipeline(TlmOptions, plan_tlm)
 def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     edits = filter_pairs(run, plan)
-    sides = source_and_target(tokenize_sides(run, plan, edits, options.engine))
+    sides = tokenize_sides(run, plan, edits, options.engine)
 
     pairs = pair_shards(run, plan, sides, edits)
     check_any_kept(pairs)

@@ -10,7 +10,8 @@ from shardmill.asm import assembly, symbols
 from shardmill.asm.dictionaries import DictionaryRule, entries_for, look_up, summed_counts
 from shardmill.asm.facts import AsmPart, AsmPartFacts, ComparedFacts, Dictionary, DictionaryFacts, SymbolFacts, Symbols
 from shardmill.asm.lines import every_line, refuse_special_symbols, spelt_words, store_symbols
-from shardmill.asm.plan import AsmPlan, Side
+from shardmill.asm.names import Side
+from shardmill.asm.plan import AsmPlan
 from shardmill.asm.summary import PairChecks
 from shardmill.asm.word_table import number_words
 from shardmill.formats import fairseq_dictionary
@@ -90,7 +91,7 @@ def tokenize_sides(
     return run.groups(units)
 
 
-@stage(version=5, publishes=True)
+@stage(version=6, publishes=True)
 def tokenize(sink: Sink, shard: Shard, tokenizer: Receipt | None, engine: Engine, is_plain_text: bool) -> SymbolFacts:
     """In: a shard. Out: its symbols, their counts and its tokenized text. With no tokenizer, each word is a symbol."""
     read = read_lines(shard)

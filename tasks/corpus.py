@@ -6,9 +6,7 @@ from itertools import chain, zip_longest
 from shardmill.arrange.mixing import NO_TRAINING_DOCUMENTS
 from shardmill.arrange.records import SizedChunk
 from shardmill.arrange.repeats import RepeatFacts, repeated_rows, without_repeats
-from shardmill.corpus.documents import Kind, read_documents
-from shardmill.corpus.facts import SelectionFacts, TokenFacts, Tokens
-from shardmill.corpus.filters.plan import ShardTexts, after_edits
+from shardmill.corpus.facts import SelectionFacts
 from shardmill.corpus.items import (
     SelectedDocuments,
     Selection,
@@ -16,58 +14,17 @@ from shardmill.corpus.items import (
     Wrapping,
     select_documents,
     select_sentences,
-    store_sentences,
-    store_tokenized,
 )
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.errors import InputError
-from shardmill.options.common import Engine
 from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.storage.cache import Receipt, Sink
-from shardmill.storage.inputs.shards import Shard, first_rows
+from shardmill.storage.inputs.shards import first_rows
 from shardmill.tasks.arrange import in_blocks
-from shardmill.tasks.chat import tokenize_chat
-from shardmill.text.engines import encode_texts
-from shardmill.text.frozen import FrozenTokenizer
-
-
-def tokenize_shards(run: Run, plan: CorpusPlan, texts: list[ShardTexts], engine: Engine) -> list[Tokens]:
-    """In: the shards. Out: the tokens of their documents, or of their conversations."""
-    tokenizer = plan.tokenizer
-    if template := plan.chat_template:
-        chats = run.each(
-            tokenize_chat(each.shard, each.text_key, template, each.skip, tokenizer, engine, each.edits)
-            for each in texts
-        )
-        return list(chats)
-    return run.each(
-        tokenize(shard, kind, key, skip, tokenizer, engine, edits) for shard, kind, key, skip, edits, _ in texts
-    )
-
-
-@stage(version=5)
-def tokenize(
-    sink: Sink,
-    shard: Shard,
-    kind: Kind,
-    text_key: str,
-    skip: bool,
-    tokenizer: FrozenTokenizer,
-    engine: Engine,
-    edits: Receipt | None = None,
-) -> TokenFacts:
-    """In: a shard of documents. Out: each document's tokens, hash and row. With `skip`, a broken one is dropped."""
-    as_read = read_documents(shard, kind, text_key, skip)
-    documents = after_edits(as_read, edits)
-    if documents.sentences:
-        sentences, edges = documents.sentences
-        encoded = store_sentences(sink, encode_texts(tokenizer, sentences, engine), edges)
-    else:
-        encoded = encode_texts(tokenizer, documents.texts, engine)
-    return store_tokenized(sink, documents, encoded, tokenizer.vocab_size, broken=as_read.broken)
+from shardmill.tokenization import Tokens
 
 
 @stage(version=1, batch=64)

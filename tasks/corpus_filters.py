@@ -6,19 +6,17 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from shardmill.arrange.repeats import Repeats
-from shardmill.corpus.chat.edits import MESSAGES
-from shardmill.corpus.chat.reading import read_messages
-from shardmill.corpus.facts import Tokens
+from shardmill.corpus.chat.reading import MESSAGES, ChatReader, with_chat
 from shardmill.corpus.filters.drops import store_drops
-from shardmill.corpus.filters.evaluation import EvaluationShard
-from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE, ShardTexts
+from shardmill.corpus.filters.plan import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
 from shardmill.corpus.filters.words import overlapping, store_runs
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.summary import CorpusResults
-from shardmill.datasets.edits import DROPPED, FILTERED, EditFacts, store_edits
+from shardmill.datasets.edits import DROPPED, FILTERED, EditFacts, Edits, store_edits
 from shardmill.datasets.user_function import UserFunction
 from shardmill.options.common import Engine
 from shardmill.options.corpus import CorpusOptions
+from shardmill.readers.text.base import TextShard
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
@@ -29,32 +27,30 @@ from shardmill.storage.inputs.shards import first_rows
 from shardmill.tasks.corpus import dedup
 from shardmill.tasks.dropped import Excerpts, list_drops, quote_drops
 from shardmill.tasks.near_duplicates import find_near_duplicates, minhash
+from shardmill.tokenization import Tokens
 
 
-def filter_texts(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[ShardTexts]:
-    """In: the shards. Out: how to read each shard's documents, with any edits by the --filter function applied."""
-    skip = options.on_error == "skip"
-    texts = [
-        ShardTexts(shard, kind, options.key_of(source), skip, chat_template=plan.chat_template)
-        for (shard, kind), source in zip(plan.shards, plan.shard_sources, strict=True)
-    ]
+def filter_texts(run: Run, plan: CorpusPlan) -> list[TextShard]:
+    """In: the shards. Out: the same, with any edits by the --filter function applied."""
     if not (function := plan.filters.function):
-        return texts
-    edits = run.each(call_filter(shard, function) for shard in texts)
-    return [shard._replace(edits=of_shard) for shard, of_shard in zip(texts, edits, strict=True)]
+        return plan.shards
+    edits = run.each(call_filter(shard, function) for shard in plan.shards)
+    return [
+        with_chat(shard, edits=of_shard) if plan.chat_template else shard.rewritten(Edits(of_shard))
+        for shard, of_shard in zip(plan.shards, edits, strict=True)
+    ]
 
 
-@stage(version=3)
-def call_filter(sink: Sink, texts: ShardTexts, function: UserFunction) -> EditFacts:
+@stage(version=4)
+def call_filter(sink: Sink, shard: TextShard, function: UserFunction) -> EditFacts:
     """In: a shard of documents. Out: those that the function drops or replaces. It is not called on empty ones."""
-    form = MESSAGES if texts.chat_template else None
-    documents = read_messages(texts.shard, texts.text_key, texts.skip) if form else texts.read()
-    filled = documents.texts.lengths > 0
-    return store_edits(sink, function, [documents.texts.take(filled)], documents.rows[filled], texts.shard, form)
+    is_chat = isinstance(shard.reader, ChatReader)
+    batch = (with_chat(shard, gives="messages") if is_chat else shard).read()
+    return store_edits(sink, function, batch.take(batch.texts.lengths > 0), shard, MESSAGES if is_chat else None)
 
 
 def drop_documents(
-    run: Run, options: CorpusOptions, plan: CorpusPlan, texts: list[ShardTexts], tokens: list[Tokens], repeats: Repeats
+    run: Run, options: CorpusOptions, plan: CorpusPlan, texts: list[TextShard], tokens: list[Tokens], repeats: Repeats
 ) -> list[Receipt[CountFacts]]:
     """In: every shard. Out: each shard's counts and `dropped_<reason>` rows. The list is empty if no filter is on."""
     if not plan.filters.reasons:
@@ -75,16 +71,16 @@ def drop_documents(
 
 
 @stage(version=3, batch=8)
-def word_runs(sink: Sink, evaluation: EvaluationShard, width: int, engine: Engine) -> dict[str, list[str]]:
+def word_runs(sink: Sink, evaluation: TextShard, width: int, engine: Engine) -> dict[str, list[str]]:
     """In: a shard of an evaluation set. Out: the hashes of its n-grams of `width` words."""
-    texts, broken = evaluation.read()
-    store_runs(sink, texts, width, engine)
+    batch = evaluation.read()
+    store_runs(sink, batch.texts, width, engine)
     skipped = "Broken records of an --exclude file were skipped, so overlap with those was not looked for."
-    return {"warnings": [skipped] * bool(broken)}
+    return {"warnings": [skipped] * bool(batch.dropped)}
 
 
 @stage(version=3)
-def find_excluded(sink: Sink, texts: ShardTexts, evaluation: Sequence[Receipt], engine: Engine) -> NoFacts:
+def find_excluded(sink: Sink, texts: TextShard, evaluation: Sequence[Receipt], engine: Engine) -> NoFacts:
     """In: a shard of documents, and the evaluation sets' n-grams. Out: the `rows` that contain one of them."""
     documents = texts.read()
     sink.array("rows", documents.rows[overlapping(documents.texts, evaluation, engine)])
@@ -111,7 +107,7 @@ def drop(
 
 
 def list_all_drops(
-    run: Run, plan: CorpusPlan, texts: list[ShardTexts], results: CorpusResults
+    run: Run, plan: CorpusPlan, texts: list[TextShard], results: CorpusResults
 ) -> tuple[Listings, dict[str, list[str]]]:
     """In: the results of each step that can drop a document. Out: a listing per reason, and its first texts."""
     spans, not_here = results.spans, {FILTERED, *["empty"] * plan.empty_is_item}
@@ -125,18 +121,18 @@ def list_all_drops(
     listings |= list_drops(run, reasons_in(parts), parts, [list(chain(*spans))] * len(parts))
     holders: dict[str, Sequence[Receipt]] = dict.fromkeys(unread, results.tokens)
     holders |= {reason: results.deduplicated for reason in plan.filters.reasons if reason != FILTERED}
-    return listings, quote_drops(run, holders, lambda number, rows: quote(texts[number], rows))
+    return listings, quote_drops(
+        run, holders, lambda number, rows: quote(texts[number], rows, not plan.filters.function)
+    )
 
 
-@stage(version=1, batch=4)
-def quote(sink: Sink, texts: ShardTexts, rows: list[int]) -> Excerpts:
+@stage(version=2, batch=4)
+def quote(sink: Sink, shard: TextShard, rows: list[int], may_show_lines: bool) -> Excerpts:
     """In: some rows of a shard. Out: the start of each one's document, or else of its line."""
     found = {}
     # The user's function may be there to remove private text, so nothing is shown that it has not passed.
-    if texts.kind in ("jsonl", "text") and not texts.edits:
-        found = dict(zip(rows, split_lines(texts.shard).texts.take(np.array(rows)).as_bytes(), strict=True))
-    if not texts.chat_template:
-        documents = texts.read()
-        chosen = np.isin(documents.rows, rows)
-        found |= zip(documents.rows[chosen].tolist(), documents.texts.take(chosen).as_bytes(), strict=True)
+    if shard.reader.quotes_lines and may_show_lines:
+        found = dict(zip(rows, split_lines(*shard.inputs).texts.take(np.array(rows)).as_bytes(), strict=True))
+    if not isinstance(shard.reader, ChatReader):
+        found |= shard.read().by_row(rows)
     return {"texts": [excerpt(found.get(row, b"")) for row in rows]}

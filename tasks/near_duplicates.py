@@ -10,17 +10,17 @@ import numpy as np
 
 from shardmill.arrange.clusters import EARLIER, joined, links_of, matches, matches_in_shard, store_links, to_firsts
 from shardmill.arrange.exchange import KEY, Bucket, Partition, PileFacts, write_pile
-from shardmill.corpus.facts import Tokens
 from shardmill.corpus.filters.hashing import BANDS
-from shardmill.corpus.filters.plan import ShardTexts
 from shardmill.corpus.filters.words import bands_of
 from shardmill.corpus.items import rows_with_tokens
 from shardmill.options.common import Engine
 from shardmill.ragged import is_among
+from shardmill.readers.text.base import TextShard
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.tasks.arrange import into_buckets
+from shardmill.tokenization import Tokens
 
 # Each band takes 8 bytes for its hash and 8 for the document's number.
 _BYTES_PER_DOCUMENT = 16 * BANDS
@@ -49,7 +49,7 @@ def find_near_duplicates(
 
 
 @stage(version=3)
-def minhash(sink: Sink, texts: ShardTexts, engine: Engine) -> NoFacts:
+def minhash(sink: Sink, texts: TextShard, engine: Engine) -> NoFacts:
     """In: a shard of documents. Out: the `rows` of the documents that have words, and their `bands`."""
     documents = texts.read()
     has_words, bands = bands_of(documents.texts, engine)

@@ -8,8 +8,6 @@ from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.steps.pairs.slips import Sides, Slip, SlipFacts, joined_slips, sections_of, slips_among
 from shardmill.storage.cache import Sink
-from shardmill.tlm.broken_rows import side_states
-from shardmill.tlm.sentences import NO_RECORD
 
 
 def slips_in(run: Run, sides: Sequence[Sides], sources: Iterable[range] = ()) -> list[Slip]:
@@ -26,5 +24,5 @@ def align(sink: Sink, sides: Sequence[Sides], start: int, stop: int) -> SlipFact
     """In: the sentence lengths of consecutive shards. Out: the misaligned ranges between rows `start` and `stop`."""
     source_lengths = np.concatenate([source["bytes"] for source, _ in sides])[start:stop]
     target_lengths = np.concatenate([target["bytes"] for _, target in sides])[start:stop]
-    rows = np.flatnonzero(np.concatenate([side_states(source) for source, _ in sides])[start:stop] != NO_RECORD)
+    rows = np.flatnonzero(np.concatenate([source["is_record"] for source, _ in sides])[start:stop])
     return {"slips": slips_among(rows, source_lengths, target_lengths)}

@@ -7,64 +7,36 @@ import numpy as np
 
 from shardmill.arrange.records import SizedChunk, store_sizes
 from shardmill.arrange.repeats import RepeatFacts, Repeats, repeated_rows, without_repeats
-from shardmill.datasets.density import density
-from shardmill.datasets.edits import edited
-from shardmill.datasets.engine_use import engine_facts
+from shardmill.datasets.edits import Edits
 from shardmill.options.common import Engine
 from shardmill.ragged import is_among
+from shardmill.readers.text.base import TextShard
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.steps.drops import excerpt, reasons_in
-from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache import NoFacts, Receipt, Sink
-from shardmill.storage.inputs.lines import stripped
 from shardmill.storage.inputs.shards import Shard, first_rows
 from shardmill.tasks.dropped import Excerpts, quote_drops
-from shardmill.text.engines import encode_texts
-from shardmill.text.frozen import FrozenTokenizer
+from shardmill.tasks.tokenizing import tokenize
 from shardmill.tlm import pairing
-from shardmill.tlm.facts import CutFacts, PairFacts, Pairs, Side, SideFacts, Sides
-from shardmill.tlm.inputs import InputSide
+from shardmill.tlm.facts import CutFacts, PairFacts, Pairs, Sides
+from shardmill.tlm.inputs import evaluation_sentences
 from shardmill.tlm.pairs import PairRules, ShardPairs, count_oddities, store_without
 from shardmill.tlm.plan import TlmPlan
 from shardmill.tlm.selection import PairForm, SelectedPairs
-from shardmill.tlm.sentences import Column, evaluation_sentences, read_side
 
 
-def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: Engine) -> list[Side]:
-    """In: both sides of every shard. Out: their tokens."""
+def tokenize_sides(run: Run, plan: TlmPlan, edits: Sequence[Receipt], engine: Engine) -> list[Sides]:
+    """In: every shard. Out: the tokens of its source and of its target."""
     # A shard in which --filter replaced nothing is not given its edits, so its cached tokens suit any filter.
-    replacing = [(each, side) if each.blobs["replaced"].rows else None for each in edits for side in (0, 1)]
-    return run.each(
-        tokenize(shard, column, plan.tokenizer, engine, edit)
-        if edit
-        else tokenize(shard, column, plan.tokenizer, engine)
-        for (shard, column), edit in zip_longest(plan.sides, replacing)
-    )
-
-
-@stage(version=4)
-def tokenize(
-    sink: Sink,
-    shard: Shard,
-    column: Column,
-    tokenizer: FrozenTokenizer,
-    engine: Engine,
-    edit: tuple[Receipt, int] | None = None,
-) -> SideFacts:
-    """In: one side of a shard. Out: each sentence's tokens, hash and length in bytes."""
-    sentences, states = read_side(shard, column)
-    if edit:
-        sentences = stripped(edited(sentences, np.arange(len(sentences)), *edit)[0])
-    encoded = encode_texts(tokenizer, sentences, engine)
-    sink.ragged("tokens", encoded.ids)
-    sink.array("hashes", sentences.fingerprints())
-    sink.array("bytes", as_uint16(sentences.lengths))
-    sink.array("spells_special", np.flatnonzero(encoded.spells_special))
-    if states is not None:
-        sink.array("states", states)
-    return {**engine_facts(encoded), "density": density(sentences, encoded.ids)}
+    sides = [
+        side.rewritten(Edits(edit, number, drops=False)) if edit and edit.blobs["replaced"].rows else side
+        for shard, edit in zip_longest(plan.shards, edits)
+        for number, side in enumerate(shard.sides())
+    ]
+    tokens = run.each(tokenize(side, plan.tokenizer, engine) for side in sides)
+    return list(zip(tokens[::2], tokens[1::2], strict=True))
 
 
 def pair_shards(run: Run, plan: TlmPlan, sides: Sequence[Sides], edits: Sequence[Receipt]) -> list[Receipt[PairFacts]]:
@@ -82,7 +54,7 @@ def exclude(sink: Sink, shard: Shard) -> NoFacts:
     return {}
 
 
-@stage(version=4, batch=16)
+@stage(version=5, batch=16)
 def pair(
     sink: Sink, sides: Sides, rules: PairRules, excluded: Sequence[Receipt], edits: Receipt | None = None
 ) -> PairFacts:
@@ -140,11 +112,11 @@ def quote_pairs(run: Run, plan: TlmPlan, pairs: Sequence[Pairs]) -> dict[str, li
     """In: every shard's final pairs. Out: the first texts that were dropped for each reason."""
     # The user's function may be there to remove private text.
     holders = {} if plan.function else dict.fromkeys(reasons_in(pairs), pairs)
-    return quote_drops(run, holders, lambda number, rows: quote(plan.sides[2 * number : 2 * number + 2], rows))
+    return quote_drops(run, holders, lambda number, rows: quote(plan.shards[number], rows))
 
 
-@stage(version=1, batch=4)
-def quote(sink: Sink, sides: list[InputSide], rows: list[int]) -> Excerpts:
+@stage(version=2, batch=4)
+def quote(sink: Sink, shard: TextShard, rows: list[int]) -> Excerpts:
     """In: some rows of a shard. Out: the start of their two sides, unless they are broken."""
-    sources, targets = (read_side(*side)[0].take(np.array(rows)).as_bytes() for side in sides)
-    return {"texts": [" → ".join(map(excerpt, filter(None, pair))) for pair in zip(sources, targets, strict=True)]}
+    sides = [side.read().by_row(rows) for side in shard.sides()]
+    return {"texts": [" → ".join(excerpt(side[row]) for side in sides if side.get(row)) for row in rows]}

@@ -136,3 +136,24 @@ def _save_traceback(error: Exception) -> str:
     except OSError:
         return f"Its traceback could not be saved:\n{text}"
     return f"Its traceback is in {file.name}"
+
+
+def require_pyarrow(reason: str) -> None:
+    """`reason` is a sentence that says what needs it."""
+    try:
+        import pyarrow.parquet  # noqa: F401
+    except ImportError:
+        raise InputError(f"{reason} Install shardmill with its `parquet` extra.") from None
+
+
+@contextmanager
+def arrow_errors_as_bad_input(message: Callable[[Exception], str]) -> Iterator[None]:
+    import pyarrow
+
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        # Arrow reports bad data as an OSError, but without the number that real I/O errors have.
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        raise InputError(message(error)) from None

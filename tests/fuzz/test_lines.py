@@ -7,12 +7,15 @@ import re
 
 import pytest
 
+from helpers.inputs import open_texts
 from helpers.rounds import rounds
 from helpers.support import gzipped
 from shardmill.errors import InputError
-from shardmill.storage.inputs import aligned, shards, sources, tsv
-from shardmill.storage.inputs.finding import expand
-from shardmill.storage.inputs.lines import read_lines, stripped
+from shardmill.readers.text import cells
+from shardmill.readers.text.base import Keys, TextShard
+from shardmill.readers.text.delimited import Tsv
+from shardmill.storage.inputs import aligned, shards, sources
+from shardmill.storage.inputs.lines import read_lines
 
 CHARACTERS = [*'aaab é水😀\r\f\x1c\x85\xa0\u2028\ufeff"', "word " * 9]
 ENCODINGS = ["utf-8", "utf-8", "utf-8", "utf-8-sig", "utf-16"]
@@ -41,7 +44,7 @@ def opened(rng, folder, cache, texts):
     for number, text in enumerate(texts):
         data = text.encode("utf-8-sig" if text.startswith("\ufeff") else rng.choice(ENCODINGS))
         (folder / str(number)).write_bytes(gzipped(data) if rng.random() < 0.1 else data)
-    return sources.open_texts(expand(str(folder)), "utf-8", cache)
+    return open_texts(folder, cache)
 
 
 def all_lines(text):
@@ -85,7 +88,7 @@ def test_a_stray_byte_is_named_with_its_line(tmp_path, cache, rng):
     with pytest.raises(UnicodeDecodeError) as plain:
         data.decode()
     line = data.count(b"\n", 0, plain.value.start) + 1
-    cut = shards.cut(sources.open_texts(expand(str(tmp_path / "in")), "utf-8", cache), size(rng))
+    cut = shards.cut(open_texts(tmp_path / "in", cache), size(rng))
     with pytest.raises(InputError, match=f"in, line {line}: byte 0x{data[plain.value.start]:02x} "):
         list(map(read_lines, cut))
 
@@ -142,10 +145,12 @@ def test_blank_lines_between_files_never_shift_a_side(tmp_path, cache, keep_blan
         pairs("either", ["a\n\n", "c\nd\n"], ["A\n", "B\n\n", "D\n"])
 
 
-def columns(rng, table):
-    read = map(read_lines, shards.cut([table], size(rng)))
-    sides = ([stripped(tsv.tsv_column(lines, column)).strings() for column in (0, 1)] for lines in read)
-    return [list(pair) for both in sides for pair in zip(*both, strict=True)]
+def columns(rng, table, cache):
+    opened = Tsv(Keys((), "--columns", "pair")).open(table, cache)
+    batches = (
+        TextShard((shard,), opened.reader, skip=False).read() for shard in shards.cut([opened.source], size(rng))
+    )
+    return [list(pair) for batch in batches for pair in zip(*(side.strings() for side in batch.sides), strict=True)]
 
 
 @rounds(40)
@@ -157,9 +162,9 @@ def test_columns_are_those_of_split_or_the_line_is_refused(tmp_path, cache, rng)
     wrong = [number for number, row in enumerate(rows, 1) if any(row[2:] if len(row) > 1 else row)]
     if wrong:
         with pytest.raises(InputError, match=f"line {wrong[0]}: expected 2"):
-            columns(rng, table)
+            columns(rng, table, cache)
     else:
-        assert columns(rng, table) == [[*row, ""][:2] for row in rows]
+        assert columns(rng, table, cache) == [[*row, ""][:2] for row in rows]
 
 
 @rounds(20)
@@ -169,9 +174,9 @@ def test_a_table_from_a_spreadsheet_gives_its_cells(tmp_path, cache, rng):
     saved = io.StringIO()
     csv.writer(saved, "excel-tab", quoting=rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])).writerows(rows)
     (table,) = opened(rng, tmp_path / "in", cache, [saved.getvalue()])
-    assert tsv.is_quoted(table)
+    assert cells.has_spreadsheet_quotes(table)
     expected = [[re.sub("[\t\r\n]+", " ", cell).strip() for cell in row] for row in rows]
-    assert columns(rng, tsv.unquoted(table, cache)) == expected
+    assert columns(rng, table, cache) == expected
 
 
 @pytest.mark.parametrize(
@@ -186,5 +191,5 @@ def test_a_table_from_a_spreadsheet_gives_its_cells(tmp_path, cache, rng):
     ],
 )
 def test_quotation_marks_of_the_text_are_told_from_a_spreadsheets(tmp_path, cache, monkeypatch, text, quoted):
-    monkeypatch.setattr(tsv, "_EVIDENCE_BYTES", 40)
-    assert tsv.is_quoted(*opened(random.Random(0), tmp_path / "in", cache, [text])) == quoted
+    monkeypatch.setattr(cells, "_EVIDENCE_BYTES", 40)
+    assert cells.has_spreadsheet_quotes(*opened(random.Random(0), tmp_path / "in", cache, [text])) == quoted

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+from itertools import chain
 from xml.etree import ElementTree
 
 import pyarrow
@@ -14,13 +15,12 @@ import pytest
 from helpers.rounds import rounds
 from helpers.support import gzipped
 from shardmill.errors import InputError
+from shardmill.options.corpus import CorpusOptions
+from shardmill.readers.text import arrow, parquet
+from shardmill.readers.text.base import Keys
+from shardmill.readers.text.opening import text_shards
 from shardmill.storage import files
-from shardmill.storage.inputs import arrow, parquet_fields
-from shardmill.storage.inputs.fields import faults_in
-from shardmill.storage.inputs.finding import expand
-from shardmill.storage.inputs.keys import Keys
-from shardmill.storage.inputs.lines import split_lines
-from shardmill.storage.inputs.record_files import cut_records, open_records, open_text_or_parquet
+from shardmill.storage.workspace import Workspace
 
 PRINTABLE = [*"aaab é水😀,;|\"'\\<&{\xa0\u2028", "word " * 9]
 CHARACTERS = [*PRINTABLE, *"\t\n\0\f\x85"]
@@ -32,25 +32,28 @@ XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 def rng(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(arrow, "_GROUP_BYTES", rng.choice([2, 200, 1 << 20]))
-    monkeypatch.setattr(parquet_fields, "_BATCH_ROWS", rng.choice([1, 3, 256]))
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", rng.choice([1, 3, 256]))
     monkeypatch.setattr(files, "STREAM_BLOCK", rng.choice([61, 1 << 20]))
     return rng
 
 
 @pytest.fixture
-def read(tmp_path, cache, rng):
+def read(tmp_path, rng):
     """The texts of each record by its number in the file, and None for a broken one."""
 
-    def run(data, kind, *names, joins_lists=False):
+    def run(data, kind, *names):
         (tmp_path / "in").write_bytes(gzipped(data) if rng.random() < 0.1 else data)
-        _, source = open_text_or_parquet("utf-8", cache, *expand(str(tmp_path / "in")))
-        opened, found = open_records(cache, (source, kind, Keys(names, "--columns", joins_lists))), {}
-        for shard, fields in cut_records([opened], rng.choice([1, rng.randint(2, 300), 10**6])):
-            lines = split_lines(shard)
-            faults = faults_in(lines, skip=True)
-            rows = {row: [text.decode() for text in texts] for row, texts in fields.read(lines, faults)}
-            rows |= dict.fromkeys(row for row, _ in faults.broken)
-            found |= {int(lines.where(row).rpartition(" ")[2]): texts for row, texts in rows.items()}
+        size, found = rng.choice([1, rng.randint(2, 300), 10**6]), {}
+        settings = {"input": tmp_path / "in", "output": tmp_path / "out", "tokenizer": "bytes", "on_error": "skip"}
+        space = Workspace(CorpusOptions(**settings, shard_size=str(size)))
+        # As a document, a text keeps its line breaks and the space around it.
+        for shard in text_shards(space, space.options.input, Keys(names, "--columns", "document"), kind):
+            batch = shard.read()
+            rows = dict(
+                zip(batch.rows, map(list, zip(*(side.strings() for side in batch.sides), strict=True)), strict=True)
+            )
+            rows |= dict.fromkeys(chain(*batch.dropped.values()))
+            found |= {int(shard.where(row).rpartition(" ")[2]): texts for row, texts in rows.items()}
         return found
 
     return run
@@ -128,7 +131,7 @@ def test_jsonl_gives_the_fields_of_the_json_module(read, rng):
         except ValueError:
             expected |= {number: None} if line else {}
     data = rng.choice(["\n", "\r\n"]).join(lines).encode(rng.choice(ENCODINGS))
-    assert read(data, "jsonl", "a.b.c", "d.e", joins_lists=True) == expected
+    assert read(data, "jsonl", "a.b.c", "d.e") == expected
 
 
 def random_table(rng):
@@ -167,7 +170,7 @@ def as_parquet(rng, table):
 @pytest.mark.parametrize("write", [as_arrow, as_parquet])
 def test_arrow_and_parquet_give_what_pyarrow_wrote(read, rng, write):
     records, table = random_table(rng)
-    found = read(write(rng, table), "parquet", "a.b.c", "d.e", joins_lists=True)
+    found = read(write(rng, table), "parquet", "a.b.c", "d.e")
     assert found == dict(enumerate(map(texts_of, records), 1))
 
 

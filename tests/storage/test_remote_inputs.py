@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from fsspec.registry import known_implementations
 
+from helpers.inputs import open_texts
 from helpers.jobs import run_inline
 from helpers.support import items_of, wait_for
 from helpers.web_server import web_server
@@ -17,7 +18,6 @@ from shardmill.storage import web as web_store
 from shardmill.storage.blobs import Blob, block_digests
 from shardmill.storage.inputs import sources
 from shardmill.storage.inputs.finding import expand
-from shardmill.storage.inputs.sources import open_texts
 from shardmill.storage.urls import has_version, stamp_from
 
 
@@ -75,7 +75,7 @@ def test_a_file_on_a_server_takes_a_few_requests(web, documents, either_size, et
 def test_a_file_that_changes_on_its_server_while_it_is_read_is_an_error(web, cache, monkeypatch):
     monkeypatch.setattr(sources, "_LARGEST_DOWNLOAD", 0)
     web.files["a"] = b"old\n"
-    [source] = open_texts(expand(f"{web.url}/a"), "utf-8", cache)
+    [source] = open_texts(f"{web.url}/a", cache)
     web.files["a"] = b"new\n"
     with pytest.raises(InputError, match="changed during the run"):
         source.read(0, 4)
@@ -175,7 +175,7 @@ def test_only_a_stores_own_version_is_trusted():
 def test_an_edit_that_keeps_size_and_time_is_noticed_during_a_run(tmp_path, cache):
     path = tmp_path / "a"
     path.write_text("old\n")
-    before, [source] = path.stat(), open_texts(expand(str(path)), "utf-8", cache)
+    before, [source] = path.stat(), open_texts(path, cache)
 
     def edit():
         path.write_text("new\n")

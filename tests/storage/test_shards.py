@@ -4,12 +4,11 @@ import random
 
 import pytest
 
+from helpers.inputs import open_texts
 from shardmill.ragged import Texts
 from shardmill.storage.inputs import aligned
-from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.lines import read_lines, stripped
 from shardmill.storage.inputs.shards import cut
-from shardmill.storage.inputs.sources import open_texts
 
 SPACES = [chr(code) for code in range(0x110000) if chr(code).isspace()]
 
@@ -23,7 +22,7 @@ def random_files(rng, folder, cache, counts):
         text = rng.choice(["", "\ufeff"]) + "\n".join(own) + rng.choice(["", "\n"])
         (folder / f"{number:02}").write_bytes(text.encode())
         lines += own
-    return open_texts(expand(str(folder)), "utf-8", cache), lines
+    return open_texts(folder, cache), lines
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 import shardmill
 from helpers.makers import makers_file, makers_name
 from helpers.support import GPT2, items_of, write_lines
-from shardmill.datasets import engine_use
+from shardmill import tokenization
 from shardmill.text.engines import checked
 from shardmill.text.frozen import freeze
 from shardmill.text.tiktoken_ranks import PATTERNS, size_warnings
@@ -50,7 +50,7 @@ def test_a_sentencepiece_model_gives_that_librarys_ids(tmp_path, documents, engi
 
 
 def test_a_unigram_model_in_a_bare_folder_takes_the_slow_path_and_says_why(tmp_path, documents, monkeypatch):
-    monkeypatch.setattr(engine_use, "NOTABLE_SLOW_BYTES", 1000)
+    monkeypatch.setattr(tokenization, "NOTABLE_SLOW_BYTES", 1000)
     (tmp_path / "model").mkdir()
     path = shutil.copy(hf_hub_download("google-t5/t5-small", "spiece.model"), tmp_path / "model")
     items, summary = run(tmp_path, documents, tmp_path / "model", append_eod=True)

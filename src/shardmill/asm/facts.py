@@ -2,11 +2,11 @@
 
 from typing import TypedDict
 
-from shardmill.datasets.density import DensityFacts
 from shardmill.formats.tokens.base import ItemFacts
 from shardmill.report.plots import StoredBins
 from shardmill.steps.findings import Tally
 from shardmill.storage.cache import Receipt
+from shardmill.tokenization import DensityFacts
 
 
 class SymbolFacts(DensityFacts):

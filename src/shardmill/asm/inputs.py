@@ -5,6 +5,7 @@ from dataclasses import replace
 from shardmill.asm.names import SPLITS, Side, with_suffix
 from shardmill.errors import InputError
 from shardmill.options.asm import AsmOptions
+from shardmill.readers.text.opening import plain_texts
 from shardmill.storage import files
 from shardmill.storage.inputs.finding import InputFile, listed
 from shardmill.storage.inputs.shards import Shard, cut
@@ -79,7 +80,7 @@ def _find(space: Workspace[AsmOptions], stem: str) -> Source | None:
         return None
     if len(names) > 1:
         space.warnings.append(f"Of {listed(names)}, only {listed(names[:1])} is read.")
-    return space.plain_texts([one_file(space, names[0])], "Save it as plain text, with one example per line.")[0]
+    return plain_texts(space, [one_file(space, names[0])], "Save it as plain text, with one example per line.")[0]
 
 
 def _spellings(stem: str) -> list[str]:

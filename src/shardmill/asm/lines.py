@@ -9,7 +9,6 @@ from shardmill.arrange.repeats import write_keys
 from shardmill.asm import assembly
 from shardmill.asm.facts import SymbolFacts
 from shardmill.asm.word_table import number_words
-from shardmill.datasets.density import density
 from shardmill.errors import InputError
 from shardmill.formats.fairseq_dictionary import SPECIALS, UNK
 from shardmill.ragged import Ragged, Texts
@@ -17,6 +16,7 @@ from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache import Sink
 from shardmill.storage.inputs.lines import Lines, read_lines, stripped
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tokenization import density
 
 
 def every_line(shards: Iterable[Shard]) -> Iterator[str]:
@@ -58,5 +58,6 @@ def store_symbols(sink: Sink, texts: Texts, numbered: Ragged, names: list[str]) 
     hashes = bare.fingerprints()
     write_keys(sink, "line", hashes.take(filled, axis=0), filled)
     sink.array("hashes", hashes)
+    sink.array("is_record", np.ones(len(bare), bool))
     sink.array("bytes", as_uint16(bare.lengths))
     return {"lines": len(numbered), "density": density(bare, numbered)}

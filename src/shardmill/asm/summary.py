@@ -10,7 +10,6 @@ from shardmill.asm.earlier import with_earlier
 from shardmill.asm.facts import AsmPart, ComparedFacts, Dictionary, Symbols
 from shardmill.asm.names import TOKENIZER_FILE, Side, dictionary_file, stem_of
 from shardmill.asm.plan import AsmPlan
-from shardmill.datasets.density import density_plot
 from shardmill.formats.tokens.base import part_totals
 from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.options.asm import AsmOptions
@@ -25,6 +24,7 @@ from shardmill.storage.blobs import Files
 from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.shards import LineMap, Span
 from shardmill.storage.publishing.origins import Trace
+from shardmill.tokenization import density_plot
 
 # A few rare constants are always missing from a dictionary.
 _MAX_UNKNOWN_RATE = 0.1

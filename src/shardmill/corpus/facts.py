@@ -3,19 +3,9 @@
 from typing import TypedDict
 
 from shardmill.arrange.records import SizeFacts
-from shardmill.datasets.density import DensityFacts
-from shardmill.datasets.engine_use import EngineFacts
 from shardmill.report.plots import StoredBins
-from shardmill.report.summary import CountFacts
 from shardmill.steps.findings import Tally
 from shardmill.storage.cache import Receipt
-
-
-class TokenFacts(CountFacts, DensityFacts, EngineFacts):
-    # The row of the first record that was skipped, or nothing.
-    first_broken: list[int]
-    # The documents whose text spells a special token.
-    spells_special: Tally
 
 
 class CheckFacts(TypedDict):
@@ -31,7 +21,5 @@ class SelectionFacts(SizeFacts, CheckFacts):
     unlabelled: Tally
 
 
-# The documents of a shard: their `tokens`, the `hashes` of their texts, and their `rows`.
-Tokens = Receipt[TokenFacts]
 # A shard's documents in one set: their `rows`, the `starts` of their tokens, and the `sizes` of their items.
 Selected = Receipt[SelectionFacts]

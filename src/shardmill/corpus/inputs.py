@@ -1,73 +1,63 @@
-"""Opening the corpus flow's inputs, and cutting them into shards."""
+"""The corpus flow's input, and the evaluation sets of --exclude, as shards of documents or of conversations."""
 
-from itertools import groupby
-from typing import Literal
+from typing import Any
 
-from shardmill.corpus.documents import Kind, text_keys
+from shardmill.corpus.chat.messages import conversation_keys
+from shardmill.corpus.chat.reading import ChatReader, SpokenTexts
+from shardmill.corpus.chat.template import ChatTemplate
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.flow.record_inputs import record_shards, texts_and_parquet
-from shardmill.storage import files
-from shardmill.storage.inputs import json_fields
-from shardmill.storage.inputs.parquet_fields import is_text_column
-from shardmill.storage.inputs.shards import Shard, cut
-from shardmill.storage.inputs.sources import Source
-from shardmill.storage.inputs.structured import is_xml
-from shardmill.storage.inputs.unpacking import suffix_of
+from shardmill.readers.text.base import Keys, TextShard
+from shardmill.readers.text.jsonl import Jsonl, field_at
+from shardmill.readers.text.opening import first_record, text_shards
 from shardmill.storage.workspace import Workspace
 
-TextKind = Literal["jsonl", "text", "csv", "tsv"]
-# `column` is Parquet whose text is a column by itself, which is read in place.
-_FileKind = TextKind | Literal["parquet", "column"]
-_TABLES: tuple[TextKind, ...] = ("csv", "tsv")
+_USUAL_CHAT_KEYS = ("messages", "conversations")
 
 
-def document_shards(space: Workspace[CorpusOptions], patterns: list[str], key: str) -> list[tuple[Shard, Kind]]:
+def source_shards(space: Workspace[CorpusOptions], source: str, template: ChatTemplate | None) -> list[TextShard]:
     options = space.options
+    patterns, key = options.inputs_by_source[source], options.key_of(source)
+    if not template:
+        return text_shards(space, patterns, Keys((key,), "--text_key", "document"), options.input_format)
+    keys = conversation_keys(key, "--chat_key")
+    shards = text_shards(space, patterns, keys, options.input_format)
+    return [shard._replace(reader=ChatReader(keys, _whole_records(shard), template)) for shard in shards]
 
-    def with_kind(opened: tuple[bool, Source]) -> tuple[Source, _FileKind]:
-        is_text, source = opened
-        if is_text:
-            return source, kind_of(source, options.input_format)
-        return source, "column" if is_text_column(source, key) else "parquet"
 
-    filled = files.in_threads(with_kind, texts_and_parquet(space, space.files(patterns)))
-    plain = [source.name for source, kind in filled if kind == "text"]
-    if 0 < len(plain) < len(filled):
-        space.warnings.append(
-            f"{len(plain)} of the files, such as {plain[0]}, are read as plain text, with one document per line."
-        )
-    shards: list[tuple[Shard, Kind]] = []
-    for kind, of_one_kind in groupby(filled, lambda pair: pair[1]):
-        sources = [source for source, _ in of_one_kind]
-        if kind == "column":
-            shards += [(shard, "parquet") for shard in space.parquet(sources, key)]
-        elif kind == "jsonl" or kind == "text":
-            shards += [(shard, kind) for shard in cut(sources, options.shard_bytes)]
-        else:
-            shards += record_shards(space, [(source, kind, text_keys(key)) for source in sources])
+def _whole_records(shard: TextShard) -> Jsonl:
+    if not isinstance(shard.reader, Jsonl):
+        raise InputError(f"{shard.inputs[0].pieces[0].source.name} is in a format that cannot hold conversations.")
+    return shard.reader
+
+
+def evaluation_shards(space: Workspace[CorpusOptions]) -> list[TextShard]:
+    """They have formats of their own, so --input_format does not apply. Each message of a conversation is a text."""
+    options, own_space = space.options, space.for_evaluation_sets()
+    shards: list[TextShard] = []
+    for key, patterns in options.excluded_by_key.items():
+        of_key = [shard for pattern in patterns for shard in _evaluation_set(own_space, pattern, key)]
+        is_named = any(word.rpartition("=")[2] == key for word in options.exclude_key)
+        if is_named and not any(shard.reader.has_fields for shard in of_key):
+            raise InputError(
+                f"--exclude_key {key}: {of_key[0].inputs[0].pieces[0].source.name} is read as plain text, which has no "
+                "fields. If it is a table, name it .csv or .tsv. Otherwise leave the key out."
+            )
+        shards += of_key
     return shards
 
 
-def kind_of(source: Source, chosen: str) -> TextKind:
-    """For a file of text. A wrong guess would silently tokenize markup, so a doubtful file is refused."""
-    if chosen == "text":
-        return "text"
-    suffix, head = suffix_of(source.name), source.head().lstrip()
-    opens_record = head.startswith(b"{") and head[1:].lstrip().startswith(b'"')
-    opens_array = head.startswith(b"[") and head[1:].lstrip().startswith(b"{")
-    if chosen not in _TABLES and (chosen == "jsonl" or suffix in json_fields.SUFFIXES or opens_record or opens_array):
-        json_fields.refuse_array(source)
-        return "jsonl"
-    if suffix in ("arrow", "parquet") and chosen == "auto":
-        raise InputError(
-            f"{source.name} is not JSONL, valid Parquet, Arrow or plain text. To take each line as a document, "
-            "pass --input_format text."
-        )
-    table = next((kind for kind in _TABLES if kind == (suffix if chosen == "auto" else chosen)), None)
-    if not table and is_xml(source):
-        raise InputError(
-            f"{source.name} is XML, so each line would be a document, tags included. Extract the text first, "
-            "or pass --input_format text if you want the markup."
-        )
-    return table or "text"
+def _evaluation_set(space: Workspace[CorpusOptions], pattern: str, key: str) -> list[TextShard]:
+    options, as_documents = space.options, Keys((key,), "--exclude_key", "document")
+    record = first_record(space, pattern, as_documents)
+    candidates = [key] if options.exclude_key or field_at(record, key) else [options.chat_key, *_USUAL_CHAT_KEYS]
+    if not (chat_key := next((each for each in candidates if _is_conversation(record, each)), "")):
+        return text_shards(space, [pattern], as_documents)
+    keys = conversation_keys(chat_key, "--exclude_key")
+    shards = text_shards(space, [pattern], keys)
+    return [shard._replace(reader=SpokenTexts(keys, _whole_records(shard))) for shard in shards]
+
+
+def _is_conversation(record: dict[str, Any], key: str) -> bool:
+    holder, name = field_at(record, key) or ({}, key)
+    return isinstance(turns := holder.get(name), list) and any(isinstance(turn, dict) for turn in turns)

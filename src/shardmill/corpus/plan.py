@@ -5,27 +5,26 @@ from itertools import chain
 
 from shardmill.arrange.mixing import MixingRule, mixing_rule
 from shardmill.arrange.packing import Packing
-from shardmill.corpus.chat.inputs import conversation_shards
 from shardmill.corpus.chat.template import ChatTemplate, chat_template
-from shardmill.corpus.documents import Kind
 from shardmill.corpus.filters.plan import FilterPlan, plan_filters
-from shardmill.corpus.inputs import document_shards
+from shardmill.corpus.inputs import source_shards
 from shardmill.corpus.items import Wrapping
-from shardmill.corpus.scripts import script_eod, script_of
-from shardmill.datasets.tokenizer_plan import resolved_tokenizer, special_id, unknown_id, within_reach
+from shardmill.corpus.scripts import as_the_script_reads, script_eod
 from shardmill.errors import InputError
 from shardmill.formats.tokens.base import TokenFormat
 from shardmill.formats.tokens.infoxlm import examples_in
 from shardmill.options.corpus import CorpusOptions
+from shardmill.readers.text.base import TextShard
 from shardmill.runtime.plan import Plan
-from shardmill.storage.inputs.shards import LineMap, Shard, Span
+from shardmill.storage.inputs.shards import LineMap, Span
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer
+from shardmill.tokenization import readable_by_workers, resolved_tokenizer, special_id, unknown_id
 
 
 @dataclass(frozen=True)
 class CorpusPlan(Plan):
-    shards: list[tuple[Shard, Kind]]
+    shards: list[TextShard]
     tokenizer: FrozenTokenizer
     wrapping: Wrapping
     # The stem of each set's files, training first.
@@ -53,7 +52,7 @@ class CorpusPlan(Plan):
 
     def spans(self, lines: LineMap) -> list[list[Span]]:
         """The lines of each shard."""
-        return [lines.spans(shard) for shard, _ in self.shards]
+        return [lines.spans(*shard.inputs) for shard in self.shards]
 
 
 def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
@@ -67,21 +66,17 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     scatters_pieces = options.shuffles and not form.reads_across_items
     packing = None if options.pack == "none" else Packing(options.pack, options.seq_len, scatters_pieces)
     template = chat_template(space, tokenizer) if options.chat_key else None
-    shards_of = conversation_shards if template else document_shards
-    shards_by_source = {
-        name: shards_of(space, patterns, options.key_of(name)) for name, patterns in options.inputs_by_source.items()
-    }
+    shards_by_source = {name: source_shards(space, name, template) for name in options.inputs_by_source}
     shards = list(chain(*shards_by_source.values()))
     if options.copies_a_script and options.keep_empty:
-        script = script_of(options, tokenizer, [shard for shard, _ in shards], space.warnings)
-        shards = [(shard, script if kind == "jsonl" else kind) for shard, kind in shards]
+        shards = as_the_script_reads(space, tokenizer, shards)
     filters = plan_filters(space)
     return CorpusPlan(
         claim=form.claim(stems, packed=bool(packing), labelled=bool(template)),
         width=len(shards),
         filters=filters,
         shards=shards,
-        tokenizer=within_reach(space, tokenizer),
+        tokenizer=readable_by_workers(space, tokenizer),
         wrapping=wrapping,
         stems=stems,
         valid_fraction=options.valid_fraction,

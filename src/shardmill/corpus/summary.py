@@ -8,14 +8,9 @@ from typing import Any, Literal
 from shardmill.arrange.mixing import Mixture
 from shardmill.arrange.repeats import Repeats
 from shardmill.arrange.written import Written
-from shardmill.corpus.facts import Tokens
 from shardmill.corpus.filters.plan import DUPLICATE, NEAR_DUPLICATE
 from shardmill.corpus.items import Sets
 from shardmill.corpus.plan import CorpusPlan
-from shardmill.datasets.density import density_plot
-from shardmill.datasets.engine_use import engines_used, slow_path_warnings
-from shardmill.datasets.special_text import parsed_finding
-from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.plots import Bins, Histogram
@@ -25,8 +20,16 @@ from shardmill.steps.drops import total_counts
 from shardmill.steps.findings import Found
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import Receipt
-from shardmill.storage.inputs.broken import skip_warning
-from shardmill.storage.inputs.shards import Span, where
+from shardmill.storage.inputs.shards import Span
+from shardmill.tokenization import (
+    Tokens,
+    density_plot,
+    engines_used,
+    parsed_finding,
+    skip_warnings,
+    slow_path_warnings,
+    tokenizer_details,
+)
 
 _TALLIES: tuple[Literal["unknown", "truncated", "unlabelled"], ...] = ("unknown", "truncated", "unlabelled")
 _UNLABELLED = "Conversations dropped because their first answer does not end within --seq_len"
@@ -86,7 +89,7 @@ def describe_corpus(options: CorpusOptions, plan: CorpusPlan, listings: Files, r
         counts=final_counts,
         details=details,
         warnings=[
-            *_skip_warnings(results),
+            *skip_warnings([each] for each in zip(results.tokens, spans, strict=True)),
             *(f"No document was assigned to the {stem} set, so it is not written." for stem in empty_sets),
             *mixture.warnings(),
             *slow_path_warnings(results.tokens),
@@ -120,9 +123,3 @@ def _what_was_checked(options: CorpusOptions) -> dict[str, str]:
         "checked": ", ".join(["exact duplicates", *on, "unknown tokens", "text that spells a special token"]),
         "not_checked": ", ".join([*off, "the language and quality of the text"]),
     }
-
-
-def _skip_warnings(results: CorpusResults) -> list[str]:
-    located = zip(results.spans, results.tokens, strict=True)
-    skipped = [where(lines, row) for lines, shard in located for row in shard.facts["first_broken"]]
-    return [skip_warning(skipped[0])] if skipped else []

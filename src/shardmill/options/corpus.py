@@ -8,6 +8,7 @@ from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, NamedValues, Parts, Switch, declared, option, options_class
 from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, Function
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
+from shardmill.readers.text import READERS
 
 if TYPE_CHECKING:
     from shardmill.formats.tokens.base import TokenFormat
@@ -43,7 +44,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         required=True,
     )
     format: Annotated[str, Parts(TOKEN_FORMATS)] = option("megatron", "Output format.")
-    input_format: Literal["auto", "jsonl", "text", "csv", "tsv"] = option(
+    input_format: Annotated[str, Parts(READERS, also=("auto",))] = option(
         "auto",
         "How to read files other than Parquet and Arrow. "
         "`auto` decides by the file extension, and then by the first line.",

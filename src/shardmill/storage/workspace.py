@@ -19,11 +19,8 @@ from shardmill.storage.inputs.finding import (
     listed,
     missing_parts,
 )
-from shardmill.storage.inputs.parquet import shards_of_groups
-from shardmill.storage.inputs.row_groups import sized_groups
 from shardmill.storage.inputs.shards import Shard
-from shardmill.storage.inputs.sources import Source, check_not_empty, open_source
-from shardmill.storage.inputs.structured import could_be_text, plain_texts
+from shardmill.storage.inputs.sources import Source, check_not_empty, open_text
 from shardmill.storage.publishing import usage
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.threads import Item, Result, Spread, in_threads
@@ -64,12 +61,12 @@ class Workspace(Generic[Options]):
         repeats += [url for expansion in expansions for url in expansion.repeats]
         side_files = {url for expansion in expansions for url in expansion.side_files} - {file.url for file in found}
         if side_files:
-            self._warn(
+            self.warn_once(
                 f"Skipped as hidden or non-data files: {listed(side_files)}. "
                 "To read one, name it explicitly as an input."
             )
         if repeats:
-            self._warn(f"Read only once, although listed twice or also reached through a link: {listed(repeats)}.")
+            self.warn_once(f"Read only once, although listed twice or also reached through a link: {listed(repeats)}.")
         return found
 
     def for_evaluation_sets(self) -> Self:
@@ -94,7 +91,9 @@ class Workspace(Generic[Options]):
                 "Leave those out, or pass --read_held_out to train on them too."
             )
         if held_out:
-            self._warn(f"Left out as test or validation data: {listed(held_out)}. --read_held_out trains on them too.")
+            self.warn_once(
+                f"Left out as test or validation data: {listed(held_out)}. --read_held_out trains on them too."
+            )
         return [file for file in found if file.url not in held_out]
 
     def _check_series(self, found: list[InputFile]) -> None:
@@ -107,30 +106,19 @@ class Workspace(Generic[Options]):
         ]
         self.findings += [finding for finding in findings if finding not in self.findings]
 
-    def _warn(self, warning: str) -> None:
+    def warn_once(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
     def texts(self, inputs: list[InputFile]) -> list[Source]:
-        return [source for _, source in self.sources(inputs, is_text=bool)]
-
-    def plain_texts(self, inputs: list[InputFile], remedy: str) -> list[Source]:
-        """As `texts`, but JSON, Parquet, XML and the like are refused, with this advice."""
-        return plain_texts(self.sources(inputs, could_be_text), remedy)
-
-    def sources(self, inputs: list[InputFile], is_text: Callable[[Source], bool]) -> list[tuple[bool, Source]]:
-        """For each file, whether it is text, and its decompressed content. Text is also converted to UTF-8."""
-        opened = self.with_cache(partial(open_source, is_text, self.options.encoding), inputs)
-        self.warnings += check_not_empty([source for _, source in opened])
+        """Each file's content, decompressed and as UTF-8."""
+        opened = self.with_cache(partial(open_text, self.options.encoding), inputs)
+        self.warnings += check_not_empty(opened)
         return opened
 
     def aligned(self, left: list[Source], right: list[Source], keep_blank: bool) -> list[tuple[Shard, Shard]]:
         indexes = self.with_cache(index_lines, left + right)
         return cut_aligned(indexes[: len(left)], indexes[len(left) :], self.options.shard_bytes, keep_blank)
-
-    def parquet(self, sources: list[Source], column: str) -> list[Shard]:
-        size = self.options.shard_bytes
-        return shards_of_groups(self.with_cache(partial(sized_groups, column, size), sources), size)
 
     def with_cache(self, step: Callable[[Cache, Item], Result], items: Sequence[Item]) -> list[Result]:
         """Opening its input is a run's first use of the cache."""

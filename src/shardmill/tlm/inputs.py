@@ -1,109 +1,78 @@
-"""Opening the tlm flow's inputs, and cutting them into shards."""
+"""The tlm flow's input as shards of pairs, and the evaluation sets of --exclude."""
 
-from itertools import groupby
-from typing import TypeAlias
+import unicodedata
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from shardmill.errors import InputError
+from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.options.tlm import TlmOptions
-from shardmill.runtime.flow.record_inputs import record_shards, texts_and_parquet
-from shardmill.storage import files
-from shardmill.storage.inputs import tsv
-from shardmill.storage.inputs.cells import Columns
-from shardmill.storage.inputs.fields import Fields
+from shardmill.ragged import Texts
+from shardmill.readers.text.base import Keys, Reader, TextShard, some_names
+from shardmill.readers.text.cells import without_quotes
+from shardmill.readers.text.opening import plain_texts, text_shards
+from shardmill.readers.text.plain import PlainText
 from shardmill.storage.inputs.finding import InputFile, as_kept
-from shardmill.storage.inputs.keys import some_names
-from shardmill.storage.inputs.record_files import Format
+from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard, cut
 from shardmill.storage.inputs.sources import Source
-from shardmill.storage.inputs.structured import format_of
 from shardmill.storage.inputs.unpacking import plain_name
 from shardmill.storage.workspace import Workspace
-from shardmill.tlm.pair_files import own_columns, pair_format, pair_keys
-from shardmill.tlm.sentences import Column, SideField
 
 _STRUCTURED = (".csv", ".json", ".jsonl", ".parquet", ".sgm", ".tmx", ".xlsx", ".xml")
-_TWO_COLUMNS = Fields(Columns((0, 1), width=2, counts_blank=True))
-
-InputSide: TypeAlias = tuple[Shard, Column]
 
 
-def input_sides(space: Workspace[TlmOptions]) -> list[InputSide]:
-    """The source and then the target of each shard."""
+def shards_by_source(space: Workspace[TlmOptions]) -> dict[str, list[TextShard]]:
     options = space.options
     if patterns := options.input_pairs or options.input_tsv:
-        return sides_of_pairs(space, patterns, options.columns)
-    return sides_of(space, options.input_src, options.input_trg)
+        return {UNNAMED_SOURCE: _files_of_pairs(space, patterns, options.columns)}
+    if not options.sources:
+        return {UNNAMED_SOURCE: _aligned_files(space, options.input_src, options.input_trg)}
+    by_source = {}
+    for name, entries in options.inputs_by_source.items():
+        # Each SRC,TRG is opened by itself, so that one file can be a side of several language pairs.
+        aligned = [_aligned_files(space, [paths[0]], [paths[1]]) for paths in entries if len(paths) == 2]
+        patterns = [paths[0] for paths in entries if len(paths) == 1]
+        paired = _files_of_pairs(space, patterns, options.columns_of(name)) if patterns else []
+        by_source[name] = list(chain(*aligned, paired))
+    return by_source
 
 
-def sides_of(space: Workspace[TlmOptions], source_patterns: list[str], target_patterns: list[str]) -> list[InputSide]:
-    """For two sets of files that are aligned line by line."""
-    sources, targets = _paired_files(space, source_patterns, target_patterns)
+def _files_of_pairs(space: Workspace[TlmOptions], patterns: list[str], columns: list[str]) -> list[TextShard]:
+    options = space.options
+    remedy = "--columns NAME=A,B" if options.sources else "--input_pairs FILE --columns A B"
+    own_keys = None if columns else partial(_own_keys, remedy, not options.input_tsv)
+    shards = text_shards(space, patterns, Keys(tuple(columns), "--columns", "pair"), choose_keys=own_keys)
+    for names in dict.fromkeys(shard.reader.keys.names for shard in shards):
+        if names and not columns:
+            space.warn_once(f"Without --columns, `{names[0]}` was taken as the source and `{names[1]}` as the target.")
+    return shards
+
+
+def _own_keys(remedy: str, takes_languages: bool, reader: Reader, source: Source) -> Keys:
+    """Without --columns, a file must show which its two sides are."""
+    if reader.knows_its_columns:
+        return reader.keys
+    if len(own := reader.languages(source) if takes_languages else []) != 2:
+        languages = f" Its languages are: {some_names(own)}." if own else ""
+        raise InputError(
+            f"{source.name} is {reader.format_of(source)}, not plain text. "
+            f"Name its source and target with {remedy}.{languages}"
+        )
+    return replace(reader.keys, names=tuple(own))
+
+
+def _aligned_files(space: Workspace[TlmOptions], *patterns: list[str]) -> list[TextShard]:
+    """For a source and a target whose files are aligned line by line."""
+    sources, targets = _paired_files(space, *patterns)
     remedy = (
         "Save each side as plain text with one sentence per line. "
         "If the file holds both sides, use --input_pairs FILE --columns A B."
     )
-    texts = space.plain_texts(sources + targets, remedy)
+    texts = plain_texts(space, sources + targets, remedy)
     aligned = space.aligned(texts[: len(sources)], texts[len(sources) :], keep_blank=space.options.legacy)
-    column = SideField(Fields("line"), 0, skip=True) if space.options.on_error == "skip" else None
-    return [(shard, column) for both in aligned for shard in both]
-
-
-def sides_of_pairs(space: Workspace[TlmOptions], patterns: list[str], columns: list[str]) -> list[InputSide]:
-    """For files of any format that hold both sides."""
-    options, skip = space.options, space.options.on_error == "skip"
-    opened = texts_and_parquet(space, space.files(patterns))
-    with_formats = zip(opened, files.in_threads(lambda each: pair_format(*each), opened), strict=True)
-    sides: list[InputSide] = []
-    for is_plain, alike in groupby(with_formats, lambda each: each[1] == "tsv" and not columns):
-        if is_plain:
-            tables = _unquoted(space, [source for (_, source), _ in alike])
-            bodies = files.in_threads(tsv.without_header, tables)
-            # The files of one data set are alike, so one of them speaks for all.
-            headed = [body.name for body, table in zip(bodies, tables, strict=True) if body != table]
-            space.warnings += [f"{name} has a header. It and any title above it were not read." for name in headed[:1]]
-            shards = cut(bodies, options.shard_bytes)
-            both: list[Column] = [SideField(_TWO_COLUMNS, side, skip) if skip else side for side in (0, 1)]
-            sides += [(shard, column) for shard in shards for column in both]
-        else:
-            wanted = [(file, kind, pair_keys(columns or _own_columns(space, file, kind))) for (_, file), kind in alike]
-            found = record_shards(space, wanted)
-            sides += [(shard, SideField(fields, side, skip)) for shard, fields in found for side in (0, 1)]
-    return sides
-
-
-def _own_columns(space: Workspace[TlmOptions], source: Source, kind: Format) -> list[str]:
-    own = [] if kind == "csv" or space.options.input_tsv else own_columns(source, kind)
-    if len(own) != 2:
-        languages = f" Its languages are: {some_names(own)}." if own else ""
-        name = "Arrow" if source.was_arrow else format_of(kind != "parquet", source) or "JSONL"
-        remedy = "--columns NAME=A,B" if space.options.sources else "--input_pairs FILE --columns A B"
-        raise InputError(
-            f"{source.name} is {name}, not plain text. Name its source and target with {remedy}.{languages}"
-        )
-    warning = f"Without --columns, `{own[0]}` was taken as the source and `{own[1]}` as the target."
-    if warning not in space.warnings:
-        space.warnings.append(warning)
-    return own
-
-
-def _unquoted(space: Workspace[TlmOptions], tables: list[Source]) -> list[Source]:
-    for number, table in enumerate(tables):
-        if b"\t" in table.head() and tsv.is_quoted(table):
-            space.warnings.append(f"{table.name} uses spreadsheet-style quoting, which was removed.")
-            tables[number] = tsv.unquoted(table, space.cache)
-    return tables
-
-
-def evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
-    inputs = space.for_evaluation_sets().files(space.options.exclude)
-    for file in inputs:
-        if plain_name(file.name).lower().endswith(_STRUCTURED):
-            raise InputError(
-                f"--exclude {file.name}: --exclude compares whole lines, so a file in this format would exclude "
-                "nothing. Save it with one sentence per line, or as TSV."
-            )
-    remedy = "As an --exclude file it would match nothing. Save it with one sentence per line, or as TSV."
-    return cut(_unquoted(space, space.plain_texts(inputs, remedy)), space.options.shard_bytes)
+    return [TextShard(both, PlainText(Keys((), "", "pair")), space.options.on_error == "skip") for both in aligned]
 
 
 def _paired_files(space: Workspace[TlmOptions], *patterns: list[str]) -> tuple[list[InputFile], list[InputFile]]:
@@ -132,3 +101,26 @@ def _refuse_two_partners(side: list[InputFile], other_side: list[InputFile]) -> 
                 f"{file.name} is paired with both {partners[file].name} and {partner.name}, but a file is read "
                 "only once. List it once, or make a copy of it for each partner."
             )
+
+
+def evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
+    inputs = space.for_evaluation_sets().files(space.options.exclude)
+    for file in inputs:
+        if plain_name(file.name).lower().endswith(_STRUCTURED):
+            raise InputError(
+                f"--exclude {file.name}: --exclude compares whole lines, so a file in this format would exclude "
+                "nothing. Save it with one sentence per line, or as TSV."
+            )
+    remedy = "As an --exclude file it would match nothing. Save it with one sentence per line, or as TSV."
+    tables = [without_quotes(text, space.cache) for text in plain_texts(space, inputs, remedy)]
+    space.warnings += [warning for _, warnings in tables for warning in warnings.values()]
+    return cut([table for table, _ in tables], space.options.shard_bytes)
+
+
+def evaluation_sentences(shard: Shard) -> Texts:
+    """Each line, and each of its tab-separated fields."""
+    lines = read_lines(shard).texts.strings()
+    sentences = {field.strip() for line in lines for field in (line, *line.split("\t"))} - {""}
+    # A set that was saved on another system may compose its accents differently.
+    sentences |= {unicodedata.normalize(form, sentence) for sentence in sentences for form in ("NFC", "NFD")}
+    return Texts.from_strings(sentences)

@@ -8,15 +8,14 @@ import numpy as np
 from shardmill.arrange.repeats import write_keys
 from shardmill.datasets.edits import DROPPED, FILTERED
 from shardmill.ragged import Array, is_among
+from shardmill.readers.text.base import merged
 from shardmill.report.plots import Bins
 from shardmill.steps.findings import tallied
 from shardmill.steps.pairs.checks import EXTREME_RATIO, as_uint16, exceeds_ratio, pair_hashes
 from shardmill.storage.cache import Receipt, Sink
 from shardmill.tlm import pairing
-from shardmill.tlm.broken_rows import broken_by_reason, row_states
-from shardmill.tlm.facts import OddityFacts, Pairs, Side, Sides
+from shardmill.tlm.facts import OddityFacts, Pairs, Sides
 from shardmill.tlm.pairing import ItemLayout
-from shardmill.tlm.sentences import NO_RECORD
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,6 @@ class PairRules:
     max_ratio: float
 
 
-def source_and_target(sides: Sequence[Side]) -> list[Sides]:
-    """A plan lists each shard's source and then its target."""
-    return list(zip(sides[::2], sides[1::2], strict=True))
-
-
 class ShardPairs:
     """Every row of a shard as a pair, before any filter."""
 
@@ -40,18 +34,21 @@ class ShardPairs:
         self._tokens = [rules.layout.side(side.ragged("tokens")) for side in sides]
         self._starts, self._lengths = pairing.side_spans(self._tokens, rules.layout)
         self._source_hashes, self._target_hashes = (side["hashes"] for side in sides)
-        self._states = row_states(sides)
+        self._is_record = sides[0]["is_record"]
+        self._broken = merged(
+            *({reason: side[f"dropped_{reason}"] for reason in side.facts["dropped"]} for side in sides)
+        )
 
     @property
     def record_count(self) -> int:
-        return int(np.count_nonzero(self._states != NO_RECORD))
+        return int(np.count_nonzero(self._is_record))
 
     def __len__(self) -> int:
         return len(self._lengths)
 
     def filtered(self, excluded: Sequence[Receipt], edits: Receipt | None = None) -> tuple[Array, dict[str, Array]]:
         """The rows to keep, and those to drop by reason. The first filter that a row fails gives its reason."""
-        failing = broken_by_reason(self._states)
+        failing = {reason: is_among(np.arange(len(self)), rows) for reason, rows in self._broken.items()}
         if not self._rules.layout.is_legacy:
             failing["empty"] = np.minimum(*self._lengths.T) == 0
         if edits:
@@ -62,7 +59,7 @@ class ShardPairs:
             failing["excluded"] = is_among(source, hashes) | is_among(target, hashes)
         if self._rules.max_ratio:
             failing["ratio"] = exceeds_ratio(self._lengths, self._rules.max_ratio)
-        keep, dropped = self._states != NO_RECORD, {}
+        keep, dropped = self._is_record.copy(), {}
         for reason, fails in failing.items():
             dropped[reason] = np.flatnonzero(keep & fails)
             keep &= ~fails

@@ -9,10 +9,6 @@ import numpy as np
 from shardmill.arrange.mixing import Mixture
 from shardmill.arrange.repeats import Repeats
 from shardmill.arrange.written import Written
-from shardmill.datasets.density import density_plot
-from shardmill.datasets.engine_use import engines_used, slow_path_warnings
-from shardmill.datasets.special_text import parsed_finding
-from shardmill.datasets.tokenizer_plan import tokenizer_details
 from shardmill.formats.tokens.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
 from shardmill.options.tlm import TlmOptions
 from shardmill.report.plots import Bins, Histogram, Plot
@@ -23,9 +19,16 @@ from shardmill.steps.pairs.checks import OddPairs, what_was_checked
 from shardmill.steps.pairs.slips import Slip, slip_findings
 from shardmill.storage.blobs import Files
 from shardmill.storage.inputs.shards import Span
-from shardmill.tlm.broken_rows import skip_warnings
 from shardmill.tlm.facts import Cuts, Pairs, Sides
 from shardmill.tlm.plan import TlmPlan
+from shardmill.tokenization import (
+    density_plot,
+    engines_used,
+    parsed_finding,
+    skip_warnings,
+    slow_path_warnings,
+    tokenizer_details,
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def describe_tlm(options: TlmOptions, plan: TlmPlan, listings: Files, results: T
         details=details,
         warnings=[
             *mixture.warnings(),
-            *skip_warnings(results.sides, results.spans),
+            *skip_warnings(map(zip, results.sides, results.spans)),
             *slow_path_warnings(list(chain(*results.sides))),
         ],
         findings=[

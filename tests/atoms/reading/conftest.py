@@ -17,7 +17,7 @@ class Reader:
         paths = [self.folder / f"{number}.xyz" for number in range(len(texts))]
         for path, text in zip(paths, texts, strict=True):
             path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return sources.open_texts([finding.expand(str(path))[0] for path in paths], "utf-8", self.cache)
+        return [sources.open_text("utf-8", self.cache, *finding.expand(str(path))) for path in paths]
 
     def run(self, opened, keys, engine, skip, size=1 << 30):
         """Frames, drops and keys, with lines counted over all shards; or the error's text."""

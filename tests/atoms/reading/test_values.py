@@ -148,9 +148,9 @@ def test_heavy_libraries_load_only_when_needed(tmp_path):
     script = """
 import sys
 from shardmill.atoms.reading import Keys, parse_xyz
-from shardmill.storage.inputs import patterns, shards, sources
+from shardmill.storage.inputs import finding, shards, sources
 assert not {"numba", "ase.io"} & set(sys.modules)
-[shard] = shards.cut(sources.open_texts(patterns.expand("a.xyz"), "utf-8", None), 1000)
+[shard] = shards.cut([sources.open_text("utf-8", None, *finding.expand("a.xyz"))], 1000)
 assert len(parse_xyz(shard, Keys(), "auto", False).frames) == 1
 assert not {"numba", "torch", "mace"} & set(sys.modules)
 """

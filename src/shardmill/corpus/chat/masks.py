@@ -1,6 +1,6 @@
 """From rendered conversations to ids and a mask. A token is in the mask if it overlaps what the assistant says."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,28 +15,20 @@ from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.mixed import encode_mixed
 from shardmill.text.spelling import reference_offsets, spelled_edges
 
-# The array of `Labelled.answer_ends` in a receipt.
+# In a receipt, the last of what `labelled_tokens` gives.
 ANSWER_ENDS = "answer_ends"
 _SLOW_REASON = "its tokens do not spell it exactly, so that only the reference can tell which are the assistant's"
 
 
-@dataclass(frozen=True)
-class Labelled:
-    encoded: Encoded
-    # One value per token.
-    mask: Array
-    # Among all the tokens, the place after each answer that has labels.
-    answer_ends: Array
-
-
-def labelled_tokens(conversations: Conversations, tokenizer: FrozenTokenizer, engine: Engine) -> Labelled:
-    texts, parsing = conversations.documents.texts, tokenizer.parsing()
+def labelled_tokens(batch: Conversations, tokenizer: FrozenTokenizer, engine: Engine) -> tuple[Encoded, Array, Array]:
+    """The ids, a mask with one value per token, and among all the tokens the place after each labelled answer."""
+    texts, parsing = batch.texts, tokenizer.parsing()
     encoded, slow_bytes = encode_ids(parsing, texts, engine), 0
     quoting = Quoting(tokenizer.special_tokens())
     redone: dict[int, Array] = {}
     ranges, ends, first = [], [], 0
-    for row, (text, answers) in enumerate(zip(texts.as_bytes(), conversations.answers, strict=True)):
-        ids, hidden = encoded.ids[row], conversations.with_quotes_hidden.get(row)
+    for row, (text, (answers, _, hidden)) in enumerate(zip(texts.as_bytes(), batch.turns, strict=True)):
+        ids = encoded.ids[row]
         edges = None if engine == "reference" or hidden else spelled_edges(tokenizer, text, ids)
         if edges is not None:
             starts, stops, answers = edges[:-1], edges[1:], _in_bytes(text, answers)
@@ -67,7 +59,8 @@ def labelled_tokens(conversations: Conversations, tokenizer: FrozenTokenizer, en
         )
     if slow_bytes and engine != "reference":
         encoded = replace(encoded, slow_bytes=encoded.slow_bytes | {_SLOW_REASON: slow_bytes})
-    return Labelled(replace(encoded, spells_special=conversations.spells_special), mask, np.array(ends, np.int64))
+    spells_special = np.array([each.spells_special for each in batch.turns], bool)
+    return replace(encoded, spells_special=spells_special), mask, np.array(ends, np.int64)
 
 
 def _count_special(tokenizer: FrozenTokenizer, ids: Array) -> int:

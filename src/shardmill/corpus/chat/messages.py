@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
-from shardmill.storage.inputs.broken import SKIP, BrokenRecord
-from shardmill.storage.inputs.json_fields import field_at, field_names
-from shardmill.storage.inputs.keys import some_names
+from shardmill.readers.text.base import SKIP, BrokenRecord, Keys, some_names
+from shardmill.readers.text.jsonl import field_at, field_names, without_nulls
 
 Message = dict[str, Any]
 # `pair` is for a chosen and a rejected answer. The others are a rating of the last answer.
@@ -19,7 +18,7 @@ _RATINGS = ("label", "kto_tag")
 _PROMPTS = ("prompt", "question")
 _ANSWERS = ("chosen", "rejected", "completion")
 # The fields of a record that are read, besides its messages.
-OTHER_FIELDS = ("system", "tools", "documents", "chat_template_kwargs", *_PROMPTS, *_ANSWERS, *_RATINGS)
+_OTHER_FIELDS = ("system", "tools", "documents", "chat_template_kwargs", *_PROMPTS, *_ANSWERS, *_RATINGS)
 _SPEAKERS = {
     **dict.fromkeys([ASSISTANT, "gpt", "chatgpt", "ai", "bot", "chatbot", "model", "bing", "bard"], ASSISTANT),
     **dict.fromkeys(["user", "human", "prompter"], "user"),
@@ -70,11 +69,15 @@ def as_context(messages: list[Message]) -> list[Message]:
     return [message | {"weight": 0} if message["role"] == ASSISTANT else message for message in messages]
 
 
+def conversation_keys(key: str, flag: str) -> Keys:
+    return Keys((key, *_OTHER_FIELDS), flag, "conversation")
+
+
 def conversation_of(record: dict[str, Any], key: str) -> Conversation:
     """Of a pair of answers it takes the chosen one. The `verdict` says so."""
     holder, name, turns = _turns_at(record, key)
     # Under a nested key, these stand beside the turns or at the top of the record.
-    fields = {each: value for each, value in (record | holder).items() if each in OTHER_FIELDS and value is not None}
+    fields = {each: value for each, value in (record | holder).items() if each in _OTHER_FIELDS and value is not None}
     messages = _with_answer(_with_prompt(_messages(turns), fields, name), fields, name)
     if ASSISTANT not in {message["role"] for message in messages}:
         roles = ", ".join(dict.fromkeys(message["role"][:40] for message in messages)) or "none"
@@ -90,20 +93,20 @@ def conversation_of(record: dict[str, Any], key: str) -> Conversation:
     return Conversation(messages, _tools(fields.get("tools"), turns), _variables(fields), _verdict(fields, name))
 
 
-def spoken_texts(record: dict[str, Any], key: str) -> list[bytes]:
+def spoken_texts(record: dict[str, Any], keys: Keys) -> list[bytes]:
     """The text of every message but the system's. There need be no answer."""
-    messages = _messages(_turns_at(record, key)[2])
+    messages = _messages(_turns_at(record, keys.names[0], keys.flag)[2])
     return [each["content"].encode(errors="replace") for each in messages if each["role"] != "system"]
 
 
-def _turns_at(record: dict[str, Any], key: str) -> tuple[dict[str, Any], str, list[Any]]:
+def _turns_at(record: dict[str, Any], key: str, flag: str = "--chat_key") -> tuple[dict[str, Any], str, list[Any]]:
     """The object that holds the turns, their name there, and the turns."""
     holder, name = field_at(record, key) or ({}, key)
     if (turns := _turns(value := holder.get(name))) is None:
         if isinstance(value, str) and name in (*_PROMPTS, *_ANSWERS):
             return holder, name, [{"role": "user" if name in _PROMPTS else ASSISTANT, "content": value}]
         fault = "missing or null" if holder.get(name) is None else "not a list of messages"
-        cause = f"`{key}` is {fault}. The fields are: {some_names(field_names(record))}. Check --chat_key."
+        cause = f"`{key}` is {fault}. The fields are: {some_names(field_names(record))}. Check {flag}."
         raise BrokenConversationError("no_messages", cause)
     return holder, name, turns
 
@@ -242,16 +245,6 @@ def _variables(fields: dict[str, Any]) -> dict[str, Any]:
     variables = without_nulls(given) if isinstance(given, dict) else {}
     documents = parsed(fields.get("documents"))
     return variables | {"documents": documents} if documents and isinstance(documents, list) else variables
-
-
-def without_nulls(value: Any) -> Any:
-    """A column gives each object every field that any has. Templates would write the absent ones as null."""
-    if isinstance(value, dict):
-        return {name: without_nulls(inner) for name, inner in value.items() if inner is not None}
-    # Arrow gives a map as a list of tuples.
-    if isinstance(value, list) and value and isinstance(value[0], tuple):
-        return without_nulls({str(name): inner for name, inner in value})
-    return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 def parsed(value: Any) -> Any:

@@ -1,120 +1,142 @@
-"""The conversations of a shard of JSONL, each rendered as one text."""
+"""Reading conversations: as rendered text to tokenize, as dialogue for the steps, and as messages for --filter."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, cast
 
-import numpy as np
 from jinja2 import TemplateError
 
-from shardmill.corpus.chat.edits import ConversationEdits, messages_as_json
 from shardmill.corpus.chat.messages import (
     BrokenConversationError,
     Conversation,
     as_context,
     conversation_of,
     is_learned,
+    spoken_texts,
 )
 from shardmill.corpus.chat.quoting import Quoting
 from shardmill.corpus.chat.rendering import Rendered, Renderer
 from shardmill.corpus.chat.template import MARK_TURNS, ChatTemplate
 from shardmill.corpus.chat.turns import Answer, TurnsNotFoundError
 from shardmill.corpus.chat.unwritten import check_is_written
-from shardmill.corpus.documents import Documents, joined_documents
-from shardmill.datasets.edits import FILTERED
-from shardmill.ragged import Array
+from shardmill.datasets.edits import DROPPED, FILTERED, RecordForm, replacements
+from shardmill.readers.text.base import BrokenRecord, Faults, Reader, TextBatch, TextShard, parsed_lines
+from shardmill.readers.text.jsonl import Jsonl
 from shardmill.storage.cache import Receipt
-from shardmill.storage.inputs.broken import BrokenRecord, Faults
-from shardmill.storage.inputs.fields import faults_in
-from shardmill.storage.inputs.json_fields import json_record
-from shardmill.storage.inputs.lines import Lines, split_lines
 from shardmill.storage.inputs.shards import Shard
 
 # The reason for a record that is dropped as the user asked, and so is not broken.
 UNWANTED = "unwanted_answer"
 
 
-@dataclass(frozen=True)
-class Conversations:
-    documents: Documents
-    # For each text, the answers to learn.
-    answers: list[list[Answer]]
-    # For each text, whether its record spells a special token.
-    spells_special: Array
-    # By their place among the texts, those in which such a spelling must stay text. See `quoting`.
-    with_quotes_hidden: dict[int, str]
-    # The row and reason of each broken or unwanted record. `documents.broken` also has those that --filter dropped.
-    broken: list[tuple[int, str]]
+class Turns(NamedTuple):
+    # The answers to learn.
+    answers: list[Answer]
+    spells_special: bool
+    # The text once more, if such a spelling must stay text. See `Quoting`.
+    with_quotes_hidden: str
 
 
 class _Row(NamedTuple):
     conversation: Conversation
     text: bytes
-    answers: list[Answer]
-    spells_special: bool
-    with_quotes_hidden: str
+    turns: Turns
 
 
-def read_conversations(
-    shard: Shard, key: str, template: ChatTemplate, skip: bool, edits: Receipt | None = None
-) -> Conversations:
-    texts, answers, spells_special, hidden = {}, [], [], {}
-    lines = split_lines(shard)
-    faults = faults_in(lines, skip)
-    changes = ConversationEdits(edits)
-    for place, (number, row) in enumerate(_rows(lines, key, template, faults, changes)):
-        texts[number] = row.text
-        answers.append(row.answers)
-        spells_special.append(row.spells_special)
-        if row.with_quotes_hidden:
-            hidden[place] = row.with_quotes_hidden
-    documents = joined_documents(list(texts.values()), list(texts), faults)
-    documents = replace(documents, broken=faults.broken + [(row, FILTERED) for row in sorted(changes.dropped)])
-    return Conversations(documents, answers, np.array(spells_special, bool), hidden, faults.broken)
+@dataclass(frozen=True)
+class Conversations(TextBatch):
+    """Each text is as the template renders it."""
+
+    turns: list[Turns] = field(default_factory=list)
 
 
-def read_dialogue(
-    shard: Shard, key: str, template: ChatTemplate, skip: bool, edits: Receipt | None = None
-) -> Documents:
-    """The same rows, as filters compare them. The template's words and a system prompt would make all look alike."""
-    lines = split_lines(shard)
-    faults = faults_in(lines, skip)
-    rows = _rows(lines, key, template, faults, ConversationEdits(edits))
-    texts = {number: row.conversation.dialogue() for number, row in rows}
-    return joined_documents(list(texts.values()), list(texts), faults)
+@dataclass(frozen=True)
+class ChatReader(Reader):
+    """Wraps the reader of the file's records."""
+
+    records: Jsonl
+    template: ChatTemplate
+    # What the function of --filter did to the messages.
+    edits: Receipt | None = None
+    # Steps compare the `dialogue`, since the template's words and a system prompt would make all records look alike.
+    # The `messages` are JSON. They are not rendered yet, so --filter can mend a record that the template rejects.
+    gives: Literal["dialogue", "messages", "rendered"] = "dialogue"
+
+    quotes_lines = True
+
+    def read(self, shard: Shard, faults: Faults) -> TextBatch:
+        conversations = parsed_lines(shard, faults, self._conversation)
+        if self.gives == "messages":
+            return TextBatch.of((number, [_as_json(each)]) for number, each in conversations)
+        rows = self._rows(conversations, faults)
+        if self.gives == "dialogue":
+            return TextBatch.of((number, [row.conversation.dialogue()]) for number, row in rows)
+        # The parsed messages are let go, as they take several times the memory of the text.
+        rendered = [(number, row.text, row.turns) for number, row in rows]
+        batch = TextBatch.of((number, [text]) for number, text, _ in rendered)
+        return Conversations(batch.sides, batch.rows, turns=[turns for _, _, turns in rendered])
+
+    def _conversation(self, line: bytes) -> Conversation | None:
+        return None if (record := self.records.record(line)) is None else conversation_of(record, self.keys.names[0])
+
+    def _rows(self, conversations: Iterable[tuple[int, Conversation]], faults: Faults) -> Iterator[tuple[int, _Row]]:
+        template, quoting = self.template, Quoting(self.template.special_tokens)
+        dropped = set(self.edits[DROPPED].tolist()) if self.edits else set()
+        replaced = replacements(self.edits) if self.edits else {}
+        for number, each in conversations:
+            if number in dropped:
+                continue
+            if each.verdict == "bad" and template.takes_chosen:
+                faults.drop(number, UNWANTED)
+                continue
+            if number in replaced:
+                each = replace(each, messages=json.loads(replaced[number]))
+            try:
+                yield number, _row(_to_learn(each, template.takes_chosen), template, quoting)
+            except BrokenRecord as fault:
+                faults.add(number, fault)
+        for number in sorted(dropped):
+            faults.drop(number, FILTERED)
 
 
-def read_messages(shard: Shard, key: str, skip: bool) -> Documents:
-    """Each conversation as JSON, for --filter. None is rendered yet, so it can fix one that the template rejects."""
-    lines = split_lines(shard)
-    faults = faults_in(lines, skip)
-    texts = {number: messages_as_json(conversation) for number, conversation in _conversations(lines, key, faults)}
-    return joined_documents(list(texts.values()), list(texts), faults)
+def with_chat(shard: TextShard, **changes: Any) -> TextShard:
+    """A shard of conversations, with other settings of its `ChatReader`."""
+    return shard._replace(reader=replace(shard.reader, **changes))
 
 
-def _conversations(lines: Lines, key: str, faults: Faults) -> Iterator[tuple[int, Conversation]]:
-    for number, line in enumerate(lines.texts.as_bytes()):
-        try:
-            if (record := json_record(line)) is not None:
-                yield number, conversation_of(record, key)
-        except BrokenRecord as fault:
-            faults.add(number, fault)
+def read_rendered(shard: TextShard) -> Conversations:
+    return cast(Conversations, with_chat(shard, gives="rendered").read())
 
 
-def _rows(
-    lines: Lines, key: str, template: ChatTemplate, faults: Faults, edits: ConversationEdits
-) -> Iterator[tuple[int, _Row]]:
-    quoting = Quoting(template.special_tokens)
-    for number, as_read in _conversations(lines, key, faults):
-        if number in edits.dropped:
-            continue
-        if as_read.verdict == "bad" and template.takes_chosen:
-            faults.broken.append((number, UNWANTED))
-            continue
-        try:
-            yield number, _row(_to_learn(edits.applied(number, as_read), template.takes_chosen), template, quoting)
-        except BrokenRecord as fault:
-            faults.add(number, fault)
+@dataclass(frozen=True)
+class SpokenTexts(Reader):
+    """For an evaluation set: each message but the system's is a text, under the row of its conversation."""
+
+    records: Jsonl
+
+    def read(self, shard: Shard, faults: Faults) -> TextBatch:
+        return TextBatch.of((row, [text]) for row, texts in parsed_lines(shard, faults, self._texts) for text in texts)
+
+    def _texts(self, line: bytes) -> list[bytes] | None:
+        return None if (record := self.records.record(line)) is None else spoken_texts(record, self.keys)
+
+
+def _as_json(conversation: Conversation) -> bytes:
+    return json.dumps(conversation.messages).encode()
+
+
+def _replacement(answer: object) -> list[bytes] | None:
+    if not isinstance(answer, list):
+        return None
+    try:
+        return [_as_json(conversation_of({"messages": answer}, "messages"))]
+    except (BrokenConversationError, TypeError, ValueError):
+        return None
+
+
+# How the function of --filter sees a conversation.
+MESSAGES = RecordForm(json.loads, _replacement, "a list of {role, content} messages with an assistant turn")
 
 
 def _to_learn(conversation: Conversation, takes_chosen: bool) -> Conversation:
@@ -161,9 +183,8 @@ def _row(conversation: Conversation, template: ChatTemplate, quoting: Quoting) -
         raise BrokenConversationError("turns_not_found", cause) from None
     if not any(start < stop for answer in answers for start, stop in answer):
         raise BrokenConversationError("no_assistant_turn", "the chat template outputs none of the assistant's text.")
-    return _Row(
-        conversation, encoded + ending.encode(), answers, spells_special, rendered.text + ending if hides else ""
-    )
+    turns = Turns(answers, spells_special, rendered.text + ending if hides else "")
+    return _Row(conversation, encoded + ending.encode(), turns)
 
 
 def _rendered(conversation: Conversation, renderer: Renderer) -> Rendered:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from shardmill.corpus.facts import Tokens
 from shardmill.corpus.items import rows_with_tokens
 from shardmill.ragged import Array, is_among
 from shardmill.report.summary import CountFacts
 from shardmill.storage.cache import Sink
+from shardmill.tokenization import Tokens
 
 
 def store_drops(sink: Sink, shard: Tokens, found: Mapping[str, Array | None]) -> CountFacts:

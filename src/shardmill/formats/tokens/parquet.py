@@ -7,12 +7,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from shardmill.errors import InputError
+from shardmill.errors import InputError, arrow_errors_as_bad_input, require_pyarrow
 from shardmill.formats.tokens.base import Items, TokenFormat
 from shardmill.options.corpus import CorpusOptions
 from shardmill.ragged import Array, Ragged, offsets_of
 from shardmill.storage import files
-from shardmill.storage.inputs.parquet import arrow_errors_as_bad_input, require_pyarrow
 
 _COLUMNS = ("input_ids", "labels", "position_ids")
 # A reader holds a whole row group to get at one row.

@@ -1,10 +1,12 @@
 """An input file as bytes that can be read by range. Only what needs it is copied into the cache."""
 
 import codecs
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import IO
 
 from shardmill.errors import InputError, OutageError
 from shardmill.storage import files
@@ -36,12 +38,21 @@ class Source:
     stop: int
     # The lines before `start`, where a header has been passed over.
     lines_before: int = 0
-    # For Parquet that is a copy of Arrow, whose row groups mean nothing to the user.
-    was_arrow: bool = False
 
     @property
     def name(self) -> str:
         return self.file.name
+
+    @property
+    def is_empty(self) -> bool:
+        return self.start >= self.stop
+
+    @contextmanager
+    def stream(self) -> Iterator[IO[bytes]]:
+        """The content from `start` on."""
+        with files.open_stream(self.url) as stream:
+            stream.seek(self.start)
+            yield stream
 
     def read(self, start: int, stop: int) -> bytes:
         """Bytes that are sure to belong to the version of the file that the run planned with."""
@@ -105,22 +116,12 @@ def open_binary(file: InputFile, cache: Cache) -> Source:
 
 
 def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
-    encoding = unpacking.encoding_of(
-        plain.url, plain.size, name=plain.name, head=plain.head(), fallback=fallback_encoding
-    )
-    utf8 = plain
+    text = plain
+    encoding = unpacking.encoding_of(text.url, text.size, text.name, text.head(), fallback_encoding)
     if encoding != "utf-8":
-        utf8 = converted(
-            plain,
-            cache,
-            encoding,
-            lambda target: unpacking.transcode(
-                plain.url, plain.size, name=plain.name, encoding=encoding, target=target
-            ),
-        )
-    text = utf8
-    if unpacking.ends_lines_with_cr(utf8.url, utf8.size, utf8.head(), MAX_LINE_BYTES + unpacking.UNCOUNTED_BYTES):
-        text = converted(utf8, cache, "cr", lambda to: unpacking.cr_to_lf(utf8.url, utf8.size, to))
+        text = converted(text, cache, encoding, partial(unpacking.transcode, text.url, text.size, text.name, encoding))
+    if unpacking.ends_lines_with_cr(text.url, text.size, text.head(), MAX_LINE_BYTES + unpacking.UNCOUNTED_BYTES):
+        text = converted(text, cache, "cr", partial(unpacking.cr_to_lf, text.url, text.size))
     if text.head().startswith(codecs.BOM_UTF8):
         text = replace(text, start=len(codecs.BOM_UTF8))
     if (offset := unpacking.find_long_line(text.read, text.start, text.size, MAX_LINE_BYTES)) is not None:
@@ -128,20 +129,13 @@ def as_text(plain: Source, fallback_encoding: str, cache: Cache) -> Source:
     return replace(text, stop=_content_end(text))
 
 
-def open_source(
-    is_text: Callable[[Source], bool], fallback_encoding: str, cache: Cache, file: InputFile
-) -> tuple[bool, Source]:
-    plain = open_binary(file, cache)
-    return (True, as_text(plain, fallback_encoding, cache)) if is_text(plain) else (False, plain)
-
-
-def open_texts(inputs: Sequence[InputFile], fallback_encoding: str, cache: Cache) -> list[Source]:
-    return [as_text(open_binary(file, cache), fallback_encoding, cache) for file in inputs]
+def open_text(fallback_encoding: str, cache: Cache, file: InputFile) -> Source:
+    return as_text(open_binary(file, cache), fallback_encoding, cache)
 
 
 def check_not_empty(sources: Sequence[Source]) -> list[str]:
     """An empty file is an error, except among the members of a glob or folder, where it is a warning."""
-    empty = [source for source in sources if source.start == source.stop]
+    empty = [source for source in sources if source.is_empty]
     for source in empty:
         if source.file.named or len(empty) == len(sources):
             raise InputError(f"{source.name} is empty.")
@@ -196,4 +190,4 @@ def converted(source: Source, cache: Cache, conversion: str, convert: Callable[[
     content = content_key(source.url)
     source.check_unchanged()
     blob = cache.fetch("unpack", key_of(_UNPACK_VERSION, conversion, content), unpack).blobs["plain"]
-    return Source(source.file, blob.url, size=blob.size, start=0, stop=blob.size, was_arrow=source.was_arrow)
+    return Source(source.file, blob.url, size=blob.size, start=0, stop=blob.size)

@@ -2,17 +2,17 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import IO
 from xml.parsers import expat
 
 from shardmill.errors import InputError
-from shardmill.storage import files
-from shardmill.storage.inputs.broken import SKIP, BrokenRecord
-from shardmill.storage.inputs.extracts import Numbered
-from shardmill.storage.inputs.keys import Keys, some_names
+from shardmill.readers.text.base import SKIP, BrokenRecord, some_names
+from shardmill.readers.text.records import Numbered, RecordReader
 from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.unpacking import suffix_of
 
 # These hold the markup of the original document, such as <b>, and not its text.
 _CODES = {"bpt", "ept", "it", "ph", "ut"}
@@ -30,6 +30,39 @@ _NEXT_UNIT = re.compile(rb"<(\w+:)?tu[\s>]|</(\w+:)?body[\s>]")
 _BLOCK = 1 << 16
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _INDENTATION = re.compile(r"\n[ \t]+")
+_XML_OPENING = re.compile(r"<(\?xml|!DOCTYPE|tmx|xliff|mteval|srcset|refset|tstset)[\s>]")
+_XML_SUFFIXES = ("xml", "tmx", "sgm", "xlf", "xliff")
+_SAMPLE_UNITS = 1000
+
+
+class Tmx(RecordReader):
+    """The XML of translation memories. Its fields are language codes."""
+
+    record_name = "unit"
+
+    def recognises(self, source: Source) -> bool:
+        """Among sentences it takes all XML, and says so if that is not TMX."""
+        return self.keys.holds in ("pair", "line") and is_xml(source)
+
+    def format_of(self, source: Source) -> str:
+        return "XML"
+
+    def languages(self, source: Source) -> list[str]:
+        units = islice(_units_of(source), _SAMPLE_UNITS)
+        return list(dict.fromkeys(language for unit in units for language in unit.languages()))
+
+    def records(self, source: Source) -> Iterator[Numbered]:
+        """A unit that lacks one of the languages has an empty text for it."""
+        wanted, seen = {name: _normalized(name) for name in self.keys.names}, dict[str, None]()
+        for unit in _units_of(source):
+            seen |= dict.fromkeys(unit.segments)
+            yield unit.line, unit.fault or _texts(unit, wanted, self.keys.flag)
+        for name, language in wanted.items():
+            if not _matches(language, [*seen], wanted.values()):
+                raise InputError(
+                    f"{source.name} has no text in `{name}`. Its languages are: {some_names(seen) or 'none'}. "
+                    f"Choose two with {self.keys.flag}."
+                )
 
 
 @dataclass
@@ -67,25 +100,16 @@ def declared_encoding(source: Source) -> str:
     return "utf-8" if name.startswith("utf") else name
 
 
-def tmx_records(source: Source, keys: Keys, by_line: bool) -> Iterator[Numbered]:
-    """A unit that lacks one of the languages has an empty text for it."""
-    wanted, seen = [_normalized(name) for name in keys.names], dict[str, None]()
-    for number, unit in enumerate(units_of(source), 1):
-        seen |= dict.fromkeys(unit.segments)
-        yield unit.line if by_line else number, unit.fault or _texts(unit, wanted, keys.flag)
-    for name, language in zip(keys.names, wanted, strict=True):
-        if not _matches(language, [*seen], wanted):
-            raise InputError(
-                f"{source.name} has no text in `{name}`. Its languages are: {some_names(seen) or 'none'}. "
-                f"Choose two with {keys.flag}."
-            )
+def is_xml(source: Source) -> bool:
+    head = source.head().decode(errors="replace").lstrip()
+    return bool(_XML_OPENING.match(head)) or (suffix_of(source.name) in _XML_SUFFIXES and head.startswith("<"))
 
 
 def _normalized(code: str) -> str:
     return code.strip().lower().replace("_", "-")
 
 
-def _matches(language: str, codes: list[str], wanted: list[str]) -> list[str]:
+def _matches(language: str, codes: list[str], wanted: Collection[str]) -> list[str]:
     """The code itself, or else its variants (en-us for en), or else its base (en for en-us)."""
     if language in codes:
         return [language]
@@ -94,13 +118,13 @@ def _matches(language: str, codes: list[str], wanted: list[str]) -> list[str]:
     return variants or [code for code in free if language.startswith(f"{code}-")]
 
 
-def _texts(unit: Unit, wanted: list[str], flag: str) -> list[str] | BrokenRecord:
-    texts = []
-    for language in wanted:
-        codes = _matches(language, [*unit.segments], wanted)
+def _texts(unit: Unit, wanted: dict[str, str], flag: str) -> dict[str, str] | BrokenRecord:
+    texts = {}
+    for name, language in wanted.items():
+        codes = _matches(language, [*unit.segments], wanted.values())
         if len(codes) > 1:
             return BrokenRecord("no_text", f"`{language}` could be {some_names(codes)}. Give {flag} the full code.")
-        texts.append(_INDENTATION.sub("\n", _MARKS.sub(_gap, "".join(unit.segments[codes[0]]))) if codes else "")
+        texts[name] = _INDENTATION.sub("\n", _MARKS.sub(_gap, "".join(unit.segments[codes[0]]))) if codes else ""
     return texts
 
 
@@ -112,11 +136,10 @@ def _gap(marks: re.Match[str]) -> str:
     return " " * all(side.isdigit() or side.islower() or side.isupper() for side in sides)
 
 
-def units_of(source: Source) -> Iterator[Unit]:
+def _units_of(source: Source) -> Iterator[Unit]:
     """XML that is not well-formed costs only its unit: a new parser goes on from the next one."""
-    reader = _Reader(source.name, source.start)
-    with files.open_stream(source.url) as stream:
-        stream.seek(source.start)
+    reader = _Parser(source.name, source.start)
+    with source.stream() as stream:
         while True:
             block = stream.read(_BLOCK)
             try:
@@ -147,7 +170,7 @@ def _seek_next_unit(stream: IO[bytes], start: int) -> int | None:
     return None
 
 
-class _Reader:
+class _Parser:
     def __init__(self, name: str, start: int, lines_before: int = 0) -> None:
         self.finished: list[Unit] = []
         self._name, self._start_offset, self._lines_before = name, start, lines_before
@@ -161,7 +184,7 @@ class _Reader:
         self.parser.CharacterDataHandler = self._text
         self.parser.EntityDeclHandler, self.parser.SkippedEntityHandler = self._declared, self._undeclared
 
-    def after(self, damage: _Damage, stream: IO[bytes]) -> "_Reader":
+    def after(self, damage: _Damage, stream: IO[bytes]) -> "_Parser":
         """A reader for the rest of the body, which has the broken unit to report."""
         line, cause = self._lines_before + damage.line, damage.cause
         outer = [tag for tag, _ in self._open[:2]]
@@ -174,7 +197,7 @@ class _Reader:
                 f"{self._name}, line {line}: not well-formed XML ({cause}). "
                 "Fix it, download it again if it is truncated, or check --encoding."
             ) from None
-        reader = _Reader(self._name, stream.tell() - len(opening), lines_before=line + lines - 1)
+        reader = _Parser(self._name, stream.tell() - len(opening), lines_before=line + lines - 1)
         reader._source_language = self._source_language
         reader.parser.Parse(opening)
         advice = "Fix it, check --encoding, or pass --on_error skip."

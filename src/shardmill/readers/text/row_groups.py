@@ -1,6 +1,7 @@
-"""Parquet row groups by the size of their text, which the stored size does not tell. Large ones are split."""
+"""Opening Parquet files, and sizing their row groups by their text, which the stored size does not tell."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,11 +9,103 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.ragged import Array, offsets_of
+from shardmill.errors import arrow_errors_as_bad_input, require_pyarrow
+from shardmill.ragged import Array, Texts, offsets_of
+from shardmill.storage import files
 from shardmill.storage.cache import Cache, key_of
-from shardmill.storage.inputs.parquet import check_rows, column_chunks, opened, stored_groups
-from shardmill.storage.inputs.shards import Piece
+from shardmill.storage.inputs.shards import Piece, Shard
 from shardmill.storage.inputs.sources import Source, converted
+
+COPY_SETTINGS = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+_TEXT_TYPES = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view"}
+
+
+def is_text_type(kind: Any) -> bool:
+    return str(kind.value_type if str(kind).startswith("dictionary") else kind) in _TEXT_TYPES
+
+
+def damaged(source: Source, kind: str, error: Exception) -> str:
+    return f"{source.name}: the {kind} file is truncated or damaged ({error}). Download it again."
+
+
+@contextmanager
+def opened(source: Source, **settings: Any) -> Iterator[Any]:
+    require_pyarrow(f"{source.name} is Parquet.")
+    import pyarrow.parquet
+
+    try:
+        with arrow_errors_as_bad_input(partial(damaged, source, "Parquet")), files.open_stream(source.url) as stream:
+            # With a buffer, Arrow holds a page of a column at a time, and not all of a group's.
+            yield pyarrow.parquet.ParquetFile(
+                stream, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False, **settings
+            )
+    finally:
+        source.file.check_unchanged()
+
+
+def check_rows(found: int, stated: int) -> None:
+    """For use within `opened`. Arrow skips a page whose type it does not know, and returns fewer rows."""
+    if found != stated:
+        raise OSError(f"it has {found:,} rows, but its metadata says {stated:,}")
+
+
+def shards_of_groups(groups_by_file: Sequence[list[tuple[Piece, int]]], shard_size: int) -> list[Shard]:
+    """A piece is the column's stored bytes in one row group, which are what its cache key digests."""
+    shards: list[Shard] = []
+    room = 0
+    for groups in groups_by_file:
+        if sum(size for _, size in groups) > room:
+            room = 0
+        for piece, size in groups:
+            if size > room or not shards:
+                shards.append(Shard([]))
+                room = shard_size
+            shards[-1].pieces.append(piece)
+            room -= size
+    return shards
+
+
+def stored_groups(source: Source, column: str) -> list[tuple[Piece, int]]:
+    with opened(source) as file:
+        groups = []
+        for number, chunk in column_chunks(file, column):
+            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+            stop = start + chunk.total_compressed_size
+            if not 0 <= start < stop <= source.size:
+                raise OSError("a row group lies outside it")
+            piece = Piece(source, start=start, stop=stop, row_group=number, rows=chunk.num_values)
+            groups.append((piece, chunk.total_uncompressed_size))
+        check_rows(sum(piece.rows for piece, _ in groups), stated=file.metadata.num_rows)
+        return groups
+
+
+def column_chunks(file: Any, column: str) -> Iterator[tuple[int, Any]]:
+    """The number of each group that has rows, and what the footer says of the column there."""
+    leaf = [each.path for each in file.schema].index(column)
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        if group.num_rows:
+            check_rows(group.column(leaf).num_values, stated=group.num_rows)
+            yield number, group.column(leaf)
+
+
+def read_column(shard: Shard, column: str) -> tuple[Texts, Array]:
+    """The column's bytes, unchecked, and a mask of its nulls."""
+    chunks = []
+    for source in dict.fromkeys(piece.source for piece in shard.pieces):
+        with opened(source) as file:
+            pieces = [piece for piece in shard.pieces if piece.source == source]
+            table = file.read_row_groups([piece.row_group for piece in pieces], columns=[column], use_threads=False)
+            check_rows(len(table), stated=sum(piece.rows for piece in pieces))
+            chunks += [chunk.cast("large_binary") for chunk in table[column].chunks]
+    import pyarrow
+
+    values = pyarrow.concat_arrays(chunks)
+    _, offset_buffer, data = values.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(values) + 1, 8 * values.offset)
+    nulls = values.is_null().to_numpy(zero_copy_only=False)
+    return Texts(data.to_pybytes() if data else b"", offsets[:-1].copy(), offsets[1:].copy()), nulls
+
 
 _VERSION = 1
 # A group this small is never split, whatever the shard size.
@@ -67,8 +160,7 @@ def _regroup(source: Source, column: str, limit: int, target: Path) -> None:
     import pyarrow.parquet
 
     schema = pyarrow.schema({column: pyarrow.large_binary()})
-    settings = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    with opened(source) as file, pyarrow.parquet.ParquetWriter(target, schema, **settings) as writer:
+    with opened(source) as file, pyarrow.parquet.ParquetWriter(target, schema, **COPY_SETTINGS) as writer:
         for number, chunk in column_chunks(file, column):
             for arrays in _in_groups(_batches(source, file, column, number, chunk, limit), limit):
                 writer.write_table(pyarrow.table({column: pyarrow.chunked_array(arrays)}))

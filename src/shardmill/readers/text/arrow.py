@@ -2,14 +2,16 @@
 
 import io
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from shardmill.errors import arrow_errors_as_bad_input, require_pyarrow
+from shardmill.readers.text.parquet import Parquet
+from shardmill.readers.text.row_groups import COPY_SETTINGS, damaged, opened
 from shardmill.storage import files
 from shardmill.storage.cache import Cache
-from shardmill.storage.inputs.parquet import arrow_errors_as_bad_input, damaged, require_pyarrow
+from shardmill.storage.inputs.shards import Piece
 from shardmill.storage.inputs.sources import Source, converted
 from shardmill.storage.inputs.unpacking import ARROW_MAGICS
 
@@ -18,25 +20,31 @@ _GROUP_BYTES = 4 << 20
 _END_MARK = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def is_arrow(source: Source) -> bool:
-    return source.head().startswith(ARROW_MAGICS)
+class Arrow(Parquet):
+    """Arrow's file and stream formats, as `datasets` saves them. Needs the `parquet` extra."""
 
+    def recognises(self, source: Source) -> bool:
+        return source.head().startswith(ARROW_MAGICS)
 
-def as_parquet(source: Source, cache: Cache) -> Source:
-    require_pyarrow(f"{source.name} is Arrow.")
-    return replace(converted(source, cache, f"arrow {_VERSION}", partial(_copy, source)), was_arrow=True)
+    def prepared(self, source: Source, cache: Cache) -> Source:
+        require_pyarrow(f"{source.name} is Arrow.")
+        return converted(source, cache, f"arrow {_VERSION}", partial(_copy, source))
+
+    def row_name(self, piece: Piece, row: int) -> str:
+        """The row groups of the copy mean nothing to the user."""
+        with opened(piece.source) as file:
+            return f"row {row + sum(file.metadata.row_group(group).num_rows for group in range(piece.row_group))}"
 
 
 def _copy(source: Source, target: Path) -> None:
     import pyarrow.parquet
 
-    settings = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     is_stream = not source.head().startswith(b"ARROW1")
     with arrow_errors_as_bad_input(partial(damaged, source, "Arrow")), files.open_stream(source.url) as stream:
         whole_schema, batches = _batches(stream, is_stream)
         kept = [number for number, field in enumerate(whole_schema) if _fits_parquet(field)]
         schema = pyarrow.schema([whole_schema.field(number) for number in kept])
-        with pyarrow.parquet.ParquetWriter(target, schema, **settings) as writer:
+        with pyarrow.parquet.ParquetWriter(target, schema, **COPY_SETTINGS) as writer:
             for group in _groups(batch.select(kept) for batch in batches):
                 writer.write_table(pyarrow.Table.from_batches(group, schema))
         # Arrow stops silently after the last whole batch of an unfinished stream, and at the first end mark.

@@ -10,6 +10,7 @@ import pytest
 from flows.asm import asm
 from flows.corpus import corpus
 from flows.tlm import tlm
+from helpers.inputs import saved
 from helpers.support import BERT, gzipped, items_of, write_lines
 from shardmill.errors import InputError
 
@@ -18,11 +19,6 @@ def parquet(texts, kind=None, **settings):
     stream = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.table({"text": pyarrow.array(texts, kind)}), stream, **settings)
     return stream.getvalue()
-
-
-def saved(path, data):
-    path.write_bytes(data)
-    return path
 
 
 RECORDS = b'{"en": "a"}\n{"en": "b"}\n'

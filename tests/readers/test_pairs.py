@@ -1,28 +1,20 @@
-"""Tables, nested fields, Arrow and TMX, through the flows. With `bytes`, the output spells the texts."""
+"""Files of pairs in every format, through the tlm flow."""
 
-import csv
-import io
 import json
-import sys
 from xml.sax.saxutils import escape
 
 import fsspec
 import pyarrow
 import pyarrow.ipc
-import pyarrow.parquet
 import pytest
 
-from flows.corpus import corpus
 from flows.tlm import tlm
+from helpers.inputs import arrow, jsonl, open_texts, parquet, saved, table
 from helpers.support import BERT, gzipped, items_of, sentences, write_lines
 from shardmill.errors import InputError
 from shardmill.outputs.inspection import DataSets
-from shardmill.storage.inputs.broken import BrokenRecord
-from shardmill.storage.inputs.cells import Dialect, rows_of
-from shardmill.storage.inputs.finding import expand
-from shardmill.storage.inputs.keys import Keys
-from shardmill.storage.inputs.sources import open_texts
-from shardmill.storage.inputs.tmx import tmx_records
+from shardmill.readers.text.base import Keys
+from shardmill.readers.text.tmx import Tmx
 
 PAIRS = [
     ("One, two.", "Eins; zwei."),
@@ -34,29 +26,6 @@ TRANSLATIONS = [{"id": 1, "translation": {"en": en, "de": de}} for en, de in PAI
 KEYS = ["translation.en", "translation.de"]
 
 
-def table(rows, **dialect):
-    stream = io.StringIO()
-    csv.writer(stream, **dialect).writerows(rows)
-    return stream.getvalue().encode()
-
-
-def jsonl(records):
-    return "".join(f"{json.dumps(record)}\n" for record in records).encode()
-
-
-def parquet(records, schema=None):
-    stream = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records, schema), stream, row_group_size=3)
-    return stream.getvalue()
-
-
-def arrow(records, new=pyarrow.ipc.new_stream):
-    stream, rows = io.BytesIO(), pyarrow.Table.from_pylist(records)
-    with new(stream, rows.schema) as writer:
-        writer.write_table(rows, max_chunksize=3)
-    return stream.getvalue()
-
-
 def unit(**segments):
     variants = (f'<tuv xml:lang="{code}"><seg>{text}</seg></tuv>\n' for code, text in segments.items())
     return f"<tu>\n{''.join(variants)}</tu>\n"
@@ -65,12 +34,6 @@ def unit(**segments):
 def tmx(units, encoding="utf-8", doctype='<!DOCTYPE tmx SYSTEM "tmx14.dtd">'):
     head = f'<?xml version="1.0" encoding="{encoding}"?>{doctype}\n<tmx><header/><body>\n'
     return f"{head}{''.join(units)}</body></tmx>\n".encode(encoding)
-
-
-def saved(path, data):
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(data)
-    return path
 
 
 def run_tlm(folder, **options):
@@ -222,8 +185,8 @@ def test_tmx_loses_its_markup_and_counts_a_missing_language(tmp_path):
 
 
 def tmx_texts(folder, cache, data):
-    [source] = open_texts(expand(str(saved(folder / "a.tmx", data))), "utf-8", cache)
-    return dict(tmx_records(source, Keys(("en",), "--columns"), by_line=True))
+    [source] = open_texts(saved(folder / "a.tmx", data), cache)
+    return dict(Tmx(Keys(("en",), "--columns", "pair")).records(source))
 
 
 @pytest.mark.parametrize(
@@ -241,16 +204,16 @@ def tmx_texts(folder, cache, data):
     ],
 )
 def test_tmx_markup_that_separates_words_leaves_a_space(tmp_path, cache, segment, text):
-    assert tmx_texts(tmp_path, cache, tmx([unit(en=segment)])) == {3: [text]}
+    assert tmx_texts(tmp_path, cache, tmx([unit(en=segment)])) == {3: {"en": text}}
 
 
 @pytest.mark.parametrize("block", [5, 1 << 16])
 def test_tmx_units_keep_their_lines_after_broken_ones(tmp_path, cache, monkeypatch, block):
-    monkeypatch.setattr("shardmill.storage.inputs.tmx._BLOCK", block)
+    monkeypatch.setattr("shardmill.readers.text.tmx._BLOCK", block)
     texts = ["\v", "é", "\v", "&" + "é" * 99, "b", "\v"]
     found = tmx_texts(tmp_path, cache, tmx(unit(en=text) for text in texts))
     assert list(found) == [3, 6, 9, 12, 15, 18]
-    assert {line: each for line, each in found.items() if isinstance(each, list)} == {6: ["é"], 15: ["b"]}
+    assert {line: each for line, each in found.items() if isinstance(each, dict)} == {6: {"en": "é"}, 15: {"en": "b"}}
 
 
 @pytest.mark.parametrize(("declared", "pair"), [("EN", "ab"), ("en-US", "ab"), ("*all*", "ba")])
@@ -335,112 +298,3 @@ def test_a_header_above_numbered_columns_is_not_trained_on(tmp_path, clean, name
     summary = run_tlm(tmp_path, input_pairs=saved(tmp_path / name, data), columns=[3, 2], dedup=True)
     assert pairs_in(tmp_path) == clean
     assert any("(en, de) was taken for a header" in warning for warning in summary["warnings"])
-
-
-def test_an_unclosed_quote_costs_one_row():
-    found = dict(rows_of(io.BytesIO(b'a,"b\nc\rc,d\ne,"f\ng"\nh,i\n'), Dialect(",")))
-    assert isinstance(found.pop(1), BrokenRecord)
-    assert found == {2: ["c\rc", "d"], 3: ["e", "f\ng"], 5: ["h", "i"]}
-
-
-def sound_rows(data, **settings):
-    rows = dict(rows_of(io.BytesIO(data), Dialect(","), **settings))
-    return {line: cells if isinstance(cells, list) else None for line, cells in rows.items()}
-
-
-@pytest.mark.parametrize("inner", [b"a,b\n", b'say ""a""\n', b'a","b\n', b"x" * 200 + b"\n"])
-def test_no_line_of_a_row_past_the_limit_is_a_row(monkeypatch, inner):
-    monkeypatch.setattr("shardmill.storage.inputs.cells.MAX_ROW_BYTES", 100)
-    data = b'a,b\nc,"start\n' + inner * 60 + b'end"\ne,f\n'
-    assert sound_rows(data) == {1: ["a", "b"], 2: None, 64: ["e", "f"]}
-
-
-@pytest.mark.parametrize("last", [b"e,f\n", b'e,"f"\n'])
-def test_an_unclosed_quote_costs_one_row_past_the_limit_too(monkeypatch, last):
-    monkeypatch.setattr("shardmill.storage.inputs.cells.MAX_ROW_BYTES", 100)
-    assert sound_rows(b'c,"d\n' + b"e,f\n" * 60 + last) == {1: None} | {line: ["e", "f"] for line in range(2, 63)}
-
-
-def test_the_lines_of_a_cell_with_a_stray_quote_are_no_rows():
-    found = sound_rows(b'"one\ntwo\nsaid "three" and\nfour\ne,f\nshort\n', width=2)
-    assert found == {1: None, 2: None, 3: None, 4: None, 5: ["e", "f"], 6: ["short"]}
-
-
-TEXTS = ["Café, au lait.", 'Two\n"lines"', "Third 😀", "Fourth"]
-NESTED = [{"a": {"b": text, "n": 1}} for text in TEXTS]
-LISTS = [{"text": text.split("\n")} for text in TEXTS]
-DOTTED = [{"a.b": text, "a": {"c": "no"}} for text in TEXTS]
-PLAIN = [{"text": text, "nothing": {}} for text in TEXTS]
-WRITERS = {"jsonl": jsonl, "parquet": parquet, "arrow": arrow}
-SHAPES = {"nested": (NESTED, "a.b"), "lists": (LISTS, "text"), "dotted": (DOTTED, "a.b")}
-DOCUMENTS = {
-    **{
-        f"{shape}.{kind}": (write(rows), key)
-        for kind, write in WRITERS.items()
-        for shape, (rows, key) in SHAPES.items()
-    },
-    "file.feather.gz": (gzipped(arrow(PLAIN, pyarrow.ipc.new_file)), "text"),
-    "a.csv": (table([("id", "text"), *enumerate(TEXTS)]), "text"),
-    "one.csv": (table([["text"], *zip(TEXTS)]), "text"),
-    "a.tsv": (table(enumerate(TEXTS), delimiter="\t"), "2"),
-}
-
-
-def run_corpus(folder, source, **options):
-    summary = corpus(
-        input=source, output=folder / "out", tokenizer="bytes", append_eod=False, runner="inline", **options
-    )
-    return summary, [bytes(ids).decode() for ids in items_of(folder / "out/corpus")]
-
-
-@pytest.mark.parametrize("name", DOCUMENTS)
-def test_documents_are_found_by_their_key(tmp_path, name):
-    data, key = DOCUMENTS[name]
-    summary, texts = run_corpus(tmp_path, saved(tmp_path / name, data), text_key=key, shard_size="20")
-    assert (texts, summary["counts"]["read"]) == (TEXTS, 4)
-
-
-@pytest.mark.parametrize("cells", [["x = 1;", "y = 2;", "end;"], ["a; b", "c", "d | e", 'f, "g"', "h\ti"]])
-@pytest.mark.parametrize("key", ["text", "1"])
-def test_a_header_of_one_column_means_one_column(tmp_path, cells, key):
-    _, texts = run_corpus(tmp_path, saved(tmp_path / "a.csv", table(zip(["text", *cells]))), text_key=key)
-    assert texts == cells
-
-
-@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
-def test_the_only_column_may_hold_commas_without_quotes(tmp_path, name):
-    cells = ["one, two;", "three, four;"]
-    assert run_corpus(tmp_path, write_lines(tmp_path / name, ["text", *cells]))[1] == cells
-
-
-def test_a_saved_data_set_is_read_as_its_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.storage.inputs.arrow._GROUP_BYTES", 16)
-    saved(tmp_path / "set/data-00000-of-00002.arrow", arrow(PLAIN[:1]))
-    saved(tmp_path / "set/data-00001-of-00002.arrow", arrow([*PLAIN[1:], {"text": None}]))
-    for name in "state.json", "dataset_info.json":
-        saved(tmp_path / "set" / name, b'{\n  "_split": null\n}')
-    with pytest.raises(InputError, match=r"00001-of-00002\.arrow, row 4: the text is null"):
-        run_corpus(tmp_path, tmp_path / "set")
-    summary, texts = run_corpus(tmp_path, tmp_path / "set", on_error="skip")
-    assert texts == TEXTS
-    assert any("00001-of-00002.arrow, row 4." in warning for warning in summary["warnings"])
-
-
-def test_what_datasets_saves_is_read_without_what_it_caches(tmp_path):
-    import datasets
-
-    datasets.Dataset.from_dict({"text": TEXTS}).save_to_disk(tmp_path / "set", num_shards=2)
-    datasets.load_from_disk(tmp_path / "set").map(lambda row: {"text": row["text"].upper()})
-    summary, texts = run_corpus(tmp_path, tmp_path / "set")
-    assert texts == TEXTS
-    assert any("Skipped as" in warning and "/cache-" in warning for warning in summary["warnings"])
-
-
-@pytest.mark.parametrize(("kind", "write"), [("Arrow", arrow), ("Parquet", parquet)])
-def test_a_missing_extra_is_named(tmp_path, monkeypatch, kind, write):
-    source, message = saved(tmp_path / "a", write(NESTED)), f"a is {kind}. Install shardmill with its `parquet` extra"
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(InputError, match=message):
-        run_corpus(tmp_path, source)
-    with pytest.raises(InputError, match=message):
-        run_tlm(tmp_path, input_pairs=source)

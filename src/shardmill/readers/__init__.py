@@ -1,0 +1,1 @@
+"""One file per input format, for text and for frames."""

@@ -1,0 +1,274 @@
+"""What a reader of text is, and the two values that the rest of the code sees: a `TextShard` and its `TextBatch`.
+
+Most readers subclass `records.RecordReader`, and only yield a file's records. One that reads a file where it lies
+subclasses `Reader`, as `plain.PlainText` does.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from itertools import islice
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from shardmill.errors import InputError
+from shardmill.ragged import Array, Texts
+from shardmill.storage.cache import Cache
+from shardmill.storage.inputs.lines import not_utf8, split_lines, stripped
+from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.unpacking import suffix_of
+from shardmill.storage.workspace import Workspace
+from shardmill.tables import identity_of
+
+Parsed = TypeVar("Parsed")
+
+SKIP = "Fix it, or pass --on_error skip."
+# A list of sentences is one document, with a sentence per line.
+SENTENCE_SEPARATOR = "\n"
+
+
+@dataclass(frozen=True)
+class TextBatch:
+    """The records of a shard."""
+
+    # One for documents and conversations, and two for pairs.
+    sides: tuple[Texts, ...]
+    # Each record's row in its shard, in order. A row that holds no record, such as a blank line of JSONL, is in
+    # neither `rows` nor `dropped`.
+    rows: Array
+    # By reason, the rows of the records that are not here.
+    dropped: Mapping[str, Array] = field(default_factory=dict)
+
+    @staticmethod
+    def of(records: Iterable[tuple[int, list[bytes]]], sides: int = 1) -> "TextBatch":
+        """From each record's row, and its text on each side."""
+        rows, texts = [], []
+        for row, of_record in records:
+            rows.append(row)
+            texts += of_record
+        return TextBatch(tuple(Texts.from_bytes(texts[side::sides]) for side in range(sides)), np.array(rows, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def texts(self) -> Texts:
+        return self.sides[0]
+
+    def take(self, mask: Array) -> Self:
+        return replace(self, sides=tuple(side.take(mask) for side in self.sides), rows=self.rows[mask])
+
+    def with_texts(self, *sides: Texts) -> Self:
+        return replace(self, sides=sides)
+
+    def dropping(self, reason: str, mask: Array) -> Self:
+        """The batch without these records, which are then among the `dropped`."""
+        if not mask.any():
+            return self
+        return replace(self.take(~mask), dropped=merged(self.dropped, {reason: self.rows[mask]}))
+
+    def by_row(self, rows: list[int]) -> dict[int, bytes]:
+        """The texts of those of the rows that are here."""
+        chosen = self.take(np.isin(self.rows, rows))
+        return dict(zip(chosen.rows.tolist(), chosen.texts.as_bytes(), strict=True))
+
+
+def merged(first: Mapping[str, Array], second: Mapping[str, Array]) -> dict[str, Array]:
+    """Two sets of dropped rows as one."""
+    return {**first, **{reason: np.union1d(first.get(reason, rows), rows) for reason, rows in second.items()}}
+
+
+@dataclass(frozen=True)
+class Keys:
+    """What a flow wants of each record."""
+
+    # Field names, dotted paths or column numbers. For a conversation, all but the first may be absent.
+    names: tuple[str, ...]
+    # The option that gave them, for messages.
+    flag: str
+    # `line` is for an option that takes plain text only.
+    holds: Literal["document", "pair", "conversation", "line"]
+
+
+def column_index(name: str) -> int | None:
+    """Users count columns from 1."""
+    return int(name) - 1 if name.isdecimal() and len(name) < 10 and int(name) else None
+
+
+def splits(key: str) -> Iterator[tuple[str, str]]:
+    """Each way to read a key as an outer name and a key within it. A name may hold dots, so the longest is first."""
+    return ((key[:at], key[at + 1 :]) for at in reversed(range(len(key))) if key[at] == ".")
+
+
+def some_names(names: Iterable[str]) -> str:
+    """For a message."""
+    return ", ".join(name[:40] for name in islice(names, 30)).encode(errors="replace").decode()
+
+
+class BrokenRecord(Exception):
+    """A record that cannot be read. It is counted under `reason`, and `cause` tells the user what is wrong."""
+
+    def __init__(self, reason: str, cause: str) -> None:
+        super().__init__(cause)
+        self.reason = reason
+
+
+@dataclass
+class Faults:
+    """The broken records of a shard. The first one ends the run, unless they are to be skipped."""
+
+    where: Callable[[int], str]
+    skip: bool
+    dropped: dict[str, list[int]] = field(default_factory=dict)
+
+    def add(self, row: int, fault: BrokenRecord) -> None:
+        if not self.skip:
+            raise InputError(f"{self.where(row)}: {fault}") from None
+        self.drop(row, fault.reason)
+
+    def drop(self, row: int, reason: str) -> None:
+        self.dropped.setdefault(reason, []).append(row)
+
+    def counted_in(self, batch: TextBatch) -> TextBatch:
+        return replace(batch, dropped={reason: np.array(rows, np.int64) for reason, rows in self.dropped.items()})
+
+
+def decoded(data: bytes, explain: Callable[[int], str] = not_utf8) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise BrokenRecord("not_utf8", explain(data[error.start])) from None
+
+
+def parsed_lines(shard: Shard, faults: Faults, parse: Callable[[bytes], Parsed | None]) -> Iterator[tuple[int, Parsed]]:
+    """The row and the content of each sound record. `parse` gives None for a line that is no record."""
+    lines = split_lines(shard).texts
+    rows = np.flatnonzero(lines.lengths)
+    for row, line in zip(rows.tolist(), lines.take(rows).as_bytes(), strict=True):
+        try:
+            if (found := parse(line)) is not None:
+                yield row, found
+        except BrokenRecord as fault:
+            faults.add(row, fault)
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A file that is ready to be cut, and the reader of its shards."""
+
+    source: Source
+    reader: "Reader"
+    # What a record's number counts in the user's file.
+    unit: str = "line"
+    # By topic. The files of one data set are alike, so on each topic the first of them speaks for all.
+    warnings: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One input format. The first paragraph of a reader's docstring describes it in `--help`."""
+
+    keys: Keys
+
+    # Raise it whenever the same file would give other records. In another package, any edit of its file does that too.
+    version: ClassVar[int] = 1
+    # In lower case, and without the dot.
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    # A binary file is only decompressed. Any other is also turned into UTF-8 with LF or CRLF line ends.
+    is_binary: ClassVar[bool] = False
+    has_fields: ClassVar[bool] = True
+    # Whether a file of pairs can be read without the names of its columns.
+    knows_its_columns: ClassVar[bool] = False
+    # Whether the report may show a broken record's line as it stands.
+    quotes_lines: ClassVar[bool] = False
+
+    def recognises(self, source: Source) -> bool:
+        return suffix_of(source.name) in self.suffixes
+
+    def format_of(self, source: Source) -> str:
+        """What a message calls a file that it has recognised."""
+        return type(self).__name__
+
+    def prepared(self, source: Source, cache: Cache) -> Source:
+        """The file as the methods below need it."""
+        return source
+
+    def first_record(self, source: Source) -> dict[str, Any]:
+        """For a format that can hold conversations. It shows whether an evaluation set does."""
+        return {}
+
+    def languages(self, source: Source) -> list[str]:
+        """The keys of the languages that a file of pairs names for itself, in its own order."""
+        return []
+
+    def open(self, source: Source, cache: Cache) -> Opened:
+        """Check a file, and copy it into the cache if it cannot be cut where it lies. A worker does this."""
+        return Opened(source, self)
+
+    def cut(self, space: Workspace[Any], sources: list[Source]) -> list[Shard]:
+        return cut(sources, space.options.shard_bytes)
+
+    def read(self, shard: Shard, faults: Faults) -> TextBatch:
+        """The sound records. Each other one goes to `faults`."""
+        raise NotImplementedError
+
+    def where(self, shard: Shard, row: int) -> str:
+        """The file and line, for a message."""
+        return split_lines(shard).where(row, shard.unit)
+
+    def fingerprint(self) -> object:
+        return identity_of(type(self)), self.version, [getattr(self, each.name) for each in fields(self)]
+
+
+class Rewriting(Protocol):
+    def rewrite(self, batch: TextBatch) -> TextBatch: ...
+
+
+class TextShard(NamedTuple):
+    """A shard with all that decides its records. As a stage's argument, it goes into the cache key by content."""
+
+    # Two where the sides of its pairs are in two files, and otherwise one.
+    inputs: tuple[Shard, ...]
+    reader: Reader
+    # Whether a broken record is dropped, instead of ending the run.
+    skip: bool
+    # The only side to give, where one file holds both.
+    side: int | None = None
+    # They are applied in turn to what the reader gives.
+    rewrites: tuple[Rewriting, ...] = ()
+
+    @property
+    def holds_pairs(self) -> bool:
+        return self.reader.keys.holds == "pair"
+
+    def read(self) -> TextBatch:
+        batch, *others = map(self._read, self.inputs)
+        for other in others:
+            sides = batch.take(np.isin(batch.rows, other.rows)), other.take(np.isin(other.rows, batch.rows))
+            batch = TextBatch((sides[0].texts, sides[1].texts), sides[0].rows, merged(batch.dropped, other.dropped))
+        for each in self.rewrites:
+            batch = self._trimmed(each.rewrite(batch))
+        return batch
+
+    def rewritten(self, *rewrites: Rewriting) -> Self:
+        return self._replace(rewrites=(*self.rewrites, *rewrites))
+
+    def sides(self) -> list["TextShard"]:
+        """The source and the target of its pairs, each by itself and as the reader gives it."""
+        if len(self.inputs) == 2:
+            return [TextShard((each,), self.reader, self.skip) for each in self.inputs]
+        return [TextShard(self.inputs, self.reader, self.skip, side) for side in (0, 1)]
+
+    def where(self, row: int) -> str:
+        return self.reader.where(self.inputs[0], row)
+
+    def _read(self, shard: Shard) -> TextBatch:
+        faults = Faults(partial(self.reader.where, shard), self.skip)
+        batch = faults.counted_in(self.reader.read(shard, faults))
+        return self._trimmed(batch if self.side is None else batch.with_texts(batch.sides[self.side]))
+
+    def _trimmed(self, batch: TextBatch) -> TextBatch:
+        """The space around a document is part of it, but that around a sentence is not."""
+        return batch.with_texts(*map(stripped, batch.sides)) if self.holds_pairs else batch

@@ -1,0 +1,94 @@
+"""The stage that tokenizes documents, conversations and sentences."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shardmill.arrange.records import MASK
+from shardmill.arrange.repeats import write_keys
+from shardmill.corpus.chat.masks import ANSWER_ENDS, labelled_tokens
+from shardmill.corpus.chat.reading import UNWANTED, read_rendered
+from shardmill.corpus.scripts import Sentences
+from shardmill.datasets.edits import FILTERED
+from shardmill.formats.indexed import dtype_for
+from shardmill.options.common import Engine
+from shardmill.ragged import Array, Ragged, Texts, offsets_of
+from shardmill.readers.text.base import TextBatch, TextShard
+from shardmill.runtime.stage import stage
+from shardmill.steps.drops import store_drops
+from shardmill.steps.findings import tallied
+from shardmill.steps.pairs.checks import as_uint16
+from shardmill.storage.cache import Sink
+from shardmill.text.engines import Encoded, encode_texts
+from shardmill.text.frozen import FrozenTokenizer
+from shardmill.text.splice import occurrences
+from shardmill.tokenization import TokenFacts, density, unknown_id
+
+
+@stage(version=6)
+def tokenize(sink: Sink, shard: TextShard, tokenizer: FrozenTokenizer, engine: Engine) -> TokenFacts:
+    """In: a shard of documents or conversations, or one side of its pairs. Out: the tokens of each. See `Tokens`."""
+    if shard.holds_pairs:
+        return _tokenize_side(sink, shard, tokenizer, engine)
+    batch: TextBatch
+    if shard.reader.keys.holds == "conversation":
+        batch = conversations = read_rendered(shard)
+        encoded, mask, answer_ends = labelled_tokens(conversations, tokenizer, engine)
+        sink.array(MASK, mask)
+        sink.array(ANSWER_ENDS, answer_ends)
+    elif isinstance(batch := shard.read(), Sentences):
+        encoded = _joined_sentences(sink, encode_texts(tokenizer, batch.sentences, engine), batch.edges)
+    else:
+        encoded = encode_texts(tokenizer, batch.texts, engine)
+
+    tokens, filled = encoded.ids, encoded.ids.lengths > 0
+    sink.ragged("tokens", Ragged(tokens.values.astype(dtype_for(tokenizer.vocab_size), copy=False), tokens.offsets))
+    sink.array("rows", batch.rows.astype(np.uint32))
+    sink.array("hashes", batch.texts.hashes())
+    last_ids = np.full(len(batch), -1, np.int32)
+    last_ids[filled] = tokens.values[tokens.offsets[1:][filled] - 1]
+    sink.array("last_ids", last_ids)
+    unknown = occurrences(tokens.values, tokens.offsets[:-1], tokens.lengths, unknown_id(tokenizer))
+    sink.array("unknown", unknown.astype(np.uint32))
+    kept = batch.dropping("empty", ~filled)
+    write_keys(sink, "document", kept.texts.fingerprints(), kept.rows)
+    return _facts(sink, kept, batch.texts, batch.rows, encoded)
+
+
+def _joined_sentences(sink: Sink, sentences: Encoded, edges: Array) -> Encoded:
+    """The documents, of which number `i` is the sentences from `edges[i]` up to `edges[i + 1]`."""
+    sink.array("sentence_offsets", sentences.ids.offsets)
+    sink.array("sentence_edges", edges)
+    ids = Ragged(sentences.ids.values, sentences.ids.offsets[edges])
+    return replace(sentences, ids=ids, spells_special=np.diff(offsets_of(sentences.spells_special)[edges]) > 0)
+
+
+def _tokenize_side(sink: Sink, side: TextShard, tokenizer: FrozenTokenizer, engine: Engine) -> TokenFacts:
+    """A row without a sentence gets an empty one, so that the two sides correspond by position."""
+    batch, rows = side.read(), np.arange(sum(lines for _, lines in side.inputs[0].measures))
+    sentences, is_record = batch.texts, np.ones(len(rows), bool)
+    if len(batch) < len(rows):
+        starts, stops = np.zeros((2, len(rows)), np.int64)
+        starts[batch.rows], stops[batch.rows] = sentences.starts, sentences.stops
+        sentences = Texts(sentences.data, starts, stops)
+        is_record = np.isin(rows, np.concatenate([batch.rows, *batch.dropped.values()]))
+    encoded = encode_texts(tokenizer, sentences, engine)
+    sink.ragged("tokens", encoded.ids)
+    sink.array("hashes", sentences.fingerprints())
+    sink.array("bytes", as_uint16(sentences.lengths))
+    sink.array("is_record", is_record)
+    sink.array("spells_special", np.flatnonzero(encoded.spells_special))
+    return _facts(sink, batch, sentences, rows, encoded)
+
+
+def _facts(sink: Sink, kept: TextBatch, texts: Texts, rows: Array, encoded: Encoded) -> TokenFacts:
+    broken = [int(found[0]) for reason, found in kept.dropped.items() if reason not in (FILTERED, UNWANTED, "empty")]
+    return {
+        **store_drops(sink, len(kept), kept.dropped),
+        "first_broken": sorted(broken)[:1],
+        "spells_special": tallied(rows, encoded.spells_special),
+        "density": density(texts, encoded.ids),
+        "engine": encoded.engine,
+        "warnings": encoded.warnings,
+        "slow_bytes": encoded.slow_bytes,
+    }
