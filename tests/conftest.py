@@ -1,3 +1,4 @@
+import contextvars
 import json
 import os
 import signal
@@ -89,7 +90,8 @@ def call(capsys):
 
     def run(name, *arguments):
         capsys.readouterr()
-        run_command(name, list(map(str, arguments)))
+        # In a copy, since the command leaves its warnings in the context.
+        contextvars.copy_context().run(run_command, name, list(map(str, arguments)))
         printed = capsys.readouterr().out
         return json.loads(printed) if "--json" in arguments else printed
 

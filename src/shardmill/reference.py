@@ -105,7 +105,7 @@ def _tables() -> Iterator[Table[Any]]:
         path for kind in ("readers", "steps", "formats") for path in sorted(root.glob(f"{kind}/**/__init__.py"))
     ):
         package = import_module(".".join(path.parent.relative_to(root.parent).parts))
-        yield from (value for value in vars(package).values() if isinstance(value, Table))
+        yield from [value for value in vars(package).values() if isinstance(value, Table)]
 
 
 def _settings(part: type) -> str:

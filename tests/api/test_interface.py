@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import inspect
 import re
+import shutil
 import subprocess
 import sys
 
@@ -77,6 +78,15 @@ def test_the_first_example_runs(tmp_path, monkeypatch, capsys):
     with pytest.raises(shardmill.VerificationError) as raised:
         shardmill.verify(tmp_path / "demo-output/bytes")
     assert "corpus.bin" in raised.value.faults[0]
+
+
+def test_the_example_of_the_loaders_gives_batches(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "tests/released/format-1", tmp_path / "demo-output")
+    shutil.copytree(ROOT / "tests/released/0.2.0/packed", tmp_path / "demo-output/mixture")
+    monkeypatch.chdir(tmp_path)
+    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[2], names := {})
+    for loader, key in {"pairs": "labels", "windows": "labels", "items": "position_ids", "frames": "positions"}.items():
+        assert len(next(iter(names[loader]))[key]) > 0
 
 
 def test_an_unknown_flow_or_option_is_bad_input():

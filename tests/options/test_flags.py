@@ -1,15 +1,16 @@
 import pytest
 
-from helpers.support import summary_of, write_lines
+from helpers.support import write_lines
 from shardmill.errors import InputError
 from shardmill.options import FLOWS
 from shardmill.options.flags import Parser, flags_and_warnings
 
 
-def test_a_flag_given_twice_is_a_warning_in_the_summary(tmp_path):
+def test_a_flag_given_twice_is_a_warning_in_the_summary(tmp_path, monkeypatch, call):
+    monkeypatch.chdir(tmp_path)
     write_lines(tmp_path / "in.jsonl", ['{"a": "x", "b": "yz"}'])
     flags = "--input in.jsonl --tokenizer bytes --output out --runner inline --text_key a --text-key b"
-    summary = summary_of("corpus", *flags.split(), cwd=tmp_path)
+    summary = call("corpus", *flags.split(), "--json")
     assert "--text_key takes one value, but was given `a`, `b`. Only the last is used." in summary["warnings"]
 
 

@@ -3,8 +3,6 @@
 import csv
 import json
 import lzma
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -251,11 +249,8 @@ def test_a_run_gives_its_pinned_output(job, inputs, monkeypatch):
 
 
 @pytest.mark.parametrize("job", COMMANDS)
-def test_another_tools_command_gives_its_pinned_output(job, inputs, monkeypatch):
+def test_another_tools_command_gives_its_pinned_output(job, inputs, monkeypatch, call):
     monkeypatch.chdir(inputs)
     output = f"out/{job}"
     words = [word.replace("OUT", output) for word in COMMANDS[job].split()]
-    command = [sys.executable, "-m", "shardmill", *words, "--runner", "inline", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    pins.check(PINS, job, pins.digests(json.loads(done.stdout), output, inputs))
+    pins.check(PINS, job, pins.digests(call(*words, "--runner", "inline", "--json"), output, inputs))

@@ -16,11 +16,11 @@ print(double(21))
 """
 
 
-def test_work_done_while_the_server_starts_counts_as_computed(tmp_path):
+def test_work_done_while_the_server_starts_counts_as_computed(tmp_path, call):
     source = write_lines(tmp_path / "in.txt", sentences(200, 0))
     job = ["corpus", "--input", source, "--tokenizer", "bytes", "--shard_size", "4kB"]
     pool = summary_of(*job, "--output", tmp_path / "pool")
-    inline = summary_of(*job, "--output", tmp_path / "inline", "--runner", "inline")
+    inline = call(*job, "--output", tmp_path / "inline", "--runner", "inline", "--json")
     assert pool["stages"] == inline["stages"]
     assert computed(pool)["tokenize"] > 1
     assert computed(summary_of(*job, "--output", tmp_path / "pool")) == {}

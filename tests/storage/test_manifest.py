@@ -8,7 +8,6 @@ from helpers.jobs import run_inline
 from helpers.support import ROOT, write_lines
 from shardmill.errors import InputError
 from shardmill.outputs.cleaning import clean
-from shardmill.outputs.verification import verify
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Output
 
@@ -71,7 +70,7 @@ def test_a_run_mends_a_manifest_without_a_flow(tmp_path):
     run_inline("corpus", job, output)
     (output / "manifest.json").write_text((output / "manifest.json").read_text().replace('"flow"', '"flaw"'))
     run_inline("corpus", job, output)
-    assert verify(Output.at(f"{output}/"))[0] == []
+    shardmill.verify(output)
 
 
 def test_a_damaged_copy_of_the_manifest_proves_no_file_ours(tmp_path):
@@ -89,10 +88,12 @@ def test_no_command_trips_over_a_damaged_manifest(tmp_path, change):
     path, output = tmp_path / "out/manifest.json", Output.at(f"{tmp_path}/out/")
     change(record := json.loads(path.read_text()))
     path.write_text(json.dumps(record))
-    assert verify(output)[0] == [f"{path} is damaged, or is not shardmill's."]
-    assert shardmill.inspect(output.prefix)["warnings"] == verify(output)[0]
+    with pytest.raises(shardmill.VerificationError) as failure:
+        shardmill.verify(output.prefix)
+    assert failure.value.faults == (f"{path} is damaged, or is not shardmill's.",)
+    assert shardmill.inspect(output.prefix)["warnings"] == list(failure.value.faults)
     with pytest.raises(InputError, match="no record of which"):
         clean(output, only_unused=True)
     assert clean(output, only_unused=False).freed_files
     run_inline("corpus", job, tmp_path / "out")
-    assert verify(output)[0] == []
+    shardmill.verify(output.prefix)

@@ -130,7 +130,7 @@ def test_a_file_that_the_user_put_in_place_of_ours_is_kept(corpus, out, name, wo
             corpus(word, valid_fraction=0.2)
         assert snapshot(out) == before
     corpus(word, valid_fraction=0.2, overwrite=True)
-    assert verify(Output.at(f"{out}/"))[0] == []
+    verify(out)
 
 
 def test_a_file_of_the_user_is_not_removed_with_the_set_that_it_replaced(atoms, out, tmp_path):

@@ -20,7 +20,7 @@ def test_all_parts_of_an_upload_but_the_last_have_one_size(seed, monkeypatch):
     monkeypatch.setattr(assemble, "_upload", upload)
     monkeypatch.setattr(assemble, "MOST_PARTS", rng.choice([3, 10, 10_000]))
     parts = [Blob(f"s3://bucket/{number}", 7, rng.randrange(1 << rng.randrange(28)), ()) for number in range(40)]
-    assemble.assemble_on_s3(parts, "s3://bucket/staging", "s3://bucket/joined")
+    assemble.assemble(parts, "s3://bucket/staging", "s3://bucket/joined")
     assert sum(uploaded["s3://bucket/joined"]) == sum(part.size for part in parts)
     for sizes in uploaded.values():
         assert len(sizes) <= assemble.MOST_PARTS
