@@ -1,45 +1,32 @@
-"""Documents → tokenize → filter → mix → shuffle → pack → binarize, for a language model's trainer."""
+"""Documents → steps → tokenize → split → mix → shuffle → pack → write, for a language model's trainer."""
 
 if __name__ == "__main__":
     from shardmill.cli.main import main
 
     main("corpus")
 
-from dataclasses import replace
 
 from shardmill.corpus.plan import CorpusPlan, plan_corpus
-from shardmill.corpus.summary import CorpusResults, describe_corpus, special_text
+from shardmill.corpus.summary import summarize
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.run import Run
-from shardmill.steps.drops import check_any_kept, listing_files, total_counts
+from shardmill.steps.base import Tokenized
 from shardmill.tasks.arrange import mix, pack, shuffle
-from shardmill.tasks.corpus import split
-from shardmill.tasks.corpus_filters import drop_documents, filter_texts, list_all_drops
-from shardmill.tasks.repeats import find_repeats
-from shardmill.tasks.tokenizing import tokenize
+from shardmill.tasks.corpus import split, tokenize_shards, with_later_drops
+from shardmill.tasks.steps import apply_steps, drop_records
 from shardmill.tasks.write import write
-from shardmill.tokenization import check_special_text
 
 
 @pipeline(CorpusOptions, plan_corpus)
 def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
-    texts = filter_texts(run, plan)
-    tokens = run.each(tokenize(shard, plan.tokenizer, options.engine) for shard in texts)
-    check_any_kept(tokens)
-    spans = plan.spans(run.lines())
-    check_special_text(options, special_text(tokens, spans), total_counts(tokens).read)
-
-    repeats = find_repeats(run, tokens, "document")
-    filtered = drop_documents(run, options, plan, texts, tokens, repeats)
-
-    sets = split(run, plan, tokens, filtered)
+    applied = apply_steps(run, options, plan.shards, plan.steps)
+    tokens = tokenize_shards(run, options, plan, applied.shards)
+    kept = drop_records(run, applied, [Tokenized(shard) for shard in tokens])
+    sets = split(run, options, plan, tokens, kept)
     mixture = mix(run, sets.training, plan.mixing)
     ordered = shuffle(run, mixture.passes, mixture)
     packed = pack(run, {plan.stems[0]: ordered, **sets.validation}, plan.packing, plan.format)
     written = write(run, packed, plan.format, plan.tokenizer, sets.documents)
-
-    results = CorpusResults(spans, tokens, repeats, filtered, sets, mixture, written)
-    listings, excerpts = list_all_drops(run, plan, texts, results)
-    return replace(describe_corpus(options, plan, listing_files(listings), results), excerpts=excerpts)
+    return summarize(options, plan, tokens, with_later_drops(run, kept, sets, written), sets, mixture, written)

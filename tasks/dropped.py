@@ -1,36 +1,12 @@
-"""Listing the records that were dropped, and quoting the first of them for the report."""
+"""The stage that lists the records that were dropped, for every flow."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
-from typing import TypedDict
+from collections.abc import Sequence
 
 from shardmill.runtime.run import Run
-from shardmill.runtime.stage import Work, stage
-from shardmill.steps.drops import Listings, dropped_count, first_dropped, write_listing
+from shardmill.runtime.stage import stage
+from shardmill.steps.drops import Listings, dropped_count, write_listing
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Span
-
-
-class Excerpts(TypedDict):
-    texts: list[str]
-
-
-def quote_drops(
-    run: Run, holders: Mapping[str, Sequence[Receipt]], quote: Callable[[int, list[int]], Work[Excerpts]]
-) -> dict[str, list[str]]:
-    """In: for each reason, every shard's result with such rows. Out: the start of each reason's first records.
-
-    `quote` is given a shard's number and some of its rows, so that a shard is read once for all reasons.
-    """
-    places = {reason: first_dropped(shards, reason) for reason, shards in holders.items() if reason != "empty"}
-    rows: dict[int, list[int]] = {}
-    for number, row in chain(*places.values()):
-        rows.setdefault(number, []).append(row)
-    quoted = dict(zip(rows, run.each(quote(*each) for each in rows.items()), strict=True))
-    return {
-        reason: [quoted[number].facts["texts"][rows[number].index(row)] for number, row in of_reason]
-        for reason, of_reason in places.items()
-    }
 
 
 def list_drops(run: Run, reasons: Sequence[str], shards: Sequence[Receipt], *sides: Sequence[list[Span]]) -> Listings:

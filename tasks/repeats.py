@@ -1,18 +1,22 @@
-"""The stages that find repeated records.
+"""The stages that find repeated records, and clusters of records that share a key.
 
 Each shard has stored its records' hashes under `name`, in slices that each cover one range of hash values.
 """
 
 from collections.abc import Sequence
 
-from shardmill import ragged
-from shardmill.arrange.exchange import FAN, Bucket, Partition, PileFacts, write_pile
+import numpy as np
+
+from shardmill.arrange import repeats
+from shardmill.arrange.clusters import EARLIER, joined, links_of, matches, matches_in_shard, store_links, to_firsts
+from shardmill.arrange.exchange import FAN, KEY, Bucket, Partition, PileFacts, write_pile
 from shardmill.arrange.repeats import (
     BYTES_PER_RECORD,
     HashedRecords,
     RepeatFacts,
     Repeats,
     Slices,
+    are_kept,
     first_place,
     hashed_records,
     repeats_among,
@@ -71,7 +75,7 @@ def _by_exchange(
     It finds the records that also occur in `originals` or, if that is empty, the duplicates within `shards`.
     """
     runs, original_runs = runs_per_task(shards, name), runs_per_task(originals, originals_name)
-    bucket_bytes = ragged.RECORDS_PER_TASK * BYTES_PER_RECORD
+    bucket_bytes = repeats.RECORDS_PER_TASK * BYTES_PER_RECORD
     by_hash = Partition.of_hashes((len(original_runs) + len(runs)) * bucket_bytes, bucket_bytes)
     by_place = Partition([first_place(each.start) for each in runs])
 
@@ -105,3 +109,49 @@ def match_hashes(sink: Sink, bucket: Bucket, original_shards: int, cuts: list[in
 def collect_repeats(sink: Sink, bucket: Bucket, first_shard: int, stop_shard: int) -> RepeatFacts:
     """In: all repeats in consecutive shards. Out: their rows, shard by shard."""
     return store_repeats(sink, bucket.load(), first_shard, stop_shard)
+
+
+def find_clusters(
+    run: Run, keyed: Sequence[Receipt], kept: Sequence[Receipt], first_rows: list[int], bucket_bytes: int
+) -> list[Receipt]:
+    """In: every shard's keys, and its records. Out: for each shard, the rows that are not the first of their cluster.
+
+    `shardmill.arrange.clusters` explains how links join the clusters of different shards.
+    """
+    # Each key travels with the number of its record, which is as large.
+    total_bytes = 2 * sum(shard.blobs["keys"].size for shard in keyed)
+    by_hash, by_shard = Partition.of_hashes(total_bytes, bucket_bytes), Partition(first_rows)
+    clusters = run.each(partition_keys(*shard, by_hash.cuts()) for shard in zip(keyed, kept, first_rows, strict=True))
+    buckets = into_buckets(run, clusters, by_hash, bucket_bytes)
+    piles = run.each(match_keys(bucket, by_shard.cuts()) for bucket in buckets if bucket.packets)
+    # Links only move to earlier shards, so the rounds end.
+    while piles:
+        arrived = {n: each for n, each in enumerate(into_buckets(run, piles, by_shard, bucket_bytes)) if each.packets}
+        piles = run.each(cluster(clusters[n], links, first_rows[n], by_shard.cuts()) for n, links in arrived.items())
+        for number, pile in zip(arrived, piles, strict=True):
+            clusters[number] = pile
+    return list(clusters)
+
+
+@stage(version=1, batch=8)
+def partition_keys(sink: Sink, keyed: Receipt, kept: Receipt, first_row: int, cuts: list[int]) -> PileFacts:
+    """In: a shard's keys. Out: a pile of the distinct keys of its kept records, and the clusters within the shard."""
+    chosen = are_kept(kept, keyed["rows"])
+    keys, links = matches_in_shard((first_row + keyed["rows"][chosen]).astype(np.uint64), keyed["keys"][chosen])
+    store_links(sink, links, first_row)
+    return write_pile(sink, keys, cuts)
+
+
+@stage(version=2, batch=4)
+def match_keys(sink: Sink, bucket: Bucket, cuts: list[int]) -> PileFacts:
+    """In: the keys in one range. Out: a pile of links between records that share a key."""
+    _, links = matches(bucket.unsorted())
+    return write_pile(sink, to_firsts(links), cuts)
+
+
+@stage(version=3, batch=16)
+def cluster(sink: Sink, known: Receipt, arrived: Bucket, first_row: int, cuts: list[int]) -> PileFacts:
+    """In: a shard's clusters, and new links. Out: its updated clusters, and a pile of links for earlier shards."""
+    links, for_earlier = joined(links_of(known[KEY], known[EARLIER]), arrived.unsorted(), first_row)
+    store_links(sink, links, first_row)
+    return write_pile(sink, for_earlier, cuts)

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from shardmill.arrange.records import MASK
-from shardmill.arrange.repeats import write_keys
+from shardmill.arrange.repeats import RECORD, write_keys
 from shardmill.corpus.chat.masks import ANSWER_ENDS, labelled_tokens
 from shardmill.corpus.chat.reading import UNWANTED, read_rendered
 from shardmill.corpus.scripts import Sentences
-from shardmill.datasets.edits import FILTERED
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, Ragged, Texts, offsets_of
 from shardmill.readers.text.base import TextBatch, TextShard
 from shardmill.runtime.stage import stage
 from shardmill.steps.drops import store_drops
+from shardmill.steps.filtered import Filtered
 from shardmill.steps.findings import tallied
 from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache import Sink
@@ -25,7 +25,7 @@ from shardmill.text.splice import occurrences
 from shardmill.tokenization import TokenFacts, density, unknown_id
 
 
-@stage(version=6)
+@stage(version=7)
 def tokenize(sink: Sink, shard: TextShard, tokenizer: FrozenTokenizer, engine: Engine) -> TokenFacts:
     """In: a shard of documents or conversations, or one side of its pairs. Out: the tokens of each. See `Tokens`."""
     if shard.holds_pairs:
@@ -51,8 +51,8 @@ def tokenize(sink: Sink, shard: TextShard, tokenizer: FrozenTokenizer, engine: E
     unknown = occurrences(tokens.values, tokens.offsets[:-1], tokens.lengths, unknown_id(tokenizer))
     sink.array("unknown", unknown.astype(np.uint32))
     kept = batch.dropping("empty", ~filled)
-    write_keys(sink, "document", kept.texts.fingerprints(), kept.rows)
-    return _facts(sink, kept, batch.texts, batch.rows, encoded)
+    write_keys(sink, RECORD, kept.texts.fingerprints(), kept.rows)
+    return _facts(sink, shard, kept, batch.texts, batch.rows, encoded)
 
 
 def _joined_sentences(sink: Sink, sentences: Encoded, edges: Array) -> Encoded:
@@ -78,11 +78,12 @@ def _tokenize_side(sink: Sink, side: TextShard, tokenizer: FrozenTokenizer, engi
     sink.array("bytes", as_uint16(sentences.lengths))
     sink.array("is_record", is_record)
     sink.array("spells_special", np.flatnonzero(encoded.spells_special))
-    return _facts(sink, batch, sentences, rows, encoded)
+    return _facts(sink, side, batch, sentences, rows, encoded)
 
 
-def _facts(sink: Sink, kept: TextBatch, texts: Texts, rows: Array, encoded: Encoded) -> TokenFacts:
-    broken = [int(found[0]) for reason, found in kept.dropped.items() if reason not in (FILTERED, UNWANTED, "empty")]
+def _facts(sink: Sink, shard: TextShard, kept: TextBatch, texts: Texts, rows: Array, encoded: Encoded) -> TokenFacts:
+    on_purpose = {Filtered.name, UNWANTED, "empty", *(each.reason for each in shard.rewrites)}
+    broken = [int(found[0]) for reason, found in kept.dropped.items() if reason not in on_purpose]
     return {
         **store_drops(sink, len(kept), kept.dropped),
         "first_broken": sorted(broken)[:1],

@@ -49,7 +49,7 @@ def _entry_points() -> Any:
 
 def summary_of(part: type) -> str:
     """The first paragraph of the part's docstring, on one line."""
-    return " ".join(inspect.cleandoc(part.__doc__ or "").partition("\n\n")[0].split())
+    return " ".join((inspect.getdoc(part) or "").partition("\n\n")[0].split())
 
 
 def identity_of(part: type) -> tuple[str, str, str]:

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from shardmill import ragged
+from shardmill.arrange import repeats
 from shardmill.arrange.repeats import repeated_rows, write_keys
 from shardmill.runtime.run import Run, run_inline
 from shardmill.runtime.stage import stage
@@ -34,7 +34,7 @@ def places_of(shards):
 def test_repeats_are_those_that_a_plain_search_finds(
     cache, monkeypatch, has_originals, per_task, is_exchanged, distinct
 ):
-    monkeypatch.setattr(ragged, "RECORDS_PER_TASK", per_task)
+    monkeypatch.setattr(repeats, "RECORDS_PER_TASK", per_task)
     rng = np.random.default_rng(1)
     shards, originals = random_shards(rng, 40, distinct), random_shards(rng, 7, distinct)
     firsts = {value: place for place, value in reversed(places_of(originals if has_originals else shards))}

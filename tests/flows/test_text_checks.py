@@ -20,7 +20,7 @@ from helpers.support import (
     summary_of,
     write_lines,
 )
-from shardmill import ragged
+from shardmill.arrange import repeats
 from shardmill.errors import InputError
 from shardmill.steps.pairs import slips
 
@@ -99,7 +99,7 @@ def test_each_count_names_its_first_line(tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_filters_equal_filtering_the_text_first(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(ragged, "RECORDS_PER_TASK", 50)
+    monkeypatch.setattr(repeats, "RECORDS_PER_TASK", 50)
     rng = random.Random(seed)
     known = [" ".join("abcdefgh"[: rng.randint(0, 8)]) + rng.choice(["", " x"]) for _ in range(20)]
     pairs = [(rng.choice(known).strip(), rng.choice(known).strip()) for _ in range(300)]
@@ -148,7 +148,7 @@ def test_exclude_matches_decomposed_accents_and_refuses_what_it_cannot_match(tmp
 
 @pytest.mark.parametrize("shard_size", ["100B", "1MB"])
 def test_corpus_dedup_is_global_and_keeps_the_first(tmp_path, monkeypatch, shard_size):
-    monkeypatch.setattr(ragged, "RECORDS_PER_TASK", 20)
+    monkeypatch.setattr(repeats, "RECORDS_PER_TASK", 20)
     texts = random.Random(0).choices([*sentences(30, 0), ""], k=100)
     source = write_lines(tmp_path / "in.jsonl", ["", *(json.dumps({"text": text}) for text in texts)])
     options = {"input": source, "output": tmp_path / "out", "tokenizer": "bytes", "runner": "inline"}

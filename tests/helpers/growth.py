@@ -24,8 +24,8 @@ _WORDS_PER_LINE = 100
 
 # The stages that are counted together. The rounds of `repartition` count towards the step that they belong to.
 _STEPS = {
-    "duplicates": ["duplicates", "overlap", "partition_hashes", "match_hashes", "collect_repeats", "dedup"],
-    "near duplicates": ["minhash", "partition_bands", "match_bands", "cluster"],
+    "duplicates": ["duplicates", "overlap", "partition_hashes", "match_hashes", "collect_repeats"],
+    "near duplicates": ["apply_step", "partition_keys", "match_keys", "cluster"],
     "mixing": ["select", "sample"],
     "shuffle": ["scatter"],
     "packing and writing": ["store_in_order", "blocks", "binarize", "write", "index"],

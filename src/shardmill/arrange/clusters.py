@@ -1,4 +1,4 @@
-"""Clusters of near duplicates across all shards, with no task holding more than a shard's share.
+"""Clusters of documents that share a key, across all shards, with no task holding more than a shard's share.
 
 A document is known by its row in the whole input. A link says that a document is in one cluster with an earlier one,
 and goes to the shard of the later. That shard joins its links into clusters. Where this joins documents of earlier
@@ -21,10 +21,10 @@ def links_of(later: Array, earlier: Array) -> Records:
     return Records({KEY: later.astype(np.uint64), EARLIER: earlier.astype(np.uint64)})
 
 
-def matches(bands: Records) -> tuple[Records, Records]:
-    """The first document with each band, and links to it from the others. Equal bands must come in document order."""
-    order = np.argsort(bands.arrays[KEY], kind="stable")
-    keys, documents = bands.arrays[KEY][order], bands.arrays[DOCUMENT][order]
+def matches(keyed: Records) -> tuple[Records, Records]:
+    """The first document with each key, and links to it from the others. Equal keys must come in document order."""
+    order = np.argsort(keyed.arrays[KEY], kind="stable")
+    keys, documents = keyed.arrays[KEY][order], keyed.arrays[DOCUMENT][order]
     is_first = np.ones(len(keys), bool)
     is_first[1:] = keys[1:] != keys[:-1]
     firsts = documents[is_first]
@@ -32,11 +32,11 @@ def matches(bands: Records) -> tuple[Records, Records]:
     return Records({KEY: keys[is_first], DOCUMENT: firsts}), links
 
 
-def matches_in_shard(documents: Array, bands: Array) -> tuple[Records, Records]:
-    """As `matches`, for one row of bands per document. So a band leaves a shard once, however common it is."""
+def matches_in_shard(documents: Array, keys: Array) -> tuple[Records, Records]:
+    """As `matches`, for one row of keys per document. So a key leaves a shard once, however common it is."""
     firsts, links = [], links_of(documents[:0], documents[:0])
-    for band in bands.T:
-        first, new_links = matches(Records({KEY: band, DOCUMENT: documents}))
+    for key in keys.T:
+        first, new_links = matches(Records({KEY: key, DOCUMENT: documents}))
         firsts.append(first)
         links = Records.concatenate([links, new_links])
     return Records.concatenate(firsts), to_firsts(links)
@@ -58,14 +58,14 @@ def to_firsts(links: Records) -> Records:
 
 
 def joined(known: Records, arrived: Records, first_row: int) -> tuple[Records, Records]:
-    """A shard's links once more have arrived, and those of them that are news to earlier shards."""
+    """A shard's links once more have arrived, and those of them that are new to earlier shards."""
     links = to_firsts(Records.concatenate([known, arrived]))
     later = links.arrays[KEY]
     return links, links.take(np.flatnonzero((later < first_row) & ~np.isin(later, known.arrays[KEY])))
 
 
 def store_links(sink: Sink, links: Records, first_row: int) -> None:
-    """Store a shard's links, and the `rows` of its own documents that are linked to an earlier one."""
+    """Store a shard's links, and as `dropped` the rows of its own documents that are linked to an earlier one."""
     links.store(sink)
     rows = links.arrays[KEY].astype(np.int64) - first_row
-    sink.array("rows", rows[rows >= 0])
+    sink.array("dropped", rows[rows >= 0])

@@ -15,10 +15,11 @@ import numpy as np
 from shardmill.arrange.exchange import KEY
 from shardmill.arrange.records import Records
 from shardmill.ragged import Array, is_among, offsets_of, recurs
-from shardmill.report.summary import CountFacts
 from shardmill.storage import files
 from shardmill.storage.cache import Receipt, Sink
 
+# The name under which `corpus` and `tlm` store the keys of their records.
+RECORD = "record"
 _SLICE_BITS = 10
 _SLICES = 1 << _SLICE_BITS
 RECORDS_PER_TASK = 1 << 22
@@ -78,6 +79,11 @@ def write_keys(sink: Sink, name: str, hashes: Array, rows: Array) -> None:
     sink.array(f"{name}_edges", offsets_of(np.bincount(slices, minlength=_SLICES)).astype(np.uint32))
 
 
+def are_kept(shard: Receipt, rows: Array) -> Array:
+    """Which of the rows are among the records whose keys the shard has stored."""
+    return np.isin(rows, shard[f"{RECORD}_rows"], kind="table")
+
+
 def slices_per_task(shards: Sequence[Receipt], name: str) -> list[Slices]:
     records = sum(shard.blobs[f"{name}_rows"].rows for shard in shards)
     tasks = min(_SLICES, records // RECORDS_PER_TASK + 1)
@@ -98,17 +104,6 @@ def repeated_rows(found: Sequence[Receipt[RepeatFacts]], shard: int) -> Array:
 
     parts = [part for part in found if shard in _shards_of(part)]
     return np.sort(np.concatenate([np.zeros(0, np.uint32), *files.in_threads(rows, parts, files.SMALL_REQUESTS)]))
-
-
-def without_repeats(sink: Sink, shard: Receipt[CountFacts], rows: Array) -> CountFacts:
-    """A shard's counts once these rows are dropped. The rows are stored for their listing."""
-    sink.array("dropped_duplicate", rows)
-    before = shard.facts
-    return {
-        "read": before["read"],
-        "kept": before["kept"] - len(rows),
-        "dropped": before["dropped"] | {"duplicate": len(rows)},
-    }
 
 
 def _whole(hashes: Array) -> Array:

@@ -5,15 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.arrange.records import IDS, MASK, ORIGIN, Chunk, Records, SizedChunk, store_sizes
+from shardmill.arrange.records import IDS, MASK, ORIGIN, Chunk, Records, SizedChunk, SizeFacts, store_sizes
+from shardmill.arrange.repeats import are_kept
 from shardmill.corpus.chat.masks import ANSWER_ENDS
-from shardmill.corpus.facts import CheckFacts, Selected, SelectionFacts
-from shardmill.ragged import Array, Ragged, is_among, offsets_of
-from shardmill.report.plots import Bins
-from shardmill.steps.findings import tallied
+from shardmill.ragged import Array, Ragged, offsets_of
+from shardmill.report.plots import Bins, StoredBins
+from shardmill.steps.findings import Tally, tallied
 from shardmill.storage.cache import Receipt, Sink
-from shardmill.text.splice import join, occurrences, spans
+from shardmill.text.splice import join, spans
 from shardmill.tokenization import Tokens
+
+
+class SelectionFacts(SizeFacts):
+    unknown: Tally
+    # Of log2 of the documents' lengths.
+    lengths: StoredBins
+    # Records that were cut to fit an item.
+    truncated: Tally
+    # Conversations that were dropped, as that would have cut off all that the assistant says.
+    unlabelled: Tally
+
+
+# A shard's documents in one set: their `rows`, the `starts` of their tokens, and the `sizes` of their items.
+Selected = Receipt[SelectionFacts]
 
 
 @dataclass(frozen=True)
@@ -22,8 +36,6 @@ class Wrapping:
 
     before: tuple[int, ...]
     after: tuple[int, ...]
-    # The id to count as unknown.
-    unknown: int | None
     # The last of `after`, if a document must end with exactly one.
     separator: int | None = None
 
@@ -50,17 +62,14 @@ class Selection(NamedTuple):
     longest: int
 
 
-def select_documents(sink: Sink, shard: Tokens, filtered: Receipt | None, selection: Selection) -> SelectionFacts:
+def select_documents(sink: Sink, shard: Tokens, kept: Receipt, selection: Selection) -> SelectionFacts:
     """Store the `rows` of the documents, and the `starts` and `sizes` of their items."""
-    tokens, rows, wrapping = shard.ragged("tokens"), shard["rows"], selection.wrapping
+    offsets, rows, wrapping = shard["tokens_offsets"], shard["rows"], selection.wrapping
     held_out = shard["hashes"] < np.uint64(min(int(selection.valid_fraction * 2**64), 2**64 - 1))
-    chosen = (tokens.lengths > 0) & (held_out == selection.is_validation)
-    for name in filtered.blobs if filtered else ():
-        if filtered and name.startswith("dropped_"):
-            chosen &= ~is_among(rows, filtered[name])
-    rows, starts, lengths = rows[chosen], tokens.offsets[:-1][chosen], tokens.lengths[chosen]
+    chosen = are_kept(kept, rows) & (held_out == selection.is_validation)
     # A document whose text ends in the separator loses it here, since one is appended to each.
-    lengths = lengths - (tokens.values[starts + lengths - 1] == wrapping.separator)
+    lengths = np.diff(offsets) - (shard["last_ids"] == wrapping.separator)
+    rows, starts, lengths, unknown = (each[chosen] for each in (rows, offsets[:-1], lengths, shard["unknown"]))
     cut, has_label = lengths, np.ones(len(rows), bool)
     if selection.longest:
         cut = np.minimum(lengths, selection.longest - wrapping.added)
@@ -69,12 +78,13 @@ def select_documents(sink: Sink, shard: Tokens, filtered: Receipt | None, select
         has_label = cut > 0
         sink.array("dropped_no_label", rows[~has_label])
     unlabelled = tallied(rows, ~has_label)
-    rows, starts, lengths, cut = (each[has_label] for each in (rows, starts, lengths, cut))
+    rows, starts, lengths, cut, unknown = (each[has_label] for each in (rows, starts, lengths, cut, unknown))
     sink.array("rows", rows)
     sink.array("starts", starts)
     return {
         **store_sizes(sink, cut + wrapping.added),
-        **_checks(tokens, rows, starts, lengths, wrapping),
+        "unknown": tallied(rows, unknown),
+        "lengths": Bins.of(np.log2(lengths + wrapping.added)).stored(),
         "truncated": tallied(rows, cut < lengths),
         "unlabelled": unlabelled,
     }
@@ -89,8 +99,8 @@ def _to_whole_answers(answer_ends: Array, starts: Array, lengths: Array, longest
 
 def select_sentences(sink: Sink, shard: Tokens, wrapping: Wrapping, appends_eod: bool, is_neox: bool) -> SelectionFacts:
     """For --keep_empty: an empty document keeps its place, and each sentence is an item, as in Megatron-LM."""
-    tokens, rows = shard.ragged("tokens"), shard["rows"]
-    offsets, edges = tokens.offsets, np.arange(len(tokens) + 1)
+    offsets, rows = shard["tokens_offsets"], shard["rows"]
+    lengths, edges = np.diff(offsets), np.arange(len(offsets))
     if "sentence_edges" in shard.blobs:
         offsets, edges = shard["sentence_offsets"], shard["sentence_edges"]
     is_item = np.diff(offsets) + wrapping.added > appends_eod
@@ -103,19 +113,13 @@ def select_sentences(sink: Sink, shard: Tokens, wrapping: Wrapping, appends_eod:
     sink.array("lacks_eod", lacks_eod)
     # GPT-NeoX passes over a record that has no text at all.
     sink.array("items_per_document", (counts[np.diff(edges) > 0] if is_neox else counts).astype(np.uint32))
-    filled, none = tokens.lengths > 0, tallied(rows[:0], rows[:0])
+    none = tallied(rows[:0], rows[:0])
     return {
         **store_sizes(sink, np.diff(offsets)[is_item] + wrapping.added - lacks_eod),
-        **_checks(tokens, rows[filled], tokens.offsets[:-1][filled], tokens.lengths[filled], wrapping),
+        "unknown": tallied(rows, shard["unknown"]),
+        "lengths": Bins.of(np.log2(lengths[lengths > 0] + wrapping.added)).stored(),
         "truncated": none,
         "unlabelled": none,
-    }
-
-
-def _checks(tokens: Ragged, rows: Array, starts: Array, lengths: Array, wrapping: Wrapping) -> CheckFacts:
-    return {
-        "unknown": tallied(rows, occurrences(tokens.values, starts, lengths, wrapping.unknown)),
-        "lengths": Bins.of(np.log2(lengths + wrapping.added)).stored(),
     }
 
 

@@ -1,13 +1,13 @@
 """What the corpus flow settles before its first task."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 
 from shardmill.arrange.mixing import MixingRule, mixing_rule
 from shardmill.arrange.packing import Packing
-from shardmill.corpus.chat.template import ChatTemplate, chat_template
-from shardmill.corpus.filters.plan import FilterPlan, plan_filters
-from shardmill.corpus.inputs import source_shards
+from shardmill.corpus.chat.reading import FilteredMessages
+from shardmill.corpus.chat.template import chat_template
+from shardmill.corpus.inputs import evaluation_shards, source_shards
 from shardmill.corpus.items import Wrapping
 from shardmill.corpus.scripts import as_the_script_reads, script_eod
 from shardmill.errors import InputError
@@ -16,10 +16,16 @@ from shardmill.formats.tokens.infoxlm import examples_in
 from shardmill.options.corpus import CorpusOptions
 from shardmill.readers.text.base import TextShard
 from shardmill.runtime.plan import Plan
-from shardmill.storage.inputs.shards import LineMap, Span
+from shardmill.steps.base import Rewrite, Step
+from shardmill.steps.choosing import chosen_steps
+from shardmill.steps.duplicate import Duplicate
+from shardmill.steps.filtered import Filtered
+from shardmill.steps.text import TEXT_STEPS
+from shardmill.steps.text.excluded import Excluded
+from shardmill.steps.text.near_duplicate import NearDuplicate
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.tokenization import readable_by_workers, resolved_tokenizer, special_id, unknown_id
+from shardmill.tokenization import readable_by_workers, resolved_tokenizer, special_id
 
 
 @dataclass(frozen=True)
@@ -29,30 +35,16 @@ class CorpusPlan(Plan):
     wrapping: Wrapping
     # The stem of each set's files, training first.
     stems: list[str]
-    valid_fraction: float
+    steps: list[Step]
     format: TokenFormat
     packing: Packing | None
     mixing: MixingRule
-    source_names: list[str] = field(default_factory=list)
     # The source of each shard.
-    shard_sources: list[str] = field(default_factory=list)
-    seq_len: int = 0
+    shard_sources: list[str]
     # A record that must lie in one item is cut to this many tokens. 0 means none is.
-    longest_record: int = 0
+    longest_record: int
     # Where an item is a block of sentences, the token that opens it.
-    block_bos: int | None = None
-    # Whether an empty document keeps its place, and whether the tokenizer's special tokens then make an item of it.
-    keeps_empty: bool = False
-    empty_is_item: bool = False
-    appends_eod: bool = False
-    is_neox: bool = False
-    filters: FilterPlan = field(default_factory=FilterPlan)
-    # None unless the records are conversations.
-    chat_template: ChatTemplate | None = None
-
-    def spans(self, lines: LineMap) -> list[list[Span]]:
-        """The lines of each shard."""
-        return [lines.spans(*shard.inputs) for shard in self.shards]
+    block_bos: int | None
 
 
 def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
@@ -60,9 +52,8 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     tokenizer = resolved_tokenizer(space, options.tokenizer)
     wrapping, form = _wrapping(space, tokenizer), options.token_format.for_tokenizer(tokenizer, space.warnings)
     form.check(options, space.warnings)
-    stems = [options.name or form.stems[0], form.stems[1]][
-        : 1 + bool(options.valid_fraction or form.needs_validation_set)
-    ]
+    has_validation = options.valid_fraction or form.needs_validation_set
+    stems = [options.name or form.stems[0], *form.stems[1:] * bool(has_validation)]
     scatters_pieces = options.shuffles and not form.reads_across_items
     packing = None if options.pack == "none" else Packing(options.pack, options.seq_len, scatters_pieces)
     template = chat_template(space, tokenizer) if options.chat_key else None
@@ -70,30 +61,34 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     shards = list(chain(*shards_by_source.values()))
     if options.copies_a_script and options.keep_empty:
         shards = as_the_script_reads(space, tokenizer, shards)
-    filters = plan_filters(space)
     return CorpusPlan(
         claim=form.claim(stems, packed=bool(packing), labelled=bool(template)),
         width=len(shards),
-        filters=filters,
+        steps=_steps(space),
         shards=shards,
         tokenizer=readable_by_workers(space, tokenizer),
         wrapping=wrapping,
         stems=stems,
-        valid_fraction=options.valid_fraction,
         format=form,
         packing=packing,
         mixing=mixing_rule(space, tokenizer, examples_in(options.match, tokenizer), is_packed=bool(packing)),
-        source_names=list(shards_by_source),
         shard_sources=[name for name, of_source in shards_by_source.items() for _ in of_source],
-        seq_len=options.item_length,
         longest_record=_longest_record(options),
-        chat_template=template,
-        keeps_empty=options.keep_empty,
-        empty_is_item=options.keep_empty and options.legacy != "neox" and wrapping.added > options.appends_eod,
-        appends_eod=options.appends_eod,
-        is_neox=options.legacy == "neox",
         block_bos=_block_token(options, tokenizer, tokenizer.cls_id, "CLS") if form.block_length else None,
     )
+
+
+def _steps(space: Workspace[CorpusOptions]) -> list[Step]:
+    options = space.options
+    function = (FilteredMessages if options.chat_key else Filtered).of(options.filter, options.filter_version)
+    evaluation = evaluation_shards(space)
+    of_flags: list[Step] = [Excluded(within=evaluation, ngram=options.exclude_ngram)] if evaluation else []
+    of_flags += [Duplicate()] if options.dedup else []
+    of_flags += [NearDuplicate()] if options.near_dedup else []
+    steps = chosen_steps(TEXT_STEPS, options.steps, of_flags)
+    if options.chat_key and (rewriting := [step.name for step in steps if isinstance(step, Rewrite)]):
+        raise InputError(f"--steps {rewriting[0]} rewrites plain text. To change conversations, use --filter.")
+    return [*function, *steps]
 
 
 def _longest_record(options: CorpusOptions) -> int:
@@ -131,4 +126,4 @@ def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wr
             after += (eod,)
     elif options.eod_token:
         space.warnings.append("--eod_token is not written, since --append_eod is off.")
-    return Wrapping(before, after, unknown_id(tokenizer), separator)
+    return Wrapping(before, after, separator)

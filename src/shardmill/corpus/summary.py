@@ -1,25 +1,19 @@
 """The corpus flow's outcome: its findings, figures and plots."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from shardmill.arrange.mixing import Mixture
-from shardmill.arrange.repeats import Repeats
 from shardmill.arrange.written import Written
-from shardmill.corpus.filters.plan import DUPLICATE, NEAR_DUPLICATE
 from shardmill.corpus.items import Sets
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
+from shardmill.report.drops import listing_name
 from shardmill.report.plots import Bins, Histogram
-from shardmill.report.summary import CountFacts
 from shardmill.runtime.outcome import Outcome
-from shardmill.steps.drops import total_counts
+from shardmill.steps.drops import Kept
 from shardmill.steps.findings import Found
-from shardmill.storage.blobs import Files
-from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.shards import Span
 from shardmill.tokenization import (
     Tokens,
@@ -35,33 +29,28 @@ _TALLIES: tuple[Literal["unknown", "truncated", "unlabelled"], ...] = ("unknown"
 _UNLABELLED = "Conversations dropped because their first answer does not end within --seq_len"
 
 
-@dataclass(frozen=True)
-class CorpusResults:
-    """Each list has one entry per shard. `deduplicated` has the counts after the filters, if any is on."""
-
-    spans: list[list[Span]]
-    tokens: list[Tokens]
-    repeats: Repeats
-    deduplicated: list[Receipt[CountFacts]]
-    sets: Sets
-    mixture: Mixture
-    written: Written
-
-
-def describe_corpus(options: CorpusOptions, plan: CorpusPlan, listings: Files, results: CorpusResults) -> Outcome:
-    spans, selected, mixture, written = results.spans, results.sets.selected, results.mixture, results.written
-    counts, totals = total_counts(results.deduplicated or results.tokens), written.totals
-    if plan.empty_is_item:
+def summarize(
+    options: CorpusOptions,
+    plan: CorpusPlan,
+    tokens: list[Tokens],
+    kept: Kept,
+    sets: Sets,
+    mixture: Mixture,
+    written: Written,
+) -> Outcome:
+    [spans], selected, counts, totals = kept.lines, sets.selected, kept.counts, written.totals
+    duplicates, files = kept.duplicates, kept.listings | written.files
+    if options.keep_empty and options.legacy != "neox" and plan.wrapping.added > options.appends_eod:
+        # The tokenizer's special tokens have made an item of each empty document.
         counts = counts.dropping(empty=-counts.dropped.get("empty", 0))
+        files.pop(listing_name("empty"), None)
     if not totals[plan.stems[0]]["items"]:
-        raise InputError(f"The training set has too few tokens to fill one item of --seq_len {plan.seq_len:,}.")
+        raise InputError(f"The training set has too few tokens to fill one item of --seq_len {options.item_length:,}.")
 
-    drops_duplicates = any({DUPLICATE, NEAR_DUPLICATE} & each.facts["dropped"].keys() for each in results.deduplicated)
-    duplicates = Found() if drops_duplicates else Found.among(results.repeats, spans, spans)
     unknown, truncated, unlabelled = (
         Found.in_shards((each.facts[name] for each in selected), spans * len(plan.stems)) for name in _TALLIES
     )
-    special = special_text(results.tokens, spans)
+    special = special_text(tokens, spans)
     final_counts = mixture.counted(counts).dropping(
         packing_tail=written.total("tail_documents"), no_label=unlabelled.count
     )
@@ -76,8 +65,8 @@ def describe_corpus(options: CorpusOptions, plan: CorpusPlan, listings: Files, r
         "unknown_tokens": unknown.count,
         "records_with_special_text": special.count,
         "tokenizer": tokenizer_details(plan.tokenizer),
-        "engine": engines_used(results.tokens),
-        **_what_was_checked(options),
+        "engine": engines_used(tokens),
+        **_what_was_checked(kept.filters),
     }
     if options.chat_key:
         for stem, parts in written.parts.items():
@@ -85,30 +74,34 @@ def describe_corpus(options: CorpusOptions, plan: CorpusPlan, listings: Files, r
         details["truncated_conversations"] = truncated.count
     empty_sets = [stem for stem in totals if not totals[stem]["items"]]
     return Outcome(
-        files=listings | written.files,
+        files=files,
         counts=final_counts,
         details=details,
         warnings=[
-            *skip_warnings([each] for each in zip(results.tokens, spans, strict=True)),
+            *skip_warnings([each] for each in zip(tokens, spans, strict=True)),
             *(f"No document was assigned to the {stem} set, so it is not written." for stem in empty_sets),
             *mixture.warnings(),
-            *slow_path_warnings(results.tokens),
+            *slow_path_warnings(tokens),
         ],
         findings=[
             *duplicates.finding(counts.kept, "Duplicate documents", "--dedup drops them."),
             *unknown.unknown_finding(sum(each.facts["tokens"] for each in selected)),
-            *truncated.finding(counts.kept, f"Records truncated to fit --seq_len {plan.seq_len:,}", least_share=0),
+            *truncated.finding(
+                counts.kept, f"Records truncated to fit --seq_len {options.item_length:,}", least_share=0
+            ),
             *(parsed_finding(special, counts.read) if options.copies_a_script else []),
             *of_trainer,
             *unlabelled.finding(counts.read, _UNLABELLED, "Raise --seq_len to keep them.", least_share=0),
         ],
         plots=[
             Histogram("Document lengths", "tokens", plotted, lengths, is_log2=True),
-            density_plot("Tokens per byte", "documents read", results.tokens),
+            density_plot("Tokens per byte", "documents read", tokens),
             *mixture.plots(),
         ],
-        traces=written.traces([list(chain(*spans))]),
+        traces=written.traces(kept.all_lines),
         train_command=train_command,
+        excerpts=kept.excerpts,
+        filters=kept.filters,
     )
 
 
@@ -116,9 +109,9 @@ def special_text(tokens: Sequence[Tokens], spans: list[list[Span]]) -> Found:
     return Found.in_shards((shard.facts["spells_special"] for shard in tokens), spans)
 
 
-def _what_was_checked(options: CorpusOptions) -> dict[str, str]:
-    filters = {"near duplicates": options.near_dedup, "overlap with evaluation sets": options.exclude}
-    on, off = ([name for name, chosen in filters.items() if bool(chosen) == is_on] for is_on in (True, False))
+def _what_was_checked(steps: Collection[str]) -> dict[str, str]:
+    filters = {"near duplicates": "near_duplicate", "overlap with evaluation sets": "excluded"}
+    on, off = ([name for name, step in filters.items() if (step in steps) == is_on] for is_on in (True, False))
     return {
         "checked": ", ".join(["exact duplicates", *on, "unknown tokens", "text that spells a special token"]),
         "not_checked": ", ".join([*off, "the language and quality of the text"]),

@@ -6,9 +6,10 @@ from shardmill.formats.tokens import TOKEN_FORMATS
 from shardmill.options.chat import ChatOptions
 from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, NamedValues, Parts, Switch, declared, option, options_class
-from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, Function
+from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, STEPS_HELP, Function, StepEntries
 from shardmill.options.mixture import UNNAMED_SOURCE, MixtureOptions
 from shardmill.readers.text import READERS
+from shardmill.steps.text import TEXT_STEPS
 
 if TYPE_CHECKING:
     from shardmill.formats.tokens.base import TokenFormat
@@ -75,6 +76,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         "fail", "What to do with a malformed record: stop the run (`fail`), or drop and count it (`skip`)."
     )
 
+    steps: Annotated[StepEntries, Parts(TEXT_STEPS, is_choice=False)] = option([], STEPS_HELP, group=FILTERS_GROUP)
     filter: Function = option(
         "",
         "Your own `module:function`. It is called with each document's text, and returns True to keep it, False to "

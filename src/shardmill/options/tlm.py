@@ -1,11 +1,12 @@
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from shardmill.options.common import WritesToFolder
-from shardmill.options.declare import Location, Locations, NamedValues, option, options_class
-from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, Function
+from shardmill.options.declare import Location, Locations, NamedValues, Parts, option, options_class
+from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, STEPS_HELP, Function, StepEntries
 from shardmill.options.mixture import MixtureOptions
+from shardmill.steps.pairs import PAIR_STEPS
 
 _PAIRS = "Files of pairs"
 
@@ -57,6 +58,7 @@ class TlmOptions(WritesToFolder, MixtureOptions):
     on_error: Literal["fail", "skip"] = option(
         "fail", "What to do with a malformed record: stop the run (`fail`), or drop and count it (`skip`)."
     )
+    steps: Annotated[StepEntries, Parts(PAIR_STEPS, is_choice=False)] = option([], STEPS_HELP, group=FILTERS_GROUP)
     filter: Function = option(
         "",
         "Your own `module:function`. It is called with the source and the target, and returns True to keep the pair, "

@@ -30,13 +30,16 @@ class Run:
         self.receipts: list[Receipt[Any]] = []
         self.piece_digests: dict[Piece, tuple[str, int]] = {}
 
-    def each(self, work: Iterable[Work[Facts]]) -> list[Receipt[Facts]]:
-        """Carry out units of one stage, side by side, and return their receipts in order."""
+    def each(self, work: Iterable[Work[Facts]], per_task: int = 0) -> list[Receipt[Facts]]:
+        """Carry out units of one stage, side by side, and return their receipts in order.
+
+        With `per_task`, exactly so many consecutive units share a task, and what they load by `once_per_task`.
+        """
         units = list(work)
         if not units:
             return []
         stage = units[0].stage
-        size = min(stage.batch, -(-len(units) // self._workers))
+        size = per_task or min(stage.batch, -(-len(units) // self._workers))
         batches = []
         for first in range(0, len(units), size):
             last = min(first + size, len(units))

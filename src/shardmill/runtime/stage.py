@@ -1,9 +1,10 @@
 """A stage is a plain function whose result is cached by the content of its arguments."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import update_wrapper
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from shardmill.errors import naming_memory_errors
 from shardmill.storage.cache import Cache, Facts, Receipt, Sink, key_of
@@ -87,6 +88,17 @@ def _within(value: object, kind: type[Kind]) -> Iterator[Kind]:
             yield from _within(item, kind)
 
 
+_shared: ContextVar[list[tuple[object, Any]]] = ContextVar("shared")
+
+
+def once_per_task(key: object, load: Callable[[], Kind]) -> Kind:
+    """What an earlier unit of this task has loaded for the very same `key` object, or else what `load` gives."""
+    shared = _shared.get([])
+    if not (shared and shared[0][0] is key):
+        shared[:] = [(key, load())]
+    return cast(Kind, shared[0][1])
+
+
 class Batch:
     """The units of one task. Not a dataclass, so that Prefect does not search its contents for futures."""
 
@@ -96,8 +108,12 @@ class Batch:
         self.cache = cache
 
     def execute(self) -> list[Receipt]:
-        with naming_memory_errors(self.place):
-            return [unit.execute(self.cache) for unit in self.units]
+        token = _shared.set([])
+        try:
+            with naming_memory_errors(self.place):
+                return [unit.execute(self.cache) for unit in self.units]
+        finally:
+            _shared.reset(token)
 
     def place(self) -> str:
         """The task and its input files, for a message."""

@@ -1,22 +1,27 @@
-"""What a step is. It is a frozen class whose fields are its settings, and it is of one of three kinds.
+"""What a step is. It is a frozen class whose fields are its settings, and it measures, rewrites or compares records.
 
 A step knows nothing of files, shards or the cache. Its name is the reason for its drops, and the first paragraph of
 its docstring explains them in `--help` and in the report.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, NoReturn, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import typing_extensions
 
 from shardmill.errors import InputError
 from shardmill.ragged import Array
+from shardmill.report.summary import CountFacts
 from shardmill.steps.user_code import USER_ERRORS, UserCode, explained
+from shardmill.storage.cache import Receipt
+
+if TYPE_CHECKING:
+    from shardmill.readers.text.base import TextBatch, TextShard
 
 Batch = typing_extensions.TypeVar("Batch", default=Any)
 Declared = TypeVar("Declared", bound="Step")
@@ -28,18 +33,33 @@ Mask = Array
 _THRESHOLD = re.compile(r"(min|max)(?:_(\w+))?")
 
 
+class RecordError(Exception):
+    """A step raises it to stop the run at one of `batch.rows`. The user sees that record's file and line."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
 @dataclass(frozen=True)
 class Step:
     name: ClassVar[str]
     version: ClassVar[int]
     # A run that loses over half of its records gets a finding. A duplicate is no loss, since its first copy is kept.
     is_loss: ClassVar[bool] = True
+    # Whether its batch is `Tokenized`, instead of text.
+    runs_on_tokens: ClassVar[bool] = False
     # Only for a step from outside shardmill.
     code: ClassVar[UserCode | None] = None
 
     @property
     def settings(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @property
+    def is_for_one_run(self) -> bool:
+        """Whether no later run can use its results, which are then removed from the cache."""
+        return False
 
     def fingerprint(self) -> object:
         return type(self).__module__, self.name, self.version, self.code and self.code.digest, self.settings
@@ -53,7 +73,7 @@ class Step:
         try:
             yield
         except USER_ERRORS as error:
-            if not self.code or isinstance(error, InputError | MemoryError):
+            if not self.code or isinstance(error, InputError | RecordError | MemoryError):
                 raise
             raise InputError(f"{place()}: the step {self.code.name} raised {explained(error)}.") from None
 
@@ -133,8 +153,10 @@ class Measure(Step, Generic[Batch]):
 class ThresholdThatOnlyKeepMayRead:
     """Any use of it is a TypeError, whose message then says what is wrong."""
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> NoReturn:
         raise TypeError("only `keep` may read a threshold")
+
+    __index__ = __float__ = __bool__
 
 
 class Rewrite(Step, Generic[Batch]):
@@ -150,5 +172,32 @@ class Compare(Step, Generic[Batch]):
     is_loss = False
 
     def keys(self, batch: Batch) -> tuple[Mask, Array]:
-        """Which records have keys, and for each of those a row of well-mixed uint64 hashes."""
+        """Which records have keys, and for each of those one uint64 hash, or a row of them."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lookup(Step, Generic[Batch]):
+    """Drops the records that it finds within other texts, such as evaluation sets."""
+
+    within: "Sequence[TextShard]"
+
+    def index(self, batch: "TextBatch") -> Columns:
+        """Flat arrays that describe some of those texts."""
+        raise NotImplementedError
+
+    def look_up(self, batch: Batch, index: Columns) -> Mask:
+        """`index` has the arrays of all those texts, joined and sorted."""
+        raise NotImplementedError
+
+
+class Tokenized(NamedTuple):
+    """The stored results of a shard once it is tokenized."""
+
+    # It has the keys of the records that are kept so far, and the rows of those that are dropped.
+    records: Receipt[CountFacts]
+    sides: tuple[Receipt, ...] = ()
+
+    @property
+    def rows(self) -> Array:
+        return self.records["rows"]

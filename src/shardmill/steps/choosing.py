@@ -13,8 +13,10 @@ from shardmill.steps.user_code import USER_ERRORS, UserCode, explained
 from shardmill.tables import Table
 
 
-def chosen_steps(table: Table[Step], entries: Sequence[str]) -> list[Step]:
-    return [_step_of(table, entry) for entry in entries]
+def chosen_steps(table: Table[Step], entries: Sequence[str], of_flags: Sequence[Step] = ()) -> list[Step]:
+    """The steps that flags such as --dedup add come last, unless --steps has placed the same step."""
+    steps = [_step_of(table, entry) for entry in entries]
+    return [*steps, *(each for each in of_flags if each not in steps)]
 
 
 def _step_of(table: Table[Step], entry: str) -> Step:

@@ -5,7 +5,8 @@ A stage stores the rows that it drops as `dropped_<reason>`.
 
 import csv
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from shardmill.ragged import Array
 from shardmill.report.drops import SHOWN_RECORDS, Filter, listing_name
 from shardmill.report.summary import CountFacts, Counts
 from shardmill.steps.base import Step
+from shardmill.steps.findings import Found
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.shards import Span, locate
@@ -105,3 +107,26 @@ def total_counts(shards: Iterable[Receipt[CountFacts]]) -> Counts:
 def check_any_kept(shards: Iterable[Receipt[CountFacts]]) -> None:
     """End the run now if the filters have left nothing for the later stages."""
     total_counts(shards).check()
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What the steps have left of a text flow's records, and what its summary says of the others."""
+
+    # For each shard, its counts and the keys of its kept records.
+    shards: Sequence[Receipt[CountFacts]]
+    # For each side of the input, every shard's lines.
+    lines: list[list[list[Span]]]
+    duplicates: Found
+    filters: dict[str, Filter]
+    listings: Files
+    excerpts: dict[str, list[str]]
+
+    @property
+    def counts(self) -> Counts:
+        return total_counts(self.shards)
+
+    @property
+    def all_lines(self) -> list[list[Span]]:
+        """For each side, the lines of the whole input."""
+        return [list(chain(*side)) for side in self.lines]

@@ -1,6 +1,5 @@
 """The tlm flow's input as shards of pairs, and the evaluation sets of --exclude."""
 
-import unicodedata
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -8,14 +7,12 @@ from itertools import chain
 from shardmill.errors import InputError
 from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.options.tlm import TlmOptions
-from shardmill.ragged import Texts
 from shardmill.readers.text.base import Keys, Reader, TextShard, some_names
 from shardmill.readers.text.cells import without_quotes
 from shardmill.readers.text.opening import plain_texts, text_shards
 from shardmill.readers.text.plain import PlainText
 from shardmill.storage.inputs.finding import InputFile, as_kept
-from shardmill.storage.inputs.lines import read_lines
-from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.inputs.shards import cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.unpacking import plain_name
 from shardmill.storage.workspace import Workspace
@@ -103,7 +100,7 @@ def _refuse_two_partners(side: list[InputFile], other_side: list[InputFile]) -> 
             )
 
 
-def evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
+def evaluation_sets(space: Workspace[TlmOptions]) -> list[TextShard]:
     inputs = space.for_evaluation_sets().files(space.options.exclude)
     for file in inputs:
         if plain_name(file.name).lower().endswith(_STRUCTURED):
@@ -114,13 +111,8 @@ def evaluation_sets(space: Workspace[TlmOptions]) -> list[Shard]:
     remedy = "As an --exclude file it would match nothing. Save it with one sentence per line, or as TSV."
     tables = [without_quotes(text, space.cache) for text in plain_texts(space, inputs, remedy)]
     space.warnings += [warning for _, warnings in tables for warning in warnings.values()]
-    return cut([table for table, _ in tables], space.options.shard_bytes)
-
-
-def evaluation_sentences(shard: Shard) -> Texts:
-    """Each line, and each of its tab-separated fields."""
-    lines = read_lines(shard).texts.strings()
-    sentences = {field.strip() for line in lines for field in (line, *line.split("\t"))} - {""}
-    # A set that was saved on another system may compose its accents differently.
-    sentences |= {unicodedata.normalize(form, sentence) for sentence in sentences for form in ("NFC", "NFD")}
-    return Texts.from_strings(sentences)
+    lines = PlainText(Keys((), "", "line"))
+    return [
+        TextShard((shard,), lines, skip=False)
+        for shard in cut([table for table, _ in tables], space.options.shard_bytes)
+    ]

@@ -20,10 +20,10 @@ from shardmill.corpus.chat.rendering import Rendered, Renderer
 from shardmill.corpus.chat.template import MARK_TURNS, ChatTemplate
 from shardmill.corpus.chat.turns import Answer, TurnsNotFoundError
 from shardmill.corpus.chat.unwritten import check_is_written
-from shardmill.datasets.edits import DROPPED, FILTERED, RecordForm, replacements
 from shardmill.readers.text.base import BrokenRecord, Faults, Reader, TextBatch, TextShard, parsed_lines
 from shardmill.readers.text.jsonl import Jsonl
-from shardmill.storage.cache import Receipt
+from shardmill.steps.filtered import Filtered
+from shardmill.steps.results import Edits
 from shardmill.storage.inputs.shards import Shard
 
 # The reason for a record that is dropped as the user asked, and so is not broken.
@@ -58,7 +58,7 @@ class ChatReader(Reader):
     records: Jsonl
     template: ChatTemplate
     # What the function of --filter did to the messages.
-    edits: Receipt | None = None
+    edits: Edits | None = None
     # Steps compare the `dialogue`, since the template's words and a system prompt would make all records look alike.
     # The `messages` are JSON. They are not rendered yet, so --filter can mend a record that the template rejects.
     gives: Literal["dialogue", "messages", "rendered"] = "dialogue"
@@ -82,8 +82,8 @@ class ChatReader(Reader):
 
     def _rows(self, conversations: Iterable[tuple[int, Conversation]], faults: Faults) -> Iterator[tuple[int, _Row]]:
         template, quoting = self.template, Quoting(self.template.special_tokens)
-        dropped = set(self.edits[DROPPED].tolist()) if self.edits else set()
-        replaced = replacements(self.edits) if self.edits else {}
+        dropped = set(self.edits.result["dropped"].tolist()) if self.edits else set()
+        replaced = self.edits.replacements() if self.edits else {}
         for number, each in conversations:
             if number in dropped:
                 continue
@@ -97,7 +97,7 @@ class ChatReader(Reader):
             except BrokenRecord as fault:
                 faults.add(number, fault)
         for number in sorted(dropped):
-            faults.drop(number, FILTERED)
+            faults.drop(number, Filtered.name)
 
 
 def with_chat(shard: TextShard, **changes: Any) -> TextShard:
@@ -126,17 +126,20 @@ def _as_json(conversation: Conversation) -> bytes:
     return json.dumps(conversation.messages).encode()
 
 
-def _replacement(answer: object) -> list[bytes] | None:
-    if not isinstance(answer, list):
-        return None
-    try:
-        return [_as_json(conversation_of({"messages": answer}, "messages"))]
-    except (BrokenConversationError, TypeError, ValueError):
-        return None
+class FilteredMessages(Filtered):
+    parameters = ("messages",)
+    wanted = "a list of {role, content} messages with an assistant turn"
 
+    def argument(self, side: bytes) -> object:
+        return json.loads(side)
 
-# How the function of --filter sees a conversation.
-MESSAGES = RecordForm(json.loads, _replacement, "a list of {role, content} messages with an assistant turn")
+    def replacement(self, answer: object) -> list[bytes] | None:
+        if not isinstance(answer, list):
+            return None
+        try:
+            return [_as_json(conversation_of({"messages": answer}, "messages"))]
+        except (BrokenConversationError, TypeError, ValueError):
+            return None
 
 
 def _to_learn(conversation: Conversation, takes_chosen: bool) -> Conversation:

@@ -4,9 +4,9 @@ Most readers subclass `records.RecordReader`, and only yield a file's records. O
 subclasses `Reader`, as `plain.PlainText` does.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
@@ -16,11 +16,12 @@ from shardmill.errors import InputError
 from shardmill.ragged import Array, Texts
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.lines import not_utf8, split_lines, stripped
-from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.inputs.shards import LineMap, Shard, Span, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.unpacking import suffix_of
 from shardmill.storage.workspace import Workspace
 from shardmill.tables import identity_of
+from shardmill.text.word_hashes import Words
 
 Parsed = TypeVar("Parsed")
 
@@ -40,6 +41,8 @@ class TextBatch:
     rows: Array
     # By reason, the rows of the records that are not here.
     dropped: Mapping[str, Array] = field(default_factory=dict)
+    # The value of --engine, for `words`.
+    engine: str = field(default="auto", kw_only=True)
 
     @staticmethod
     def of(records: Iterable[tuple[int, list[bytes]]], sides: int = 1) -> "TextBatch":
@@ -57,6 +60,14 @@ class TextBatch:
     def texts(self) -> Texts:
         return self.sides[0]
 
+    @property
+    def words(self) -> Words:
+        return self.words_by_side[0]
+
+    @cached_property
+    def words_by_side(self) -> list[Words]:
+        return [Words(side, self.engine) for side in self.sides]
+
     def take(self, mask: Array) -> Self:
         return replace(self, sides=tuple(side.take(mask) for side in self.sides), rows=self.rows[mask])
 
@@ -68,11 +79,6 @@ class TextBatch:
         if not mask.any():
             return self
         return replace(self.take(~mask), dropped=merged(self.dropped, {reason: self.rows[mask]}))
-
-    def by_row(self, rows: list[int]) -> dict[int, bytes]:
-        """The texts of those of the rows that are here."""
-        chosen = self.take(np.isin(self.rows, rows))
-        return dict(zip(chosen.rows.tolist(), chosen.texts.as_bytes(), strict=True))
 
 
 def merged(first: Mapping[str, Array], second: Mapping[str, Array]) -> dict[str, Array]:
@@ -223,6 +229,9 @@ class Reader:
 
 
 class Rewriting(Protocol):
+    @property
+    def reason(self) -> str: ...
+
     def rewrite(self, batch: TextBatch) -> TextBatch: ...
 
 
@@ -272,3 +281,9 @@ class TextShard(NamedTuple):
     def _trimmed(self, batch: TextBatch) -> TextBatch:
         """The space around a document is part of it, but that around a sentence is not."""
         return batch.with_texts(*map(stripped, batch.sides)) if self.holds_pairs else batch
+
+
+def lines_of(shards: Sequence[TextShard], lines: LineMap) -> list[list[list[Span]]]:
+    """For each side, every shard's lines."""
+    sides = (0, -1) if shards[0].holds_pairs else (0,)
+    return [[lines.spans(shard.inputs[side]) for shard in shards] for side in sides]

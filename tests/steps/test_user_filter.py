@@ -38,7 +38,7 @@ def test_a_named_function_keeps_drops_and_replaces(folder):
     assert run("rules:keep")["counts"] == {"read": 6, "kept": 4, "dropped": {"empty": 1, "filtered": 1}}
     assert written() == ["one", "two words", "SHOUT THIS", "five"]
     assert (folder / "out/dropped_filtered.tsv").read_text().endswith("in.txt\t4\n")
-    assert set(computed(run("rules.py:keep"))) == {"call_filter"}
+    assert set(computed(run("rules.py:keep"))) == {"apply_step"}
     assert not list(folder.glob("out/.shardmill/cache/call_filter/*"))
 
 
@@ -52,7 +52,7 @@ def test_editing_the_module_or_one_that_it_imports_takes_effect(folder):
     assert run("rules:keep")["counts"]["kept"] == 1
     with (folder / "rules.py").open("a") as module:
         module.write("# A comment changes no verdict.\n")
-    assert set(computed(run("rules:keep"))) == {"call_filter"}
+    assert set(computed(run("rules:keep"))) == {"apply_step"}
 
 
 def test_a_closure_may_change_between_runs(folder):
@@ -60,7 +60,7 @@ def test_a_closure_may_change_between_runs(folder):
         return lambda text: len(text) > least
 
     assert run(longer_than(3))["counts"]["kept"] == 4
-    assert set(computed(run(longer_than(3)))) == {"call_filter"}
+    assert set(computed(run(longer_than(3)))) == {"apply_step"}
     assert run(longer_than(4))["counts"]["kept"] == 3
     assert json.loads((folder / "out/manifest.json").read_text())["options"]["filter"].endswith("<lambda>")
 

@@ -13,9 +13,10 @@ import shardmill
 from helpers.support import computed, data_files, listed_lines, write_lines
 from shardmill.arrange.clusters import EARLIER, joined, links_of
 from shardmill.arrange.exchange import KEY
-from shardmill.corpus.filters.words import bands_of
 from shardmill.errors import InputError
 from shardmill.ragged import Texts
+from shardmill.readers.text.base import TextBatch
+from shardmill.steps.text.near_duplicate import NearDuplicate
 
 HAN = [chr(code) for code in range(0x4E00, 0x5E00)]
 
@@ -34,7 +35,10 @@ def listed(folder, reason, output="out"):
 
 
 def share_found(pairs):
-    first, second = (bands_of(Texts.from_strings(side), "auto")[1] for side in zip(*pairs, strict=True))
+    first, second = (
+        NearDuplicate().keys(TextBatch((Texts.from_strings(side),), np.arange(len(side))))[1]
+        for side in zip(*pairs, strict=True)
+    )
     return (first == second).any(axis=1).mean()
 
 

@@ -1,13 +1,25 @@
-"""Words, runs of words and MinHash, compiled. Each public name does the arithmetic of its twin in `plain`."""
+"""Words, runs of words and MinHash, compiled. Each public name does the arithmetic of its twin in `word_hashes`."""
 
 import sys
 
 import numpy as np
 
-from shardmill.corpus.filters.characters import DIGIT, MARK, SPACE, SYMBOL, UNSPACED, folded, kind_of
-from shardmill.corpus.filters.hashing import BANDS, FACTORS, MULTIPLIER, ROWS, SHIFTS
 from shardmill.jit import inlined, kernel
 from shardmill.ragged import Array, Ragged, Texts, offsets_of
+from shardmill.text.word_hashes import (
+    BANDS,
+    DIGIT,
+    FACTORS,
+    MARK,
+    MULTIPLIER,
+    ROWS,
+    SHIFTS,
+    SPACE,
+    SYMBOL,
+    UNSPACED,
+    folded,
+    kind_of,
+)
 
 _HALF = np.uint64(32)
 
