@@ -55,15 +55,15 @@ def _flatten(encode_batch: Callable[..., Any], lines: list[str]) -> object:
 
 def _ours(model: str, lines: list[str]) -> dict[str, float]:
     from shardmill.ragged import Texts
-    from shardmill.text.engines import SMALLEST_TUNED_BYTES, encode
+    from shardmill.text.engines import SMALLEST_TUNED_BYTES, encode_ids
     from shardmill.text.frozen import freeze
 
     tokenizer, texts = freeze(model), Texts.from_strings(lines)
     # Loads the tables and the compiled code, and leaves only two words in the cache.
-    encode(tokenizer, Texts.from_strings(["x " * SMALLEST_TUNED_BYTES]), "auto")
+    encode_ids(tokenizer, Texts.from_strings(["x " * SMALLEST_TUNED_BYTES]), "auto")
 
     def work() -> None:
-        if warnings := encode(tokenizer, texts, "auto")[1]:
+        if warnings := encode_ids(tokenizer, texts, "auto").warnings:
             raise SystemExit(warnings[0])
 
     return {"ours_cold": _rate(lines, work), "ours_warm": _rate(lines, work)}

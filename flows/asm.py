@@ -32,5 +32,5 @@ def asm(run: Run, options: AsmOptions, plan: AsmPlan) -> Outcome:
     pairs = check_pairs(run, options, tokens)
     indexes = index_sides(run, parts)
 
-    results = AsmResults(run.lines(), tokens, dictionaries, seen=leaks, pairs=pairs, parts=parts)
+    results = AsmResults(plan.spans(run.lines()), tokens, dictionaries, seen=leaks, pairs=pairs, parts=parts)
     return describe_asm(options, plan, asm_files(options, results, tokenizer, indexes), results)

@@ -7,13 +7,27 @@ import numpy as np
 
 from shardmill.arrange.repeats import Repeats, write_keys
 from shardmill.asm import assembly, symbols
-from shardmill.asm.dictionaries import DictionaryRule, entries_for, look_up, summed_counts
-from shardmill.asm.facts import AsmPart, AsmPartFacts, ComparedFacts, Dictionary, DictionaryFacts, SymbolFacts, Symbols
-from shardmill.asm.lines import every_line, refuse_special_symbols, spelt_words, store_symbols
-from shardmill.asm.names import Side
+from shardmill.asm.assembly import number_words
+from shardmill.asm.inputs import Side
 from shardmill.asm.plan import AsmPlan
 from shardmill.asm.summary import PairChecks
-from shardmill.asm.word_table import number_words
+from shardmill.asm.symbols import (
+    AsmPart,
+    AsmPartFacts,
+    ComparedFacts,
+    Dictionary,
+    DictionaryFacts,
+    DictionaryRule,
+    SymbolFacts,
+    Symbols,
+    entries_for,
+    every_line,
+    look_up,
+    refuse_special_symbols,
+    spelt_words,
+    store_symbols,
+    summed_counts,
+)
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import EOS, SPECIALS
 from shardmill.formats.indexed import dtype_for
@@ -21,6 +35,7 @@ from shardmill.formats.tokens.base import Items, item_facts
 from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.options.asm import AsmOptions
 from shardmill.options.common import Engine
+from shardmill.ragged import join
 from shardmill.report.plots import Bins
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
@@ -32,7 +47,6 @@ from shardmill.storage.inputs.shards import Shard
 from shardmill.tasks.repeats import find_overlap, find_repeats
 from shardmill.tasks.slips import slips_in
 from shardmill.tasks.write import index
-from shardmill.text.splice import join
 
 
 def train_tokenizer(run: Run, options: AsmOptions, plan: AsmPlan) -> Receipt | None:

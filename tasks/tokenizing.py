@@ -11,7 +11,7 @@ from shardmill.corpus.chat.reading import UNWANTED, read_rendered
 from shardmill.corpus.scripts import Sentences
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.common import Engine
-from shardmill.ragged import Array, Ragged, Texts, offsets_of
+from shardmill.ragged import Array, Ragged, Texts, occurrences, offsets_of
 from shardmill.readers.text.base import TextBatch, TextShard
 from shardmill.runtime.stage import stage
 from shardmill.steps.drops import store_drops
@@ -21,7 +21,6 @@ from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache import Sink
 from shardmill.text.engines import Encoded, encode_texts
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.text.splice import occurrences
 from shardmill.tokenization import TokenFacts, density, unknown_id
 
 

@@ -16,7 +16,7 @@ from benchmarks.peers import asm_recipe
 from examples.asm import make_functions
 from flows.asm import asm
 from helpers.support import computed, data_files, gzipped, items_of, sentences, snapshot, summary_of, write_lines
-from shardmill.asm import assembly, word_table, word_table_kernel
+from shardmill.asm import assembly, kernels
 from shardmill.errors import InputError
 from shardmill.ragged import Ragged, Texts
 from shardmill.storage.inputs.unpacking import zstd
@@ -291,19 +291,19 @@ def test_a_dictionary_however_it_was_saved(tmp_path):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_word_table_kernels_equal_their_twins_and_cut_as_the_callback_does(monkeypatch, seed):
-    monkeypatch.setattr(word_table_kernel, "_FIRST_SLOTS", 4)
+    monkeypatch.setattr(kernels, "_FIRST_SLOTS", 4)
     rng = random.Random(seed)
     alphabet = [*map(chr, range(128)), *"é²\u3000😀", *["0x", "0", "19", "a", " ", "@", "U", "@@UNK@@"] * 15]
     lines = ["".join(rng.choices(alphabet, k=rng.choice([0, 1, 3, 40]))) for _ in range(200)]
     texts = Texts.from_strings(lines)
     for cut in (False, True):
-        plain, words = word_table.number_words(texts, tuned=False, cut=cut)
-        tuned, tuned_words = word_table_kernel.number_words_tuned(texts, cut)
+        plain, words = assembly.number_words(texts, tuned=False, cut=cut)
+        tuned, tuned_words = kernels.number_words_tuned(texts, cut)
         assert (tuned.tolist(), tuned_words) == (plain.tolist(), words)
     pieces = Counter(piece for line in lines for piece, _ in asm_recipe.callback().pre_tokenize_str(line))
     assert assembly.count_pieces(words, np.bincount(plain.values).tolist()) == pieces
     parts = Ragged.from_rows([rng.choices(range(99), k=rng.randrange(4)) for _ in words])
-    assert word_table_kernel.expand_tuned(plain, parts).tolist() == word_table.expand(plain, parts, False).tolist()
+    assert kernels.expand_tuned(plain, parts).tolist() == assembly.expand(plain, parts, False).tolist()
 
 
 @pytest.mark.parametrize("seed", range(30))

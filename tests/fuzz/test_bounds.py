@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from helpers.support import ROOT
-from shardmill.text.engines import word_cache, words
+from shardmill.text.engines import word_cache
 from shardmill.text.engines.intrinsics import STRIDE, copy_block, distance_to_space, load
 
 PROPERTIES = [
@@ -44,7 +44,7 @@ def overrun_two_kernels():
         word_cache._gather(np.zeros(99, np.int32)[:5], np.array([7]))
     unpadded = np.frombuffer(b"a b".ljust(99), np.uint8)[:3]
     with pytest.raises(IndexError):
-        words._cut(unpadded, np.array([0]), np.array([3]), 0, words._WHITESPACE_ENDINGS, ord(" "))
+        word_cache._cut(unpadded, np.array([0]), np.array([3]), 0, word_cache._WHITESPACE_ENDINGS, ord(" "))
 
 
 @pytest.mark.outside

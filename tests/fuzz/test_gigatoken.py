@@ -18,12 +18,10 @@ from helpers.rounds import rounds
 from helpers.support import BERT, GPT2, XLMR
 from shardmill.ragged import Texts
 from shardmill.text.engines import gigatoken_engine as module
-from shardmill.text.engines.gigatoken_coverage import load_gigatoken
-from shardmill.text.engines.gigatoken_engine import gigatoken_engine
-from shardmill.text.engines.recent_characters import holds_recent_character
+from shardmill.text.engines.gigatoken_engine import gigatoken_engine, holds_recent_character, load_gigatoken
 from shardmill.text.engines.reference import encode_reference
 from shardmill.text.frozen import freeze
-from shardmill.text.tiktoken_ranks import PATTERNS
+from shardmill.text.tokenizer_files import PATTERNS
 
 CODE = ["'s", "'LL", "'ſ", "123456", "    ", " " * 17, "\n    ", "\n\n", "/", "Ab", "[INST]", "<|eot_id|>", "<0x41>"]
 ALPHABET = sorted(pre.ByteLevel.alphabet())

@@ -12,10 +12,9 @@ from helpers.random_text import random_strings, scattered
 from helpers.rounds import rounds
 from helpers.support import BERT, GPT2, XLMR
 from shardmill.ragged import Ragged
-from shardmill.text.engines.excerpt import encode_little
+from shardmill.text.engines.reference import encode_little
 from shardmill.text.engines.tuned import tuned_engine
-from shardmill.text.engines.word_cache import WordCache
-from shardmill.text.engines.words import batches_of_words
+from shardmill.text.engines.word_cache import WordCache, batches_of_words
 from shardmill.text.frozen import freeze
 
 PUBLISHED = [XLMR, BERT, "google-bert/bert-base-uncased", GPT2]

@@ -16,10 +16,9 @@ import shardmill
 from helpers.makers import makers_file, makers_name
 from helpers.support import GPT2, items_of, write_lines
 from shardmill import tokenization
-from shardmill.text.engines import checked
+from shardmill.text import engines
 from shardmill.text.frozen import freeze
-from shardmill.text.tiktoken_ranks import PATTERNS, size_warnings
-from shardmill.text.tokenizer_files import load_file
+from shardmill.text.tokenizer_files import PATTERNS, load_file, size_warnings
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +77,8 @@ def test_tiktoken_ranks_give_that_librarys_ids(tmp_path, documents, name, eod, s
 
 
 def test_our_kernel_takes_over_where_gigatoken_is_not_installed(tmp_path, documents, monkeypatch):
-    monkeypatch.setattr(checked, "_engines", {})
-    monkeypatch.setattr(checked, "gigatoken_engine", lambda tokenizer: None)
+    monkeypatch.setattr(engines, "_engines", {})
+    monkeypatch.setattr("shardmill.text.engines.gigatoken_engine.gigatoken_engine", lambda tokenizer: None)
     items, summary = run(tmp_path, documents, GPT2, append_eod=False)
     assert items == AutoTokenizer.from_pretrained(GPT2)(documents)["input_ids"]
     assert summary["details"]["engine"] == "byte_bpe kernel"

@@ -16,7 +16,7 @@ from helpers.support import BERT, GPT2, XLMR
 from shardmill.ragged import Texts
 from shardmill.text.engines import SMALLEST_TUNED_BYTES, encode_texts
 from shardmill.text.frozen import freeze
-from shardmill.text.search import spell_any
+from shardmill.text.special_tokens import spell_any
 from shardmill.text.tokenizer import Tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

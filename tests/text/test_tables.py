@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shardmill.text.tables import cached_tables
+from shardmill.text.table_cache import cached_tables
 
 TABLES = {
     "columns": np.arange(6, dtype=np.int32).reshape(2, 3).T,

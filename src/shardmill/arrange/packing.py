@@ -14,9 +14,8 @@ import numpy as np
 from shardmill.arrange.mixing import scrambled
 from shardmill.arrange.records import IDS, MASK, ORIGIN, RECORDS, Chunk, Records
 from shardmill.formats.tokens.base import IGNORED, ItemFacts
-from shardmill.ragged import Array, Ragged, offsets_of, positions_of
+from shardmill.ragged import Array, Ragged, join, offsets_of, positions_of
 from shardmill.storage.cache import Receipt
-from shardmill.text.splice import join
 
 WINDOW_TOKENS = 1 << 23
 # A window's last item is seldom full, so a window has room for at least this many.

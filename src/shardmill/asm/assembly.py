@@ -1,22 +1,72 @@
-"""The assembly tokenizer: BPE over pieces, with immediates split into characters."""
+"""The assembly tokenizer: BPE over pieces, with immediates split into characters.
+
+Each line first becomes numbers into a list of distinct words, so that later steps handle each word once.
+"""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from shardmill.asm.word_table import is_plain
 from shardmill.errors import InputError
-from shardmill.text.dropout import turn_off_dropout
+from shardmill.ragged import Ragged, Texts
 from shardmill.text.engines import SMALLEST_TUNED_BYTES
+from shardmill.text.frozen import turn_off_dropout
 
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
+_RUN = re.compile(rb"\w+|\W+")
 
 UNKNOWN = "@@UNK@@"
 _TEXTS_PER_BATCH = 500
+
+
+def number_words(texts: Texts, tuned: bool, cut: bool = False) -> tuple[Ragged, list[str]]:
+    """Words are numbered as they appear. ASCII whitespace ends one, for tokenizers and fairseq alike.
+
+    With `cut`, each plain word is first split as the assembly pre-tokenizer would, which leaves far fewer to number.
+    """
+    if tuned and len(texts.data) >= SMALLEST_TUNED_BYTES:
+        from shardmill.asm.kernels import number_words_tuned
+
+        return number_words_tuned(texts, cut)
+    numbers: dict[bytes, int] = {}
+    rows = []
+    for start, stop in zip(texts.starts.tolist(), texts.stops.tolist(), strict=True):
+        words = texts.data[start:stop].split()
+        if cut:
+            words = [piece for word in words for piece in _pieces(word)]
+        rows.append([numbers.setdefault(word, len(numbers)) for word in words])
+    return Ragged.from_rows(rows), [word.decode() for word in numbers]
+
+
+def is_plain(word: str) -> bool:
+    """Whether a word can be cut without Unicode's tables, and without breaking an @@UNK@@."""
+    return word.isascii() and "@U" not in word
+
+
+def expand(lines: Ragged, parts: Ragged, tuned: bool) -> Ragged:
+    """Each line with every number in it replaced by that row of `parts`."""
+    if tuned and lines.values.nbytes >= SMALLEST_TUNED_BYTES:
+        from shardmill.asm.kernels import expand_tuned
+
+        return expand_tuned(lines, parts)
+    gathered = parts.take(lines.values)
+    return Ragged(gathered.values, gathered.offsets[lines.offsets])
+
+
+def _pieces(word: bytes) -> list[bytes]:
+    if not is_plain(word.decode()):
+        return [word]
+    pieces = []
+    for run in _RUN.findall(word):
+        pieces += [bytes([byte]) for byte in run] if run.startswith(b"0x") or run.isdigit() else [run]
+    return pieces
+
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 
 @cache
@@ -48,7 +98,7 @@ def train(pieces: Mapping[str, int], vocab_size: int) -> str:
     """The tokenizer.json that training on the text would give: the trainer only ever sees these counts."""
     if sum(len(piece) * count for piece, count in pieces.items()) < SMALLEST_TUNED_BYTES:
         return train_on_lines((f"{piece} " * count for piece, count in pieces.items()), vocab_size)
-    from shardmill.asm.bpe_training import learn
+    from shardmill.asm.kernels import learn
 
     tokens, merges = learn(pieces, [UNKNOWN], vocab_size)
     tokenizer = _tokenizer({token: number for number, token in enumerate(tokens)}, merges)
@@ -75,8 +125,8 @@ def _tokenizer(vocabulary: dict[str, int], merges: list[tuple[str, str]]) -> "To
     return tokenizer
 
 
-def restored(name: str, content: bytes) -> str:
-    """A saved tokenizer, with the splitting of immediates that the original script could not save."""
+def restored(name: str, content: bytes) -> tuple[str, list[str]]:
+    """A saved tokenizer, with the splitting of immediates that the original script could not save, and any warnings."""
     from tokenizers import Tokenizer
 
     try:
@@ -91,16 +141,8 @@ def restored(name: str, content: bytes) -> str:
     tokenizer.no_truncation()
     if spec["pre_tokenizer"] in (None, {"type": "Whitespace"}):
         tokenizer.pre_tokenizer = _pre_tokenizer()
-    return str(tokenizer.to_str(pretty=True))
-
-
-def without_dropout(saved: str) -> tuple[str, list[str]]:
-    """The tokenizer's text, and a warning if it had to change."""
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_str(saved)
     warnings = turn_off_dropout(tokenizer)
-    return tokenizer.to_str(pretty=True) if warnings else saved, warnings
+    return str(tokenizer.to_str(pretty=True)), warnings
 
 
 @lru_cache(maxsize=1)

@@ -1,24 +1,34 @@
-"""What the asm flow settles before its first task."""
+"""What the asm flow settles before its first task.
 
+With --keep_earlier, a run adds to its folder: a test set, say, or another language pair.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shardmill.asm import assembly
-from shardmill.asm.dictionaries import DictionaryRule
-from shardmill.asm.earlier import earlier_files
-from shardmill.asm.inputs import input_shards, one_file
-from shardmill.asm.names import SPLITS as SPLITS
-from shardmill.asm.names import TOKENIZER_FILE as TOKENIZER_FILE
-from shardmill.asm.names import Side as Side
-from shardmill.asm.names import asm_claim, dictionary_file
-from shardmill.asm.names import stem_of as stem_of
+from shardmill.asm.inputs import (
+    TOKENIZER_FILE,
+    Side,
+    asm_claim,
+    dictionary_file,
+    input_shards,
+    one_file,
+)
+from shardmill.asm.symbols import DictionaryRule
 from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
+from shardmill.formats.fairseq_dictionary import name_for
 from shardmill.options.asm import AsmOptions
+from shardmill.ragged import offsets_of
 from shardmill.runtime.plan import Plan
 from shardmill.storage import files
-from shardmill.storage.blobs import Blob
+from shardmill.storage.blobs import Blob, Files
 from shardmill.storage.inputs.lines import read_lines
-from shardmill.storage.inputs.shards import Shard, cut
+from shardmill.storage.inputs.shards import LineMap, Shard, Span, cut
+from shardmill.storage.publishing import manifest
+from shardmill.storage.publishing.manifest import FileEntry
+from shardmill.storage.publishing.output import Output
 from shardmill.storage.workspace import Workspace
 
 
@@ -33,6 +43,9 @@ class AsmPlan(Plan):
     earlier: dict[str, list[Blob]] = field(default_factory=dict)
     foreign: tuple[str, ...] = ()
 
+    def spans(self, lines: LineMap) -> dict[Side, list[list[Span]]]:
+        return {side: [lines.spans(shard) for shard in shards] for side, shards in self.shards.items()}
+
     def training_shards(self, suffix: str) -> list[Shard]:
         return [shard for split in ("train", "valid") for shard in self.shards.get(Side(split, suffix), [])]
 
@@ -40,7 +53,7 @@ class AsmPlan(Plan):
 def plan_asm(space: Workspace[AsmOptions]) -> AsmPlan:
     options = space.options
     shards = input_shards(space)
-    earlier = earlier_files(space.output) if options.keep_earlier else {}
+    earlier = _earlier_files(space.output) if options.keep_earlier else {}
     foreign = tuple(name for name in _dictionaries_in_place(space) if name not in earlier)
     in_output = {space.output.prefix + name for name in (*earlier, *foreign)}
     return AsmPlan(
@@ -61,7 +74,7 @@ def _saved_tokenizer(space: Workspace[AsmOptions], name: str) -> str:
         url == space.output.prefix + TOKENIZER_FILE and TOKENIZER_FILE in space.output.recorded() and files.exists(url)
     ):
         url = one_file(space, name).url
-    saved, warnings = assembly.without_dropout(assembly.restored(name, files.read_bytes(url)))
+    saved, warnings = assembly.restored(name, files.read_bytes(url))
     space.warnings += warnings
     return saved
 
@@ -110,3 +123,38 @@ def _given_dictionary(space: Workspace[AsmOptions], name: str, in_output: set[st
     [text] = space.texts([one_file(space, name)])
     lines = [line for shard in cut([text], text.size + 1) for line in read_lines(shard).texts.strings()]
     return fairseq_dictionary.parse(text.name, "\n".join(lines))
+
+
+def _earlier_files(output: Output) -> dict[str, list[Blob]]:
+    """Each data file that is still there, as parts that lie in place. The ledger outlasts an interrupted publish."""
+    record = manifest.read_whole(output.prefix + manifest.NAME) or manifest.read_whole(output.ledger)
+    entries = record["files"] if record and record["flow"] == "asm" else {}
+    names = sorted((entries.keys() & output.recorded().keys()) - {manifest.REPORT})
+    return {
+        name: _as_parts(output.prefix + name, entries[name]) for name in names if files.exists(output.prefix + name)
+    }
+
+
+def with_earlier(written: Files, earlier: Mapping[str, list[Blob]]) -> Files:
+    """This run's files and the earlier ones. Refuses to keep a .bin file whose dictionary would change."""
+    kept = {name: parts for name, parts in earlier.items() if name not in written}
+    for name, parts in kept.items():
+        if parts and files.stat(parts[0].url)[0] != sum(part.size for part in parts):
+            raise InputError(f"{parts[0].url} has been changed since an earlier run wrote it. Move it away.")
+        dictionary = name_for(name.removesuffix(".bin"))
+        is_rewritten = name.endswith(".bin") and dictionary in written.keys() & earlier.keys()
+        if is_rewritten and _digests(written[dictionary]) != _digests(earlier[dictionary]):
+            raise InputError(
+                f"This run would change {dictionary}, which {name} from an earlier run depends on. Give the earlier "
+                "dictionary as --srcdict or --tgtdict, include that set in this run, or choose another output folder."
+            )
+    return {**kept, **written}
+
+
+def _as_parts(url: str, entry: FileEntry) -> list[Blob]:
+    starts = offsets_of([size for size, _ in entry["blocks"]]).tolist()
+    return [Blob(url, start, size, (digest,)) for start, (size, digest) in zip(starts, entry["blocks"], strict=False)]
+
+
+def _digests(parts: Sequence[Blob]) -> list[str]:
+    return [digest for part in parts for digest in part.digests]

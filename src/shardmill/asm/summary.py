@@ -6,10 +6,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from shardmill.arrange.repeats import Repeats
-from shardmill.asm.earlier import with_earlier
-from shardmill.asm.facts import AsmPart, ComparedFacts, Dictionary, Symbols
-from shardmill.asm.names import TOKENIZER_FILE, Side, dictionary_file, stem_of
-from shardmill.asm.plan import AsmPlan
+from shardmill.asm.inputs import TOKENIZER_FILE, Side, dictionary_file, stem_of
+from shardmill.asm.plan import AsmPlan, with_earlier
+from shardmill.asm.symbols import AsmPart, ComparedFacts, Dictionary, Symbols
 from shardmill.formats.tokens.base import part_totals
 from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.options.asm import AsmOptions
@@ -22,7 +21,7 @@ from shardmill.steps.pairs.checks import OddPairs, what_was_checked
 from shardmill.steps.pairs.slips import Slip, slip_findings
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import Receipt
-from shardmill.storage.inputs.shards import LineMap, Span
+from shardmill.storage.inputs.shards import Span
 from shardmill.storage.publishing.origins import Trace
 from shardmill.tokenization import density_plot
 
@@ -42,7 +41,8 @@ class PairChecks(NamedTuple):
 
 @dataclass(frozen=True)
 class AsmResults:
-    lines: LineMap
+    # The lines of each shard.
+    spans: dict[Side, list[list[Span]]]
     tokens: dict[Side, list[Symbols]]
     dictionaries: dict[str, Dictionary]
     # For valid and test: their source lines that are also in train.
@@ -50,6 +50,9 @@ class AsmResults:
     # By split.
     pairs: dict[str, PairChecks]
     parts: dict[Side, list[AsmPart]]
+
+    def line_count(self, side: Side) -> int:
+        return sum(shard.facts["lines"] for shard in self.tokens[side])
 
 
 def asm_files(
@@ -71,7 +74,7 @@ def asm_files(
 def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmResults) -> Outcome:
     source = options.source_lang
     source_parts = [part for (_, suffix), parts in results.parts.items() if suffix == source for part in parts]
-    lines = sum(_line_count(shards) for side, shards in results.tokens.items() if side.suffix == source)
+    lines = sum(results.line_count(side) for side in results.tokens if side.suffix == source)
     details: dict[str, Any] = {
         # Not counting the </s> that ends each item.
         **({"longest_line": part_totals(source_parts)["longest"] - 1} if source_parts else {}),
@@ -82,7 +85,7 @@ def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmR
         details.setdefault(Side(split, source).name, {})["also_in_train"] = repeats.count
     checked = "held-out lines that are also in train, unknown tokens and empty lines"
     if results.pairs:
-        most = max(_line_count(results.tokens[Side(split, source)]) for split in results.pairs)
+        most = max(results.line_count(Side(split, source)) for split in results.pairs)
         of_pairs = "duplicates, identical sides, length ratios, " * (options.tokenizer == "none")
         details |= what_was_checked(most, of_pairs + checked)
     else:
@@ -92,18 +95,14 @@ def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmR
         counts=Counts(read=lines, kept=lines, dropped={}),
         details=details,
         findings=[
-            *_pair_findings(source, plan, results),
-            *_leak_findings(source, plan, results),
+            *_pair_findings(source, results),
+            *_leak_findings(source, results),
             *_unknown_findings(results),
-            *_empty_findings(plan, results),
+            *_empty_findings(results),
         ],
         plots=_plots(source, results),
-        traces={stem_of(options, side): Trace([results.lines.spans(*plan.shards[side])]) for side in results.parts},
+        traces={stem_of(options, side): Trace([list(chain(*results.spans[side]))]) for side in results.parts},
     )
-
-
-def _line_count(shards: list[Symbols]) -> int:
-    return sum(shard.facts["lines"] for shard in shards)
 
 
 def _side_details(parts: list[AsmPart]) -> dict[str, float]:
@@ -112,10 +111,10 @@ def _side_details(parts: list[AsmPart]) -> dict[str, float]:
     return {"lines": totals["items"], "tokens": totals["tokens"], "unknown_rate": unknown / totals["tokens"]}
 
 
-def _pair_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]:
+def _pair_findings(source: str, results: AsmResults) -> list[str]:
     findings = []
     for split, (slips, compared, repeats) in results.pairs.items():
-        spans = [results.lines.spans(shard) for shard in plan.shards[Side(split, source)]]
+        spans = results.spans[Side(split, source)]
         findings += slip_findings(slips, list(chain(*spans)))
         if not compared:
             continue
@@ -124,18 +123,15 @@ def _pair_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]
             identical=Found.in_shards((shard.facts["identical"] for shard in compared), spans),
             ratio=Found.in_shards((shard.facts["ratio"] for shard in compared), spans),
         )
-        findings += odd.findings(_line_count(results.tokens[Side(split, source)]))
+        findings += odd.findings(results.line_count(Side(split, source)))
     return findings
 
 
-def _leak_findings(source: str, plan: AsmPlan, results: AsmResults) -> list[str]:
-    def spans(split: str) -> list[list[Span]]:
-        return [results.lines.spans(shard) for shard in plan.shards[Side(split, source)]]
-
+def _leak_findings(source: str, results: AsmResults) -> list[str]:
     findings = []
     for split, repeats in results.seen.items():
-        lines = _line_count(results.tokens[Side(split, source)])
-        leaked = Found.among(repeats, spans(split), spans("train"))
+        lines = results.line_count(Side(split, source))
+        leaked = Found.among(repeats, results.spans[Side(split, source)], results.spans[Side("train", source)])
         findings += leaked.finding(lines, f"Lines of {split} that are also in train", least_share=0)
     return findings
 
@@ -150,11 +146,11 @@ def _unknown_findings(results: AsmResults) -> list[str]:
     ]
 
 
-def _empty_findings(plan: AsmPlan, results: AsmResults) -> list[str]:
+def _empty_findings(results: AsmResults) -> list[str]:
     """Empty lines are kept, as fairseq keeps them, so no count of dropped records shows them."""
     findings = []
     for side, parts in results.parts.items():
-        lines, spans = part_totals(parts)["items"], [results.lines.spans(shard) for shard in plan.shards[side]]
+        lines, spans = part_totals(parts)["items"], results.spans[side]
         empty = Found.in_shards([part.facts["empty"] for part in parts], spans)
         if empty.count > _MAX_EMPTY_RATE * max(lines, SMALLEST_INPUT):
             findings += empty.finding(lines, f"Empty lines in {side.name}", "Each is written as </s>.")

@@ -8,11 +8,10 @@ import numpy as np
 from shardmill.arrange.records import IDS, MASK, ORIGIN, Chunk, Records, SizedChunk, SizeFacts, store_sizes
 from shardmill.arrange.repeats import are_kept
 from shardmill.corpus.chat.masks import ANSWER_ENDS
-from shardmill.ragged import Array, Ragged, offsets_of
+from shardmill.ragged import Array, Ragged, join, offsets_of, spans
 from shardmill.report.plots import Bins, StoredBins
 from shardmill.steps.findings import Tally, tallied
 from shardmill.storage.cache import Receipt, Sink
-from shardmill.text.splice import join, spans
 from shardmill.tokenization import Tokens
 
 

@@ -31,8 +31,7 @@ from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.origins import places_of
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.threads import with_retries
-from shardmill.text.byte_vocabulary import BYTES
-from shardmill.text.engines.utf8 import decode_utf8
+from shardmill.text.byte_vocabulary import BYTES, decode_utf8
 from shardmill.text.frozen import freeze, frozen_path
 from shardmill.text.sentencepiece_model import SentencePieceModel
 

@@ -1,1 +1,1 @@
-"""Tokenizers, their engines, and what the text flows do with tokens."""
+"""Tokenizers and their engines."""

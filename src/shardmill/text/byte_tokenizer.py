@@ -7,8 +7,7 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
-from shardmill.text.byte_vocabulary import BYTE_ROLES, BYTE_TOKENS, BYTE_VOCAB_SIZE, byte_spec
-from shardmill.text.engines.utf8 import decode_utf8
+from shardmill.text.byte_vocabulary import BYTE_ROLES, BYTE_TOKENS, BYTE_VOCAB_SIZE, byte_spec, decode_utf8
 
 # transformers counts names, so the ids that no byte uses need them too.
 _TOKENS = [*BYTE_TOKENS, *(f"<unused{index}>" for index in range(len(BYTE_TOKENS), BYTE_VOCAB_SIZE))]

@@ -10,8 +10,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from shardmill.children import end_child, last_line, start_child
 from shardmill.errors import InputError, RunError, redact
 from shardmill.first_use import user_cache
@@ -30,7 +28,7 @@ from shardmill.text.byte_vocabulary import (
 from shardmill.text.naming import Named, identify
 from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.special_tokens import document_separator, find_special, without_special
-from shardmill.text.tables import Tables, cached_tables
+from shardmill.text.table_cache import cached_json
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -110,8 +108,7 @@ class FrozenTokenizer:
         """The token of each id, or None where an id is unused."""
         if self.is_bytes:
             return [*BYTE_TOKENS, *[None] * (self.vocab_size - len(BYTE_TOKENS))]
-        table = cached_tables(f"{self.digest}.tokens", lambda: token_table(self.parsing().load()))
-        tokens: list[str | None] = json.loads(table["json"].tobytes())
+        tokens: list[str | None] = json.loads(saved_tokens(self.digest, self.parsing().load))
         return tokens
 
     def content(self) -> bytes:
@@ -120,12 +117,8 @@ class FrozenTokenizer:
             return _intact_content(self)
         if self.is_bytes:
             return json.dumps(byte_spec(TEXT_TOKENS)).encode()
-
-        def build() -> Tables:
-            content = without_special(_intact_content(self), self.special_tokens(), self.digest)
-            return {"json": np.frombuffer(content, np.uint8)}
-
-        return cached_tables(f"{self.fingerprint()}.tokenizer", build)["json"].tobytes()
+        name = f"{self.fingerprint()}.tokenizer"
+        return cached_json(name, lambda: without_special(_intact_content(self), self.special_tokens(), self.digest))
 
     def spec(self) -> dict[str, Any]:
         """That file, parsed."""
@@ -155,20 +148,24 @@ def _special_tokens(frozen: FrozenTokenizer) -> list[tuple[str, int, bool]]:
     if frozen.is_bytes:
         return [(chr(byte), byte, False) for byte in _role_ids(frozen)]
 
-    def build() -> Tables:
+    def build() -> bytes:
         tokens = frozen.tokens()
         found = find_special(frozen.content(), tokens, _role_ids(frozen))
-        rows = [(tokens[index], index, is_reserved) for index, is_reserved in found]
-        return {"json": np.frombuffer(json.dumps(rows).encode(), np.uint8)}
+        return json.dumps([(tokens[index], index, is_reserved) for index, is_reserved in found]).encode()
 
-    table = cached_tables(f"{frozen.digest}.v{_TEXT_VERSION}-{_roles_digest(frozen)}.special", build)
-    return list(map(tuple, json.loads(table["json"].tobytes())))
+    name = f"{frozen.digest}.v{_TEXT_VERSION}-{_roles_digest(frozen)}.special"
+    return list(map(tuple, json.loads(cached_json(name, build))))
 
 
-def token_table(tokenizer: "Tokenizer | SentencePieceModel") -> Tables:
-    size = max(tokenizer.get_vocab(with_added_tokens=True).values()) + 1
-    tokens = json.dumps([tokenizer.id_to_token(index) for index in range(size)], ensure_ascii=False)
-    return {"json": np.frombuffer(tokens.encode(), np.uint8)}
+def saved_tokens(digest: str, load: Callable[[], "Tokenizer | SentencePieceModel"]) -> bytes:
+    """The token of each id, as JSON."""
+
+    def build() -> bytes:
+        tokenizer = load()
+        size = max(tokenizer.get_vocab(with_added_tokens=True).values()) + 1
+        return json.dumps([tokenizer.id_to_token(index) for index in range(size)], ensure_ascii=False).encode()
+
+    return cached_json(f"{digest}.tokens", build)
 
 
 def frozen_path(digest: str) -> Path:
@@ -290,3 +287,12 @@ def _intact_content(frozen: FrozenTokenizer) -> bytes:
         f"Tokenizer {frozen.name}: its cached copy {redact(frozen.url)} is missing or damaged, and the original is "
         "gone or has changed. Run the command again."
     )
+
+
+def turn_off_dropout(tokenizer: Any) -> list[str]:
+    """BPE dropout gives a text other ids each time, which no rerun could repeat. Returns a warning if there was any."""
+    dropout = getattr(tokenizer.model, "dropout", None)
+    if not dropout:
+        return []
+    tokenizer.model.dropout = None
+    return [f"The tokenizer was saved with BPE dropout {dropout:.3g}. It is turned off, so that runs are reproducible."]

@@ -12,10 +12,8 @@ from shardmill.children import exit_with_parent
 from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.blobs import digest_of
-from shardmill.text.dropout import turn_off_dropout
-from shardmill.text.frozen import frozen_path, token_table
+from shardmill.text.frozen import frozen_path, saved_tokens, turn_off_dropout
 from shardmill.text.sentencepiece_model import SentencePieceModel
-from shardmill.text.tables import cached_tables
 from shardmill.text.tokenizer_files import first_line, load_file
 
 _ROLES = ("cls_id", "sep_id", "bos_id", "eos_id", "unk_id", "pad_id", "mask_id")
@@ -98,7 +96,7 @@ def _save(tokenizer: Tokenizer) -> dict[str, Any]:
 def _store(content: bytes, tokenizer: Tokenizer | SentencePieceModel) -> str:
     digest = digest_of(content)
     files.write_bytes(str(frozen_path(digest)), content)
-    cached_tables(f"{digest}.tokens", lambda: token_table(tokenizer))
+    saved_tokens(digest, lambda: tokenizer)
     return digest
 
 

@@ -4,7 +4,7 @@ import base64
 import json
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
 # Its frozen file is a JSON object with this one key.
 _KEY = "sentencepiece"
@@ -27,18 +27,14 @@ class SentencePieceModel:
     def is_frozen_form(content: bytes) -> bool:
         return content.startswith(f'{{"{_KEY}"'.encode())
 
-    def has_settings(self) -> bool:
-        """They follow the pieces. sentencepiece loads a file that ends before them, and uses its defaults."""
+    def proto(self) -> Any:
         from sentencepiece import sentencepiece_model_pb2
 
-        parsed = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
-        return bool(parsed.HasField("normalizer_spec"))
+        return sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
 
     def with_control_pieces(self, ids: Iterable[int]) -> Self:
         """sentencepiece never finds a control piece in a text."""
-        from sentencepiece import sentencepiece_model_pb2
-
-        parsed = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
+        parsed = self.proto()
         for piece in map(parsed.pieces.__getitem__, ids):
             if piece.type != piece.UNKNOWN:
                 piece.type = piece.CONTROL

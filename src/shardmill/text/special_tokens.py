@@ -9,6 +9,9 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
+from shardmill.ragged import Array, Texts
 from shardmill.text.sentencepiece_model import SentencePieceModel
 
 # Makers do not flag all their control tokens: DeepSeek's roles and Qwen's <|fim_prefix|> are plain added tokens.
@@ -18,6 +21,8 @@ _CONTROL = re.compile(
 _ENDS_A_DOCUMENT = re.compile(r"</s>|[<\[][|｜]?(end.?of.?(text|sentence|document)|eo[sd](_token)?)[|｜]?[>\]]", re.I)
 _ENDS_A_TURN = re.compile(r"<\|?(im_end|eot|eot_id|end|return|turn|end_of_turn(_token)?)\|?>", re.I)
 _ONE_CHARACTER = re.compile(r".|<0x[0-9A-F]{2}>", re.DOTALL)
+
+_BLOCK_BYTES = 256 << 10
 
 
 def find_special(content: bytes, tokens: list[str | None], roles: Collection[int | None]) -> list[tuple[int, bool]]:
@@ -77,3 +82,32 @@ def document_separator(special: Mapping[str, int], eos_id: int | None, sep_id: i
     ends_turns = any(index == eos_id and _ENDS_A_TURN.fullmatch(token) for token, index in special.items())
     # A later token is a maker's own, where an earlier one is left over from the vocabulary that it extends.
     return named[-1] if ends_turns and named else eos_id
+
+
+def spell_any(texts: Texts, strings: Collection[str]) -> Array:
+    """Which texts spell one of a few strings, at a small fraction of what tokenizing them costs."""
+    found = np.zeros(len(texts), bool)
+    if not strings or not len(texts):
+        return found
+    spellings = sorted((string.encode() for string in strings), key=len)
+    places = _likely_places(texts, spellings)
+    firsts, lasts = places.searchsorted(texts.starts), places.searchsorted(texts.stops)
+    pattern = re.compile(b"|".join(map(re.escape, spellings)))
+    for row in np.flatnonzero(firsts < lasts).tolist():
+        stop = int(texts.stops[row])
+        found[row] = any(pattern.match(texts.data, at, stop) for at in places[firsts[row] : lasts[row]].tolist())
+    return found
+
+
+def _likely_places(texts: Texts, spellings: list[bytes]) -> Array:
+    """Where each of the first few bytes is one that some spelling has in that position."""
+    view, first_bytes = np.frombuffer(texts.data, np.uint8), {spelling[0] for spelling in spellings}
+    blocks = range(int(texts.starts.min()), int(texts.stops.max()) + 1, _BLOCK_BYTES)
+    places = np.concatenate(
+        [start + np.flatnonzero(view[start : start + _BLOCK_BYTES] == byte) for start in blocks for byte in first_bytes]
+    )
+    for depth in range(1, min(len(spellings[0]), 4)):
+        allowed = np.zeros(256, bool)
+        allowed[[spelling[depth] for spelling in spellings]] = True
+        places = places[allowed[view.take(places + depth, mode="clip")]]
+    return np.sort(places)

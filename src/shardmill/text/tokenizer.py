@@ -10,8 +10,7 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Texts
 from shardmill.text import engines
-from shardmill.text.byte_vocabulary import BYTE_ROLES
-from shardmill.text.engines.utf8 import decode_utf8
+from shardmill.text.byte_vocabulary import BYTE_ROLES, decode_utf8
 from shardmill.text.frozen import freeze
 
 TensorKind = Literal["np", "pt"]
@@ -103,12 +102,12 @@ class Tokenizer:
             raise InputError(f"A text has a lone surrogate at character {error.start}. Remove or replace it.") from None
         # A caller with short texts tends to call often, so loading the full reference model once is worth it.
         is_little = len(texts.data) < engines.SMALLEST_TUNED_BYTES
-        ids, messages = engines.encode(self._frozen, texts, "reference" if is_little else "auto")
-        for message in messages:
+        encoded = engines.encode_ids(self._frozen, texts, "reference" if is_little else "auto")
+        for message in encoded.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         wrapping = (self._frozen.prefix_ids, self._frozen.suffix_ids) if add_special_tokens else ((), ())
         prefix, suffix = (np.array(side, np.int64) for side in wrapping)
-        return [np.concatenate([prefix, ids[row], suffix]) for row in range(len(ids))]
+        return [np.concatenate([prefix, encoded.ids[row], suffix]) for row in range(len(texts))]
 
     def _checked(self, ids: Iterable[int]) -> list[int]:
         """The ids as a list. tokenizers would silently skip an id that is not in its vocabulary."""

@@ -13,9 +13,8 @@ import numpy as np
 from shardmill.arrange.mixing import Passes
 from shardmill.arrange.packing import PackedChunk
 from shardmill.arrange.records import IDS, ORIGIN, Chunk, Records
-from shardmill.ragged import Array, Ragged
+from shardmill.ragged import Array, Ragged, join, spans
 from shardmill.storage.cache import Receipt
-from shardmill.text.splice import join, spans
 
 _SPECIALS_PER_ITEM = 3
 _SPECIALS_PER_XLCO_ITEM = 2

@@ -4,14 +4,13 @@ import numpy as np
 
 from shardmill.arrange.records import SizeFacts, store_sizes
 from shardmill.arrange.repeats import RECORD, are_kept, write_keys
-from shardmill.ragged import is_among
+from shardmill.ragged import is_among, occurrences
 from shardmill.report.plots import Bins, StoredBins
 from shardmill.report.summary import CountFacts
 from shardmill.steps.drops import first_reasons, store_drops
 from shardmill.steps.findings import Tally, tallied
 from shardmill.steps.pairs.checks import EXTREME_RATIO, as_uint16, exceeds_ratio, pair_hashes
 from shardmill.storage.cache import Receipt, Sink
-from shardmill.text.splice import occurrences
 from shardmill.tlm.items import ItemLayout, PairForm
 from shardmill.tokenization import Tokens
 

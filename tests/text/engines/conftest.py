@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from shardmill.text.engines import encode_ids
 from shardmill.text.frozen import freeze
 
 FRAGMENTS = [
@@ -47,3 +48,8 @@ def freeze_built(tmp_path, monkeypatch):
         return freeze(path, parses_special=parses_special)
 
     return save_and_freeze
+
+
+def encode(tokenizer, texts, engine):
+    encoded = encode_ids(tokenizer, texts, engine)
+    return encoded.ids, encoded.warnings

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, trainers
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence
 
 from shardmill.ragged import Texts
-from shardmill.text.engines import merges, pieces
+from shardmill.text.engines import byte_bpe
 from shardmill.text.engines.tuned import tuned_engine
 from shardmill.text.frozen import freeze
 
@@ -49,7 +49,7 @@ def test_every_character_is_in_its_class():
     codes = [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x40000, 16)]
     words = ["".join(f"a{chr(code)}1{chr(code)}!" for code in codes[at : at + 64]) for at in range(0, len(codes), 64)]
     tables = tuned_engine(freeze("openai-community/gpt2"))._tables
-    found, _, unsure = pieces.split(tables, Texts.from_strings(words))
+    found, _, unsure = byte_bpe.split(tables, Texts.from_strings(words))
     assert found.lengths.tolist() == [len(piece) for word in words for piece, _ in PLAIN.pre_tokenize_str(word)]
     assert not unsure.any()
 
@@ -77,9 +77,9 @@ def test_a_genome_is_merged_with_a_heap(monkeypatch):
 
     # Run as Python, the outer loop shows which way a long piece goes.
     sizes = []
-    monkeypatch.setattr(merges, "_merge", merges._merge.py_func)
-    monkeypatch.setattr(merges, "_whole_key", lambda *_: (0, -1, -1))
-    monkeypatch.setattr(merges, "prefetch", lambda *_: None)
-    monkeypatch.setattr(merges, "_merge_long", lambda ids, *_: sizes.append(len(ids)) or 1)
+    monkeypatch.setattr(byte_bpe, "_merge", byte_bpe._merge.py_func)
+    monkeypatch.setattr(byte_bpe, "_whole_key", lambda *_: (0, -1, -1))
+    monkeypatch.setattr(byte_bpe, "prefetch", lambda *_: None)
+    monkeypatch.setattr(byte_bpe, "_merge_long", lambda ids, *_: sizes.append(len(ids)) or 1)
     engine.encode(Texts.from_strings([genome[:500]]))
     assert sizes == [500]

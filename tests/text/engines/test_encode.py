@@ -9,9 +9,11 @@ from tokenizers.pre_tokenizers import Metaspace, Sequence, WhitespaceSplit
 
 from shardmill.errors import InputError
 from shardmill.ragged import Ragged, Texts
-from shardmill.text.engines import checked, encode, wordpiece
+from shardmill.text import engines
+from shardmill.text.engines import wordpiece
 from shardmill.text.engines.tuned import tuned_engine
 from shardmill.text.frozen import freeze
+from text.engines.conftest import encode
 
 BERT = "google-bert/bert-base-uncased"
 LINES = [f"Line {number} has a few plain words." for number in range(3000)]
@@ -19,7 +21,7 @@ LINES = [f"Line {number} has a few plain words." for number in range(3000)]
 
 @pytest.fixture(autouse=True)
 def cold_engine(monkeypatch):
-    monkeypatch.setattr(checked, "_engines", {})
+    monkeypatch.setattr(engines, "_engines", {})
 
 
 def reference(tokenizer, texts):
@@ -30,11 +32,12 @@ def test_the_kernel_does_the_work_and_the_cache_outlives_a_call(monkeypatch):
     tokenizer, texts, calls = freeze(BERT), Texts.from_strings(LINES), []
     real = wordpiece.encode
     monkeypatch.setattr(wordpiece, "encode", lambda *args: calls.append(1) or real(*args))
-    monkeypatch.setattr(checked, "encode_reference", None)
+    expected = reference(tokenizer, texts)
+    monkeypatch.setattr(engines, "encode_reference", None)
     for expect_calls in True, False:
         calls.clear()
         ids, warnings = encode(tokenizer, texts, "auto")
-        assert (ids.tolist(), warnings, bool(calls)) == (reference(tokenizer, texts), [], expect_calls)
+        assert (ids.tolist(), warnings, bool(calls)) == (expected, [], expect_calls)
 
 
 @pytest.mark.parametrize("strings", [LINES, ["é ".join(LINES)], [""] * 500 + LINES[:1] * 3000])
@@ -85,7 +88,7 @@ def test_threads_with_different_tokenizers():
 def test_a_tiny_input_does_not_start_numba():
     program = (
         "import sys; from shardmill.ragged import Texts; from shardmill.text import engines, frozen;"
-        f"ids, _ = engines.encode(frozen.freeze({BERT!r}), Texts.from_strings(['hello']), 'auto');"
+        f"ids = engines.encode_ids(frozen.freeze({BERT!r}), Texts.from_strings(['hello']), 'auto').ids;"
         "print(ids.tolist(), 'numba' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[[7592]] False\n"

@@ -8,8 +8,7 @@ from tokenizers import Tokenizer
 
 from shardmill.ragged import Texts
 from shardmill.text.engines import tuned
-from shardmill.text.engines.excerpt import encode_little
-from shardmill.text.engines.reference import encode_reference
+from shardmill.text.engines.reference import encode_little, encode_reference
 from shardmill.text.frozen import freeze
 
 KINDS = {

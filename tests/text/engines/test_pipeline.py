@@ -6,8 +6,8 @@ from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
 from shardmill.ragged import Texts
-from shardmill.text.engines import encode
 from shardmill.text.engines.tuned import tuned_engine
+from text.engines.conftest import encode
 
 SPLIT_METASPACE = pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace()])
 MODELS = {

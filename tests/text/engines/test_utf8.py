@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from shardmill.ragged import Texts
-from shardmill.text.engines import encode
 from shardmill.text.engines.reference import encode_reference
 from shardmill.text.frozen import freeze
+from text.engines.conftest import encode
 
 
 def test_the_roles_and_names_of_bytes():

@@ -5,8 +5,7 @@ import pytest
 
 from shardmill.ragged import Ragged, Texts
 from shardmill.text.engines import word_cache
-from shardmill.text.engines.word_cache import WordCache
-from shardmill.text.engines.words import batches_of_words
+from shardmill.text.engines.word_cache import WordCache, batches_of_words
 
 
 class Speller:

@@ -1,17 +1,24 @@
-"""Templates differ in the roles that they know, and in the form in which they take a tool call.
-
-Given another form, most write garbage and raise nothing. So each is tried on samples.
-"""
+"""What a chat template makes of a record: the roles and tool calls that it knows, and what it leaves out."""
 
 import json
 import re
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
 
-from shardmill.corpus.chat.messages import ASSISTANT, Conversation, Message, bad_message, has_calls, parsed
+from shardmill.corpus.chat.messages import (
+    ASSISTANT,
+    BrokenConversationError,
+    Conversation,
+    Message,
+    bad_message,
+    has_calls,
+    parsed,
+)
 from shardmill.corpus.chat.rendering import Renderer
 
 _USUAL_ROLES = ("system", "user", ASSISTANT, "tool")
@@ -31,6 +38,9 @@ _WITH_A_CALL: list[Message] = [
     {"role": "tool", "content": "Sampleresult", "tool_call_id": _CALL["id"]},
 ]
 
+_THOUGHT_END = "</think>"
+_MARKER = "Markerword"
+
 
 @dataclass(frozen=True)
 class _CallForm:
@@ -40,6 +50,11 @@ class _CallForm:
 
 
 class Dialect:
+    """Templates differ in the roles that they know, and in the form in which they take a tool call.
+
+    Given another form, most write garbage and raise nothing. So each is tried on samples.
+    """
+
     def __init__(self, renderer: Renderer, source: str) -> None:
         self._renderer = renderer
         # These two are fields of a tool call as well.
@@ -130,3 +145,70 @@ def _call(call: Any, form: _CallForm, number: int) -> dict[str, Any]:
         arguments = given if isinstance(given, str) else json.dumps(arguments, ensure_ascii=False)
     around = {} if function is call else call
     return around | {"type": call.get("type", "function"), "function": function | {"arguments": arguments}}
+
+
+def check_is_written(
+    conversation: Conversation, text: str, renderer: Renderer, dialect: Dialect, allowed: Collection[str]
+) -> None:
+    """A template leaves out in silence whatever it does not know, so the text is compared with the record."""
+    _check_calls(conversation, text, dialect)
+    for kind, what in _unwritten(conversation, text, renderer, dialect):
+        if kind not in allowed:
+            raise BrokenConversationError(
+                "unwritten",
+                f"the chat template leaves out {what}. "
+                f"Give another with --chat_template, or train without it: --allow_unwritten {kind}.",
+            )
+
+
+def _check_calls(conversation: Conversation, text: str, dialect: Dialect) -> None:
+    """There is no allowing this: the model would learn an empty answer."""
+    for number, message in enumerate(conversation.messages, 1):
+        if "tool_calls" in message:
+            names = Counter(function_of(call)["name"] for call in message["tool_calls"])
+            if dialect.omits_calls or any(text.count(name) < count for name, count in names.items()):
+                cause = f"message {number} calls a tool, but the chat template does not write tool calls."
+                raise BrokenConversationError("template_error", cause)
+
+
+def _unwritten(
+    conversation: Conversation, text: str, renderer: Renderer, dialect: Dialect
+) -> Iterator[tuple[str, str]]:
+    if conversation.tools:
+        functions = [each for each in map(function_of, conversation.tools) if isinstance(each, dict)]
+        if dialect.omits_tools or any(str(function.get("name", "")) not in text for function in functions):
+            yield "tools", "`tools`"
+    if "documents" in conversation.variables and "documents" not in renderer.variables:
+        yield "documents", "`documents`"
+    place, count = 0, len(conversation.messages)
+    for number, message in enumerate(conversation.messages, 1):
+        said, is_last = (message["content"] or "").strip(), number == count
+        # Many templates keep only the last answer's reasoning, as the model will when it is used.
+        thought = str(message["reasoning_content"]).strip() if "reasoning_content" in message else ""
+        if thought not in text and (dialect.omits_reasoning or (is_last and not _has_words(text, thought))):
+            yield "reasoning", f"the reasoning of message {number}"
+        if (found := text.find(said, place)) >= 0:
+            place = found + len(said)
+            continue
+        if message["role"] == ASSISTANT and _THOUGHT_END in said:
+            thought, _, said = said.rpartition(_THOUGHT_END)
+            if is_last and not _has_words(text, thought.replace("<think>", "")):
+                yield "reasoning", f"the reasoning of message {number}"
+        if said.strip() not in text and not _is_reached(conversation, number - 1, renderer):
+            kind = "system" if message["role"] == "system" else "text"
+            yield kind, "the system prompt" if kind == "system" else f"the text of message {number}"
+
+
+def _has_words(text: str, said: str) -> bool:
+    """A template may change the spaces, or escape the text as JSON."""
+    return said.strip() in text or all(word in text for word in re.findall(r"\w+", said))
+
+
+def _is_reached(conversation: Conversation, index: int, renderer: Renderer) -> bool:
+    """Whether the template writes this message's text in some form."""
+    messages = list(conversation.messages)
+    messages[index] = messages[index] | {"content": _MARKER}
+    try:
+        return _MARKER in renderer.render(replace(conversation, messages=messages)).text
+    except Exception:  # A template that rejects other text does read it.
+        return True

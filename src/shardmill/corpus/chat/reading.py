@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from jinja2 import TemplateError
 
+from shardmill.corpus.chat.dialect import check_is_written
 from shardmill.corpus.chat.messages import (
     BrokenConversationError,
     Conversation,
@@ -15,11 +16,9 @@ from shardmill.corpus.chat.messages import (
     is_learned,
     spoken_texts,
 )
-from shardmill.corpus.chat.quoting import Quoting
-from shardmill.corpus.chat.rendering import Rendered, Renderer
+from shardmill.corpus.chat.rendering import Quoting, Rendered, Renderer
 from shardmill.corpus.chat.template import MARK_TURNS, ChatTemplate
 from shardmill.corpus.chat.turns import Answer, TurnsNotFoundError
-from shardmill.corpus.chat.unwritten import check_is_written
 from shardmill.readers.text.base import BrokenRecord, Faults, Reader, TextBatch, TextShard, parsed_lines
 from shardmill.readers.text.jsonl import Jsonl
 from shardmill.steps.filtered import Filtered

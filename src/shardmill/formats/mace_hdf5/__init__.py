@@ -13,7 +13,8 @@ from shardmill.formats.mace_hdf5.structures import BATCH, DROP_LAST, FRAME_PREFI
 from shardmill.frames.batch import ABSENT, FURTHER_PROPERTIES, INTEGER, PROPERTIES, Frames, shaped
 from shardmill.options.common import Engine
 from shardmill.ragged import Array
-from shardmill.storage.files import is_local, locate
+from shardmill.storage.files import locate
+from shardmill.storage.urls import is_local
 
 # A frame is a few kilobytes in one place, so reading far ahead would be wasted under a shuffle.
 _REMOTE_BLOCK = 256 << 10

@@ -11,7 +11,7 @@ from shardmill.formats.fairseq_dictionary import BOS, EOS, PAD, UNK
 from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.ragged import Array
 from shardmill.storage.publishing.output import Claim
-from shardmill.text.tables import Tables, cached_tables
+from shardmill.text.table_cache import Tables, cached_tables
 
 if TYPE_CHECKING:
     from shardmill.text.frozen import FrozenTokenizer

@@ -24,6 +24,16 @@ NO_DELIMITER = "\ud801"
 # The line where a row starts, and its cells.
 NumberedRow = tuple[int, list[str] | BrokenRecord]
 
+_EVIDENCE_BYTES = 1 << 20
+_TITLE_LINES = 5
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+# A cell and what ends it. A quoted one may hold tabs and line breaks.
+_CELL = re.compile(rb"(" + _QUOTED + rb'|[^"\t\n]*?)(\t|\r?\n|\Z)')
+_ROLE = r"(source|target|src|tgt|trg|sentence|text|translation|original|input|output|lang(uage)?)"
+# As in source_text, sentence1 or text.en.
+_HEADING = re.compile(rf"{_ROLE}([ ._-]?({_ROLE}|\d)|[._-]\w+)?|english|en", re.IGNORECASE)
+_LANGUAGE_TAG = re.compile(r"[a-z]{2,3}[-_][A-Z][A-Za-z]{1,3}")
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -134,17 +144,6 @@ def _noted(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
         if size > MAX_ROW_BYTES:
             raise _RowTooLong(f"the row is longer than the limit of {MAX_ROW_BYTES >> 20} MB")
         yield line
-
-
-_EVIDENCE_BYTES = 1 << 20
-_TITLE_LINES = 5
-_QUOTED = rb'"(?:[^"]++|"")*+"'
-# A cell and what ends it. A quoted one may hold tabs and line breaks.
-_CELL = re.compile(rb"(" + _QUOTED + rb'|[^"\t\n]*?)(\t|\r?\n|\Z)')
-_ROLE = r"(source|target|src|tgt|trg|sentence|text|translation|original|input|output|lang(uage)?)"
-# As in source_text, sentence1 or text.en.
-_HEADING = re.compile(rf"{_ROLE}([ ._-]?({_ROLE}|\d)|[._-]\w+)?|english|en", re.IGNORECASE)
-_LANGUAGE_TAG = re.compile(r"[a-z]{2,3}[-_][A-Z][A-Za-z]{1,3}")
 
 
 def head_of(source: Source) -> bytes:

@@ -19,6 +19,15 @@ from shardmill.storage.inputs.sources import Source, converted
 COPY_SETTINGS = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
 _TEXT_TYPES = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view"}
 
+_VERSION = 1
+# A group this small is never split, whatever the shard size.
+_SMALL_GROUP = 64 << 10
+# As in Parquet's plain encoding, so that empty rows count too.
+_BYTES_PER_ROW = 4
+_BATCH_ROWS = 256
+_BATCH_ROWS_OF_UNKNOWN_LENGTH = 16
+_BATCH_ROWS_OF_INDICES = 1 << 16
+
 
 def is_text_type(kind: Any) -> bool:
     return str(kind.value_type if str(kind).startswith("dictionary") else kind) in _TEXT_TYPES
@@ -105,16 +114,6 @@ def read_column(shard: Shard, column: str) -> tuple[Texts, Array]:
     offsets = np.frombuffer(offset_buffer, np.int64, len(values) + 1, 8 * values.offset)
     nulls = values.is_null().to_numpy(zero_copy_only=False)
     return Texts(data.to_pybytes() if data else b"", offsets[:-1].copy(), offsets[1:].copy()), nulls
-
-
-_VERSION = 1
-# A group this small is never split, whatever the shard size.
-_SMALL_GROUP = 64 << 10
-# As in Parquet's plain encoding, so that empty rows count too.
-_BYTES_PER_ROW = 4
-_BATCH_ROWS = 256
-_BATCH_ROWS_OF_UNKNOWN_LENGTH = 16
-_BATCH_ROWS_OF_INDICES = 1 << 16
 
 
 def sized_groups(column: str, shard_size: int, cache: Cache, source: Source) -> list[tuple[Piece, int]]:

@@ -15,8 +15,7 @@ from platformdirs import user_data_path
 from shardmill.children import exit_with_parent
 from shardmill.errors import InputError
 from shardmill.runtime.prefect.server import ServerProcess
-from shardmill.storage.files import is_local
-from shardmill.storage.urls import absolute
+from shardmill.storage.urls import absolute, is_local
 
 _DEFAULT_PORT = 4200
 

@@ -60,6 +60,8 @@ _NUMBERED = re.compile(r"(?P<stem>.*[-_./])(?P<number>\d{3,9})[-_]of[-_](?P<tota
 _TRAINING = {"train", "training"}
 _HELD_OUT = {"test", "testing", "valid", "validation", "val", "dev", "eval"}
 
+_EVERYTHING = ("**",)
+
 
 def is_side_name(name: str, is_folder: bool) -> bool:
     return bool((_SIDE_FOLDER if is_folder else _SIDE_NAME).fullmatch(name))
@@ -95,9 +97,6 @@ def missing_parts(names: Iterable[str]) -> list[tuple[str, int, int]]:
         if found := _NUMBERED.fullmatch(name):
             series.setdefault((found["stem"], int(found["total"])), {})[int(found["number"])] = name
     return [(parts[min(parts)], len(parts), total) for (_, total), parts in series.items() if len(parts) < total]
-
-
-_EVERYTHING = ("**",)
 
 
 class _Step(NamedTuple):

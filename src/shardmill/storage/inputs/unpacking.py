@@ -28,6 +28,24 @@ ARROW_MAGICS = (b"ARROW1\0\0", b"\xff\xff\xff\xff")
 
 ReadRange = Callable[[int, int], bytes]
 
+SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+MAX_LAYERS = 4
+_PACKED_BLOCK = 1 << 16
+# tar and dd fill their last block with zeros.
+_DEVICE_BLOCK = 512
+# The bytes of an empty gzip stream. One of bzip2 that holds any text is longer too.
+_MOST_WITHOUT_TEXT = 20
+
+_Unpacker = Callable[[IO[bytes]], Iterator[bytes]]
+
+# What `json.detect_encoding` answers for each byte-order mark. Its other answers are guesses, which we do not use.
+_MARKED_ENCODINGS = {"utf-8-sig": "utf-8", "utf-16": "utf-16", "utf-32": "utf-32"}
+_NOT_TEXT = {
+    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as text",
+    rb"(?s).{257}ustar(\x00| {2}\x00)": "a tar archive. Unpack it",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
+}
+
 
 def find_long_line(read: ReadRange, start: int, size: int, limit: int) -> int | None:
     """An offset in the first line that is too long.
@@ -102,16 +120,6 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
-
-SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
-MAX_LAYERS = 4
-_PACKED_BLOCK = 1 << 16
-# tar and dd fill their last block with zeros.
-_DEVICE_BLOCK = 512
-# The bytes of an empty gzip stream. One of bzip2 that holds any text is longer too.
-_MOST_WITHOUT_TEXT = 20
-
-_Unpacker = Callable[[IO[bytes]], Iterator[bytes]]
 
 
 def _read_zstd(raw: IO[bytes]) -> Iterator[bytes]:
@@ -211,15 +219,6 @@ def decompress(url: str, name: str, head: bytes, target: Path, line_limit: int |
             if getattr(error, "errno", None):
                 raise
             raise InputError(f"{name}: the archive is truncated or damaged ({error}). Download it again.") from None
-
-
-# What `json.detect_encoding` answers for each byte-order mark. Its other answers are guesses, which we do not use.
-_MARKED_ENCODINGS = {"utf-8-sig": "utf-8", "utf-16": "utf-16", "utf-32": "utf-32"}
-_NOT_TEXT = {
-    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as text",
-    rb"(?s).{257}ustar(\x00| {2}\x00)": "a tar archive. Unpack it",
-    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
-}
 
 
 def encoding_of(url: str, size: int, name: str, head: bytes, fallback: str) -> str:

@@ -1,18 +1,25 @@
 """Texts in, token ids out. Importing this loads neither numba nor a tokenizer library."""
 
+import threading
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Protocol
 
 import numpy as np
 
+from shardmill.options.common import Engine
 from shardmill.ragged import Array, Ragged, Texts
-from shardmill.text.engines.reference import encode_reference, reference_name
-from shardmill.text.engines.utf8 import encode_utf8
+from shardmill.text.byte_vocabulary import encode_utf8
+from shardmill.text.engines.reference import encode_little, encode_reference, reference_name
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.text.search import spell_any
+from shardmill.text.special_tokens import spell_any
 
 # Below this, the reference is done long before a faster engine has started.
 SMALLEST_TUNED_BYTES = 64 << 10
+
+_SAMPLE_TEXTS = 32
+_SAMPLE_TEXT_BYTES = 512
+
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,27 +34,91 @@ class Encoded:
     spells_special: Array = field(default_factory=lambda: np.zeros(0, bool))
 
 
-def encode_texts(tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]) -> Encoded:
+def encode_texts(tokenizer: FrozenTokenizer, texts: Texts, engine: Engine) -> Encoded:
     return replace(encode_ids(tokenizer, texts, engine), spells_special=spell_any(texts, tokenizer.parsed_spellings()))
 
 
-def encode_ids(tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]) -> Encoded:
+def encode_ids(tokenizer: FrozenTokenizer, texts: Texts, engine: Engine) -> Encoded:
     """Leaves `spells_special` empty."""
     if tokenizer.is_bytes:
         return Encoded(encode_utf8(texts, tokenizer.parses_special), "bytes")
     if engine == "reference":
         return Encoded(encode_reference(tokenizer, texts), reference_name(tokenizer))
     if (size := int(texts.lengths.sum())) < SMALLEST_TUNED_BYTES:
-        from shardmill.text.engines.excerpt import encode_little
-
         reason = "a shard of under 64 KiB does not repay starting a faster engine. Raise --shard_size"
         return Encoded(encode_little(tokenizer, texts), reference_name(tokenizer), slow_bytes={reason: size})
-    from shardmill.text.engines.checked import encode_on_fastest
-
-    return encode_on_fastest(tokenizer, texts)
+    return _encode_on_fastest(tokenizer, texts)
 
 
-def encode(tokenizer: FrozenTokenizer, texts: Texts, engine: Literal["auto", "reference"]) -> tuple[Ragged, list[str]]:
-    """Only the ids and the warnings of `encode_texts`."""
-    encoded = encode_ids(tokenizer, texts, engine)
-    return encoded.ids, encoded.warnings
+class FastEngine(Protocol):
+    tokenizer: FrozenTokenizer
+    # How much of the last call's text went to the reference.
+    deferred_bytes: int
+
+    @property
+    def name(self) -> str: ...
+
+    def encode(self, texts: Texts) -> Ragged: ...
+
+
+# Only the latest tokenizer's engine is kept, so that memory stays bounded.
+_engines: dict[str, FastEngine | None] = {}
+
+
+def fastest_engine(tokenizer: FrozenTokenizer) -> FastEngine | None:
+    from shardmill.text.engines.gigatoken_engine import gigatoken_engine
+
+    if engine := gigatoken_engine(tokenizer):
+        return engine
+    if tokenizer.is_sentencepiece:
+        return None
+    # Imported only here, since it loads numba.
+    from shardmill.text.engines.tuned import tuned_engine
+
+    return tuned_engine(tokenizer)
+
+
+def _encode_on_fastest(tokenizer: FrozenTokenizer, texts: Texts) -> Encoded:
+    """The engine is kept between shards, and checked against the reference on each."""
+    warnings, slow_bytes = [], {}
+    key = tokenizer.fingerprint()
+    with _lock:
+        if key not in _engines:
+            _engines.clear()
+            _engines[key] = fastest_engine(tokenizer)
+        if engine := _engines[key]:
+            # The same content may come by another URL, and the earlier one may be gone.
+            engine.tokenizer = tokenizer
+            ids = engine.encode(texts)
+            if engine.deferred_bytes:
+                reason = f"it holds special tokens or rare characters that {engine.name} may get wrong"
+                slow_bytes[reason] = engine.deferred_bytes
+            difference = _sample_difference(engine, texts, ids)
+            if difference is None:
+                return Encoded(ids, engine.name, slow_bytes=slow_bytes)
+            del _engines[key]  # Its cache holds wrong ids.
+            warnings.append(
+                f"The {engine.name} engine and the reference disagree on {difference[:60]!r} with {tokenizer.name}, "
+                "so that shard was tokenized again with the reference engine. "
+                "To rule out errors in other shards, use --engine reference."
+            )
+        else:
+            reason = "neither gigatoken nor our kernels cover this tokenizer's model, normalizer and pre-tokenizer"
+            slow_bytes[reason] = int(texts.lengths.sum())
+    return Encoded(encode_reference(tokenizer, texts), reference_name(tokenizer), warnings, slow_bytes)
+
+
+def _sample_difference(engine: FastEngine, texts: Texts, ids: Ragged) -> str | None:
+    """The first of a few evenly spaced texts whose ids are wrong. A long text is judged by its start."""
+    filled = np.flatnonzero(texts.lengths)
+    rows = filled[np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_TEXTS), dtype=np.int64)]
+    starts = texts.starts[rows]
+    stops = np.minimum(texts.stops[rows], starts + _SAMPLE_TEXT_BYTES)
+    # A cut may fall inside a character.
+    heads = [texts.data[start:stop].decode(errors="ignore") for start, stop in zip(starts, stops, strict=True)]
+    expected = encode_little(engine.tokenizer, Texts.from_strings(heads)).tolist()
+    for row, stop, head, right in zip(rows, stops, heads, expected, strict=True):
+        tuned = ids[row] if stop == texts.stops[row] else engine.encode(Texts.from_strings([head])).values
+        if tuned.tolist() != right:
+            return head
+    return None

@@ -6,9 +6,9 @@ import numpy as np
 
 from shardmill.jit import inlined, kernel
 from shardmill.ragged import Array, Ragged, Texts
-from shardmill.text.engines.alphabet import ENDS_PATTERN, JOINS, REPLACED, SHORT_GRAPHEME, UNSURE, Alphabet
+from shardmill.text.engines.pipeline import ENDS_PATTERN, JOINS, REPLACED, SHORT_GRAPHEME, UNSURE, Alphabet
 from shardmill.text.engines.trie import ROOT, build_trie, child, has_children, value_of
-from shardmill.text.tables import Tables
+from shardmill.text.table_cache import Tables
 
 
 def normalization_tables(alphabet: Alphabet, added_tokens: Iterable[str]) -> Tables:

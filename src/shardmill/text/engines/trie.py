@@ -10,8 +10,8 @@ import numpy as np
 
 from shardmill.jit import inlined, kernel
 from shardmill.ragged import Array, offsets_of
-from shardmill.text.engines.alphabet import code_points
 from shardmill.text.engines.intrinsics import prefetch
+from shardmill.text.engines.pipeline import code_points
 
 ROOT = 0
 

@@ -8,14 +8,12 @@ import numpy as np
 
 from shardmill.ragged import Array, Ragged, Texts
 from shardmill.text.engines import byte_bpe, unigram, wordpiece
-from shardmill.text.engines.excerpt import encode_little
 from shardmill.text.engines.pipeline import TokenizerParts
-from shardmill.text.engines.reference import encode_reference, replace_rows
+from shardmill.text.engines.reference import encode_little, encode_reference, replace_rows
 from shardmill.text.engines.trie import TooLargeError
-from shardmill.text.engines.word_cache import WordCache
-from shardmill.text.engines.words import batches_of_words
+from shardmill.text.engines.word_cache import WordCache, batches_of_words
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.text.tables import Tables, cached_tables
+from shardmill.text.table_cache import Tables, cached_tables
 
 # Raise this when a kernel, a table's layout or the choice of engine changes.
 _TABLES_VERSION = 4

@@ -4,12 +4,10 @@ import numpy as np
 
 from shardmill.jit import kernel
 from shardmill.ragged import Array, Ragged, Texts
-from shardmill.text.engines.alphabet import SPACE
 from shardmill.text.engines.normalization import normalization_tables, normalize
-from shardmill.text.engines.pipeline import TokenizerParts
-from shardmill.text.engines.precompiled import precompiled_alphabet
+from shardmill.text.engines.pipeline import SPACE, TokenizerParts, precompiled_alphabet
 from shardmill.text.engines.trie import ROOT, build_trie, child, has_children, prefetch_walk, value_of
-from shardmill.text.tables import Tables
+from shardmill.text.table_cache import Tables
 
 # How far below the rarest piece tokenizers scores an unknown character.
 _UNKNOWN_PENALTY = 10.0

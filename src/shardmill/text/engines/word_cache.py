@@ -1,16 +1,18 @@
-"""A bounded map from a word's bytes to its ids, in two flat arrays.
+"""Cutting texts into words, and a bounded map from a word's bytes to its ids, in two flat arrays.
 
 An entry of the arena is int32s: the key's length in bytes, the number of ids, the key, the ids. A slot of
 the open-addressed table is 0, or the high half of the key's hash with the entry's index in the low half.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from shardmill.jit import inlined, kernel
 from shardmill.ragged import Array, Ragged, Texts
-from shardmill.text.engines.intrinsics import STRIDE, copy_block, load, mix, prefetch
+from shardmill.text.engines.intrinsics import STRIDE, copy_block, distance_to_space, load, mix, prefetch
+from shardmill.text.engines.pipeline import WHITESPACE
 
 SLOTS = 1 << 22
 ARENA_BYTES = 192 << 20
@@ -23,6 +25,10 @@ _PENDING = 1 << 31
 _SEED, _SALT = 0x2DFF8CC0A64E6B95, 0x61C8FE4680B583EB
 # How many words ahead memory is requested, so that the waits for it overlap.
 _AHEAD = 16
+
+# Few enough that a batch's cache entries are still in the processor's cache when they are gathered.
+BATCH_WORDS = 1 << 14
+BATCH_BYTES = 1 << 19
 
 
 class WordCache:
@@ -170,3 +176,74 @@ def _gather(arena: Array, entries: Array) -> tuple[Array, Array]:
             copy_block(ids, target, arena, source)
             source, target = source + STRIDE, target + STRIDE
     return ids[:total], offsets
+
+
+@dataclass(frozen=True)
+class WordBatch:
+    """Consecutive words. `text_ends` counts the words up to the end of each text that ends among them."""
+
+    words: Texts
+    text_ends: Array
+
+
+def _whitespace_endings() -> Array:
+    """Whether two bytes can be the end of a whitespace character. A false yes only makes a longer word."""
+    endings = np.zeros((256, 256), np.bool_)
+    # Older regex engines count U+180E too.
+    for character in WHITESPACE + "\u180e":
+        *before, last = character.encode()
+        endings[last, before[-1] if before else slice(None)] = True
+    return endings
+
+
+_WHITESPACE_ENDINGS = _whitespace_endings()
+
+
+def batches_of_words(texts: Texts, cuts_lines: bool = False) -> Iterator[WordBatch]:
+    """The words of all texts, in order. Their data has `STRIDE` spare bytes at its end."""
+    padded = texts.data + bytes(STRIDE)
+    data = np.frombuffer(padded, np.uint8)
+    starts, stops = texts.starts.astype(np.int64), texts.stops.astype(np.int64)
+    done = position = 0
+    while done < len(texts):
+        word_starts, word_stops, text_ends, position = _cut(
+            data, starts[done:], stops[done:], position, _WHITESPACE_ENDINGS, ord("\n" if cuts_lines else " ")
+        )
+        done += len(text_ends)
+        yield WordBatch(Texts(padded, word_starts, word_stops), text_ends)
+
+
+@kernel
+def _cut(
+    data: Array, starts: Array, stops: Array, resume: int, whitespace_endings: Array, other: int
+) -> tuple[Array, Array, Array, int]:
+    """One batch, from `resume` bytes into the first text. Also returns where the next one resumes.
+
+    Invariant: a text's words concatenate to the text, and every cut is just before a space or `other` that
+    follows something other than whitespace. `TokenizerParts` admits only tokenizers that cannot see across such a cut.
+    """
+    word_starts = np.empty(BATCH_WORDS, np.int64)
+    word_stops = np.empty(BATCH_WORDS, np.int64)
+    text_ends = np.empty(len(starts), np.int64)
+    count = size = 0
+    for text in range(len(starts)):
+        start, stop = starts[text] + resume, stops[text]
+        resume = 0
+        while start < stop:
+            if count == BATCH_WORDS or size >= BATCH_BYTES:
+                return word_starts[:count], word_stops[:count], text_ends[:text], start - starts[text]
+            end = start + 1
+            while end < stop:
+                distance = distance_to_space(data, end, other)
+                end += distance
+                if distance < STRIDE:
+                    if not whitespace_endings[data[end - 1], data[end - 2]]:
+                        break
+                    end += 1
+            end = min(end, stop)
+            word_starts[count], word_stops[count] = start, end
+            count += 1
+            size += end - start
+            start = end
+        text_ends[text] = count
+    return word_starts[:count], word_stops[:count], text_ends, 0

@@ -6,11 +6,10 @@ import numpy as np
 
 from shardmill.jit import kernel
 from shardmill.ragged import Array, Ragged, Texts
-from shardmill.text.engines.alphabet import PUNCTUATION, SPACE, UNSURE, Alphabet
 from shardmill.text.engines.normalization import normalization_tables, normalize
-from shardmill.text.engines.pipeline import TokenizerParts
+from shardmill.text.engines.pipeline import PUNCTUATION, SPACE, UNSURE, Alphabet, TokenizerParts
 from shardmill.text.engines.trie import ROOT, build_trie, child, has_children, value_of
-from shardmill.text.tables import Tables
+from shardmill.text.table_cache import Tables
 
 # The first two planes, emoji included. Probing the rest would take seconds, for characters seldom seen.
 _PROBED = 0x20000

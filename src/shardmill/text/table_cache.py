@@ -58,3 +58,7 @@ def _read(folder: Path) -> Tables | None:
             return None
         tables[name] = np.asarray(np.load(path, mmap_mode="r"))
     return tables
+
+
+def cached_json(name: str, build: Callable[[], bytes]) -> bytes:
+    return cached_tables(name, lambda: {"json": np.frombuffer(build(), np.uint8)})["json"].tobytes()
