@@ -96,3 +96,19 @@ def call(capsys):
         return json.loads(printed) if "--json" in arguments else printed
 
     return run
+
+
+@pytest.fixture
+def plots(monkeypatch):
+    """The plots of the last run, by title."""
+    from shardmill.runtime import session
+
+    drawn, draw = {}, session.as_html
+
+    def noting(summary, plots, *more, **keywords):
+        drawn.clear()
+        drawn.update({plot.title: plot for plot in plots})
+        return draw(summary, plots, *more, **keywords)
+
+    monkeypatch.setattr(session, "as_html", noting)
+    return drawn

@@ -2,7 +2,6 @@ import ase.io
 import pytest
 
 from flows.atoms import atoms
-from shardmill.runtime import session
 
 
 @pytest.fixture
@@ -19,17 +18,3 @@ def run(tmp_path, monkeypatch):
         return summary | {"findings": [text.replace(f"{tmp_path}/", "") for text in summary["findings"]]}
 
     return run
-
-
-@pytest.fixture
-def plots(monkeypatch):
-    """The plots of the last run, by title."""
-    drawn, draw = {}, session.as_html
-
-    def noting(summary, plots, *more, **keywords):
-        drawn.clear()
-        drawn.update({plot.title: plot for plot in plots})
-        return draw(summary, plots, *more, **keywords)
-
-    monkeypatch.setattr(session, "as_html", noting)
-    return drawn
