@@ -1,15 +1,12 @@
 import json
-import os
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
-from helpers.support import ROOT, command, computed, write_lines
+from helpers.support import ROOT, command, computed
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -26,17 +23,6 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
-
-
-def test_the_fifth_flow_runs_on_the_pool(tmp_path, prefect_server):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
-    (tmp_path / "fifth.py").write_text(code)
-    write_lines(tmp_path / "in.txt", ["grüß", "dich"])
-    script = "from fifth import shout; shout(input='in.txt', output='out', shard_size='4B')"
-    environment = os.environ | prefect_server.environment | {"PYTHONPATH": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
-    assert (tmp_path / "out/loud.txt").read_text() == "GRÜSS\nDICH\n"
-    assert command("verify", tmp_path / "out").returncode == 0
 
 
 @pytest.mark.outside

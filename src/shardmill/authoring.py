@@ -5,6 +5,7 @@ from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
 from shardmill.ragged import Texts
 from shardmill.readers.text.base import TextBatch
+from shardmill.readers.text.records import RecordReader
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
@@ -34,6 +35,7 @@ __all__ = [
     "Plan",
     "Receipt",
     "RecordError",
+    "RecordReader",
     "Rewrite",
     "Run",
     "Shard",
