@@ -4,7 +4,7 @@ from shardmill.formats.tokens.base import Items, TokenFormat
 from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, option, options_class
 from shardmill.ragged import Texts
-from shardmill.readers.text.base import TextBatch
+from shardmill.readers.text.base import BrokenRecord, TextBatch
 from shardmill.readers.text.records import RecordReader
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.outcome import Outcome
@@ -21,6 +21,7 @@ from shardmill.storage.publishing.output import Claim
 from shardmill.storage.workspace import Workspace
 
 __all__ = [
+    "BrokenRecord",
     "Claim",
     "Columns",
     "CommonOptions",

@@ -23,11 +23,10 @@ def start_child(
     descriptors: Sequence[int],
     environment: Mapping[str, str],
     stderr: IO[bytes] | None = None,
-    function: str = "main",
 ) -> "subprocess.Popen[bytes]":
-    """Run a module's function in a new interpreter. Unlike multiprocessing, this never imports the user's script."""
+    """Run a module's `main` in a new interpreter. Unlike multiprocessing, this never imports the user's script."""
     # Collecting garbage during imports finds none, and costs a third of their time.
-    program = f"import gc; gc.disable(); from {module} import {function}; {function}()"
+    program = f"import gc; gc.disable(); from {module} import main; main()"
     search_path = os.pathsep.join(filter(None, sys.path))
     return subprocess.Popen(
         [sys.executable, "-P", "-c", program, *map(str, arguments)],

@@ -14,7 +14,7 @@ from shardmill.errors import InputError
 from shardmill.readers.text import cells
 from shardmill.readers.text.base import Keys, TextShard
 from shardmill.readers.text.delimited import Tsv
-from shardmill.storage.inputs import aligned, shards, sources
+from shardmill.storage.inputs import lines, shards, sources
 from shardmill.storage.inputs.lines import read_lines
 
 CHARACTERS = [*'aaab é水😀\r\f\x1c\x85\xa0\u2028\ufeff"', "word " * 9]
@@ -24,7 +24,7 @@ ENCODINGS = ["utf-8", "utf-8", "utf-8", "utf-8-sig", "utf-16"]
 @pytest.fixture
 def rng(seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(aligned, "_BLOCK", rng.choice([1, 7, 64, 4096]))
+    monkeypatch.setattr(lines, "_BLOCK", rng.choice([1, 7, 64, 4096]))
     monkeypatch.setattr(shards, "_SHARDS_PER_STRETCH", rng.choice([1, 3, 64]))
     monkeypatch.setattr(sources, "_PEEK", rng.choice([16, 4096]))
     return rng
@@ -94,8 +94,8 @@ def test_a_stray_byte_is_named_with_its_line(tmp_path, cache, rng):
 
 
 def paired(rng, cache, sides, keep_blank):
-    indexes = ([aligned.index_lines(cache, source) for source in side] for side in sides)
-    cut = aligned.cut_aligned(*indexes, size(rng), keep_blank)
+    indexes = ([lines.index_lines(cache, source) for source in side] for side in sides)
+    cut = lines.cut_aligned(*indexes, size(rng), keep_blank)
     return [pair for both in cut for pair in zip(*(read_lines(side).texts.strings() for side in both), strict=True)]
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from helpers.support import ROOT, sentences, write_lines
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TEMPLATES = ROOT / "tests/chat/templates"
+TEMPLATES = ROOT / "tests/corpus/chat/templates"
 
 
 def chat(*texts, system=None):

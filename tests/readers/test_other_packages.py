@@ -5,8 +5,7 @@ import os
 from helpers.support import command, items_of, listed_lines, summary_of
 
 READER = '''
-from shardmill.readers.text.base import BrokenRecord
-from shardmill.readers.text.records import RecordReader
+from shardmill.authoring import BrokenRecord, RecordReader
 
 
 class Chapters(RecordReader):

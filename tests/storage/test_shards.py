@@ -6,7 +6,7 @@ import pytest
 
 from helpers.inputs import open_texts
 from shardmill.ragged import Texts
-from shardmill.storage.inputs import aligned
+from shardmill.storage.inputs import lines
 from shardmill.storage.inputs.lines import read_lines, stripped
 from shardmill.storage.inputs.shards import cut
 
@@ -39,14 +39,14 @@ def test_shards_hold_every_line_once_and_stay_near_their_size(tmp_path, cache, s
 @pytest.mark.parametrize("seed", range(25))
 def test_both_sides_are_cut_at_the_same_line(tmp_path, cache, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(aligned, "_BLOCK", rng.choice([7, 64, 4096]))
+    monkeypatch.setattr(lines, "_BLOCK", rng.choice([7, 64, 4096]))
     counts = rng.choices([1, 3, 80], k=rng.randint(1, 5))
     left, left_lines = random_files(rng, tmp_path / "a", cache, counts)
     right, right_lines = random_files(rng, tmp_path / "b", cache, rng.choice([counts, [sum(counts)]]))
     size = rng.choice([1, 100, 900])
     pairs = []
-    indexes = ([aligned.index_lines(cache, source) for source in side] for side in (left, right))
-    for both in aligned.cut_aligned(*indexes, size, keep_blank=False):
+    indexes = ([lines.index_lines(cache, source) for source in side] for side in (left, right))
+    for both in lines.cut_aligned(*indexes, size, keep_blank=False):
         pairs += zip(*(read_lines(shard).texts.strings() for shard in both), strict=True)
         assert all(sum(map(len, shard.contents())) <= size + 181 for shard in both)
     assert pairs == list(zip(left_lines, right_lines, strict=True))

@@ -9,7 +9,6 @@ from typing import Generic, Self, TypeVar
 from shardmill.errors import InputError
 from shardmill.options.common import CommonOptions
 from shardmill.storage.cache import Cache
-from shardmill.storage.inputs.aligned import cut_aligned, index_lines
 from shardmill.storage.inputs.finding import (
     Expansion,
     InputFile,
@@ -19,6 +18,7 @@ from shardmill.storage.inputs.finding import (
     listed,
     missing_parts,
 )
+from shardmill.storage.inputs.lines import cut_aligned, index_lines
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, check_not_empty, open_text
 from shardmill.storage.publishing import usage

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -229,14 +230,9 @@ def _recall(record: Path) -> dict[str, Any] | None:
 def _resolve(shown: str, named: Named) -> dict[str, Any]:
     """Resolve in a child, which takes the memory and the log lines of transformers with it."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-        answer, copy = Path(folder) / "answer.json", Path(folder) / "content"
-        arguments = ["pretrained", named.pretrained, answer]
-        if not named.pretrained:
-            copy.write_bytes(named.content)
-            arguments = ["file", copy, answer, named.detail]
-        if named.merges is not None:
-            copy.with_name("merges").write_bytes(named.merges)
-        child = start_child("shardmill.text.resolver", arguments, [], os.environ, stderr=log, function="run_as_child")
+        question, answer = Path(folder) / "named.pickle", Path(folder) / "answer.json"
+        question.write_bytes(pickle.dumps(named))
+        child = start_child("shardmill.text.resolver", [question, answer], [], os.environ, stderr=log)
         try:
             status = child.wait()
         finally:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import pickle
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.blobs import digest_of
 from shardmill.text.frozen import frozen_path, saved_tokens, turn_off_dropout
+from shardmill.text.naming import Named
 from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.tokenizer_files import first_line, load_file
 
 _ROLES = ("cls_id", "sep_id", "bos_id", "eos_id", "unk_id", "pad_id", "mask_id")
 
 
-def freeze_pretrained(name: str) -> dict[str, Any]:
+def _freeze_pretrained(name: str) -> dict[str, Any]:
     from transformers import AutoTokenizer
 
     try:
@@ -44,17 +46,16 @@ def _chat_facts(auto: Any) -> dict[str, Any]:
     }
 
 
-def freeze_file(content: bytes, detail: str = "", merges: bytes | None = None) -> dict[str, Any]:
-    loaded = load_file(content, detail, merges)
+def _freeze_file(named: Named) -> dict[str, Any]:
+    loaded = load_file(named.content, named.detail, named.merges)
     vocabulary = loaded.tokenizer.get_vocab()
-    roles = {f"{role}_id": vocabulary[token] for role, token in loaded.roles.items() if token in vocabulary}
+    tokens = {role: token for role, token in loaded.roles.items() if token in vocabulary}
+    roles = {f"{role}_id": vocabulary[token] for role, token in tokens.items()}
     if isinstance(loaded.tokenizer, SentencePieceModel):
         return _save_sentencepiece(loaded.tokenizer) | roles
     facts = _save_bare(loaded.tokenizer)
     facts["warnings"] += loaded.warnings
-    facts["named_tokens"] = sorted(
-        (f"{role}_token", token) for role, token in loaded.roles.items() if token in vocabulary
-    )
+    facts["named_tokens"] = sorted((f"{role}_token", token) for role, token in tokens.items())
     return facts | roles | {"split_special_tokens": loaded.split_special_tokens}
 
 
@@ -127,22 +128,16 @@ def _explain(name: str, error: Exception) -> str:
     )
 
 
-def main(kind: str, source: str, answer: str, detail: str = "") -> None:
-    """`source` is a local file if `kind` is "file". The facts, or the error, go to the file `answer`."""
-    try:
-        if kind == "file":
-            merges = Path(source).with_name("merges")
-            facts = freeze_file(Path(source).read_bytes(), detail, merges.read_bytes() if merges.exists() else None)
-        else:
-            facts = freeze_pretrained(source)
-    except InputError as error:
-        facts = {"error": str(error)}
-    Path(answer).write_text(json.dumps(facts))
-
-
-def run_as_child() -> None:
+def main() -> None:
+    """Its arguments are a file with the pickled `Named`, and the file for the facts or the error."""
     exit_with_parent()
     gc.enable()
     # transformers takes this for "not installed", which saves seconds and hundreds of megabytes.
     sys.modules["torch"] = None  # type: ignore[assignment]
-    main(*sys.argv[1:])
+    question, answer = map(Path, sys.argv[1:])
+    named: Named = pickle.loads(question.read_bytes())
+    try:
+        facts = _freeze_pretrained(named.pretrained) if named.pretrained else _freeze_file(named)
+    except InputError as error:
+        facts = {"error": str(error)}
+    answer.write_text(json.dumps(facts))

@@ -42,7 +42,7 @@ def test_bytes_need_no_tokenizer_library(tmp_path, monkeypatch):
     program = (
         "import sys; from shardmill.ragged import Texts; from shardmill.text import engines, frozen;"
         "tokenizer = frozen.freeze('bytes'); tokenizer.tokens();"
-        "ids, _ = engines.encode(tokenizer, Texts.from_strings(['ab' * 99999]), 'auto');"
+        "ids = engines.encode_ids(tokenizer, Texts.from_strings(['ab' * 99999]), 'auto').ids;"
         "print(len(ids.values), {'transformers', 'tokenizers', 'numba'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "199998 set()\n"

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple, cast
 
 from jinja2 import TemplateError
 
-from shardmill.corpus.chat.dialect import check_is_written
 from shardmill.corpus.chat.messages import (
     BrokenConversationError,
     Conversation,
@@ -16,7 +15,7 @@ from shardmill.corpus.chat.messages import (
     is_learned,
     spoken_texts,
 )
-from shardmill.corpus.chat.rendering import Quoting, Rendered, Renderer
+from shardmill.corpus.chat.rendering import Quoting, Rendered, Renderer, check_is_written
 from shardmill.corpus.chat.template import MARK_TURNS, ChatTemplate
 from shardmill.corpus.chat.turns import Answer, TurnsNotFoundError
 from shardmill.readers.text.base import BrokenRecord, Faults, Reader, TextBatch, TextShard, parsed_lines

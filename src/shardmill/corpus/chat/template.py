@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from jinja2 import TemplateSyntaxError
 
-from shardmill.corpus.chat.dialect import Dialect
-from shardmill.corpus.chat.rendering import Renderer
+from shardmill.corpus.chat.rendering import Dialect, Renderer
 from shardmill.corpus.chat.turns import TurnFinder, TurnsNotFoundError
 from shardmill.errors import InputError, redact
 from shardmill.options.corpus import CorpusOptions

@@ -7,13 +7,12 @@ what those two are. Nothing is found by searching for a message's text, which a 
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from os.path import commonprefix
 
-from shardmill.corpus.chat.dialect import Dialect
 from shardmill.corpus.chat.messages import ASSISTANT, Conversation, has_calls, is_learned
-from shardmill.corpus.chat.rendering import Rendered, Renderer, Stretch
+from shardmill.corpus.chat.rendering import Dialect, Rendered, Renderer, Stretch
 
 # What is labelled of one message of the assistant. Marks may give it several stretches.
 Answer = list[Stretch]
@@ -29,15 +28,6 @@ class TurnsNotFoundError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class TurnShape:
-    """What a template writes around each answer."""
-
-    header: str = ""
-    # What follows the end-of-turn token in the same pass of the loop, longest first.
-    tails: tuple[str, ...] = ()
-
-
 class TurnFinder:
     """`specials` are the tokenizer's special tokens, and `eos` is the one that ends a text."""
 
@@ -48,7 +38,7 @@ class TurnFinder:
         self._closers = self._specials if self._has_marks else (eos,) if eos else ()
         self._sample = Conversation(_MESSAGES, [] if needs_tools else None)
         sample = renderer.render(self._sample)
-        self._shape = TurnShape() if self._has_marks else self._shape_of(renderer, sample, eos)
+        self._header, self._tails = ("", []) if self._has_marks else self._header_and_tails(sample, eos)
         stretches = self._stretches(sample, self._sample)
         said = [sample.text[start:stop] for start, stop in stretches]
         if _ANSWERS[-1] not in "".join(said):
@@ -121,7 +111,7 @@ class TurnFinder:
         return [(start, start + len(text)) for start, text in rendered.marked if text]
 
     def _in_passes(self, rendered: Rendered, conversation: Conversation) -> list[Stretch]:
-        header, stretches = self._shape.header, []
+        header, stretches = self._header, []
         places = [at for at, message in enumerate(conversation.messages) if message["role"] == ASSISTANT]
         for place, (start, stop) in zip(places, _passes(rendered, len(places)), strict=True):
             if (found := rendered.text.find(header, start, stop)) >= 0:
@@ -136,7 +126,7 @@ class TurnFinder:
         return stretches
 
     def _without_tail(self, said: str) -> str:
-        for bare in *(said.removesuffix(tail) for tail in self._shape.tails if said.endswith(tail)), said.rstrip():
+        for bare in *(said.removesuffix(tail) for tail in self._tails if said.endswith(tail)), said.rstrip():
             if bare.endswith(self._specials):
                 return bare
         return said
@@ -148,7 +138,8 @@ class TurnFinder:
         at = stop + text.startswith(" ", stop)
         return next((at + len(token) for token in self._closers if text.startswith(token, at)), stop)
 
-    def _shape_of(self, renderer: Renderer, sample: Rendered, eos: str) -> TurnShape:
+    def _header_and_tails(self, sample: Rendered, eos: str) -> tuple[str, list[str]]:
+        """What comes before each answer, and what may follow its end-of-turn token in the same pass, longest first."""
         passes, tails = _passes(sample, len(_ANSWERS)), set()
         for (start, stop), answer in zip(passes, _ANSWERS, strict=True):
             _, found, after = sample.text[start:stop].partition(answer)
@@ -158,8 +149,8 @@ class TurnFinder:
             if ends := [(after.index(token), -len(token)) for token in closers if token in after]:
                 place, negative_length = min(ends)
                 tails.add(after[place - negative_length :])
-        header = _header(renderer, Conversation(_MESSAGES[:1], self._sample.tools), sample.text, passes[0][0])
-        return TurnShape(header, tuple(sorted(tails, key=len, reverse=True)))
+        header = _header(self._renderer, Conversation(_MESSAGES[:1], self._sample.tools), sample.text, passes[0][0])
+        return header, sorted(tails, key=len, reverse=True)
 
 
 def _passes(rendered: Rendered, answers: int) -> list[Stretch]:
