@@ -14,7 +14,7 @@ from flows.asm import asm
 from flows.atoms import atoms
 from flows.corpus import corpus
 from flows.tlm import tlm
-from helpers.support import ROOT, command, data_files, summary_of
+from helpers.support import ROOT, data_files
 from shardmill.loaders import AtomFrames, CorpusItems, CorpusWindows, TlmItems
 
 RELEASED = ROOT / "tests/released"
@@ -46,12 +46,12 @@ def contents(output, made_in):
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
-def test_it_verifies_and_its_options_still_give_the_same_data(released, name, monkeypatch):
+def test_it_verifies_and_its_options_still_give_the_same_data(released, name, monkeypatch, call):
     output = released / name
     monkeypatch.chdir(output.parent)
-    assert command("verify", output.name).returncode == 0
+    assert "is intact" in call("verify", output.name)
     stored, before = json.loads((output / "manifest.json").read_text()), contents(output, made_in=Path("/data"))
-    assert summary_of("inspect", output.name)["counts"] == stored["counts"]
+    assert call("inspect", output.name, "--json")["counts"] == stored["counts"]
     summary = FLOWS[stored["flow"]](**stored["options"] | UPGRADES.get(name, {}))
     assert summary["counts"] == stored["counts"]
     assert summary["details"].keys() >= stored["details"].keys()

@@ -13,7 +13,6 @@ from typing import Any, get_type_hints
 
 from shardmill.options import FLOWS
 from shardmill.options.atoms import PythonLiteral
-from shardmill.options.common import CommonOptions
 from shardmill.options.declare import Location, Locations, Option, Switch, by_group, declared
 from shardmill.options.filters import Function
 from shardmill.options.flags import default_as_typed, value_name
@@ -84,7 +83,8 @@ def _row(option: Option) -> list[str]:
 
 
 def _table(heading: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows)]
+    cells = ([cell.replace("|", r"\|") for cell in row] for row in (heading, ["---"] * len(heading), *rows))
+    lines = [f"| {' | '.join(row)} |" for row in cells]
     return "\n" + "\n".join(lines) + "\n" if len(lines) > 2 else ""
 
 
@@ -117,18 +117,15 @@ def _settings(part: type) -> str:
 
 
 def keywords_source() -> str:
-    common = declared(CommonOptions)
-    classes = [_typed_dict("CommonKeywords", "TypedDict", CommonOptions, common.values()) + "    wait_for: Any\n"]
-    for flow, options in FLOWS.items():
-        added = [option for name, option in declared(options).items() if name not in common]
-        classes.append(_typed_dict(f"{flow.title()}Keywords", "CommonKeywords", options, added))
-    return "\n\n".join([_KEYWORDS_HEAD, *classes])
-
-
-def _typed_dict(name: str, base: str, declaration: type, options: Iterable[Option]) -> str:
-    hints = get_type_hints(declaration, include_extras=True)
-    keys = "".join(f"    {each.name}: {_accepted_type(each, hints[each.name])} | None\n" for each in options)
-    return f"class {name}({base}, total=False):\n{keys}"
+    classes, shared = [_KEYWORDS_HEAD], _options_by_flows()
+    names = {flows: "Common" if len(flows) == len(FLOWS) else "And".join(map(str.title, flows)) for flows in shared}
+    for flows, options in shared.items():
+        hints = get_type_hints(FLOWS[flows[0]], include_extras=True)
+        keys = [f"{each.name}: {_accepted_type(each, hints[each.name])} | None" for each in options]
+        bases = [f"{names[wider]}Keywords" for wider in reversed(shared) if set(flows) < set(wider)]
+        heading = f"class {names[flows]}Keywords({', '.join(bases) or 'TypedDict'}, total=False):"
+        classes.append("\n    ".join([heading, *keys, *["wait_for: Any"] * (not bases)]) + "\n")
+    return "\n\n".join(classes)
 
 
 def _accepted_type(option: Option, hint: Any) -> str:

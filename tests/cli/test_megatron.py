@@ -91,7 +91,7 @@ def test_the_advice_to_skip_a_broken_record_can_be_followed(tmp_path, tokenizer)
     assert len(items_of("data/web_text_document")) == 2
 
 
-def test_prefixes_and_keys_share_a_folder(tmp_path):
+def test_prefixes_and_keys_share_a_folder(tmp_path, call):
     write_documents(tmp_path / "a.jsonl", ["first one"])
     write_documents(tmp_path / "b.jsonl", ["second one"])
     run(f"--input a.jsonl --output-prefix data/a {BYTES} --json-keys text title")
@@ -107,7 +107,7 @@ def test_prefixes_and_keys_share_a_folder(tmp_path):
         assert (item["text"], Path(item["source"][0]).name) == ("first one", "a.jsonl, line 1")
     with pytest.raises(InputError, match=r"have prefixes.*a_text_, .*a_text_text_, .*a_title_"):
         shardmill.verify("data")
-    assert command("clean", "data/a_title_document").returncode == 0
+    assert call("clean", "data/a_title_document").startswith("Freed")
     assert [len(list(Path(f"data/a_{key}_.shardmill").glob("cache/tokenize/*"))) > 0 for key in ("text", "title")] == [
         True,
         False,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shardmill
-from helpers.support import command, write_lines
+from helpers.support import write_lines
 from shardmill.errors import InputError
 from shardmill.formats.indexed import write_index
 from shardmill.formats.tokens import TOKEN_FORMATS
@@ -60,8 +60,8 @@ def test_labels_that_do_not_fit_their_items_are_a_fault(tmp_path, form):
         TOKEN_FORMATS.load(form)().open(urls).check()
 
 
-def test_inspect_shows_what_is_learned_and_no_set_of_labels(tmp_path):
+def test_inspect_shows_what_is_learned_and_no_set_of_labels(tmp_path, call):
     write_set(tmp_path, "megatron")
     assert shardmill.inspect(tmp_path)["sets"] == ["corpus"]
-    shown = command("inspect", tmp_path, "--item", 1, "--tokenizer", "bytes").stdout
+    shown = call("inspect", tmp_path, "--item", 1, "--tokenizer", "bytes")
     assert "labels     2 tokens count towards the loss\n  learned    ok\n" in shown

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from importlib import import_module
 
 import pytest
@@ -26,15 +27,17 @@ def option_reads(tree, class_names):
 
 
 def reads_of(flow):
-    """What the flow's own modules and the shared ones read."""
+    """What the flow's own modules read, and the shared ones that do not take only other flows' options."""
     others = FLOWS.keys() - {flow}
     if not issubclass(FLOWS[flow], MixtureOptions):
-        others |= {"mixing", "special", "tokenizer"}
+        others |= {"text"}
     class_names = {base.__name__ for base in FLOWS[flow].__mro__}
     for folder in ("flows", "tasks", "src"):
         for path in (ROOT / folder).rglob("*.py"):
-            if not others & {path.stem.split("_")[0], *path.relative_to(ROOT).parts}:
-                yield from option_reads(ast.parse(path.read_text()), class_names)
+            taken = set(re.findall(r"\b\w+Options\b", text := path.read_text())) - {"CommonOptions"}
+            is_anothers = others & {path.stem.split("_")[0], *path.relative_to(ROOT).parts}
+            if not is_anothers and (not taken or taken & class_names):
+                yield from option_reads(ast.parse(text), class_names)
 
 
 @pytest.mark.parametrize("flow", FLOWS)

@@ -9,7 +9,7 @@ import pytest
 import shardmill
 from helpers.jobs import run_inline
 from helpers.mixtures import PACKED, TEXTS, mixed_job
-from helpers.support import XLMR, command, computed, data_files, write_lines
+from helpers.support import XLMR, computed, data_files, write_lines
 from shardmill.errors import InputError, VerificationError
 from shardmill.outputs.cleaning import clean
 from shardmill.outputs.locating import find_output
@@ -54,10 +54,10 @@ def test_each_document_of_an_item_is_traced_to_its_line(run, tmp_path, form, pac
             shardmill.inspect(out, item=count, set=name)
 
 
-def test_the_command_shows_a_document_twice_if_an_item_holds_it_twice(tmp_path):
+def test_the_command_shows_a_document_twice_if_an_item_holds_it_twice(tmp_path, call):
     job = {"input": write_lines(tmp_path / "a.txt", ["mill"]), "tokenizer": "bytes", "total_tokens": "10"}
     run_inline("corpus", job, tmp_path / "out", format="parquet", pack="concat", seq_len=10)
-    shown = command("inspect", tmp_path / "out/train", "--item", 0).stdout
+    shown = call("inspect", tmp_path / "out/train", "--item", 0)
     assert (
         f"documents  tokens 0-4  {tmp_path}/a.txt, line 1\n             tokens 5-9  {tmp_path}/a.txt, line 1" in shown
     )
@@ -119,11 +119,11 @@ def test_verify_names_a_broken_or_foreign_parquet_file(run, tmp_path):
     assert "old.parquet is not in the manifest" in foreign
 
 
-def test_the_sources_are_a_table_wherever_the_summary_is_shown(run, tmp_path):
+def test_the_sources_are_a_table_wherever_the_summary_is_shown(run, tmp_path, call):
     summary = run(**PACKED)
     source, counts = summary["details"]["sources"]["b"], summary["counts"]
     cells = ["b", str(source["records"]), f"{source['tokens']:,}", f"{source['share']:.1%}", f"{source['passes']:.2f}"]
-    for text in as_text(summary), command("inspect", tmp_path / "out").stdout:
+    for text in as_text(summary), call("inspect", tmp_path / "out"):
         assert cells in [line.split() for line in text.splitlines()]
         assert re.search(r"sources +name +records +tokens +share +passes\n", text)
         assert re.search(r"method whole, seq_len 64, fill \d+\.\d\d%, cut documents 0", text)

@@ -121,7 +121,7 @@ class CorpusKeywords(CommonKeywords, total=False):
     output: Location | None
     tokenizer: Location | None
     format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] | None
-    input_format: Literal["auto", "jsonl", "text", "csv", "tsv"] | None
+    input_format: Literal["auto", "text", "tsv", "csv", "jsonl", "tmx", "parquet", "arrow"] | None
     text_key: str | None
     source_keys: Sequence[str] | None
     add_special_tokens: bool | None

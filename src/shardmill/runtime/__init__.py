@@ -1,4 +1,7 @@
-"""Runs a flow: its stages, runners, Prefect server, progress and publishing."""
+"""Runs a flow. `pipeline` is the way in, and `session` takes one run from its plan to its published output.
+
+A flow's body hands the units of each `stage` to a `run`. The `backend` gives that its workers: a `pool`, or Dask.
+"""
 
 import os
 

@@ -1,1 +1,1 @@
-"""Files on any fsspec store: inputs, the cache, and publishing."""
+"""Files on any fsspec store: finding the inputs, the stage cache, and publishing."""

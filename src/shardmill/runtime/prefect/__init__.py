@@ -1,1 +1,1 @@
-"""Prefect's server and artifacts, and all that we use of its private API."""
+"""Prefect's server, tasks and artifacts, and all that we use of its private API."""

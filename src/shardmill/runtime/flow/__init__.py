@@ -1,1 +1,0 @@
-"""One run of a flow: its options, its plan, and the publishing of its outcome."""
