@@ -164,6 +164,7 @@ REFUSED = {
     "key.jsonl": (jsonl(TRANSLATIONS), ["en", "de"], "The fields are: id, translation.en, translation.de"),
     "key.parquet": (parquet(TRANSLATIONS), ["en", "de"], "Its columns are: id, translation.en, translation.de"),
     "array.json": (json.dumps(TRANSLATIONS).encode(), KEYS, "is a JSON array"),
+    "text.parquet": (jsonl(TRANSLATIONS), KEYS, "is not valid Parquet or Arrow"),
     "joined.arrow": (arrow(TRANSLATIONS) * 2, KEYS, "marker is missing or misplaced"),
     "cut.arrow": (arrow(TRANSLATIONS)[:-30], KEYS, "the Arrow file is truncated"),
 }

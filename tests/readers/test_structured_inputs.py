@@ -108,3 +108,8 @@ def test_a_parquet_page_that_arrow_skips_is_an_error(tmp_path, shard_size):
 def test_parquet_gets_no_advice_on_encodings(tmp_path):
     with pytest.raises(InputError, match=r"byte 0xff is not UTF-8\. Fix it, or pass --on_error skip\.$"):
         run_corpus(tmp_path, parquet([b"\xff"]))
+
+
+def test_parquet_without_rows_is_bad_input(tmp_path):
+    with pytest.raises(InputError, match="Nothing is left to write"):
+        run_corpus(tmp_path, parquet([], pyarrow.string()))

@@ -14,7 +14,7 @@ from shardmill.readers.text.plain import PlainText
 from shardmill.storage.inputs.finding import InputFile, as_kept
 from shardmill.storage.inputs.shards import cut
 from shardmill.storage.inputs.sources import Source
-from shardmill.storage.inputs.unpacking import plain_name
+from shardmill.storage.inputs.unpacking import plain_name, suffix_of
 from shardmill.storage.workspace import Workspace
 
 _STRUCTURED = (".csv", ".json", ".jsonl", ".parquet", ".sgm", ".tmx", ".xlsx", ".xml")
@@ -39,17 +39,19 @@ def shards_by_source(space: Workspace[TlmOptions]) -> dict[str, list[TextShard]]
 def _files_of_pairs(space: Workspace[TlmOptions], patterns: list[str], columns: list[str]) -> list[TextShard]:
     options = space.options
     remedy = "--columns NAME=A,B" if options.sources else "--input_pairs FILE --columns A B"
-    own_keys = None if columns else partial(_own_keys, remedy, not options.input_tsv)
-    shards = text_shards(space, patterns, Keys(tuple(columns), "--columns", "pair"), choose_keys=own_keys)
+    keys_of_file = partial(_keys_of_file, remedy, not options.input_tsv)
+    shards = text_shards(space, patterns, Keys(tuple(columns), "--columns", "pair"), choose_keys=keys_of_file)
     for names in dict.fromkeys(shard.reader.keys.names for shard in shards):
         if names and not columns:
             space.warn_once(f"Without --columns, `{names[0]}` was taken as the source and `{names[1]}` as the target.")
     return shards
 
 
-def _own_keys(remedy: str, takes_languages: bool, reader: Reader, source: Source) -> Keys:
+def _keys_of_file(remedy: str, takes_languages: bool, reader: Reader, source: Source) -> Keys:
     """Without --columns, a file must show which its two sides are."""
-    if reader.knows_its_columns:
+    if not reader.is_binary and suffix_of(source.name) in ("arrow", "parquet"):
+        raise InputError(f"{source.name} is not valid Parquet or Arrow. Download it again.")
+    if reader.keys.names or reader.knows_its_columns:
         return reader.keys
     if len(own := reader.languages(source) if takes_languages else []) != 2:
         languages = f" Its languages are: {some_names(own)}." if own else ""

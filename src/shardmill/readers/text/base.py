@@ -28,6 +28,8 @@ Parsed = TypeVar("Parsed")
 SKIP = "Fix it, or pass --on_error skip."
 # A list of sentences is one document, with a sentence per line.
 SENTENCE_SEPARATOR = "\n"
+# The order in which a summary counts broken pairs. Other reasons follow as they occur.
+_REASONS = ("malformed", "no_text", "lone_surrogate", "not_utf8")
 
 
 @dataclass(frozen=True)
@@ -136,9 +138,6 @@ class Faults:
 
     def drop(self, row: int, reason: str) -> None:
         self.dropped.setdefault(reason, []).append(row)
-
-    def counted_in(self, batch: TextBatch) -> TextBatch:
-        return replace(batch, dropped={reason: np.array(rows, np.int64) for reason, rows in self.dropped.items()})
 
 
 def decoded(data: bytes, explain: Callable[[int], str] = not_utf8) -> str:
@@ -275,7 +274,9 @@ class TextShard(NamedTuple):
 
     def _read(self, shard: Shard) -> TextBatch:
         faults = Faults(partial(self.reader.where, shard), self.skip)
-        batch = faults.counted_in(self.reader.read(shard, faults))
+        batch = self.reader.read(shard, faults)
+        reasons = [*filter(faults.dropped.get, _REASONS if self.holds_pairs else ()), *faults.dropped]
+        batch = replace(batch, dropped={reason: np.array(faults.dropped[reason], np.int64) for reason in reasons})
         return self._trimmed(batch if self.side is None else batch.with_texts(batch.sides[self.side]))
 
     def _trimmed(self, batch: TextBatch) -> TextBatch:
@@ -285,5 +286,5 @@ class TextShard(NamedTuple):
 
 def lines_of(shards: Sequence[TextShard], lines: LineMap) -> list[list[list[Span]]]:
     """For each side, every shard's lines."""
-    sides = (0, -1) if shards[0].holds_pairs else (0,)
+    sides = (0, -1) if shards and shards[0].holds_pairs else (0,)
     return [[lines.spans(shard.inputs[side]) for shard in shards] for side in sides]

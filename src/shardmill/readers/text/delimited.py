@@ -45,7 +45,6 @@ from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.lines import stripped
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source
-from shardmill.storage.inputs.unpacking import suffix_of
 
 _SAMPLE_ROWS = 50
 _DELIMITERS = "\t,;|"
@@ -88,8 +87,6 @@ class Tsv(Csv):
 
     def recognises(self, source: Source) -> bool:
         """It takes every file of pairs that no other reader does."""
-        if self.keys.holds == "pair" and suffix_of(source.name) in ("arrow", "parquet"):
-            raise InputError(f"{source.name} is not valid Parquet or Arrow. Download it again.")
         return self.keys.holds == "pair" or (self.keys.holds == "document" and super().recognises(source))
 
     def open(self, source: Source, cache: Cache) -> Opened:
