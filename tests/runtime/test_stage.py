@@ -5,6 +5,7 @@ from shardmill.errors import InputError
 from shardmill.runtime import run
 from shardmill.runtime.stage import Batch, stage
 from shardmill.storage import threads
+from shardmill.storage.publishing.output import Output
 
 
 def attempts_until_done(cache, monkeypatch, errors):
@@ -44,3 +45,9 @@ def test_the_key_holds_the_version_and_every_argument(cache):
     first, second = stage(version=1)(double), stage(version=2)(double)
     works = [first(1), first(1), first(2), first(1, factor=3), second(1)]
     assert [work.execute(cache).cached for work in works] == [False, True, False, False, False]
+
+
+def test_clean_frees_a_part_whatever_its_name(tmp_path, call):
+    cache = Output.at(f"{tmp_path}/").cache()
+    cache.fetch("write", "0" * 32, lambda sink: sink.part("_labels.bin", b"1234") or {})
+    assert "in 2 files" in call("clean", tmp_path)

@@ -4,6 +4,7 @@ A stage writes its files to a `Sink`. What it leaves behind is a `Receipt`, whic
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
@@ -79,7 +80,8 @@ class Sink:
 
     @contextmanager
     def part_path(self, name: str) -> Iterator[Path]:
-        url = f"{self.stem}.{name}"
+        # `clean` knows a file of the cache by its key and one word.
+        url = f"{self.stem}." + re.sub(r"\W", "_", name.lstrip("."))
         with files.writing(url) as path:
             yield path
             size = path.stat().st_size
