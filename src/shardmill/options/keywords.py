@@ -30,7 +30,21 @@ class CommonKeywords(TypedDict, total=False):
     wait_for: Any
 
 
-class TlmKeywords(CommonKeywords, total=False):
+class TlmAndCorpusKeywords(CommonKeywords, total=False):
+    on_error: Literal["fail", "skip"] | None
+    filter_version: str | None
+    special_tokens: Literal["auto", "text", "parse"] | None
+    shuffle: bool | Literal["auto"] | None
+    seed: int | None
+    sources: Sequence[str] | None
+    weights: Sequence[str] | None
+    alpha: float | None
+    total_tokens: str | None
+    match: Location | None
+    max_passes: int | None
+
+
+class TlmKeywords(TlmAndCorpusKeywords, CommonKeywords, total=False):
     input_src: Location | Sequence[Location] | None
     input_trg: Location | Sequence[Location] | None
     input_tsv: Location | Sequence[Location] | None
@@ -46,20 +60,10 @@ class TlmKeywords(CommonKeywords, total=False):
     dedup: bool | None
     max_ratio: float | None
     exclude: Location | Sequence[Location] | None
-    on_error: Literal["fail", "skip"] | None
+    steps: Sequence[str] | None
     filter: str | Callable[..., Any] | None
-    filter_version: str | None
     input_pairs: Location | Sequence[Location] | None
     columns: Sequence[str] | None
-    special_tokens: Literal["auto", "text", "parse"] | None
-    shuffle: bool | Literal["auto"] | None
-    seed: int | None
-    sources: Sequence[str] | None
-    weights: Sequence[str] | None
-    alpha: float | None
-    total_tokens: str | None
-    match: Location | None
-    max_passes: int | None
 
 
 class AtomsKeywords(CommonKeywords, total=False):
@@ -116,7 +120,7 @@ class AtomsKeywords(CommonKeywords, total=False):
     forces_are_gradients: bool | None
 
 
-class CorpusKeywords(CommonKeywords, total=False):
+class CorpusKeywords(TlmAndCorpusKeywords, CommonKeywords, total=False):
     input: Location | Sequence[Location] | None
     output: Location | None
     tokenizer: Location | None
@@ -129,9 +133,8 @@ class CorpusKeywords(CommonKeywords, total=False):
     eod_token: str | None
     valid_fraction: float | None
     dedup: bool | None
-    on_error: Literal["fail", "skip"] | None
+    steps: Sequence[str] | None
     filter: str | Callable[..., Any] | None
-    filter_version: str | None
     exclude: Location | Sequence[Location] | None
     exclude_ngram: int | None
     exclude_key: Sequence[str] | None
@@ -147,15 +150,6 @@ class CorpusKeywords(CommonKeywords, total=False):
     chat_date: str | None
     preference: Literal["refuse", "chosen"] | None
     allow_unwritten: Sequence[str] | None
-    special_tokens: Literal["auto", "text", "parse"] | None
-    shuffle: bool | Literal["auto"] | None
-    seed: int | None
-    sources: Sequence[str] | None
-    weights: Sequence[str] | None
-    alpha: float | None
-    total_tokens: str | None
-    match: Location | None
-    max_passes: int | None
 
 
 class AsmKeywords(CommonKeywords, total=False):
