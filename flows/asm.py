@@ -8,8 +8,8 @@ if __name__ == "__main__":
 from shardmill.asm.plan import AsmPlan, plan_asm
 from shardmill.asm.summary import AsmResults, asm_files, describe_asm
 from shardmill.options.asm import AsmOptions
-from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.plan import Outcome
 from shardmill.runtime.run import Run
 from shardmill.tasks.asm import (
     binarize_sides,

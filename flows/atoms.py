@@ -12,8 +12,8 @@ from shardmill.atoms.heads.training import Prepared
 from shardmill.atoms.places import Places
 from shardmill.atoms.summary import AtomsResults, Statistics
 from shardmill.options.atoms import AtomsOptions
-from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.plan import Outcome
 from shardmill.runtime.run import Run
 from shardmill.steps.drops import reasons_in
 from shardmill.tasks.atoms import (

@@ -9,8 +9,8 @@ if __name__ == "__main__":
 from shardmill.corpus.plan import CorpusPlan, plan_corpus
 from shardmill.corpus.summary import summarize
 from shardmill.options.corpus import CorpusOptions
-from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.plan import Outcome
 from shardmill.runtime.run import Run
 from shardmill.steps.base import Tokenized
 from shardmill.tasks.arrange import mix, pack, shuffle

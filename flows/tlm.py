@@ -7,8 +7,8 @@ if __name__ == "__main__":
 
 from shardmill.formats.tokens.infoxlm import TRAINING_STEM
 from shardmill.options.tlm import TlmOptions
-from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
+from shardmill.runtime.plan import Outcome
 from shardmill.runtime.run import Run
 from shardmill.tasks.arrange import mix, shuffle
 from shardmill.tasks.slips import slips_in

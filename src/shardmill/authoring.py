@@ -7,9 +7,8 @@ from shardmill.ragged import Texts
 from shardmill.readers.text.base import BrokenRecord, TextBatch
 from shardmill.readers.text.records import RecordReader
 from shardmill.report.summary import CountFacts
-from shardmill.runtime.outcome import Outcome
 from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.plan import Plan
+from shardmill.runtime.plan import Outcome, Plan
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.steps.base import Columns, Compare, Mask, Measure, RecordError, Rewrite, step

@@ -20,7 +20,7 @@ dask_runner._CHECK_FOR_WORKERS_SECONDS = 0.2
 with dask_runner.open_cluster(sys.argv[1], workers=1) as opened:
     opened._seconds_without_workers = 1
     try:
-        opened.spread(lambda _: Fatal(), [0])
+        opened.parallel_map(lambda _: Fatal(), [0])
     except RunError as error:
         print(error)
 """

@@ -15,7 +15,7 @@ from shardmill.options.asm import AsmOptions
 from shardmill.report.losses import SMALLEST_INPUT
 from shardmill.report.plots import Bins, Histogram, Plot
 from shardmill.report.summary import Counts
-from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.plan import Outcome
 from shardmill.steps.findings import Found
 from shardmill.steps.pairs.checks import OddPairs, what_was_checked
 from shardmill.steps.pairs.slips import Slip, slip_findings

@@ -22,7 +22,7 @@ from shardmill.atoms.plots import label_counts, plots
 from shardmill.atoms.sets import hdf5_files
 from shardmill.atoms.tally import Sums
 from shardmill.report.summary import Counts
-from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.plan import Outcome
 from shardmill.steps.drops import Listings, listing_files
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import Receipt

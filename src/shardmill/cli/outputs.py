@@ -1,20 +1,27 @@
-"""The commands that work on a finished output: `verify`, `inspect` and `clean`."""
+"""The commands that work on a finished output: `verify`, `clean`, and `inspect` with what it prints."""
 
+import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any, cast
 
+import numpy as np
 from rich.filesize import decimal
 
 from shardmill.cli import COMMANDS
-from shardmill.errors import printable
+from shardmill.errors import printable, redact
+from shardmill.formats.tokens.base import IGNORED
 from shardmill.options.flags import Parser
-from shardmill.outputs import showing
 from shardmill.outputs.cleaning import clean, moved_cache
-from shardmill.outputs.inspection import inspect
+from shardmill.outputs.inspection import Document, inspect
 from shardmill.outputs.locating import find_output, find_owner, find_user, no_output, plain_errors
 from shardmill.outputs.verification import verify
+from shardmill.report import summary
 from shardmill.storage.threads import with_retries
+
+Rows = list[tuple[str, str]]
 
 
 def verify_command(arguments: Sequence[str]) -> None:
@@ -38,8 +45,8 @@ def inspect_command(arguments: Sequence[str]) -> None:
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     flags = parser.parse_args(arguments)
     found = dict(inspect(flags.path, item=flags.item, set=flags.set, tokenizer=flags.tokenizer))
-    as_text = showing.overview_text if flags.item is None else showing.item_text
-    _print(showing.as_json(found) if flags.json else as_text(found))
+    as_text = _overview_text if flags.item is None else _item_text
+    _print(_as_json(found) if flags.json else as_text(found))
 
 
 def _print(text: str) -> None:
@@ -89,3 +96,71 @@ def _parser(command: str, further_paths: str = "") -> Parser:
     about = f"An output folder, or the prefix of an output's files.{further_paths}"
     parser.add_argument("path", metavar="DIR", help=about)
     return parser
+
+
+def _overview_text(found: dict[str, Any]) -> str:
+    if "flow" not in found:
+        rows = [(name, summary.shown(facts)) for name, facts in found["details"].items()]
+        return _table(f"Files: {found['output']}", rows, found["warnings"])
+    rows = [("flow", f"{found['flow']}, run at {found['created']}"), ("data sets", ", ".join(found["sets"]))]
+    return _table(f"Output: {found['output']}", rows + summary.rows(cast(summary.Summary, found)), found["warnings"])
+
+
+def _item_text(item: dict[str, Any]) -> str:
+    if "documents" in item:
+        rows = [("documents", _document_lines(item["documents"]))]
+    else:
+        rows = [("source", "\n".join(item["source"]))] if item["source"] else []
+    if "frame" in item:
+        rows += [("shard", redact(item["shard"])), *_frame_rows(item["frame"])]
+    else:
+        rows += [("tokens", f"{len(item['ids']):,}"), ("ids", " ".join(map(str, item["ids"])))]
+        if "text" in item:
+            rows.append(("text", item["text"]))
+        if "labels" in item:
+            count = sum(label != IGNORED for label in item["labels"])
+            rows.append(("labels", f"{count:,} tokens count towards the loss"))
+            rows += [("learned", text) for text in item.get("learned", [])]
+    return _table(f"Item {item['item']} of {item['set']}", rows, item["warnings"])
+
+
+def _as_json(found: dict[str, Any]) -> str:
+    """ASCII, so that control characters are escaped here too."""
+    public = found | {"shard": redact(found["shard"])} if "shard" in found else found
+    return json.dumps(public, default=lambda array: array.tolist())
+
+
+def _document_lines(documents: list[Document]) -> str:
+    spans = [f"tokens {each['start']}-{each['start'] + each['tokens'] - 1}" for each in documents]
+    width = max(map(len, spans), default=0)
+    return "\n".join(f"{span:<{width}}  {each['source']}".rstrip() for span, each in zip(spans, documents, strict=True))
+
+
+def _frame_rows(frame: dict[str, Any]) -> Rows:
+    from ase.data import chemical_symbols
+
+    numbers = frame["atomic_numbers"].tolist()
+    symbols = [chemical_symbols[number] if 0 <= number < len(chemical_symbols) else str(number) for number in numbers]
+    labels = {name: value for name, value in frame["properties"].items() if value is not None and str(value)}
+    columns = {"positions": frame["positions"]} | {
+        name: labels.pop(name) for name in ("forces", "charges") if name in labels
+    }
+    rows = [
+        ("formula", "".join(f"{symbol}{count if count > 1 else ''}" for symbol, count in Counter(symbols).items())),
+        *((name, _value(frame[name])) for name in ("config_type", "weight", "pbc", "cell")),
+        *((name, _value(value)) for name, value in labels.items()),
+    ]
+    table = np.column_stack(list(columns.values()))
+    heading = "  " + "".join(f"{name:>{14 * (np.size(values) // len(table))}}" for name, values in columns.items())
+    atoms = (
+        f"{symbol:<2}" + "".join(f" {value:13.8f}" for value in row) for symbol, row in zip(symbols, table, strict=True)
+    )
+    return [*rows, ("atoms", "\n".join([heading, *atoms]))]
+
+
+def _value(value: Any) -> str:
+    return "\n".join(" ".join(map(str, row)) for row in np.atleast_2d(value).tolist())
+
+
+def _table(title: str, rows: Rows, warnings: list[str]) -> str:
+    return summary.text_table(title, rows, (f"Warning: {warning}" for warning in warnings))

@@ -59,7 +59,7 @@ class Backend:
                 self._workers_server = EmbeddedServer(host=own_address(self._cluster.scheduler_address))
                 stack.callback(self._workers_server.stop)
             self._cluster.check_workers([space.output.state, space.cache.url])
-            space.spread = self._cluster.spread
+            space.parallel_map = self._cluster.parallel_map
 
     @property
     def has_ui(self) -> bool:

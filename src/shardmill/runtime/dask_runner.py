@@ -49,7 +49,7 @@ class Cluster:
     def threads(self) -> int:
         return max(1, self._expected_workers, sum(self._client.nthreads().values()))
 
-    def spread(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def parallel_map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Planning's work on each file, such as decompressing it, which one machine would take hours over."""
         return [self._fetch(future) for future in self._client.map(function, list(items), pure=False)]
 

@@ -18,8 +18,7 @@ from shardmill.report.drops import drops_of
 from shardmill.report.losses import loss_findings
 from shardmill.report.page import as_html
 from shardmill.report.summary import Summary
-from shardmill.runtime.outcome import Outcome
-from shardmill.runtime.plan import Plan
+from shardmill.runtime.plan import Outcome, Plan
 from shardmill.runtime.prefect.artifacts import show_progress_in_prefect, show_summary_in_prefect
 from shardmill.runtime.run import Run, run_inline, show_progress
 from shardmill.runtime.settings import flag_warnings, public_values

@@ -128,7 +128,7 @@ class Cache:
     def __reduce__(self) -> tuple[type["Cache"], tuple[str, str, str]]:
         return Cache, (self.url, self.output_prefix, self.owner)
 
-    def noting(self, step: Callable[["Cache", Item], Result], item: Item) -> tuple[Result, set[tuple[str, str]]]:
+    def with_fetched(self, step: Callable[["Cache", Item], Result], item: Item) -> tuple[Result, set[tuple[str, str]]]:
         """A step's result with what it fetched, which would otherwise stay in the worker that took the step."""
         fresh_cache = replace(self)
         return step(fresh_cache, item), fresh_cache.fetched

@@ -18,7 +18,7 @@ SMALL_REQUESTS = 32
 RETRY_DELAYS = (0.5, 1.0, 4.0)
 
 
-class Spread(Protocol):
+class ParallelMap(Protocol):
     """Maps a function over items side by side, here or on a cluster."""
 
     def __call__(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]: ...

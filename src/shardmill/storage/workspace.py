@@ -23,7 +23,7 @@ from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, check_not_empty, open_text
 from shardmill.storage.publishing import usage
 from shardmill.storage.publishing.output import Output
-from shardmill.storage.threads import Item, Result, Spread, in_threads
+from shardmill.storage.threads import Item, ParallelMap, Result, in_threads
 
 Options = TypeVar("Options", bound=CommonOptions)
 
@@ -34,7 +34,7 @@ class Workspace(Generic[Options]):
 
     options: Options
     warnings: list[str] = field(default_factory=list)
-    spread: Spread = in_threads
+    parallel_map: ParallelMap = in_threads
     findings: list[str] = field(default_factory=list)
     reads_evaluation_sets: bool = False
 
@@ -125,6 +125,6 @@ class Workspace(Generic[Options]):
         if not self._announced:
             usage.announce_run(self.output, self.options.cache_dir)
             self._announced = True
-        noted = self.spread(partial(self.cache.noting, step), items)
+        noted = self.parallel_map(partial(self.cache.with_fetched, step), items)
         self.cache.fetched.update(*(fetched for _, fetched in noted))
         return [result for result, _ in noted]

@@ -10,7 +10,7 @@ from shardmill.arrange.written import Written
 from shardmill.formats.tokens.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
 from shardmill.options.tlm import TlmOptions
 from shardmill.report.plots import Bins, Histogram, Plot
-from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.plan import Outcome
 from shardmill.steps.drops import Kept
 from shardmill.steps.findings import Found
 from shardmill.steps.pairs.checks import OddPairs, what_was_checked

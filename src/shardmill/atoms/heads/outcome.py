@@ -17,7 +17,7 @@ from shardmill.atoms.left_behind import absent_labels, stored_labels
 from shardmill.atoms.summary import atoms_outcome
 from shardmill.errors import InputError
 from shardmill.report.summary import Counts
-from shardmill.runtime.outcome import Outcome
+from shardmill.runtime.plan import Outcome
 from shardmill.storage.cache import Receipt
 
 _SCOPE_OF_CHECKS = {
