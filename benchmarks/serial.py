@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import atoms
 from benchmarks.harness import report, scratch
-from shardmill.atoms.heads.plan import plan_heads
+from shardmill.atoms.plan import plan_atoms
 from shardmill.formats.indexed import write_index
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.settings import load_options
@@ -37,18 +37,19 @@ def main() -> None:
     keys = {"energy_key": "energy", "forces_key": "forces"}
     given = {"train_file": str(job.folder), "h5_prefix": f"{folder}/", "shard_size": "256MB", **keys}
     space = Workspace(load_options(AtomsOptions, given))
-    plan = plan_heads(space).heads[0].plan
-    [only] = plan.inputs
-    parsed = [parse(only.shard, "", plan.keys, "auto", skip=False).execute(space.cache)] * (FRAMES // int(job.amount))
-    roles, shard_bytes = ["train"] * len(parsed), space.options.shard_bytes
+    [head] = plan_atoms(space).heads
+    [only] = head.inputs
+    parsed = [parse(only.shard, only.readers, head.checks, []).execute(space.cache)] * (FRAMES // int(job.amount))
     work = split(
         parsed,
         [],
-        roles=roles,
+        roles=["train"] * len(parsed),
         file_sizes=[int(job.amount)] * len(parsed),
-        rule=plan.split,
-        shard_bytes=shard_bytes,
-        shards=0,
+        filters=[],
+        checks=head.checks,
+        rule=head.split,
+        shard_bytes=space.options.shard_bytes,
+        shards_per_set=0,
         engine="auto",
     )
     report(f"split of {FRAMES:,} frames", _seconds(lambda: work.execute(space.cache)), "s")

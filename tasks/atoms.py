@@ -4,192 +4,366 @@
 """
 
 import json
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from shardmill.arrange.exchange import Bucket, Partition, fan_for, write_pile
-from shardmill.atoms import dataset_statistics, reading
-from shardmill.atoms.buckets import as_records, gathered
-from shardmill.atoms.checks.copies import store_copies
-from shardmill.atoms.checks.energy_zeros import other_zeros
-from shardmill.atoms.checks.flags import flags_of, store_flags
-from shardmill.atoms.checks.inputs import check_groups, check_neighbours, isolated_energies
-from shardmill.atoms.checks.norms import norms
-from shardmill.atoms.checks.survey import survey_of
-from shardmill.atoms.checks.unit_measures import unit_measures
-from shardmill.atoms.cleaning import DROPPED_SLOTS
-from shardmill.atoms.dataset_statistics import StatisticsRule
-from shardmill.atoms.facts import (
-    GroupFacts,
-    NeighbourFacts,
+from shardmill.atoms.dataset_statistics import StatisticsFacts, StatisticsRule, Sums, partial_sums, statistics_of
+from shardmill.atoms.findings import Prepared, store_flags, stored_flags, write_flagged
+from shardmill.atoms.heads import Membership, UnknownHeadError, as_seen_by, of_other_heads
+from shardmill.atoms.inputs import Locator
+from shardmill.atoms.order import (
+    ChosenFilter,
     Order,
+    OrderFacts,
+    ShardOrder,
+    as_records,
+    filter_frames,
+    gathered,
+    sets_by_role,
+    split_sets,
+    store_order,
+)
+from shardmill.atoms.parsed import (
+    ISOLATED,
+    OTHER_HEADS,
     ParsedShard,
     ParseFacts,
-    Scattered,
-    ScatterFacts,
-    SplitFacts,
-    StatisticsFacts,
-)
-from shardmill.atoms.file_names import Written
-from shardmill.atoms.parsing import (
-    ISOLATED,
+    Refusal,
     frames_of,
+    has_own_measures,
+    isolated_energies,
+    own_rows,
     parse_facts,
     rows_without_isolated_atoms,
     skipped_by_reason,
     store_frames,
     store_measures,
+    store_own_measures,
 )
-from shardmill.atoms.places import Places
-from shardmill.atoms.plan import AtomsPlan
-from shardmill.atoms.reading.groups import KeyMissing, ase_groups, xyz_groups
-from shardmill.atoms.sets import FEWEST_LISTED, choose_sets, file_numbers_of, first_frames, hdf5_files, store_order
-from shardmill.atoms.shard_order import ShardOrder
-from shardmill.atoms.split import SplitRule
-from shardmill.atoms.summary import Statistics
-from shardmill.atoms.tally import Sums
-from shardmill.atoms.tally import tally as partial_sums
+from shardmill.atoms.plan import TRAINING_FILE, AtomsPlan, Head, valid_indices_name
+from shardmill.atoms.plots import PlotScales, Scattered, ShardCounts, count_frames, judge, plot_scales
+from shardmill.atoms.split import SplitRule, file_groups
+from shardmill.atoms.summary import data_files
+from shardmill.atoms.training import training_yaml
+from shardmill.errors import InputError
 from shardmill.formats.frames import FRAME_FORMATS
+from shardmill.frames.batch import Frames
 from shardmill.frames.neighbours import SearchTooCostly, count_neighbours
-from shardmill.frames.units import AS_GIVEN, Units, converted
-from shardmill.options.atoms import AtomsOptions
 from shardmill.options.common import Engine
+from shardmill.readers.frames.base import FrameReader, KeyMissing, read_header_values, read_shard
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
+from shardmill.steps.base import Measure
+from shardmill.steps.drops import listing_files, reasons_in
+from shardmill.steps.frames.all_frames import AllFrames, column_of, columns_of
+from shardmill.steps.frames.base import NO_SET, Check, Comparison, mark_of
+from shardmill.storage.blobs import Files
 from shardmill.storage.cache import NoFacts, Receipt, Sink
-from shardmill.storage.inputs.shards import Shard
+from shardmill.storage.inputs.shards import Shard, Span
+from shardmill.tables import identity_of
 from shardmill.tasks.arrange import into_buckets
-from shardmill.tasks.atoms_cleaning import select_frames
+from shardmill.tasks.dropped import list_drops
+
+# MACE lists the validation frames in a file only from this many on.
+_FEWEST_LISTED = 10
 
 
-def parse_inputs(run: Run, options: AtomsOptions, plan: AtomsPlan) -> list[ParsedShard]:
-    """In: the shards of all three sets. Out: their frames, in eV and ångströms."""
-    return run.each(
-        parse(
-            each.shard,
-            each.ase_name,
-            plan.keys,
-            options.engine,
-            skip=options.on_error == "skip",
-            isolated_types=options.isolated_atom_types,
-            units=plan.units.for_file(each.ase_name),
-            type_map=plan.type_map if each.ase_name else (),
-        )
-        for each in plan.inputs
-    )
+def read_frames(run: Run, head: Head) -> tuple[list[ParsedShard], Locator]:
+    """In: the shards of all three sets. Out: their frames, with those of other heads set aside."""
+    checks, types = [check.without_thresholds() for check in head.checks], head.options.isolated_atom_types
+    parsed = run.each(parse(each.shard, each.readers, checks, types) for each in head.inputs)
+    locator = Locator(head.inputs, parsed, run.lines())
+    if not head.name:
+        return parsed, locator
+    rules = [head.membership[role] for role in head.roles]
+    marked = run.each(map(mark_heads, parsed, rules))
+    _raise_refusal(marked, locator.in_shard, UnknownHeadError)
+    own = list(map(as_seen_by, rules, parsed, marked))
+    if any(OTHER_HEADS in shard.blobs for shard in own[head.training]) and not any(
+        len(own_rows(shard)) for shard in own[head.training]
+    ):
+        raise InputError(f"No training frame has {head.options.head_key}={head.name}. Correct or remove this head.")
+    return own, locator
 
 
-@stage(version=12)
+@stage(version=13)
 def parse(
-    sink: Sink,
-    shard: Shard,
-    ase_name: str,
-    keys: reading.Keys,
-    engine: Engine,
-    skip: bool,
-    isolated_types: Sequence[str] = (),
-    units: Units = AS_GIVEN,
-    type_map: Sequence[int] = (),
+    sink: Sink, shard: Shard, readers: list[FrameReader], checks: list[Check], isolated_types: list[str]
 ) -> ParseFacts:
-    """In: a shard of xyz, or the files `ase_name` in other formats. Out: its frames as arrays."""
-    if ase_name:
-        parsed = reading.parse_files(shard, ase_name, keys, skip, type_map)
-    else:
-        parsed = reading.parse_xyz(shard, keys, engine, skip)
-    parsed = replace(parsed, frames=converted(parsed.frames, units))
+    """In: a shard. Out: its frames as arrays, in eV and ångströms, and what the checks measure of each."""
+    parsed = read_shard(shard, readers)
     store_frames(sink, parsed)
-    store_measures(sink, parsed.frames, shard, engine)
+    store_measures(sink, parsed.frames, shard, checks, readers[0].engine)
     return parse_facts(parsed, isolated_types)
 
 
-def group_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[ParsedShard]) -> Sequence[Receipt]:
-    """In: the training shards. Out: each frame's group under --split_by."""
-    places = Places(plan, parsed, run.lines())
-    training = zip(plan.inputs, parsed[: plan.training_shards], strict=False)
-    grouped = run.each(
-        group(each.shard, each.ase_name, frames, key=options.split_by, engine=options.engine)
-        for each, frames in training
-    )
-    check_groups(options.split_by, grouped, places)
-    return grouped
+@stage(version=2, batch=64)
+def mark_heads(sink: Sink, parsed: ParsedShard, rule: Membership) -> Refusal:
+    """In: a parsed shard. Out: which of its frames belong to other heads."""
+    marks, refusal = of_other_heads(parsed["heads"], rule)
+    sink.array(OTHER_HEADS, marks)
+    return refusal
 
 
-@stage(version=5)
-def group(sink: Sink, shard: Shard, ase_name: str, parsed: ParsedShard, key: str, engine: Engine) -> GroupFacts:
-    """In: a shard. Out: a hash of each frame's value for `key`.
+def _raise_refusal(
+    shards: list[Receipt[Refusal]], place: Callable[[int, int], str], error: type[InputError] = InputError
+) -> None:
+    for number, shard in enumerate(shards):
+        if shard.facts:
+            raise error(f"{place(number, shard.facts['row'])}: {shard.facts['cause']}")
 
-    This is separate from `parse`, so that the parsed frames stay cached when the key changes.
-    """
-    rows = rows_without_isolated_atoms(parsed)
-    lines, groups = parsed["lines"][rows], np.zeros(parsed.facts["frames"], np.uint64)
-    try:
-        if ase_name:
-            groups[rows] = ase_groups(shard, ase_name, lines, key, parsed.facts["piece_frames"])
-        else:
-            groups[rows] = xyz_groups(shard, lines, key, engine)
-    except KeyMissing as missing:
-        return {"missing": {"row": int(rows[missing.frame]), "keys": missing.keys}}
-    sink.array("groups", groups)
+
+def measure_frames(run: Run, head: Head, parsed: list[ParsedShard]) -> list[ChosenFilter]:
+    """In: all parsed shards. Out: the filters, with the measures that `parse` has not taken."""
+    filters = []
+    for option, step in head.filters:
+        shards = [] if step in head.checks or not has_own_measures(step) else parsed
+        filters.append(
+            ChosenFilter(option, step, run.each(measure(shard, step.without_thresholds()) for shard in shards))
+        )
+    return filters
+
+
+@stage(version=1)
+def measure(sink: Sink, parsed: ParsedShard, step: Measure[Frames]) -> NoFacts:
+    """In: a parsed shard. Out: one step's measures of its frames."""
+    if parsed.facts["frames"]:
+        store_own_measures(sink, frames_of(parsed), step)
     return {}
 
 
-def split_frames(run: Run, options: AtomsOptions, plan: AtomsPlan, parsed: list[ParsedShard]) -> Order:
+def split_frames(
+    run: Run, head: Head, parsed: list[ParsedShard], locator: Locator, filters: list[ChosenFilter]
+) -> Order:
     """In: all parsed shards. Out: the order of the output. With --split_by, each group stays in one set."""
-    grouped = group_frames(run, options, plan, parsed) if options.split_by and not plan.split.by_file else []
+    options = head.options
+    training = (
+        zip(head.inputs, parsed[head.training], strict=False) if options.split_by and not head.split.by_file else []
+    )
+    grouped = run.each(group(each.shard, each.readers, shard, options.split_by) for each, shard in training)
+    _raise_refusal(grouped, locator.in_shard)
     return run.one(
         split(
             parsed,
             grouped,
-            roles=plan.roles,
-            file_sizes=Places(plan, parsed, run.lines()).file_sizes(),
-            rule=plan.split,
+            roles=head.roles,
+            file_sizes=locator.file_sizes(),
+            filters=filters,
+            checks=head.checks,
+            rule=head.split,
             shard_bytes=options.shard_bytes,
-            shards=options.num_process,
+            shards_per_set=options.num_process,
             engine=options.engine,
-            selected=select_frames(run, plan, parsed),
         )
     )
 
 
-@stage(version=9)
+@stage(version=6)
+def group(sink: Sink, shard: Shard, readers: list[FrameReader], parsed: ParsedShard, key: str) -> Refusal:
+    """In: a shard. Out: a hash of each frame's value for `key`.
+
+    This is separate from `parse`, so that the parsed frames stay cached when the key changes.
+    """
+    rows, hashes = rows_without_isolated_atoms(parsed), list[int]()
+    try:
+        for value in read_header_values(shard, readers, parsed.facts["piece_frames"], parsed["lines"][rows], key):
+            hashes.append(xxh3_64_intdigest(value))
+    except KeyMissing as missing:
+        cause = (
+            f"the frame has no {key}, which --split_by needs. Its keys are: {', '.join(missing.args) or 'none'}. "
+            "Give every training frame the key, or choose another."
+        )
+        return {"row": int(rows[len(hashes)]), "cause": cause}
+    groups = np.zeros(parsed.facts["frames"], np.uint64)
+    groups[rows] = hashes
+    sink.array("groups", groups)
+    return {}
+
+
+@stage(version=10)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
     grouped: Sequence[Receipt],
     roles: list[str],
     file_sizes: list[int],
+    filters: list[ChosenFilter],
+    checks: list[Check],
     rule: SplitRule,
     shard_bytes: int,
-    shards: int,
+    shards_per_set: int,
     engine: Engine,
-    selected: Sequence[Receipt] = (),
-) -> SplitFacts:
-    """In: the per-frame figures of all parsed shards. Out: each frame's set and its slot in the output."""
-    file_numbers = file_numbers_of(parsed, file_sizes)
-    sets = choose_sets(parsed, grouped, roles, file_numbers, rule, tuned=engine == "auto", selected=selected)
-    arrangement = sets.arranged(parsed, shard_bytes, files_per_set=shards)
-    store_order(sink, parsed, sets, arrangement)
-    sizes, apart = (len(sets.train), len(sets.valid)), rule.method == "blocks" and "valid" not in roles
+) -> OrderFacts:
+    """In: the measures of all frames. Out: each frame's set and slot, and what the checks need of the whole."""
+    sets = sets_by_role(AllFrames(parsed, file_sizes), roles)
+    # Before the filters, so that none of them changes what a file is known by.
+    groups = file_groups(sets, rule) if rule.by_file else column_of(grouped, "groups") if grouped else None
+    sample, fits = filter_frames(sets, filters, checks)
+    members, held_out, warnings = split_sets(sets, groups, filters, rule, engine)
+    sink.array("held_out", held_out)
+    compared = {}
+    for check in (check for check in checks if isinstance(check, Comparison)):
+        flags = check.compare(sets)
+        store_flags(sink, check.name, flags, sets.is_kept)
+        compared[check.name] = flags.facts
     return {
-        "sets": {folder: len(frames) for folder, frames in sets.by_folder.items()},
-        "files": list(arrangement.files),
-        "firsts": first_frames(parsed),
-        "dropped": sets.sieve.dropped,
-        "warnings": sets.warnings,
-        "leaks": store_copies(sink, parsed, sets.sieve.structures, arrangement.slots, sizes, apart),
-        "other_zeros": other_zeros(parsed, file_numbers, is_written=arrangement.slots >= 0),
-        "norms": norms(parsed, first_frames(parsed), arrangement.slots, len(sets.train), sets.sieve.judged),
-        "units": unit_measures(parsed, first_frames(parsed), arrangement.slots, sets.sieve.marks_of("stride")),
+        "sets": {name: len(frames) for name, frames in members.items()},
+        "shards": store_order(sink, sets, members, shard_bytes, shards_per_set),
+        "firsts": sets.frames.firsts,
+        "dropped": sets.dropped,
+        "warnings": warnings,
+        "fits": fits,
+        "compared": compared,
+        "plot_scales": plot_scales(sets, sample, checks, fits),
     }
 
 
-def list_held_out(run: Run, plan: AtomsPlan, order: Order) -> Receipt | None:
-    """In: the order. Out: valid_indices_SEED.txt, where MACE would write one."""
-    if order.blobs["held_out"].rows < FEWEST_LISTED:
-        return None
-    return run.one(write_indices(order, is_outside=bool(plan.valid_indices_url)))
+def compute_statistics(
+    run: Run, head: Head, parsed: list[ParsedShard], locator: Locator, order: Order
+) -> tuple[list[Receipt[Sums]], Receipt[StatisticsFacts] | None]:
+    """In: all parsed shards and the order. Out: each shard's sums, and statistics.json, if they are asked for."""
+    if not head.options.compute_statistics:
+        return [], None
+    training = parsed[head.training]
+    counted = run.each(neighbours(shard, head.statistics.r_max, head.options.engine) for shard in training)
+    _raise_refusal(counted, lambda number, line: locator.where(head.inputs[number].shard, line))
+    sums = run.each(
+        add_up(shard, ShardOrder.of(order, number), counts)
+        for number, (shard, counts) in enumerate(zip_longest(parsed, counted))
+    )
+    return sums, run.one(statistics(sums, isolated_energies(training), head.statistics))
+
+
+@stage(version=3)
+def neighbours(sink: Sink, parsed: ParsedShard, r_max: float, engine: Engine) -> Refusal:
+    """In: a parsed shard. Out: each frame's neighbour counts, or the line of the first that is too costly to search."""
+    frames = frames_of(parsed)
+    try:
+        counts = count_neighbours(frames, r_max, engine)
+    except SearchTooCostly as error:
+        return {"row": int(frames.headers["line"][error.frame]), "cause": str(error)}
+    for name in ("pairs", "connected"):
+        sink.array(name, counts[name])
+    return {}
+
+
+@stage(version=1, batch=8)
+def add_up(sink: Sink, parsed: ParsedShard, order: ShardOrder, counted: Receipt | None) -> Sums:
+    """In: a shard, its slots and, for a training shard, its neighbours. Out: its share of the statistics."""
+    is_train, is_valid = order.train_and_valid_marks()
+    counts = {name: counted[name] for name in ("pairs", "connected")} if counted else None
+    sink.array("neighbours_per_atom", (counts["pairs"] / parsed["atoms"])[is_train] if counts else np.zeros(0))
+    return partial_sums(frames_of(parsed), is_train, is_valid, counts)
+
+
+@stage(version=3, publishes=True)
+def statistics(
+    sink: Sink, sums: list[Receipt[Sums]], isolated: dict[int, float], rule: StatisticsRule
+) -> StatisticsFacts:
+    """In: every shard's sums and the energies of the isolated atoms. Out: statistics.json."""
+    facts = statistics_of([shard.facts for shard in sums], isolated, rule)
+    sink.part("json", json.dumps(facts["content"]).encode())
+    return facts
+
+
+def shuffle_frames(
+    run: Run, head: Head, parsed: list[ParsedShard], order: Order
+) -> tuple[list[Scattered], list[Bucket]]:
+    """In: all parsed shards and the order. Out: each shard's flags and counts, and the frames by bucket."""
+    shard_bytes, facts = head.options.shard_bytes, order.facts
+    partition = Partition(order["bucket_edges"][:-1].tolist(), fan_for(shard_bytes))
+    shared = partition.cuts(), list(facts["dropped"]), head.checks, facts["fits"], facts["plot_scales"]
+    scattered = run.each(scatter(shard, ShardOrder.of(order, number), *shared) for number, shard in enumerate(parsed))
+    return scattered, into_buckets(run, scattered, partition, shard_bytes)
+
+
+@stage(version=10, batch=4)
+def scatter(
+    sink: Sink,
+    parsed: ParsedShard,
+    order: ShardOrder,
+    cuts: list[int],
+    reasons: list[str],
+    checks: list[Check],
+    fits: dict[str, Any],
+    scales: PlotScales,
+) -> ShardCounts:
+    """In: a shard and its slots. Out: a pile of its frames, divided by slot, and its drops, flags and counts."""
+    frames, slots, ordinals = frames_of(parsed), order.slots(), parsed["ordinals"]
+    isolated = np.array([atom["row"] for atom in parsed.facts["isolated"]], np.int64)
+    dropped = {reason: ordinals[slots == mark_of(reason, reasons)] for reason in reasons}
+    dropped |= {ISOLATED: ordinals[isolated[slots[isolated] == NO_SET]], **skipped_by_reason(parsed)}
+    for reason, places in dropped.items():
+        sink.array(f"dropped_{reason}", places)
+    flags, plotted = judge(checks, fits, partial(columns_of, parsed))
+    for name, of_check in flags.items():
+        store_flags(sink, name, of_check, slots >= 0, order.first)
+    pile = write_pile(sink, as_records(frames, slots), cuts)
+    return count_frames(frames, order.first, np.flatnonzero(slots >= 0), plotted, scales, pile)
+
+
+def write_sets(run: Run, head: Head, order: Order, buckets: list[Bucket]) -> Files:
+    """In: the buckets. Out: the same shards in each format."""
+    files: Files = {}
+    for name in head.options.format:
+        kind, sizes = FRAME_FORMATS.load(name), order.facts["sets"]
+        code = [kind.version, *identity_of(kind)]
+        written = run.each(
+            write(buckets[first:stop], name, code, sizes[set_name], head.type_weights, head.options.engine)
+            for set_name, first, stop in order.facts["shards"]
+        )
+        files |= data_files(kind, order, written)
+    return files
+
+
+@stage(version=4, batch=4, publishes=True)
+def write(
+    sink: Sink,
+    buckets: list[Bucket],
+    format_name: str,
+    format_code: object,
+    set_size: int,
+    type_weights: dict[str, float],
+    engine: Engine,
+) -> NoFacts:
+    """In: consecutive buckets. Out: one shard of the output, in one format. `format_code` is only for the cache key."""
+    with sink.part_path("part") as path:
+        FRAME_FORMATS.load(format_name).write(path, gathered(buckets, type_weights), set_size, engine)
+    return {}
+
+
+def write_side_files(run: Run, prepared: Prepared) -> Files:
+    """Out: statistics.json, and the lists of the frames that are dropped, flagged and held out, where there are any."""
+    head, order, scattered, locator = prepared.head, prepared.order, prepared.scattered, prepared.locator
+    files = {"statistics.json": [prepared.statistics.blobs["json"]]} if prepared.statistics else {}
+    files |= listing_files(
+        list_drops(run, reasons_in(scattered, list(order.facts["dropped"])), scattered, locator.spans)
+    )
+    if prepared.flagged:
+        holders: list[Receipt] = [order, *scattered]
+        files["flagged.tsv"] = [
+            run.one(list_flagged(prepared.parsed, holders, list(prepared.flagged), locator.all_spans)).blobs["tsv"]
+        ]
+    if order.blobs["held_out"].rows >= _FEWEST_LISTED:
+        indices = run.one(write_indices(order, is_outside=bool(head.valid_indices_url)))
+        files[valid_indices_name(head.options)] = [indices.blobs["txt"]]
+    return files
+
+
+@stage(version=3, publishes=True)
+def list_flagged(
+    sink: Sink, parsed: list[ParsedShard], holders: list[Receipt], checks: list[str], spans: list[Span]
+) -> NoFacts:
+    """In: the flags of the order and of all shards. Out: the file, frame, finding and value of each, as TSV."""
+    with sink.part_path("tsv") as path:
+        write_flagged(path, {name: stored_flags(holders, name) for name in checks}, parsed, spans)
+    return {}
 
 
 @stage(version=1, publishes=True)
@@ -205,101 +379,14 @@ def write_indices(sink: Sink, order: Order, is_outside: bool) -> NoFacts:
     return {}
 
 
-def shuffle_frames(
-    run: Run, parsed: list[ParsedShard], order: Order, shard_bytes: int
-) -> tuple[list[Scattered], list[Bucket]]:
-    """In: all parsed shards and the order. Out: each shard's figures for the checks, and the frames by bucket."""
-    partition = Partition(order["bucket_edges"][:-1].tolist(), fan_for(shard_bytes))
-    cuts = partition.cuts()
-    scattered = run.each(scatter(shard, ShardOrder.of(order, number), cuts) for number, shard in enumerate(parsed))
-    return scattered, into_buckets(run, scattered, partition, shard_bytes)
+def write_training_file(run: Run, plan: AtomsPlan, prepared: list[Prepared]) -> Files:
+    """In: the user's --train_config and each head's results. Out: train.yaml."""
+    text = training_yaml(plan, prepared)
+    return {TRAINING_FILE: [run.one(write_yaml(text)).blobs["yaml"]]} if text else {}
 
 
-@stage(version=9, batch=4)
-def scatter(sink: Sink, parsed: ParsedShard, order: ShardOrder, cuts: list[int]) -> ScatterFacts:
-    """In: a shard and its slots. Out: a pile of its frames, divided by slot, and its figures for the checks."""
-    frames, slots = frames_of(parsed), order.slots()
-    ordinals, flags = parsed["ordinals"], flags_of(frames, parsed, order)
-    for reason in order.filters:
-        sink.array(f"dropped_{reason}", ordinals[slots == DROPPED_SLOTS[reason]])
-    isolated = np.array([atom["row"] for atom in parsed.facts["isolated"]], np.int64)
-    sink.array(f"dropped_{ISOLATED}", ordinals[isolated[slots[isolated] == -1]])
-    for reason, places in skipped_by_reason(parsed).items():
-        sink.array(f"dropped_{reason}", places)
-    store_flags(sink, flags, order.first)
-    return {**write_pile(sink, as_records(frames, slots), cuts), **survey_of(frames, parsed, order, flags)}
-
-
-def write_formats(run: Run, options: AtomsOptions, plan: AtomsPlan, order: Order, buckets: list[Bucket]) -> Written:
-    """In: the buckets. Out: the same shards in each format."""
-    sizes = order.facts["sets"]
-    shards = [(buckets[file.buckets], sizes[file.name.rpartition("/")[0]]) for file in hdf5_files(order)]
-    return {
-        name: run.each(
-            write(shard, name, FRAME_FORMATS.load(name).version, size, plan.type_weights, options.engine)
-            for shard, size in shards
-        )
-        for name in options.format
-    }
-
-
-@stage(version=3, batch=4, publishes=True)
-def write(
-    sink: Sink,
-    buckets: list[Bucket],
-    format_name: str,
-    format_version: int,
-    set_size: int,
-    type_weights: dict[str, float],
-    engine: Engine,
-) -> NoFacts:
-    """In: consecutive buckets. Out: one shard of the output, in one format."""
-    with sink.part_path("part") as path:
-        FRAME_FORMATS.load(format_name).write(path, gathered(buckets, type_weights), set_size, engine)
+@stage(version=1, publishes=True)
+def write_yaml(sink: Sink, text: str) -> NoFacts:
+    """In: the trainer's settings as YAML. Out: the same text, as a part to publish."""
+    sink.part("yaml", text.encode())
     return {}
-
-
-def compute_statistics(
-    run: Run, plan: AtomsPlan, parsed: list[ParsedShard], order: Order, engine: Engine
-) -> Statistics:
-    """In: all parsed shards and the order. Out: statistics.json, and each shard's sums."""
-    counted = run.each(neighbours(shard, plan.statistics.r_max, engine) for shard in parsed[: plan.training_shards])
-    check_neighbours(plan, counted, Places(plan, parsed, run.lines()))
-    tallies = run.each(
-        tally(shard, ShardOrder.of(order, number), counted[number] if number < len(counted) else None)
-        for number, shard in enumerate(parsed)
-    )
-    return Statistics(tallies, run.one(statistics(tallies, isolated_energies(plan, parsed), plan.statistics)))
-
-
-@stage(version=2)
-def neighbours(sink: Sink, parsed: ParsedShard, r_max: float, engine: Engine) -> NeighbourFacts:
-    """In: a parsed shard. Out: each frame's neighbour counts, or the first frame that is too costly to search."""
-    frames = frames_of(parsed)
-    try:
-        counts = count_neighbours(frames, r_max, engine)
-    except SearchTooCostly as error:
-        return {"refused": {"row": int(frames.headers["line"][error.frame]), "cause": str(error)}}
-    for name in ("pairs", "connected", "closest"):
-        sink.array(name, counts[name])
-    return {}
-
-
-@stage(version=4, batch=8)
-def tally(sink: Sink, parsed: ParsedShard, order: ShardOrder, counted: Receipt | None) -> Sums:
-    """In: a shard, its slots and, for a training shard, its neighbours. Out: its share of the statistics."""
-    is_train, is_valid = order.train_and_valid_marks()
-    counts = {name: counted[name] for name in ("pairs", "connected")} if counted else None
-    sink.array("neighbours_per_atom", (counts["pairs"] / parsed["atoms"])[is_train] if counts else np.zeros(0))
-    return partial_sums(frames_of(parsed), is_train, is_valid, counts)
-
-
-@stage(version=2, publishes=True)
-def statistics(
-    sink: Sink, tallies: list[Receipt[Sums]], isolated: dict[int, float], rule: StatisticsRule
-) -> StatisticsFacts:
-    """In: every shard's sums and the energies of the isolated atoms. Out: statistics.json."""
-    sums = [shard.facts for shard in tallies]
-    content, warnings = dataset_statistics.statistics(sums, isolated, rule)
-    sink.part("json", json.dumps(content).encode())
-    return {"content": content, "warnings": warnings, "fit": dataset_statistics.fit_rank(sums, isolated, rule)}

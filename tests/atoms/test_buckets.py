@@ -2,7 +2,7 @@ import numpy as np
 
 from shardmill.arrange.exchange import KEY
 from shardmill.arrange.records import Records
-from shardmill.atoms.buckets import columns_of
+from shardmill.atoms.order import frame_columns
 from shardmill.ragged import Ragged
 
 
@@ -14,7 +14,7 @@ def test_a_column_that_only_some_shards_have_is_zero_for_the_frames_of_the_other
     )
     for shards in [plain, labelled], [labelled, plain]:
         records = Records.concatenate(shards)
-        columns = columns_of(records.take(np.argsort(records.arrays[KEY])))
+        columns = frame_columns(records.take(np.argsort(records.arrays[KEY])))
         assert {name: column.tolist() for name, column in columns.items()} == {
             "gap": [0, 0.5, 0],
             "numbers": [1, 26, 26, 8, 1],

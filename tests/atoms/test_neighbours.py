@@ -5,8 +5,7 @@ import pytest
 from ase.build import bulk
 
 from helpers.random_frames import frames_of
-from shardmill.atoms.checks.measures import overlaps
-from shardmill.frames.neighbours import SearchTooCostly, count_neighbours
+from shardmill.frames.neighbours import SearchTooCostly, count_neighbours, overlaps
 
 
 def structure(rng, atoms, edge):

@@ -3,8 +3,8 @@ import random
 import numpy as np
 import pytest
 
+from shardmill.atoms.order import even_edges
 from shardmill.atoms.shuffle_kernel import shuffle_like_python
-from shardmill.atoms.split import even_edges
 
 
 @pytest.mark.parametrize("seed", range(4))

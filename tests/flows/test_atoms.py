@@ -93,12 +93,12 @@ def test_a_fixed_number_of_shards_has_the_same_bytes_at_any_shard_size(run, tmp_
     ("change", "stages"),
     [
         ({}, set()),
-        ({"seed": 1}, {"split", "tally", "statistics", "scatter", "write", "list_flagged"}),
+        ({"seed": 1}, {"split", "add_up", "statistics", "scatter", "write", "list_flagged"}),
         (
             {"valid_fraction": 0.3},
-            {"write_indices", "split", "tally", "statistics", "scatter", "write", "list_flagged"},
+            {"write_indices", "split", "add_up", "statistics", "scatter", "write", "list_flagged"},
         ),
-        ({"r_max": 2.0}, {"neighbours", "tally", "statistics"}),
+        ({"r_max": 2.0}, {"neighbours", "add_up", "statistics"}),
         ({"E0s": "{1: 0, 6: 0, 8: 0}"}, {"statistics"}),
         ({"config_type_weights": {"Default": 2}}, {"write"}),
     ],

@@ -14,9 +14,10 @@ from ase.calculators.emt import EMT
 from helpers.mace import frames_in
 from helpers.molecules import E0, STATISTICS, molecules, place
 from helpers.support import command, computed, data_files
-from shardmill.atoms.checks import outliers
-from shardmill.atoms.reading import xyz
 from shardmill.errors import InputError
+from shardmill.readers.frames import xyz
+from shardmill.steps.frames import all_frames
+from shardmill.steps.frames.energy_outliers import EnergyFit
 from shardmill.storage.publishing.origins import places_of
 from shardmill.storage.publishing.output import Output
 
@@ -98,7 +99,7 @@ def test_wrong_energies_do_not_hide_each_other(run, error):
 
 
 def test_mixtures_heads_free_atoms_and_unsampled_compositions_are_no_outliers(run, monkeypatch):
-    monkeypatch.setattr(outliers, "SAMPLE_SIZE", 150)
+    monkeypatch.setattr(all_frames, "SAMPLE_SIZE", 150)
     calm, hot = molecules(200, symbols="H2O"), molecules(50, seed=1, symbols="H2O")
     for each in hot:
         each.info["REF_energy"] += 3
@@ -116,7 +117,7 @@ def test_one_wrong_energy_among_compounds_of_many_elements():
         row[rng.choice(89, 3, replace=False, p=np.arange(1, 90) / 4005)] = rng.integers(1, 9, 3)
     energies = counts @ -(np.arange(89.0) ** 2.4) / counts.sum(axis=1) + rng.laplace(0, 0.1, 4000)
     energies[np.argmax(counts[:, 88] > 0)] = 0
-    fit = outliers.EnergyFit.of(np.arange(89), counts, energies)
+    fit = EnergyFit.of(np.arange(89), counts, energies)
     residuals = fit.residuals(np.arange(89), counts, energies)
     assert np.flatnonzero(np.abs(residuals) > fit.limit).tolist() == np.flatnonzero(energies == 0).tolist()
     assert np.isnan(residuals).mean() < 0.01
@@ -169,7 +170,7 @@ def faulty():
 
 
 def test_findings_and_plots_do_not_depend_on_sharding_or_engine(run, plots, monkeypatch):
-    monkeypatch.setattr(outliers, "SAMPLE_SIZE", 100)
+    monkeypatch.setattr(all_frames, "SAMPLE_SIZE", 100)
     train, test = faulty()
     found, drawn = run(train, test=test, **STATISTICS)["findings"], dict(plots)
     assert len(found) == 6

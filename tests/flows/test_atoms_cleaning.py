@@ -14,11 +14,11 @@ from ase.build import bulk
 from ase.neighborlist import neighbor_list
 from ase.units import GPa
 
+import shardmill
 from helpers.mace import frames_in
 from helpers.molecules import STATISTICS, balanced, molecules
 from helpers.support import computed, data_files
-from shardmill.atoms.checks import survey
-from shardmill.atoms.checks.flagged_table import text_cell
+from shardmill.atoms.findings import text_cell
 from shardmill.atoms.split import SplitRule, hold_out_stably
 from shardmill.errors import InputError
 from shardmill.frames import neighbours
@@ -268,7 +268,9 @@ def test_the_sample_for_distances_takes_overlaps_first_and_searches_each_structu
     searched = []
     monkeypatch.setattr(neighbours, "_BUDGET", 20_000)
     monkeypatch.setattr(
-        survey, "closest_pairs", lambda some: searched.append(len(some)) or neighbours.closest_pairs(some)
+        shardmill.atoms.plots,
+        "closest_pairs",
+        lambda some: searched.append(len(some)) or neighbours.closest_pairs(some),
     )
     frames = molecules(30, symbols="CH")
     frames[17].positions[1] = frames[17].positions[0] + [0.3, 0, 0]

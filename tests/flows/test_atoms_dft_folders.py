@@ -12,9 +12,9 @@ from ase import Atoms
 from flows.atoms import atoms
 from helpers.mace import exactly, frames_in
 from helpers.support import computed, gzipped, snapshot, summary_of
-from shardmill.atoms import input_shards
-from shardmill.atoms.reading.convergence import unconverged_steps
+from shardmill.atoms import inputs
 from shardmill.errors import InputError
+from shardmill.readers.frames.vasp import unconverged_steps
 
 SHIPPED = Path(ase.__file__).parent / "test/testdata/vasp"
 REACHED = "aborting loop because EDIFF is reached"
@@ -170,7 +170,7 @@ def test_small_files_share_a_task_and_give_the_same_output(run, monkeypatch):
     options = {"on_error": "skip", "split_by": "run", "stride": 2}
     outputs = []
     for files_per_shard, shards in (256, 1), (5, 3), (1, 12):
-        monkeypatch.setattr(input_shards, "FILES_PER_SHARD", files_per_shard)
+        monkeypatch.setattr(inputs, "FILES_PER_SHARD", files_per_shard)
         summary = run(**options)
         assert sum(summary["stages"]["parse"].values()) == shards
         frames = exactly(frames_in("out/train")), exactly(frames_in("out/val"))

@@ -10,8 +10,9 @@ from ase import Atoms
 
 from flows.atoms import atoms
 from helpers.mace import exactly, frames_in, python
-from shardmill.atoms.reading import reference, xyz
 from shardmill.errors import InputError
+from shardmill.readers.frames import xyz
+from shardmill.readers.frames.xyz import reference
 from shardmill.report.summary import as_text
 
 KEYS = {"total_charge_key": "charge", "total_spin_key": "spin", "weight_key": "Weight"}

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from flows.atoms import atoms
-from shardmill.atoms.reading import xyz
 from shardmill.errors import InputError
+from shardmill.readers.frames import xyz
 from shardmill.report.summary import as_text
 
 STRESS = '"0.01 0.02 0.03 0.04 0.05 0.06"'

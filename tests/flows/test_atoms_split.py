@@ -12,9 +12,9 @@ from ase.build import bulk
 from flows.atoms import atoms
 from helpers.dynamics import least_rmsds, trajectory
 from helpers.molecules import molecules
-from shardmill.atoms.checks import structures
 from shardmill.errors import InputError
 from shardmill.frames import geometry
+from shardmill.steps.frames import structures
 
 SYSTEMS = ["molecule", "crystal"]
 STEPS = 1200

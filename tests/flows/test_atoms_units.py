@@ -18,11 +18,12 @@ from flows.atoms import atoms
 from helpers.mace import frames_in
 from helpers.random_frames import random_frames
 from helpers.support import command, computed, snapshot
-from shardmill.atoms.checks import unit_measures, unit_sample
-from shardmill.atoms.reading import xyz
 from shardmill.errors import InputError
 from shardmill.frames import units
 from shardmill.options.atoms import AtomsOptions
+from shardmill.readers.frames import xyz
+from shardmill.steps.frames import unit_measures
+from shardmill.steps.frames.unit_measures import sampled_runs
 
 # Written out, so that the conversion is not tested against its own tables.
 EV_IN = {"eV": 1, "Hartree": 27.211386, "Ry": 13.605693, "kcal/mol": 0.043364104, "kJ/mol": 0.010364270}
@@ -253,7 +254,7 @@ def test_the_checks_look_at_a_bounded_sample_and_parse_nothing_again(run, copper
     sampled = []
 
     def noting(*arguments, **keywords):
-        runs = unit_sample.sampled_runs(*arguments, **keywords)
+        runs = sampled_runs(*arguments, **keywords)
         sampled.append(sum(map(len, runs)))
         return runs
 

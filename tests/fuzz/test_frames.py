@@ -11,8 +11,8 @@ from atoms.reading.test_engines import ODD, REMARKS, mutated, random_frame, rand
 from helpers.mace import exactly, frames_in
 from helpers.random_frames import random_frames
 from helpers.rounds import rounds
-from shardmill.atoms.reading.faults import MAX_NAME_BYTES
 from shardmill.formats.mace_hdf5 import ShardFile, direct
+from shardmill.readers.frames.faults import MAX_NAME_BYTES
 
 WORDS = [
     *["0", "-1", "+1", "007", "1_0", "1.", ".", "-", "1e", "1e400", "1e-400", "0x10", "٣", "inf", "-nan", "1,5"],

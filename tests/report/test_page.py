@@ -10,7 +10,6 @@ from markdown_it import MarkdownIt
 from helpers.browser import open_page
 from helpers.jobs import FLOWS, make_job, run_inline
 from helpers.support import BERT, ROOT, summary_of, write_lines
-from shardmill.atoms.cleaning import DROPPED_SLOTS
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report import losses
 from shardmill.report.drops import drops_of
@@ -156,5 +155,5 @@ def test_every_reason_that_the_source_names_is_explained():
     source = "".join(path.read_text() for path in (ROOT / "src/shardmill").rglob("*.py"))
     named = set(re.findall(r'(?:BrokenRecord|BrokenConversationError|\bFault)\(\s*"(\w+)"', source))
     assert len(named) > 20
-    reasons = named | {*DROPPED_SLOTS, *losses.FILTERS, *losses.NOT_LOST}
+    reasons = named | {*losses.FILTERS, *losses.NOT_LOST}
     assert [drop.reason for drop in drops_of(dict.fromkeys(reasons, 1), {}, {}, {}) if not drop.meaning] == []

@@ -1,1 +1,1 @@
-"""The atoms flow: its plan, the reading and splitting of frames, their statistics and checks, and its summary."""
+"""The atoms flow: its plan, the splitting of frames, their statistics, and its findings and summary."""

@@ -1,19 +1,41 @@
-"""statistics.json, from the shards' partial sums."""
+"""statistics.json, from partial sums over each shard's training frames. They add up, whatever the sharding."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 import numpy as np
 
-from shardmill.atoms.literals import symbols
-from shardmill.atoms.tally import Sums, total
 from shardmill.errors import InputError
+from shardmill.frames.batch import Frames, symbols
 from shardmill.ragged import Array
 
-Tallies = Sequence[Sums]
+# A rounded sum, and what the rounding lost.
+ExactSum = list[float]
 _Count = Literal["frames", "with_energy", "with_forces", "force_components", "pairs", "connected"]
+
+
+class Sums(TypedDict):
+    """A list has one entry for each of `elements`. All but `occurring` is over the training frames."""
+
+    elements: list[int]
+    # Those of them that are in train or in validation.
+    occurring: list[int]
+    frames: int
+    with_energy: int
+    with_forces: int
+    # The normal equations of the E0 fit.
+    gram: list[list[float]]
+    moments: list[ExactSum]
+    # Energy per atom, and each element's share of the atoms, summed over the frames.
+    energy_per_atom: ExactSum
+    shares: list[ExactSum]
+    force_squares: ExactSum
+    force_components: int
+    # Directed pairs of neighbours, and the atoms that are in any.
+    pairs: int
+    connected: int
 
 
 class StatisticsFile(TypedDict):
@@ -35,6 +57,12 @@ class DeficientFit(TypedDict):
     unsettled: list[int]
 
 
+class StatisticsFacts(TypedDict):
+    content: StatisticsFile
+    warnings: list[str]
+    fit: DeficientFit | None
+
+
 @dataclass(frozen=True)
 class StatisticsRule:
     r_max: float
@@ -43,28 +71,55 @@ class StatisticsRule:
     fit_energies: bool
 
 
-def elements_in(tallies: Tallies, *sets: Literal["train", "valid"]) -> list[int]:
-    found: set[int] = set()
-    for tally in tallies:
-        for name in sets:
-            atoms = tally["train_atoms"] if name == "train" else tally["valid_atoms"]
-            found.update(element for element, count in zip(tally["elements"], atoms, strict=True) if count)
-    return sorted(found)
+def partial_sums(frames: Frames, train: Array, valid: Array, neighbours: dict[str, Array] | None) -> Sums:
+    """`train` and `valid` are masks. A frame without an energy, or forces, stays out of the sums of those."""
+    elements, counts = frames.compositions
+    atoms = frames.atoms
+    with_energy, with_forces = train & frames.has("energy"), train & frames.has("forces")
+    energies, sizes, rows = frames.energies[with_energy], atoms[with_energy], counts[with_energy].astype(float)
+    squares = np.add.reduceat(np.square(frames.forces).ravel(), 3 * frames.offsets[:-1]) if len(frames) else np.zeros(0)
+    return {
+        "elements": elements.tolist(),
+        "occurring": elements[counts[train | valid].any(axis=0)].tolist(),
+        "frames": int(train.sum()),
+        "with_energy": len(energies),
+        "with_forces": int(with_forces.sum()),
+        # Counts are whole, so their products are exact.
+        "gram": (rows.T @ rows).tolist(),
+        "moments": [_exact_sum(column * energies) for column in rows.T],
+        "energy_per_atom": _exact_sum(energies / sizes),
+        "shares": [_exact_sum(column / sizes) for column in rows.T],
+        "force_squares": _exact_sum(squares[with_forces]),
+        "force_components": 3 * int(atoms[with_forces].sum()),
+        "pairs": 0 if neighbours is None else int(neighbours["pairs"][train].sum()),
+        "connected": 0 if neighbours is None else int(neighbours["connected"][train].sum()),
+    }
 
 
-def statistics(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRule) -> tuple[StatisticsFile, list[str]]:
-    """The file's content, and warnings."""
-    occurring, elements = elements_in(tallies, "train", "valid"), _elements(tallies, rule)
-    if left_out := sorted(set(occurring) - set(elements)):
+def _exact_sum(values: Array) -> ExactSum:
+    """Keeping what rounding lost makes the total independent of where shards are cut."""
+    terms = values[values != 0].tolist()
+    rounded = math.fsum(terms)
+    return [rounded, math.fsum([*terms, -rounded])]
+
+
+def _total(sums: Iterable[ExactSum]) -> float:
+    return math.fsum(term for pair in sums for term in pair)
+
+
+def statistics_of(shards: Sequence[Sums], isolated: dict[int, float], rule: StatisticsRule) -> StatisticsFacts:
+    occurring = {element for sums in shards for element in sums["occurring"]}
+    elements = sorted(occurring) if rule.elements is None else rule.elements
+    if left_out := sorted(occurring - set(elements)):
         raise InputError(f"--atomic_numbers leaves out {symbols(left_out)}, which the data has. Add {left_out}.")
-    energies, warnings = _isolated_energies(tallies, elements, isolated, rule)
+    energies, warnings = _isolated_energies(shards, elements, isolated, rule)
 
     def summed(name: _Count) -> int:
-        return sum(tally[name] for tally in tallies)
+        return sum(sums[name] for sums in shards)
 
     interaction = math.fsum(
-        [total(tally["energy_an_atom"] for tally in tallies)]
-        + [-energies[element] * _by_element(tallies, "shares", element) for element in elements]
+        [_total(sums["energy_per_atom"] for sums in shards)]
+        + [-energies[element] * _by_element(shards, "shares", element) for element in elements]
     )
     for label, labelled, statistic in (
         ("energy", summed("with_energy"), "mean"),
@@ -85,20 +140,25 @@ def statistics(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRul
         "atomic_energies": str(energies),
         "avg_num_neighbors": summed("pairs") / max(1, summed("connected")),
         "mean": interaction / max(1, summed("with_energy")),
-        "std": math.sqrt(total(tally["force_squares"] for tally in tallies) / max(1, summed("force_components"))),
+        "std": math.sqrt(_total(sums["force_squares"] for sums in shards) / max(1, summed("force_components"))),
         "atomic_numbers": str(elements),
         "r_max": rule.r_max,
     }
-    return content, warnings
+    fit: DeficientFit | None = None
+    if rule.fit_energies and not isolated:
+        free = _fit_energies(shards, elements)[1]
+        if unsettled := [element for element, row in zip(elements, free, strict=True) if np.linalg.norm(row) > 1e-6]:
+            fit = {"rank": len(elements) - free.shape[1], "of": len(elements), "unsettled": unsettled}
+    return {"content": content, "warnings": warnings, "fit": fit}
 
 
-def fit_energies(tallies: Tallies, elements: list[int]) -> tuple[Array, Array]:
+def _fit_energies(shards: Sequence[Sums], elements: list[int]) -> tuple[Array, Array]:
     """The least-squares E0s of smallest norm, as `numpy.linalg.lstsq` gives them, and the directions left free."""
     gram = np.zeros((256, 256))
-    for tally in tallies:
-        gram[np.ix_(*[np.array(tally["elements"], int)] * 2)] += np.reshape(tally["gram"], [len(tally["elements"])] * 2)
+    for sums in shards:
+        gram[np.ix_(*[np.array(sums["elements"], int)] * 2)] += np.reshape(sums["gram"], [len(sums["elements"])] * 2)
     gram = gram[np.ix_(elements, elements)]
-    moments = np.array([_by_element(tallies, "moments", element) for element in elements])
+    moments = np.array([_by_element(shards, "moments", element) for element in elements])
     # Scaled to a unit diagonal, a rare element is not mistaken for a missing direction.
     scale = np.sqrt(np.maximum(gram.diagonal(), 1))
     values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
@@ -109,35 +169,21 @@ def fit_energies(tallies: Tallies, elements: list[int]) -> tuple[Array, Array]:
     return energies - free @ (free.T @ energies), free
 
 
-def fit_rank(tallies: Tallies, isolated: dict[int, float], rule: StatisticsRule) -> DeficientFit | None:
-    """Where the E0s are fitted and the data does not settle them: the rank, and the elements that are left open."""
-    if isolated or not rule.fit_energies:
-        return None
-    elements = _elements(tallies, rule)
-    free = fit_energies(tallies, elements)[1]
-    unsettled = [element for element, row in zip(elements, free, strict=True) if np.linalg.norm(row) > 1e-6]
-    return {"rank": len(elements) - free.shape[1], "of": len(elements), "unsettled": unsettled} if unsettled else None
-
-
-def _elements(tallies: Tallies, rule: StatisticsRule) -> list[int]:
-    return elements_in(tallies, "train", "valid") if rule.elements is None else rule.elements
-
-
-def _by_element(tallies: Tallies, name: Literal["moments", "shares"], element: int) -> float:
-    return total(tally[name][tally["elements"].index(element)] for tally in tallies if element in tally["elements"])
+def _by_element(shards: Sequence[Sums], name: Literal["moments", "shares"], element: int) -> float:
+    return _total(sums[name][sums["elements"].index(element)] for sums in shards if element in sums["elements"])
 
 
 def _isolated_energies(
-    tallies: Tallies, elements: list[int], isolated: dict[int, float], rule: StatisticsRule
+    shards: Sequence[Sums], elements: list[int], isolated: dict[int, float], rule: StatisticsRule
 ) -> tuple[dict[int, float], list[str]]:
     warnings = []
     if isolated and (rule.energies is not None or rule.fit_energies):
         warnings.append("The training file has isolated atoms, so their energies are the E0s and --E0s is ignored.")
     given = isolated or rule.energies or {}
     if not isolated and rule.fit_energies:
-        if not any(tally["with_energy"] for tally in tallies):
+        if not any(sums["with_energy"] for sums in shards):
             raise InputError("--E0s average needs energies, and no training frame has one.")
-        given = dict(zip(elements, fit_energies(tallies, elements)[0].tolist(), strict=True))
+        given = dict(zip(elements, _fit_energies(shards, elements)[0].tolist(), strict=True))
     if missing := [element for element in elements if element not in given]:
         remedy = (
             "Add a frame with config_type=IsolatedAtom for each"

@@ -8,9 +8,10 @@ from typing import Any
 
 from ase.data import atomic_numbers, chemical_symbols
 
-from shardmill.atoms.reading.keys import Keys
 from shardmill.errors import InputError
+from shardmill.frames.batch import symbols
 from shardmill.options.declare import shortened
+from shardmill.readers.frames.keys import Keys
 from shardmill.storage import files
 
 _ALWAYS_STORED = (
@@ -37,12 +38,8 @@ def elements(text: str) -> list[int] | None:
     return sorted({_element("--atomic_numbers", item) for item in _literal("atomic_numbers", text, list, "[1, 6, 8]")})
 
 
-def selected_elements(names: list[str]) -> list[int]:
-    return sorted({_element("--elements", name) for name in names})
-
-
-def type_map(names: list[str]) -> tuple[int, ...]:
-    return tuple(_element("--type_map", name) for name in names)
+def atomic_numbers_of(flag: str, names: list[str]) -> list[int]:
+    return [_element(flag, name) for name in names]
 
 
 def isolated_energies(text: str) -> dict[int, float] | None:
@@ -85,10 +82,6 @@ def kept_keys(words: list[str]) -> tuple[tuple[str, str], ...]:
         if kept.setdefault(name, key) != key:
             raise InputError(f"--keep_keys: both {kept[name]} and {key} are to be stored as {name}. Rename one.")
     return tuple(sorted(kept.items()))
-
-
-def symbols(numbers: list[int]) -> str:
-    return ", ".join(chemical_symbols[number] for number in numbers)
 
 
 def _literal(flag: str, text: str, kind: type, example: str) -> Any:

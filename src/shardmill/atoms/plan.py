@@ -1,145 +1,253 @@
-"""What the atoms flow settles before its first task."""
+"""What the atoms flow settles before its first task. Each head goes through the stages by itself."""
 
-from dataclasses import dataclass, field, replace
+import copy
+import os
+import re
+import tempfile
+from dataclasses import dataclass, replace
+from typing import cast
 
-from shardmill.atoms import literals, reading
+from shardmill.atoms import literals
 from shardmill.atoms.dataset_statistics import StatisticsRule
-from shardmill.atoms.dft_plan import vasp_warnings
-from shardmill.atoms.file_names import claim_of
-from shardmill.atoms.input_shards import Input as Input
-from shardmill.atoms.input_shards import inputs_of
-from shardmill.atoms.selection import Selection
+from shardmill.atoms.heads import Membership, check_config, errors_naming, membership, options_by_head, unused_settings
+from shardmill.atoms.inputs import Input, plan_inputs
+from shardmill.atoms.order import safe_name
 from shardmill.atoms.split import SplitRule
-from shardmill.atoms.unit_plan import unit_warnings
-from shardmill.atoms.valid_indices import outside_url
 from shardmill.errors import InputError
 from shardmill.formats.frames import FRAME_FORMATS
-from shardmill.frames.units import AS_GIVEN, Units
+from shardmill.frames.batch import Frames
+from shardmill.frames.units import Units
 from shardmill.options.atoms import AtomsOptions
+from shardmill.options.declare import declared
+from shardmill.options.train_config import FROM_THE_MODEL, TrainConfig
+from shardmill.readers.frames.keys import Keys
 from shardmill.runtime.plan import Plan
+from shardmill.steps.base import Measure
+from shardmill.steps.choosing import chosen_steps
 from shardmill.steps.drops import ANY_REASON, listing_pattern
-from shardmill.storage.publishing import origins
-from shardmill.storage.publishing.output import Claim
+from shardmill.steps.frames import FRAME_CHECKS, FRAME_STEPS
+from shardmill.steps.frames.base import Check
+from shardmill.steps.frames.selection import MaxForce, OtherConfigTypes, OtherElements, Stride
+from shardmill.storage import files
+from shardmill.storage.publishing import manifest, origins
+from shardmill.storage.publishing.output import Claim, holds_one_of
 from shardmill.storage.workspace import Workspace
 
-DEFAULTS = AtomsOptions(train_file=["any"])
-BY_FILE = "@file"
+TRAINING_FILE = "train.yaml"
+# The name under which an output keeps the hashes of the structures that it holds out.
 VALIDATION_RECORD = "validation"
+_BY_FILE = "@file"
+_WITHOUT_EFFECT = ("batch_size", "scaling", "heads")
 
 
 @dataclass(frozen=True)
-class AtomsPlan(Plan):
+class Head:
+    name: str
+    # Where its files go under the prefix, with a closing slash. Empty for the head without a name.
+    folder: str
+    options: AtomsOptions
     inputs: list[Input]
-    keys: reading.Keys
+    keys: Keys
+    # By role. Empty for the head without a name, which takes every frame.
+    membership: dict[str, Membership]
+    # The steps that drop frames, in order, each with the option that asks for it.
+    filters: list[tuple[str, Measure[Frames]]]
+    checks: list[Check]
     split: SplitRule
     statistics: StatisticsRule
+    # `foundation` or `estimated`, where the trainer is to work out the E0s.
+    trainer_energies: str
     type_weights: dict[str, float]
-    # In the output, or with a --work_dir at this URL.
-    valid_indices_name: str
+    # Where the list of held-out frames goes with a --work_dir.
     valid_indices_url: str
-    selection: Selection = field(default_factory=lambda: Selection(1, [], []))
     # The sorted hashes of the structures that the last output held out.
-    last_validation: bytes = b""
-    units: Units = AS_GIVEN
-    # The atomic number of each LAMMPS type.
-    type_map: tuple[int, ...] = ()
-    # If so, a chosen key that these inputs lack may be meant for another head.
-    has_other_heads: bool = False
+    last_validation: bytes
 
     @property
     def roles(self) -> list[str]:
         return [each.role for each in self.inputs]
 
     @property
-    def training_shards(self) -> int:
-        """How many of the inputs are for training. They come first."""
-        return self.roles.count("train")
+    def training(self) -> slice:
+        """Which of the inputs are for training."""
+        return slice(self.roles.count("train"))
 
 
-def keys_of(options: AtomsOptions) -> reading.Keys:
-    return reading.Keys(
-        energy=options.energy_key,
-        forces=options.forces_key,
-        stress=options.stress_key,
-        virials=options.virials_key,
-        dipole=options.dipole_key,
-        charges=options.charges_key,
-        polarizability=options.polarizability_key,
-        head=options.head_key,
-        total_charge=options.total_charge_key,
-        total_spin=options.total_spin_key,
-        elec_temp=options.elec_temp_key,
-        magmom=options.magmom_key,
-        magforces=options.magforces_key,
-        weight=options.weight_key,
-        kept=literals.kept_keys(options.keep_keys),
+@dataclass(frozen=True)
+class AtomsPlan(Plan):
+    heads: list[Head]
+    # What precedes the name of a file in the trainer's settings.
+    trainer_prefix: str
+    config: TrainConfig | None
+
+
+def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
+    options = space.options
+    config = TrainConfig.read(options.train_config, files.read_bytes) if options.train_config else None
+    by_head = options_by_head(options, config)
+    if config:
+        check_config(config)
+        space.warnings += unused_settings(options, config, list(by_head.values()))
+    heads, taken = [], set[str]()
+    for name in by_head:
+        with errors_naming(name, config):
+            heads.append(_plan_head(space, name, f"heads/{safe_name(name, taken)}/" if name else "", by_head, config))
+    # The trainer cannot read from a store, so there the names hold for a copy of the output's folder.
+    prefix = space.output.prefix
+    return AtomsPlan(
+        claim=_claim(heads, with_training_file=bool(config)),
+        width=max(len(head.inputs) for head in heads),
+        heads=heads,
+        trainer_prefix=prefix if files.is_local(prefix) else prefix.removeprefix(space.output.folder),
+        config=config,
     )
 
 
-def _selection(options: AtomsOptions) -> Selection:
-    return Selection(options.stride, literals.selected_elements(options.elements), sorted(set(options.config_types)))
-
-
-def default_keys() -> dict[str, str]:
-    return keys_of(DEFAULTS).chosen()
-
-
-def plan_atoms(space: Workspace[AtomsOptions], folder: str = "") -> AtomsPlan:
-    """`folder` is that of a named head, such as heads/dft/."""
-    options = space.options
+def _plan_head(
+    space: Workspace[AtomsOptions], name: str, folder: str, by_head: dict[str, AtomsOptions], config: TrainConfig | None
+) -> Head:
+    # The copy shares the lists of inputs and warnings.
+    space = copy.copy(space)
+    space.options, trainer_energies = _with_energies_settled(by_head[name], config, space.warnings)
+    options, defaults = space.options, declared(AtomsOptions)
     if not options.valid_file and not options.valid_fraction:
         raise InputError(
             "--valid_fraction must be above 0 unless there is a --valid_file: the trainer needs both sets."
         )
-    if (options.batch_size, options.scaling, options.heads) != (DEFAULTS.batch_size, DEFAULTS.scaling, DEFAULTS.heads):
+    if any(getattr(options, option) != defaults[option].default for option in _WITHOUT_EFFECT):
         space.warnings.append("--batch_size, --scaling and --heads have no effect, here as in mace_prepare_data.")
-    for name in options.format:
-        FRAME_FORMATS.load(name).require(f"--format {name}", [label for label, _ in keys_of(options).kept])
-    rule = StatisticsRule(
+    chosen = {label: getattr(options, f"{label}_key") for label in Keys().chosen()}
+    keys = Keys(**chosen, kept=literals.kept_keys(options.keep_keys))
+    for kind in options.format:
+        FRAME_FORMATS.load(kind).require(f"--format {kind}", dict(keys.kept))
+    statistics = StatisticsRule(
         options.r_max,
         literals.elements(options.atomic_numbers),
         literals.isolated_energies(options.E0s),
         fit_energies=options.E0s.lower() == "average",
     )
-    weights = literals.type_weights(options.config_type_weights)
-    patterns = {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}
-    inputs = [each for role, given in patterns.items() for each in inputs_of(space, role, given)]
-    ase_names = {piece.source.name: each.ase_name for each in inputs for piece in each.shard.pieces}
-    space.warnings += unit_warnings(options, ase_names)
-    space.warnings += vasp_warnings(inputs, options.drop)
-    split = SplitRule(
-        options.valid_fraction,
-        options.seed,
-        options.shuffle,
-        options.max_force,
-        method=options.split,
-        by_file=options.split_by == BY_FILE,
-        drop=tuple(sorted(set(options.drop))),
-    )
-    indices, head = f"valid_indices_{options.seed}.txt", folder.partition("/")[2].replace("/", "_")
-    return AtomsPlan(
-        claim=claim_for(options),
-        width=len(inputs),
+    type_weights = literals.type_weights(options.config_type_weights)
+    checks = cast(list[Check], chosen_steps(FRAME_CHECKS, FRAME_CHECKS.names))
+    filters = _filters(options, checks)
+    reading = {
+        "keys": keys,
+        "skip_errors": options.on_error == "skip",
+        "engine": options.engine,
+        "units": Units.of(options),
+    }
+    reading["type_map"] = tuple(literals.atomic_numbers_of("--type_map", options.type_map))
+    inputs = plan_inputs(space, reading)
+    indices = folder.partition("/")[2].replace("/", "_") + valid_indices_name(options)
+    return Head(
+        name=name,
+        folder=folder,
+        options=options,
         inputs=inputs,
-        keys=keys_of(options),
-        split=split,
-        statistics=rule,
-        type_weights=weights,
-        valid_indices_name=indices,
-        valid_indices_url=outside_url(space, head + indices) if options.work_dir else "",
-        selection=_selection(options),
+        keys=keys,
+        membership={role: membership(name, role, by_head) for role in {each.role for each in inputs} if name},
+        filters=filters,
+        checks=checks,
+        split=SplitRule(
+            options.valid_fraction, options.seed, options.shuffle, options.split, options.split_by == _BY_FILE
+        ),
+        statistics=statistics,
+        trainer_energies=trainer_energies,
+        type_weights=type_weights,
+        valid_indices_url=_outside_url(space, indices) if options.work_dir else "",
         last_validation=b"" if options.valid_file else origins.recalled(space.output, folder + VALIDATION_RECORD),
-        units=Units.of(options),
-        type_map=literals.type_map(options.type_map),
     )
 
 
-def claim_for(options: AtomsOptions) -> Claim:
-    data = claim_of(options.format, ("train", "val", "test") if options.test_file else ("train", "val"))
-    writes = data.writes
-    if options.compute_statistics:
-        writes += r"|statistics\.json"
-    if not options.work_dir and not options.valid_file:
-        writes += rf"|valid_indices_{options.seed}\.txt"
-    writes += r"|flagged\.tsv" + listing_pattern(ANY_REASON)
-    return replace(data, writes=writes)
+def _with_energies_settled(
+    options: AtomsOptions, config: TrainConfig | None, warnings: list[str]
+) -> tuple[AtomsOptions, str]:
+    """The options without the values of --E0s that only the trainer knows, and the value to pass on to it."""
+    if (energies := options.E0s.lower()) in FROM_THE_MODEL:
+        if energies == "estimated" and not any(
+            "in_memory" in FRAME_FORMATS.load(kind).mace_supports for kind in options.format
+        ):
+            raise InputError("mace_run_train estimates E0s only from xyz files. Add extxyz to --format.")
+        if options.compute_statistics:
+            warnings.append(
+                f"With E0s `{energies}`, no statistics.json is written, because the trainer would use the E0s "
+                "in that file instead."
+            )
+        return replace(options, E0s="", compute_statistics=False), energies
+    if config and config.trains_on_energies:
+        options = replace(options, compute_statistics=True)
+    # People write this for the trainer, which does not look at E0s if the file has isolated atoms.
+    return replace(options, E0s="") if energies == "isolated" else options, ""
+
+
+def _filters(options: AtomsOptions, checks: list[Check]) -> list[tuple[str, Measure[Frames]]]:
+    """Those of the flags, then those of --steps, then those of --drop."""
+    filters: list[tuple[str, Measure[Frames]]] = []
+    if options.stride > 1:
+        filters.append(("--stride", Stride(every=options.stride)))
+    if elements := sorted(set(literals.atomic_numbers_of("--elements", options.elements))):
+        filters.append(("--elements", OtherElements(allowed=elements)))
+    if options.config_types:
+        filters.append(("--config_types", OtherConfigTypes(allowed=sorted(set(options.config_types)))))
+    if options.max_force:
+        filters.append((f"--max_force {options.max_force:g}", MaxForce(limit=options.max_force)))
+    for entry, step in zip(options.steps, chosen_steps(FRAME_STEPS, options.steps), strict=True):
+        if not isinstance(step, Measure):
+            raise InputError(f"--steps {entry}: a step of frames must be a Measure.")
+        filters.append((f"--steps {entry}", step))
+    in_order = sorted(checks, key=lambda check: not check.drops_first)
+    return filters + [(f"--drop {check.name}", check) for check in in_order if check.name in options.drop]
+
+
+def valid_indices_name(options: AtomsOptions) -> str:
+    return f"valid_indices_{options.seed}.txt"
+
+
+def _claim(heads: list[Head], with_training_file: bool) -> Claim:
+    """One pattern serves all heads, as it may have a named group, which cannot be repeated."""
+    options, of_heads = heads[0].options, [head.options for head in heads]
+    splits = ("train", "val", "test") if any(each.test_file for each in of_heads) else ("train", "val")
+    sets = [(FRAME_FORMATS.load(name), split) for name in options.format for split in splits]
+    names = [*(kind.pattern_of(split) for kind, split in sets), r"flagged\.tsv"]
+    if any(each.compute_statistics for each in of_heads):
+        names.append(r"statistics\.json")
+    if not options.work_dir and not all(each.valid_file for each in of_heads):
+        names.append(re.escape(valid_indices_name(options)))
+    loaded = {kind.path_of(split): kind.loaded_names for kind, split in sets if kind.loaded_names}
+    writes, folders = "|".join(names) + listing_pattern(ANY_REASON), list(loaded)
+    loads = "|".join(re.escape(folder) + within for folder, within in loaded.items()) or "(?!)"
+    if heads[0].name:
+        any_folder = "|".join(re.escape(head.folder) for head in heads)
+        writes, loads = f"(?:{any_folder})(?:{writes})", f"(?:{any_folder})(?:{loads})"
+        folders = [head.folder.removesuffix("/") for head in heads]
+    return Claim(f"{writes}|{re.escape(TRAINING_FILE)}" if with_training_file else writes, loads, tuple(folders))
+
+
+def _outside_url(space: Workspace[AtomsOptions], name: str) -> str:
+    """Of the one file that a run may write outside its output.
+
+    Raises now if the run could not write there in the end, or would replace a file of someone else's.
+    """
+    options, folder = space.options, files.absolute(space.options.work_dir).rstrip("/")
+    url = f"{folder}/{name}"
+    if options.valid_file:
+        return url
+    if files.is_local(url):
+        try:
+            os.makedirs(os.path.dirname(url), exist_ok=True)
+            tempfile.TemporaryFile(dir=os.path.dirname(url)).close()
+        except OSError as error:
+            raise InputError(f"--work_dir {options.work_dir}: {error.strerror}. Choose another folder.") from None
+    if files.exists(url) and not options.overwrite and not _is_ours(space, url, name):
+        raise InputError(
+            f"{url} already exists, and was not written for this output. Leave out --work_dir, choose another "
+            "folder, or pass --overwrite to replace the file."
+        )
+    return url
+
+
+def _is_ours(space: Workspace[AtomsOptions], url: str, name: str) -> bool:
+    output = space.output
+    earlier = manifest.read_whole(output.prefix + manifest.NAME) or manifest.read_whole(output.ledger)
+    records = [manifest.outside_files_in_journal(output.prefix + manifest.JOURNAL)]
+    records += [earlier.get("outside_files", {}), earlier["files"]] if earlier else []
+    return holds_one_of(url, [record[name] for record in records if name in record])

@@ -1,116 +1,151 @@
-"""The atoms flow's outcome: the names of its files, its counts, figures, findings and plots."""
+"""The atoms flow's outcome: its files, counts, details, findings and plots, for each head and then for all."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from shardmill.atoms.checks.files import file_findings
-from shardmill.atoms.checks.findings import findings, flagged_in
-from shardmill.atoms.checks.flagged_table import flag_counts, flag_parts
-from shardmill.atoms.checks.inputs import isolated_atoms
-from shardmill.atoms.checks.isolated import isolated_findings
-from shardmill.atoms.checks.placeholders import coverage_warnings, placeholder_findings, selection_warnings
-from shardmill.atoms.checks.units import unit_findings
-from shardmill.atoms.facts import Order, ParsedShard, Scattered, StatisticsFacts
-from shardmill.atoms.file_names import Written, data_files
-from shardmill.atoms.last_split import moved_frame_warnings, validation_record
-from shardmill.atoms.left_behind import label_details
-from shardmill.atoms.parsing import own_rows
-from shardmill.atoms.places import Places
-from shardmill.atoms.plan import AtomsPlan
-from shardmill.atoms.plots import label_counts, plots
-from shardmill.atoms.sets import hdf5_files
-from shardmill.atoms.tally import Sums
+from shardmill.atoms.findings import Prepared, findings_of, flag_counts, output_warnings
+from shardmill.atoms.input_checks import absent_labels, further_labels_stored, label_details
+from shardmill.atoms.order import Order
+from shardmill.atoms.parsed import ISOLATED, isolated_atoms, own_rows
+from shardmill.atoms.plan import VALIDATION_RECORD, AtomsPlan, valid_indices_name
+from shardmill.atoms.plots import label_counts, neighbour_plots, plots
+from shardmill.atoms.training import (
+    other_trainers,
+    refuse_merged_heads,
+    training_command,
+    training_findings,
+    training_warnings,
+)
+from shardmill.errors import InputError
+from shardmill.formats.frames.base import FrameFormat
 from shardmill.report.summary import Counts
 from shardmill.runtime.plan import Outcome
-from shardmill.steps.drops import Listings, listing_files
+from shardmill.steps.drops import filters_of
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import Receipt
+from shardmill.storage.inputs.shards import Span
+from shardmill.storage.publishing.origins import Trace
+
+_SCOPE_OF_CHECKS = {
+    "checked": "keys, units, overlapping atoms, outliers, net forces, and copies across the sets",
+    "not_checked": "the level of theory, and copies that were translated or rotated",
+}
 
 
-@dataclass(frozen=True)
-class Statistics:
-    """Empty without --compute_statistics."""
-
-    tallies: list[Receipt[Sums]] = field(default_factory=list)
-    total: Receipt[StatisticsFacts] | None = None
-
-
-@dataclass(frozen=True)
-class AtomsResults:
-    parsed: list[ParsedShard]
-    order: Order
-    statistics: Statistics
-    scattered: list[Scattered]
-    written: Written
-    listings: Listings
-    # flagged.tsv, if any frame is flagged.
-    flagged: Receipt | None = None
-    # valid_indices_SEED.txt, if enough frames are held out.
-    indices: Receipt | None = None
+def data_files(kind: type[FrameFormat], order: Order, written: Sequence[Receipt]) -> Files:
+    """`written` has each shard of the output in this format."""
+    shards = [
+        (name, receipt.blobs["part"]) for (name, _, _), receipt in zip(order.facts["shards"], written, strict=True)
+    ]
+    by_set, files = defaultdict(list), defaultdict(list)
+    # Test sets are joined in the order of their names, in which a loader takes their folders.
+    for name, part in shards if kind.divides_tests else sorted(shards, key=lambda shard: shard[0]):
+        by_set[name if kind.divides_tests else name.partition("/")[0]].append(part)
+    for name, parts in by_set.items():
+        for number, part in enumerate(parts):
+            files[kind.name_of(name, number, len(parts))].append(part)
+    return dict(files)
 
 
-def atoms_outcome(plan: AtomsPlan, results: AtomsResults, places: Places, warnings: list[str]) -> Outcome:
-    order, surveys, statistics = results.order, results.scattered, results.statistics
-    counts, details = describe_atoms(plan, results.parsed, order, surveys=surveys, statistics=statistics.total)
-    valid_indices, outside = results.indices.blobs["txt"] if results.indices else None, plan.valid_indices_url
+def summarize(plan: AtomsPlan, heads: list[tuple[Prepared, Files]], training_file: Files) -> Outcome:
+    prepared = [each for each, _ in heads]
+    refuse_merged_heads(prepared[0])
+    _refuse_labels_of_no_head(prepared)
+    outcomes = {each.head.name: _head_outcome(plan, each, files) for each, files in heads}
+    whole = outcomes.get("") or _joined(outcomes, {head.name: head.folder for head in plan.heads})
+    return replace(
+        whole,
+        files=whole.files | training_file,
+        details=whole.details | _SCOPE_OF_CHECKS,
+        findings=[*training_findings(plan), *whole.findings],
+        train_command=training_command(plan, prepared),
+        filters=filters_of([*plan.heads[0].checks, *(step for _, step in plan.heads[0].filters)]),
+    )
+
+
+def _head_outcome(plan: AtomsPlan, prepared: Prepared, files: Files) -> Outcome:
+    head, order, files = prepared.head, prepared.order, dict(files)
+    url = head.valid_indices_url
+    indices = valid_indices_name(head.options)
+    outside = {url: files.pop(indices)[0]} if url and indices in files else {}
     return Outcome(
-        files=_files(results) | ({plan.valid_indices_name: [valid_indices]} if valid_indices and not outside else {}),
-        counts=counts,
-        details=details,
-        warnings=[
-            *warnings,
-            *coverage_warnings(surveys, counts.kept, plan.type_weights),
-            *selection_warnings(surveys, plan.selection.config_types),
-            *moved_frame_warnings(plan, results.parsed, order),
+        files=files,
+        counts=_counts(prepared),
+        details=_details(prepared) | other_trainers(plan, prepared),
+        warnings=[*prepared.input_warnings, *training_warnings(plan, prepared), *output_warnings(prepared)],
+        outside_files=outside,
+        unwritten_outside_files=[url] if url and not outside else [],
+        findings=findings_of(prepared),
+        plots=[
+            *plots(prepared.scattered, head.checks, prepared.frames, order.facts["plot_scales"]),
+            *neighbour_plots(prepared.sums, head.options.r_max),
         ],
-        outside_files={outside: valid_indices} if valid_indices and outside else {},
-        unwritten_outside_files=[outside] if outside and not valid_indices else [],
-        findings=[
-            *file_findings(plan, results.parsed, writes_unlabelled=bool(flagged_in(surveys, "unlabelled"))),
-            *unit_findings(order.facts["units"], plan.units, places),
-            *isolated_findings(plan, results.parsed, places),
-            *findings(places, order, surveys, statistics.total),
-            *placeholder_findings(places, surveys, counts.kept),
-        ],
-        plots=plots(order, surveys, statistics.tallies, plan.statistics.r_max),
-        traces=places.traces(order),
-        notes=validation_record(order),
+        traces=_traces(order, prepared.locator.all_spans),
+        notes={VALIDATION_RECORD: order.blobs["valid_hashes"]},
     )
 
 
-def _files(results: AtomsResults) -> Files:
-    files: Files = {}
-    if total := results.statistics.total:
-        files["statistics.json"] = [total.blobs["json"]]
-    files |= data_files([file.name.rpartition("/")[0] for file in hdf5_files(results.order)], results.written)
-    if results.flagged:
-        files["flagged.tsv"] = [results.flagged.blobs["tsv"]]
-    return files | listing_files(results.listings)
-
-
-def describe_atoms(
-    plan: AtomsPlan,
-    parsed: list[ParsedShard],
-    order: Order,
-    surveys: list[Scattered],
-    statistics: Receipt[StatisticsFacts] | None,
-) -> tuple[Counts, dict[str, Any]]:
+def _counts(prepared: Prepared) -> Counts:
+    parsed = prepared.parsed
     broken = sum((Counter(shard.facts["dropped"]) for shard in parsed), Counter[str]())
-    dropped = broken + Counter(isolated_atom=len(isolated_atoms(plan, parsed))) + Counter(order.facts["dropped"])
-    counts = Counts(
-        read=sum(len(own_rows(shard)) for shard in parsed) + broken.total(),
-        kept=sum(order.facts["sets"].values()),
-        dropped=dict(dropped),
-    )
-    details: dict[str, Any] = {
-        "frames": order.facts["sets"],
-        "shards": len(order.facts["files"]),
-        "frames_with_label": label_counts(surveys),
-        **label_details(plan.keys, parsed),
+    isolated = Counter({ISOLATED: len(isolated_atoms(parsed[prepared.head.training]))})
+    read = sum(len(own_rows(shard)) for shard in parsed) + broken.total()
+    return Counts(read, prepared.frames, dict(broken + isolated + Counter(prepared.order.facts["dropped"])))
+
+
+def _details(prepared: Prepared) -> dict[str, Any]:
+    details = {
+        "frames": prepared.order.facts["sets"],
+        "shards": len(prepared.order.facts["shards"]),
+        "frames_with_label": label_counts(prepared.scattered),
+        **label_details(prepared.head.keys, prepared.parsed),
+        "in_flagged.tsv": flag_counts(prepared.flagged),
+        "statistics": prepared.statistics and prepared.statistics.facts["content"],
     }
-    if flagged := flag_counts(flag_parts(order, surveys)):
-        details["in_flagged.tsv"] = flagged
-    if statistics:
-        details["statistics"] = statistics.facts["content"]
-    return counts, details
+    return {name: value for name, value in details.items() if value}
+
+
+def _traces(order: Order, spans: list[Span]) -> dict[str, Trace]:
+    """By set, and under `test` for the formats that do not divide it. Items count over a set's shards in order."""
+    parts = defaultdict(list)
+    for name in sorted(order.facts["sets"]):
+        for each in dict.fromkeys([name, name.partition("/")[0]]):
+            parts[each].append((0, order.blobs[f"origins/{name}"]))
+    return {name: Trace([spans], of_set) for name, of_set in parts.items()}
+
+
+def _refuse_labels_of_no_head(prepared: list[Prepared]) -> None:
+    stored = {label for each in prepared for label in further_labels_stored(each.head.keys, each.parsed)}
+    for each in prepared:
+        for label, message in absent_labels(each.head.keys, each.parsed).items():
+            if label not in stored:
+                raise InputError(f"Head {each.head.name}: {message} No other head has that label either.")
+
+
+def _joined(outcomes: Mapping[str, Outcome], folders: Mapping[str, str]) -> Outcome:
+    heads, counts = outcomes.items(), [outcome.counts for outcome in outcomes.values()]
+    return Outcome(
+        files={folders[head] + name: parts for head, each in heads for name, parts in each.files.items()},
+        counts=Counts.total({"read": each.read, "kept": each.kept, "dropped": each.dropped} for each in counts),
+        details={"heads": {head: {"counts": each.counts.as_json(), **each.details} for head, each in heads}},
+        warnings=_by_head({head: each.warnings for head, each in heads}),
+        findings=_by_head({head: each.findings for head, each in heads}),
+        plots=[replace(plot, title=f"{plot.title} ({head})") for head, each in heads for plot in each.plots],
+        traces={folders[head] + name: trace for head, each in heads for name, trace in each.traces.items()},
+        notes={folders[head] + name: note for head, each in heads for name, note in each.notes.items()},
+        outside_files={url: blob for _, each in heads for url, blob in each.outside_files.items()},
+        unwritten_outside_files=[url for _, each in heads for url in each.unwritten_outside_files],
+    )
+
+
+def _by_head(messages: Mapping[str, list[str]]) -> list[str]:
+    """A message names its head, unless every head has it."""
+    times = Counter(message for own in messages.values() for message in set(own))
+    named = [
+        message if times[message] == len(messages) else f"Head {head}: {message}"
+        for head, own in messages.items()
+        for message in own
+    ]
+    return list(dict.fromkeys(named))

@@ -155,10 +155,15 @@ class Frames:
     def __len__(self) -> int:
         return len(self.headers)
 
+    @property
+    def atoms(self) -> Array:
+        """How many each frame has."""
+        return self.headers["atoms"]
+
     @cached_property
     def offsets(self) -> Array:
         """Where each frame's atoms start, and where the last one's end."""
-        return offsets_of(self.headers["atoms"])
+        return offsets_of(self.atoms)
 
     def has(self, name: str) -> Array:
         """Which frames have this property."""
@@ -175,11 +180,17 @@ class Frames:
         elements = np.flatnonzero(np.bincount(self.numbers, minlength=1))
         column = np.zeros(256, np.int64)
         column[elements] = np.arange(len(elements))
-        cells = np.repeat(np.arange(len(self)) * len(elements), self.headers["atoms"]) + column[self.numbers]
+        cells = np.repeat(np.arange(len(self)) * len(elements), self.atoms) + column[self.numbers]
         return elements, np.bincount(cells, minlength=len(self) * len(elements)).reshape(len(self), len(elements))
 
+    @cached_property
+    def force_squares(self) -> Array:
+        """Of each atom."""
+        squares: Array = np.einsum("ij,ij->i", self.forces, self.forces)
+        return squares
+
     def take(self, rows: Array) -> "Frames":
-        atoms = positions_of(self.offsets[rows], self.headers["atoms"][rows])
+        atoms = positions_of(self.offsets[rows], self.atoms[rows])
         columns = self.columns()
         return Frames.load(lambda name: columns[name].take(atoms if self.is_per_atom(name) else rows, axis=0), columns)
 
@@ -190,3 +201,9 @@ def shaped(slots: Array) -> Array:
     shape = SHAPES[form & ~INTEGER]
     values: Array = slots["values"][:, : int(np.prod(shape))].reshape(-1, *shape)
     return values.astype("<i8") if form & INTEGER else values
+
+
+def symbols(numbers: Iterable[int]) -> str:
+    from ase.data import chemical_symbols
+
+    return ", ".join(chemical_symbols[number] for number in numbers)

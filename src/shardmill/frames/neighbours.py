@@ -1,4 +1,4 @@
-"""How many neighbours MACE's graph of each frame will have, and the closest distance between each two elements."""
+"""Searches for close atoms: the neighbours in MACE's graph, overlaps, and the closest distance between elements."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -15,6 +15,10 @@ COUNTS = np.dtype([("pairs", "<i8"), ("connected", "<i8"), ("closest", "<f8")])
 # A perfect crystal can have whole shells at exactly r_max, which rounding scatters to either side. Stopping short
 # by this fraction, far above rounding and far below a file's digits, leaves all of such a shell out in both engines.
 TIE_MARGIN = 1e-11
+# Two thirds of the shortest bond, that of H2. In ångströms.
+OVERLAP = 0.5
+# ASE's search overflows on absurd lengths, so neither engine searches a frame that has one.
+_LONGEST = 1e9
 
 
 def count_neighbours(frames: Frames, r_max: float, engine: Engine) -> Array:
@@ -185,6 +189,37 @@ def count_with_ase(positions: Array, basis: Array, periodic: Array, cutoff: floa
             distances = np.linalg.norm(positions[others] - position + shifts @ basis, axis=1)
             pairs, connected, closest = pairs + len(others), connected + 1, min(closest, distances.min())
     return pairs, connected, closest
+
+
+def overlaps(frames: Frames, engine: Engine) -> Array:
+    """Each frame's least distance where that is under `OVERLAP`, and else infinity."""
+    with np.errstate(over="ignore"):
+        edges = np.linalg.norm(frames.headers["cell"], axis=2)
+    # An atom is no further than this from its own image, which settles a cell too small to search.
+    shortest = np.where(frames.headers["pbc"], edges, np.inf).min(axis=1)
+    least: Array = np.where(shortest < OVERLAP, shortest, np.inf)
+    farthest = np.maximum.reduceat(np.abs(frames.positions).ravel(), 3 * frames.offsets[:-1])
+    wanted = np.isinf(least) & (farthest < _LONGEST) & ((edges < _LONGEST) | ~frames.headers["pbc"]).all(axis=1)
+
+    def search() -> Array:
+        return count_neighbours(frames if wanted.all() else frames.take(np.flatnonzero(wanted)), OVERLAP, engine)
+
+    try:
+        least[wanted] = search()["closest"]
+    except SearchTooCostly:
+        wanted &= searchable(frames, OVERLAP)
+        rows = np.flatnonzero(wanted)
+        candidates = frames.take(rows)
+        for row in rows[list(crowded_frames(candidates, lattices_of(candidates, OVERLAP)))]:
+            wanted[row], least[row] = False, _overlap_in_a_heap(frames.take(np.array([row])).positions)
+        least[wanted] = search()["closest"]
+    return least
+
+
+def _overlap_in_a_heap(positions: Array) -> float:
+    """Atoms too crowded to search overlap even among those that are next to each other in sorted order."""
+    least = float(np.linalg.norm(np.diff(positions[np.lexsort(positions.T)], axis=0), axis=1).min(initial=np.inf))
+    return least if least < OVERLAP else np.inf
 
 
 # In ångströms. Nearly every bond is shorter.

@@ -9,14 +9,11 @@ from ase import units as ase
 from shardmill.frames.batch import INTEGER, Frames, Label, Values
 from shardmill.options.atoms import AtomsOptions, ForcesUnit
 from shardmill.ragged import Array
-from shardmill.storage.inputs.unpacking import plain_name
 
 ENERGIES = {"eV": 1.0, "Hartree": ase.Hartree, "Ry": ase.Ry, "kcal/mol": ase.kcal / ase.mol, "kJ/mol": ase.kJ / ase.mol}
 LENGTHS = {"Angstrom": 1.0, "Bohr": ase.Bohr, "nm": ase.nm}
 FORCES = [name for name in get_args(ForcesUnit) if name != "auto"]
 STRESSES = {"eV/Angstrom^3": 1.0, "GPa": ase.GPa, "kbar": 1000 * ase.bar, "bar": ase.bar}
-# These formats hold whatever numbers were put in. ASE's readers of the others convert to eV and ångströms.
-_FREE_UNITS = (".traj", ".db", ".json", ".aselmdb", ".lammpstrj", ".dump")
 
 
 def force_unit(name: str) -> float:
@@ -45,16 +42,8 @@ class Units:
             stress=-stress if options.stress_sign == "vasp" else stress,
         )
 
-    def for_file(self, ase_name: str) -> "Units":
-        return self if has_free_units(ase_name) else AS_GIVEN
-
 
 AS_GIVEN = Units()
-
-
-def has_free_units(ase_name: str) -> bool:
-    """Whether the unit options apply to a file. `ase_name` is empty for xyz."""
-    return not ase_name or plain_name(ase_name).lower().endswith(_FREE_UNITS)
 
 
 def converted(frames: Frames, units: Units) -> Frames:

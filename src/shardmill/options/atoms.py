@@ -1,14 +1,18 @@
+"""The options of the atoms flow."""
+
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
 from shardmill.formats.frames import FRAME_FORMATS
 from shardmill.options.common import CommonOptions
 from shardmill.options.cores import usable_cores
-from shardmill.options.declare import Location, Locations, NamedValues, option, options_class
+from shardmill.options.declare import Location, Locations, NamedValues, Parts, option, options_class
+from shardmill.options.filters import STEPS_HELP, StepEntries
 from shardmill.options.train_config import TrainConfig
 from shardmill.options.yaml_files import Setting
+from shardmill.steps.frames import FRAME_CHECKS, FRAME_STEPS, drop_kinds
 
 # MACE takes these as the text of a Python literal. YAML and Python callers may give the thing itself.
 PythonLiteral = Annotated[
@@ -32,23 +36,11 @@ def _format_list(value: object) -> object:
     return [name for name in FRAME_FORMATS.names if name in names]
 
 
-Formats = Annotated[list[str], BeforeValidator(_format_list)]
+Formats = Annotated[list[str], BeforeValidator(_format_list), Parts(FRAME_FORMATS)]
 Names = Annotated[list[str], BeforeValidator(_names)]
 # A comma may be part of one of these.
 Texts = Annotated[list[str], BeforeValidator(_one_or_more)]
 _LABELS = "Further labels"
-DropKind = Literal[
-    "duplicates",
-    "leaks",
-    "near_copies",
-    "overlaps",
-    "energy_outliers",
-    "force_outliers",
-    "stress_outliers",
-    "net_forces",
-    "unlabelled",
-    "unconverged",
-]
 _CLEANING = "Splitting and cleaning"
 _TRAINING = "Heads and training"
 _IGNORED = "Has no effect. It is accepted so that mace_prepare_data commands still run."
@@ -143,8 +135,8 @@ class AtomsOptions(CommonOptions):
     )
     format: Formats = option(
         ["hdf5"],
-        f"Output formats: one or more of {', '.join(FRAME_FORMATS.names)}. Each holds the same frames in the same "
-        "order. With several heads, the default is extxyz. aselmdb needs the `lmdb` extra.",
+        "One or more output formats. Each holds the same frames in the same order. With several heads, the default is "
+        "extxyz.",
     )
     split: Literal["blocks", "stable", "mace"] = option(
         "blocks",
@@ -153,8 +145,9 @@ class AtomsOptions(CommonOptions):
         group=_CLEANING,
     )
     drop: Names = option(
-        [], f"Drop the frames that these checks flag: {', '.join(get_args(DropKind))}.", group=_CLEANING
+        [], f"Drop the frames that these checks flag: {', '.join(drop_kinds(FRAME_CHECKS.built_in))}.", group=_CLEANING
     )
+    steps: Annotated[StepEntries, Parts(FRAME_STEPS, is_choice=False)] = option([], STEPS_HELP, group=_CLEANING)
     stride: int = option(
         1, "Keep every Nth frame of each file, starting with its first.", ge=1, lt=2**62, group=_CLEANING
     )
@@ -191,8 +184,9 @@ class AtomsOptions(CommonOptions):
 
     @model_validator(mode="after")
     def _drops_known_kinds(self) -> Self:
-        if unknown := [kind for kind in self.drop if kind not in get_args(DropKind)]:
-            raise ValueError(f"--drop takes {', '.join(get_args(DropKind))}; got {unknown[0]}")
+        kinds = drop_kinds(FRAME_CHECKS.names)
+        if unknown := [kind for kind in self.drop if kind not in kinds]:
+            raise ValueError(f"--drop takes {', '.join(kinds)}; got {unknown[0]}")
         return self
 
     @classmethod

@@ -1,8 +1,10 @@
 import pytest
 
-from shardmill.atoms.reading import Keys, frame_end, parse_xyz, reference, xyz
 from shardmill.errors import InputError
 from shardmill.frames.batch import Frames
+from shardmill.readers.frames import xyz
+from shardmill.readers.frames.keys import Keys
+from shardmill.readers.frames.xyz import frame_end, reference
 from shardmill.storage.inputs import finding, shards, sources
 from shardmill.storage.inputs.lines import split_lines
 
@@ -24,14 +26,15 @@ class Reader:
         parts, dropped, header_keys, column_keys, before = [], [], {}, {}, 0
         for shard in shards.cut(opened, size, frame_end):
             try:
-                parsed = parse_xyz(shard, keys, engine, skip)
+                parsed = xyz.XyzReader(keys, skip, engine).read(shard)
             except InputError as error:
                 return str(error).removeprefix(f"{self.folder}/")
             parsed.frames.headers["line"] += before
             parts.append(parsed.frames)
             dropped += [(before + row, reason) for row, reason in parsed.dropped]
-            header_keys |= dict.fromkeys(parsed.header_keys)
-            column_keys |= dict.fromkeys(parsed.column_keys)
+            for seen in parsed.piece_keys:
+                header_keys |= seen.header
+                column_keys |= seen.columns
             before += len(split_lines(shard).texts)
         return Frames.concatenate(parts), dropped, list(header_keys), list(column_keys)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from ase.io.extxyz import key_val_str_to_dict
 
-from shardmill.atoms.reading.header import split_header
+from shardmill.readers.frames.xyz.header import split_header
 
 REAL_FILES = {
     "3bpa_train_300K": {"energy": "energy", "forces": "forces", "dipole": "dihedrals"},

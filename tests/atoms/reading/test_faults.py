@@ -1,7 +1,8 @@
 import pytest
 
-from shardmill.atoms.reading import boundaries, frame_end
 from shardmill.errors import InputError
+from shardmill.readers.frames import xyz
+from shardmill.readers.frames.xyz import frame_end
 
 GOOD = "1\nREF_energy=1\nH 0 0 0\n"
 FORCES = "Properties=species:S:1:pos:R:3:REF_forces"
@@ -86,7 +87,7 @@ def test_frame_end_across_its_windows(read):
 
 
 def test_the_search_for_a_frame_is_bounded(read, monkeypatch):
-    monkeypatch.setattr(boundaries, "MAX_FRAME_BYTES", 1 << 15)
+    monkeypatch.setattr(xyz, "MAX_FRAME_BYTES", 1 << 15)
     [source] = read.sources("not a structure\n" * 20_000)
     with pytest.raises(InputError, match="line 2: no frame begins"):
         frame_end(source, 20)

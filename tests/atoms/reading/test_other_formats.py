@@ -10,9 +10,11 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 
 from helpers.support import gzipped
-from shardmill.atoms.reading import Keys, is_xyz, parse_with_ase
 from shardmill.errors import InputError
 from shardmill.frames.batch import VECTOR_6
+from shardmill.readers.frames.base import reader_of
+from shardmill.readers.frames.keys import Keys
+from shardmill.readers.frames.xyz import XyzReader
 from shardmill.storage.inputs import finding, shards, sources
 
 LITERAL = Keys(energy="energy", forces="forces", stress="stress")
@@ -30,8 +32,9 @@ def structure(energy):
 def parse(cache):
     def parse(path, keys=LITERAL, skip=False):
         source = sources.open_binary(finding.expand(str(path))[0], cache)
-        assert not is_xyz(source)
-        return parse_with_ase(shards.Shard([shards.Piece(source, 0, source.size)]), path.name, keys, skip)
+        assert reader_of(source) is not XyzReader
+        reader, source = reader_of(source)(keys, skip).opened(source, "utf-8", cache)
+        return reader.read(shards.Shard([shards.Piece(source, 0, source.size)]))
 
     return parse
 
@@ -45,8 +48,8 @@ def test_results_without_constraints(tmp_path, parse, suffix):
     assert (parsed.frames.energies.tolist(), parsed.frames.headers["line"].tolist()) == ([-1, -2], [0, 1])
     assert parsed.frames.forces.tolist() == FORCES * 2
     assert parsed.frames.headers["properties"]["stress"]["form"].tolist() == [VECTOR_6] * 2
-    assert "energy" in parsed.header_keys
-    assert "forces" in parsed.column_keys
+    assert "energy" in parsed.piece_keys[0].header
+    assert "forces" in parsed.piece_keys[0].columns
 
 
 def test_keys_and_data_of_a_database_row(tmp_path, parse):
@@ -84,7 +87,7 @@ def test_an_unreadable_file(tmp_path, parse, name):
 )
 def test_xyz_by_name_or_content(tmp_path, cache, name, content):
     (tmp_path / name).write_bytes(content)
-    assert is_xyz(sources.open_binary(finding.expand(str(tmp_path / name))[0], cache))
+    assert XyzReader is reader_of(sources.open_binary(finding.expand(str(tmp_path / name))[0], cache))
 
 
 def vasprun(steps):

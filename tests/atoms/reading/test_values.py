@@ -147,11 +147,11 @@ def test_heavy_libraries_load_only_when_needed(tmp_path):
     (tmp_path / "a.xyz").write_text(CLEAN)
     script = """
 import sys
-from shardmill.atoms.reading import Keys, parse_xyz
+from shardmill.readers.frames.xyz import XyzReader
 from shardmill.storage.inputs import finding, shards, sources
 assert not {"numba", "ase.io"} & set(sys.modules)
 [shard] = shards.cut([sources.open_text("utf-8", None, *finding.expand("a.xyz"))], 1000)
-assert len(parse_xyz(shard, Keys(), "auto", False).frames) == 1
+assert len(XyzReader().read(shard).frames) == 1
 assert not {"numba", "torch", "mace"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

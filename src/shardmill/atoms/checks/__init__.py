@@ -1,1 +1,0 @@
-"""What may be wrong with structures that were read without fault."""

@@ -1,1 +1,0 @@
-"""Heads: the data sets that one model learns side by side. Each goes through the flow's stages by itself."""

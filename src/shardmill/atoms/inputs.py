@@ -1,0 +1,163 @@
+"""The input files as shards with their readers, and the way from a frame back to its file."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from shardmill.atoms.parsed import ParsedShard
+from shardmill.errors import InputError
+from shardmill.frames.units import AS_GIVEN, Units
+from shardmill.options.atoms import AtomsOptions
+from shardmill.ragged import offsets_of
+from shardmill.readers.frames.base import FrameReader, reader_of
+from shardmill.readers.frames.whole_files import FileReader
+from shardmill.storage.cache import Cache
+from shardmill.storage.inputs.finding import InputFile, held_out_beside_training, listed
+from shardmill.storage.inputs.shards import LineMap, Piece, Shard, Span, cut, where
+from shardmill.storage.inputs.sources import Source, check_not_empty, open_binary
+from shardmill.storage.workspace import Workspace
+
+# ASE takes milliseconds for a file however small it is, so this many make a task of seconds.
+FILES_PER_SHARD = 256
+
+
+@dataclass(frozen=True)
+class Input:
+    role: str  # train, valid or test
+    shard: Shard
+    # One for the whole shard, or one for each of its files.
+    readers: list[FrameReader]
+
+
+def plan_inputs(space: Workspace[AtomsOptions], settings: dict[str, Any]) -> list[Input]:
+    """Those for training come first. `settings` are the fields of every reader."""
+    options, inputs, readers = space.options, [], dict[str, FrameReader]()
+    for role, patterns in {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}.items():
+        _refuse_two_splits(space, role, patterns)
+        opened = space.with_cache(partial(_open, settings, options.encoding), space.files(patterns))
+        # When skipping, the empty output of a run that crashed is counted as a broken file.
+        may_be_empty = [isinstance(reader, FileReader) and reader.skip_errors for reader, _ in opened]
+        space.warnings += check_not_empty(
+            [source for (_, source), may in zip(opened, may_be_empty, strict=True) if not may]
+        )
+        opened = [each for each, may in zip(opened, may_be_empty, strict=True) if may or each[1].stop > each[1].start]
+        readers |= {source.name: reader for reader, source in opened}
+        for reader, group in groupby(opened, lambda each: None if isinstance(each[0], FileReader) else each[0]):
+            if reader:
+                shards = cut([source for _, source in group], options.shard_bytes, reader.frame_end)
+                inputs += [Input(role, shard, [reader]) for shard in shards]
+            else:
+                inputs += _whole_files(space, role, list(group))
+    space.warnings += _reader_warnings(options, readers)
+    return inputs
+
+
+def _refuse_two_splits(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> None:
+    """Leaving the held-out files out would be wrong here, where they have options of their own."""
+    urls = [file.url for pattern in patterns for file in space.inputs.get(pattern, [])]
+    if not space.options.read_held_out and (held_out := held_out_beside_training(urls)):
+        raise InputError(
+            f"--{role}_file holds both training files and held-out files, such as {listed(held_out, most=1)}. Give "
+            "each to --train_file, --valid_file or --test_file, or pass --read_held_out to read them as one set."
+        )
+
+
+def _open(settings: dict[str, Any], encoding: str, cache: Cache, file: InputFile) -> tuple[FrameReader, Source]:
+    try:
+        plain = open_binary(file, cache)
+    except InputError:
+        # A damaged archive. It goes to its reader as an empty file, and is counted there.
+        plain = Source(file, file.url, size=0, start=0, stop=0)
+        if not settings["skip_errors"] or not issubclass(reader_of(plain), FileReader):
+            raise
+    return reader_of(plain)(**settings).opened(plain, encoding, cache)
+
+
+def _whole_files(space: Workspace[AtomsOptions], role: str, opened: list[tuple[Any, Source]]) -> list[Input]:
+    """Small files share a shard. The pieces of a file that was divided share none."""
+    inputs: list[Input] = []
+    shard_bytes, room = space.options.shard_bytes, -math.inf
+    for (reader, _), pieces in zip(opened, space.with_cache(partial(_pieces, shard_bytes), opened), strict=True):
+        size = math.inf if pieces[0].copied_from else pieces[0].stop - pieces[0].start
+        if size <= room and len(inputs[-1].readers) < FILES_PER_SHARD:
+            inputs[-1].shard.pieces.extend(pieces)
+            inputs[-1].readers.append(reader)
+            room -= size
+        else:
+            inputs += [Input(role, Shard([piece], unit="frame"), [reader]) for piece in pieces]
+            room = shard_bytes - size
+    return inputs
+
+
+def _pieces(shard_bytes: int, cache: Cache, file: tuple[FileReader, Source]) -> list[Piece]:
+    return file[0].pieces(shard_bytes, cache, file[1])
+
+
+def _reader_warnings(options: AtomsOptions, readers: dict[str, FrameReader]) -> Iterator[str]:
+    """`readers` is by file. Raises where the unit options would change nothing."""
+    fixed = [name for name, reader in readers.items() if reader.has_fixed_units]
+    if fixed and Units.of(options) != AS_GIVEN:
+        names = fixed[0] + (f" and {len(fixed) - 1:,} more" if len(fixed) > 1 else "")
+        cause = f"The unit and sign options do not apply to {names}, which ASE already reads in eV and ångströms."
+        if len(fixed) == len(readers):
+            raise InputError(f"{cause} Leave the options out.")
+        yield cause
+    if options.energy_unit != "eV" and (options.E0s.lstrip().startswith("{") or options.E0s.endswith(".json")):
+        yield f"--E0s is read as eV, not {options.energy_unit}: --energy_unit converts only the frames."
+    for kind in dict.fromkeys(type(reader) for reader in readers.values()):
+        yield from kind.warnings([name for name, reader in readers.items() if type(reader) is kind])
+    if "unconverged" in options.drop and not fixed:
+        yield (
+            "--drop unconverged has no effect on these files. Convergence is checked only in the output of "
+            "VASP and Gaussian."
+        )
+
+
+class Locator:
+    """Names the file, line and frame for a message. Frames count from 1 in each file, broken and dropped ones too."""
+
+    def __init__(self, inputs: list[Input], parsed: list[ParsedShard], lines: LineMap) -> None:
+        self._shards, self._parsed, self._lines = [each.shard for each in inputs], parsed, lines
+        self._firsts = offsets_of([shard.facts["frames"] for shard in parsed])
+        self._frames = LineMap(
+            {
+                piece: ("", count)
+                for shard, receipt in zip(self._shards, parsed, strict=True)
+                for piece, count in zip(shard.pieces, receipt.facts["piece_frames"], strict=True)
+            }
+        )
+        self.spans: list[list[Span]] = [self._frames.spans(Shard(shard.pieces, unit="frame")) for shard in self._shards]
+        self.all_spans = [span for of_shard in self.spans for span in of_shard]
+
+    def file_sizes(self) -> list[int]:
+        """How many frames each file has, in the order of the input."""
+        sizes: list[int] = []
+        for span in self.all_spans:
+            sizes.append(span.rows + (sizes.pop() if span.first > 1 and sizes else 0))
+        return sizes
+
+    def place_of(self, frame: int) -> str:
+        """`frame` counts the sound frames of all shards."""
+        number = int(np.searchsorted(self._firsts, frame, side="right")) - 1
+        return self.in_shard(number, frame - int(self._firsts[number]))
+
+    def file_of(self, frame: int) -> str:
+        spans = self.spans[int(np.searchsorted(self._firsts, frame, side="right")) - 1]
+        return spans[0].file if len(spans) == 1 else re.sub(r"(, line \d+)?, frame \d+$", "", self.place_of(frame))
+
+    def where(self, shard: Shard, line: int) -> str:
+        """As `LineMap.where`, which cannot count the frames of the files that are read whole."""
+        return (self._frames if shard.unit == "frame" else self._lines).where(shard, line)
+
+    def in_shard(self, number: int, row: int) -> str:
+        line, ordinal = (int(self._parsed[number].blobs[name].array(row, row + 1)[0]) for name in ("lines", "ordinals"))
+        shard, by_frame = self._shards[number], where(self.spans[number], ordinal)
+        return (
+            by_frame if shard.unit == "frame" else f"{self._lines.where(shard, line)}, {by_frame.rpartition(', ')[2]}"
+        )
