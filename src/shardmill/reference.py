@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from shardmill.options import FLOWS
 from shardmill.options.atoms import PythonLiteral
@@ -133,11 +133,19 @@ def _accepted_type(option: Option, hint: Any) -> str:
         return 'bool | Literal["auto"]'
     if option.choices:
         names = (*option.parts.also, *option.parts.table.built_in) if option.parts else option.choices
-        return f"Sequence[Literal{json.dumps(names)}]" if option.is_list else f"Literal{json.dumps(names)}"
+        one = f"Literal{json.dumps(names)}"
+        return f"{one} | Sequence[{one}]" if option.is_list else one
     if option.name == "shard_size":
         return "str | int"
     plain = "Sequence[str]" if option.is_list else option.type.__name__
-    return next((accepted for declared_as, accepted in _ACCEPTED if hint == declared_as), plain)
+    return next(
+        (
+            accepted
+            for declared_as, accepted in _ACCEPTED
+            if hint in (declared_as, Annotated[declared_as, option.parts])
+        ),
+        plain,
+    )
 
 
 GENERATED = {

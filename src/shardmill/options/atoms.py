@@ -12,6 +12,7 @@ from shardmill.options.declare import Location, Locations, NamedValues, Parts, o
 from shardmill.options.filters import STEPS_HELP, StepEntries
 from shardmill.options.train_config import TrainConfig
 from shardmill.options.yaml_files import Setting
+from shardmill.readers.frames import FRAME_READERS
 from shardmill.steps.frames import FRAME_CHECKS, FRAME_STEPS, drop_kinds
 
 # MACE takes these as the text of a Python literal. YAML and Python callers may give the thing itself.
@@ -63,7 +64,9 @@ class AtomsOptions(CommonOptions):
 
     flow: ClassVar[str] = "atoms"
 
-    train_file: Locations = option([], "Training structures: xyz, or anything that ASE reads.", required=True)
+    train_file: Annotated[Locations, Parts(FRAME_READERS, is_choice=False)] = option(
+        [], "Training structures: xyz, or anything that ASE reads.", required=True
+    )
     valid_file: Locations = option([], "Validation structures. By default they are held out from --train_file.")
     test_file: Locations = option([], "Test structures. Each config_type becomes a separate test set.")
     h5_prefix: Location = option("", "Prefix of the output paths: out/ gives out/train/, and out_ gives out_train/.")

@@ -5,14 +5,10 @@ from collections.abc import Mapping
 from shardmill.report.drops import Filter
 from shardmill.report.summary import Counts
 
-# The reasons of the filters that a user turns on. Any other reason means that the record was unusable.
-FILTERS = {"max_force", "packing_tail", "no_label", "unwanted_answer"}
-FILTERS |= {"leaks", "overlaps", "energy_outliers", "force_outliers", "stress_outliers", "unlabelled", "unconverged"}
-FILTERS |= {"net_forces"}
-# These are no loss: a duplicate's first copy is kept, an isolated atom becomes an E0, a sample was asked for,
-# a force field's steps were never data, and the split warns of its own margin.
-NOT_LOST = {"isolated_atom", "not_sampled"}
-NOT_LOST |= {"duplicates", "stride", "other_elements", "other_config_types", "predicted", "near_copies"}
+# Besides those of the steps, the reasons that a user asks for. Any other means that the record was unusable.
+FILTERS = {"packing_tail", "no_label", "unwanted_answer"}
+# These are no loss: an isolated atom becomes an E0, a sample was asked for, and a force field's steps were never data.
+NOT_LOST = {"isolated_atom", "not_sampled", "predicted"}
 # A filter is meant to drop records. But one that takes most of them was probably set wrong.
 MOST_FILTERED = 0.5
 # A smaller input counts as this large, so that a stray blank line in a tiny file is no finding.

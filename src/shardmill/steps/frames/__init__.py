@@ -46,5 +46,5 @@ FRAME_CHECKS: "Table[Step]" = Table("shardmill.frame_checks", __name__, _FAULTS 
 
 
 def drop_kinds(checks: Iterable[str]) -> list[str]:
-    """Those that --drop can name."""
-    return [name for name in checks if name not in _FINDINGS_ONLY]
+    """Those that --drop can name, the copies first."""
+    return sorted(_COPIES) + [name for name in checks if name not in _FINDINGS_ONLY | _COPIES]
