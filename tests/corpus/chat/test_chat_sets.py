@@ -96,7 +96,7 @@ def test_whole_packing_ends_after_a_whole_answer_or_drops_and_counts_both(job, t
     assert summary["details"]["truncated_conversations"] == truncated > 0
     assert summary["details"]["train"]["labels"] == sum(label >= 0 for _, labels in kept for label in labels)
     assert any("does not end within --seq_len" in each and "line 1." in each for each in summary["findings"])
-    assert "tokenize_chat" not in computed(job([late, *chats], pack="whole", seq_len=90, shard_size="9kB"))
+    assert "tokenize" not in computed(job([late, *chats], pack="whole", seq_len=90, shard_size="9kB"))
     with pytest.raises(InputError, match="No conversation has a whole answer within its first 5 tokens"):
         job([late], pack="whole", seq_len=5)
 
