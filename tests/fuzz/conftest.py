@@ -1,4 +1,5 @@
 from atoms.reading.conftest import read
+
 from text.engines.conftest import freeze_built
 
 __all__ = ["freeze_built", "read"]

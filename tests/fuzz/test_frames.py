@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-
 from atoms.reading.test_engines import ODD, REMARKS, mutated, random_frame, random_keys
+
 from helpers.mace import exactly, frames_in
 from helpers.random_frames import random_frames
 from helpers.rounds import rounds

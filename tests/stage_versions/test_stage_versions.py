@@ -56,12 +56,12 @@ def blamed(path):
 
 
 def test_a_change_upstream_is_not_blamed_on_later_stages(path, change):
-    change("tlm.tokenize", raises_version=False)
-    assert blamed(path) == ["tlm.tokenize"]
+    change("tokenizing.tokenize", raises_version=False)
+    assert blamed(path) == ["tokenizing.tokenize"]
 
 
 def test_neither_a_change_upstream_nor_new_input_hides_a_change_in_a_later_stage(path, change):
-    change("tlm.tokenize", raises_version=True)
+    change("tokenizing.tokenize", raises_version=True)
     change("tlm.binarize", raises_version=False)
     job, before = copy.deepcopy(JOBS["tlm"]), path.read_text()
     job["inputs"]["memory://job/a.txt"] = job["inputs"]["memory://job/a.txt"].replace("mill", "Korn")

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import inspect
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,7 +15,6 @@ from shardmill.errors import InputError
 from shardmill.options import FLOWS
 from shardmill.options.declare import suggestion
 from shardmill.options.flags import flags_and_warnings
-import inspect
 from shardmill.report.summary import as_text
 from shardmill.runtime.prefect.server import stop_unused_server
 from shardmill.runtime.settings import flag_warnings, load_options

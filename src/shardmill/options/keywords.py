@@ -106,9 +106,10 @@ class AtomsKeywords(CommonKeywords, total=False):
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] | None
     heads: Location | dict[Any, Any] | list[Any] | None
     isolated_atom_types: Sequence[str] | None
-    format: Sequence[str] | None
+    format: Literal["hdf5", "extxyz", "aselmdb"] | Sequence[Literal["hdf5", "extxyz", "aselmdb"]] | None
     split: Literal["blocks", "stable", "mace"] | None
     drop: Sequence[str] | None
+    steps: Sequence[str] | None
     stride: int | None
     elements: Sequence[str] | None
     config_types: Sequence[str] | None
