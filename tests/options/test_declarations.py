@@ -9,9 +9,11 @@ import pytest
 
 from helpers.support import ROOT
 from shardmill import reference
+from shardmill.atoms.plan import _WITHOUT_EFFECT
 from shardmill.options import FLOWS
 from shardmill.options.declare import Switch, declared
 from shardmill.options.mixture import MixtureOptions
+from shardmill.readers.frames.keys import Keys
 
 
 def option_reads(tree, class_names):
@@ -43,6 +45,9 @@ def reads_of(flow):
 @pytest.mark.parametrize("flow", FLOWS)
 def test_code_reads_the_declared_options_and_no_others(flow):
     reads, cls = set(reads_of(flow)), FLOWS[flow]
+    if flow == "atoms":
+        # Its plan reads these by name, from the same two lists.
+        reads |= {*_WITHOUT_EFFECT, *(f"{label}_key" for label in Keys().chosen())}
     assert declared(cls).keys() - reads == set(), "declared and never read"
     # Some `options` are plain dicts, such as the manifest's.
     assert reads - {*declared(cls), *dir(cls), *dir(dict)} == set(), "undeclared"

@@ -11,7 +11,7 @@ from helpers.browser import open_page
 from helpers.jobs import FLOWS, make_job, run_inline
 from helpers.support import BERT, ROOT, summary_of, write_lines
 from shardmill.options.corpus import CorpusOptions
-from shardmill.report import losses
+from shardmill.report import drops
 from shardmill.report.drops import drops_of
 from shardmill.report.page import as_html, as_markdown
 
@@ -123,7 +123,7 @@ def test_each_reason_is_explained_with_its_first_records_and_its_list(tmp_path, 
     assert "in.jsonl, line 3 Full list:  dropped_empty.tsv" in sections["empty"]
     assert 'in.jsonl, line 10 {"text": cut' in sections["malformed"]
     assert re.findall(rf"line (\d) {re.escape(markup[:160])}", sections["duplicate"]) == ["4", "5", "6"]
-    assert sections["duplicate"].startswith("An earlier record has exactly the same text")
+    assert sections["duplicate"].startswith("Drops a record if an earlier one has exactly the same text")
 
     def hide(text):
         return "secret" not in text and text.replace("me@home", "x")
@@ -155,5 +155,5 @@ def test_every_reason_that_the_source_names_is_explained():
     source = "".join(path.read_text() for path in (ROOT / "src/shardmill").rglob("*.py"))
     named = set(re.findall(r'(?:BrokenRecord|BrokenConversationError|\bFault)\(\s*"(\w+)"', source))
     assert len(named) > 20
-    reasons = named | {*losses.FILTERS, *losses.NOT_LOST}
+    reasons = named | {*drops.FILTERS, *drops.NOT_LOST}
     assert [drop.reason for drop in drops_of(dict.fromkeys(reasons, 1), {}, {}, {}) if not drop.meaning] == []

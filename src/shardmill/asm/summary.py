@@ -12,7 +12,7 @@ from shardmill.asm.symbols import AsmPart, ComparedFacts, Dictionary, Symbols
 from shardmill.formats.tokens.base import part_totals
 from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.options.asm import AsmOptions
-from shardmill.report.losses import SMALLEST_INPUT
+from shardmill.report.drops import SMALLEST_INPUT
 from shardmill.report.plots import Bins, Histogram, Plot
 from shardmill.report.summary import Counts
 from shardmill.runtime.plan import Outcome

@@ -154,7 +154,7 @@ def _plan_head(
         trainer_energies=trainer_energies,
         type_weights=type_weights,
         valid_indices_url=_outside_url(space, indices) if options.work_dir else "",
-        last_validation=b"" if options.valid_file else origins.recalled(space.output, folder + VALIDATION_RECORD),
+        last_validation=b"" if options.valid_file else origins.read_note(space.output, folder + VALIDATION_RECORD),
     )
 
 

@@ -1,10 +1,11 @@
-"""For each reason that records were dropped for: what it means, and the first of those records."""
+"""Dropped records: what each reason means, its first records, and the finding for a run that drops too many."""
 
 import csv
 from collections.abc import Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
+from shardmill.report.summary import Counts
 from shardmill.storage.blobs import Blob, Files
 
 SHOWN_RECORDS = 3
@@ -45,6 +46,14 @@ _MEANINGS = {
     "unreadable": "ASE failed at this frame or an earlier one.",
     "singular_cell": "Its periodic cell has no volume.",
 }
+# Besides those of the steps, the reasons that a user asks for. Any other means that the record was unusable.
+FILTERS = {"packing_tail", "no_label", "unwanted_answer"}
+# These are no loss: an isolated atom becomes an E0, a sample was asked for, and a force field's steps were never data.
+NOT_LOST = {"isolated_atom", "not_sampled", "predicted"}
+# A filter is meant to drop records. But one that takes most of them was probably set wrong.
+MOST_FILTERED = 0.5
+# A smaller input counts as this large, so that a stray blank line in a tiny file is no finding.
+SMALLEST_INPUT = 40
 
 
 class Filter(NamedTuple):
@@ -85,3 +94,23 @@ def _first_places(parts: Sequence[Blob]) -> list[str]:
     lines = chain.from_iterable(head.decode(errors="surrogateescape").splitlines(keepends=True) for head in heads)
     header, *rows = list(islice(csv.reader(lines, delimiter="\t"), 1 + SHOWN_RECORDS)) or [[]]
     return [f"{file}, {header[1].removeprefix('source_')} {number}" for file, number, *_ in rows]
+
+
+def loss_findings(counts: Counts, max_dropped: float, filters: Mapping[str, Filter]) -> list[str]:
+    not_lost = NOT_LOST | {name for name, each in filters.items() if not each.is_loss}
+    lost = {reason: count for reason, count in counts.dropped.items() if count and reason not in not_lost}
+    unusable = {reason: count for reason, count in lost.items() if reason not in {*FILTERS, *filters}}
+    if sum(lost.values()) > max(MOST_FILTERED, max_dropped) * counts.read:
+        return [_finding("Dropped records", lost, counts.read)]
+    if sum(unusable.values()) > max_dropped * max(counts.read, SMALLEST_INPUT):
+        return [_finding("Records dropped as unusable", unusable, counts.read)]
+    return []
+
+
+def _finding(what: str, dropped: Mapping[str, int], read: int) -> str:
+    total = sum(dropped.values())
+    reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())
+    return (
+        f"{what}: {total:,} of {read:,} ({100 * total / read:.3g}%), counted as {reasons}. "
+        "If you expect that, raise --max_dropped."
+    )

@@ -14,8 +14,7 @@ from prefect.context import FlowRunContext
 from shardmill import __version__
 from shardmill.errors import InputError, naming_memory_errors, redact
 from shardmill.options.resolve import Options
-from shardmill.report.drops import drops_of
-from shardmill.report.losses import loss_findings
+from shardmill.report.drops import drops_of, loss_findings
 from shardmill.report.page import as_html
 from shardmill.report.summary import Summary
 from shardmill.runtime.plan import Outcome, Plan

@@ -1,7 +1,7 @@
 """Labels and weights that are well-formed, but from which a model learns nothing or the wrong thing."""
 
 from shardmill.frames.batch import Frames
-from shardmill.report.losses import SMALLEST_INPUT
+from shardmill.report.drops import SMALLEST_INPUT
 from shardmill.steps.base import Columns, step
 from shardmill.steps.frames.base import Check, Flags, Found
 

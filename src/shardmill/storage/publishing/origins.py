@@ -37,7 +37,7 @@ class Trace:
 def record(
     output: Output, traces: Mapping[str, Trace], manifest: Manifest, notes: Mapping[str, Blob] | None = None
 ) -> None:
-    """`notes` are what the next run may want to know of this output. `recalled` reads them."""
+    """`notes` are what the next run may want to know of this output. `read_note` reads them."""
     row_blobs = [blob for trace in traces.values() for _, blob in trace.parts]
     blobs = list(dict.fromkeys([*row_blobs, *(blob for trace in traces.values() for blob in trace.offsets)]))
     *starts, size = offsets_of([blob.size for blob in blobs]).tolist()
@@ -66,7 +66,7 @@ def record(
     remove_ours(f"{output.state}/", [f"origins/{name}" for name in earlier])
 
 
-def recalled(output: Output, name: str) -> bytes:
+def read_note(output: Output, name: str) -> bytes:
     """A note on the output that is there now. Nothing, if either is gone."""
     manifest = output.manifest()
     try:
