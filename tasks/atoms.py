@@ -5,7 +5,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -85,9 +84,8 @@ def read_frames(run: Run, head: Head) -> tuple[list[ParsedShard], Locator]:
     marked = run.each(map(mark_heads, parsed, rules))
     _raise_refusal(marked, locator.in_shard, UnknownHeadError)
     own = list(map(as_seen_by, rules, parsed, marked))
-    if any(OTHER_HEADS in shard.blobs for shard in own[head.training]) and not any(
-        len(own_rows(shard)) for shard in own[head.training]
-    ):
+    training = own[head.training]
+    if any(OTHER_HEADS in shard.blobs for shard in training) and not any(map(len, map(own_rows, training))):
         raise InputError(f"No training frame has {head.options.head_key}={head.name}. Correct or remove this head.")
     return own, locator
 
@@ -124,9 +122,8 @@ def measure_frames(run: Run, head: Head, parsed: list[ParsedShard]) -> list[Chos
     filters = []
     for option, step in head.filters:
         shards = [] if step in head.checks or not has_own_measures(step) else parsed
-        filters.append(
-            ChosenFilter(option, step, run.each(measure(shard, step.without_thresholds()) for shard in shards))
-        )
+        measured = run.each(measure(shard, step.without_thresholds()) for shard in shards)
+        filters.append(ChosenFilter(option, step, measured))
     return filters
 
 
@@ -142,11 +139,9 @@ def split_frames(
     run: Run, head: Head, parsed: list[ParsedShard], locator: Locator, filters: list[ChosenFilter]
 ) -> Order:
     """In: all parsed shards. Out: the order of the output. With --split_by, each group stays in one set."""
-    options = head.options
-    training = (
-        zip(head.inputs, parsed[head.training], strict=False) if options.split_by and not head.split.by_file else []
-    )
-    grouped = run.each(group(each.shard, each.readers, shard, options.split_by) for each, shard in training)
+    options, key = head.options, "" if head.split.by_file else head.options.split_by
+    training = zip(head.inputs, parsed[head.training], strict=False)
+    grouped = run.each(group(each.shard, each.readers, shard, key) for each, shard in training if key)
     _raise_refusal(grouped, locator.in_shard)
     return run.one(
         split(
@@ -204,7 +199,8 @@ def split(
     sets = sets_by_role(AllFrames(parsed, file_sizes), roles)
     # Before the filters, so that none of them changes what a file is known by.
     groups = file_groups(sets, rule) if rule.by_file else column_of(grouped, "groups") if grouped else None
-    sample, fits = filter_frames(sets, filters, checks)
+    sample = sets.frames.take(filter_frames(sets, filters))
+    fits = {check.name: check.fit(sample.of_step(check)) for check in checks}
     members, held_out, warnings = split_sets(sets, groups, filters, rule, engine)
     sink.array("held_out", held_out)
     compared = {}
@@ -295,17 +291,17 @@ def scatter(
     scales: PlotScales,
 ) -> ShardCounts:
     """In: a shard and its slots. Out: a pile of its frames, divided by slot, and its drops, flags and counts."""
-    frames, slots, ordinals = frames_of(parsed), order.slots(), parsed["ordinals"]
+    frames, columns, slots, ordinals = frames_of(parsed), columns_of(parsed), order.slots(), parsed["ordinals"]
     isolated = np.array([atom["row"] for atom in parsed.facts["isolated"]], np.int64)
     dropped = {reason: ordinals[slots == mark_of(reason, reasons)] for reason in reasons}
     dropped |= {ISOLATED: ordinals[isolated[slots[isolated] == NO_SET]], **skipped_by_reason(parsed)}
     for reason, places in dropped.items():
         sink.array(f"dropped_{reason}", places)
-    flags, plotted = judge(checks, fits, partial(columns_of, parsed))
+    flags, plotted = judge(checks, fits, columns)
     for name, of_check in flags.items():
         store_flags(sink, name, of_check, slots >= 0, order.first)
     pile = write_pile(sink, as_records(frames, slots), cuts)
-    return count_frames(frames, order.first, np.flatnonzero(slots >= 0), plotted, scales, pile)
+    return count_frames(frames, columns, order.first, np.flatnonzero(slots >= 0), plotted, scales, pile)
 
 
 def write_sets(run: Run, head: Head, order: Order, buckets: list[Bucket]) -> Files:
@@ -342,14 +338,11 @@ def write_side_files(run: Run, prepared: Prepared) -> Files:
     """Out: statistics.json, and the lists of the frames that are dropped, flagged and held out, where there are any."""
     head, order, scattered, locator = prepared.head, prepared.order, prepared.scattered, prepared.locator
     files = {"statistics.json": [prepared.statistics.blobs["json"]]} if prepared.statistics else {}
-    files |= listing_files(
-        list_drops(run, reasons_in(scattered, list(order.facts["dropped"])), scattered, locator.spans)
-    )
+    reasons = reasons_in(scattered, list(order.facts["dropped"]))
+    files |= listing_files(list_drops(run, reasons, scattered, locator.spans))
     if prepared.flagged:
-        holders: list[Receipt] = [order, *scattered]
-        files["flagged.tsv"] = [
-            run.one(list_flagged(prepared.parsed, holders, list(prepared.flagged), locator.all_spans)).blobs["tsv"]
-        ]
+        flagged = run.one(list_flagged(prepared.parsed, [order, *scattered], list(prepared.flagged), locator.all_spans))
+        files["flagged.tsv"] = [flagged.blobs["tsv"]]
     if order.blobs["held_out"].rows >= _FEWEST_LISTED:
         indices = run.one(write_indices(order, is_outside=bool(head.valid_indices_url)))
         files[valid_indices_name(head.options)] = [indices.blobs["txt"]]

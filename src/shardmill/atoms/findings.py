@@ -59,16 +59,12 @@ class Prepared:
     @cached_property
     def flagged(self) -> dict[str, list[Blob]]:
         """By check, the parts of its rows in flagged.tsv."""
-        checks = (check for check in self.head.checks if check.is_always_listed or self.finding_of(check))
-        return {
-            check.name: parts for check in checks if (parts := stored_flags([self.order, *self.scattered], check.name))
-        }
+        names = (check.name for check in self.head.checks if check.is_always_listed or self.finding_of(check))
+        return {name: parts for name in names if (parts := stored_flags([self.order, *self.scattered], name))}
 
     def finding_of(self, check: Check) -> str:
-        parts, facts = (
-            stored_flags([self.order, *self.scattered], check.name),
-            self.order.facts["compared"].get(check.name),
-        )
+        parts = stored_flags([self.order, *self.scattered], check.name)
+        facts = self.order.facts["compared"].get(check.name)
         if not parts and not facts:
             return ""
         first, value, limit, _ = parts[0].array(0, 1)[0].tolist() if parts else [0.0] * 4
@@ -143,11 +139,9 @@ def flag_counts(parts: dict[str, list[Blob]]) -> dict[str, int]:
 
 
 def findings_of(prepared: Prepared) -> list[str]:
-    head = prepared.head
+    head, training = prepared.head, prepared.parsed[prepared.head.training]
     ranked = [(check.rank, prepared.finding_of(check)) for check in head.checks]
-    ranked += [
-        (_ISOLATED_RANK, each) for each in _isolated_findings(head, prepared.parsed[head.training], prepared.locator)
-    ]
+    ranked += [(_ISOLATED_RANK, each) for each in _isolated_findings(head, training, prepared.locator)]
     ranked.append((_FIT_RANK, _fit_finding(prepared)))
     of_files = file_findings(head, prepared.parsed, writes_unlabelled=Unlabelled.name in prepared.flagged)
     return [*of_files, *(finding for _, finding in sorted(ranked, key=lambda each: each[0]) if finding)]
@@ -201,12 +195,9 @@ def _fit_finding(prepared: Prepared) -> str:
     if not prepared.statistics or not (fit := prepared.statistics.facts["fit"]):
         return ""
     elements = (each for shard in prepared.scattered for each in shard.facts["elements"])
-    firsts = [first for element, _, first in elements if element in fit["unsettled"]]
-    place = (
-        f"The first frame with such an element is at {prepared.locator.place_of(min(firsts))}"
-        if firsts
-        else "No frame has one"
-    )
+    place = "No frame has one"
+    if firsts := [first for element, _, first in elements if element in fit["unsettled"]]:
+        place = f"The first frame with such an element is at {prepared.locator.place_of(min(firsts))}"
     return (
         f"The E0 fit is rank-deficient, with rank {fit['rank']} for {counted(fit['of'], 'element')}: the "
         f"training compositions do not determine the E0s of {symbols(fit['unsettled'])}. {place}. "
@@ -231,7 +222,7 @@ def output_warnings(prepared: Prepared) -> Iterator[str]:
 
 
 def _moved_frame_warnings(head: Head, parsed: list[ParsedShard], order: Order) -> Iterator[str]:
-    """For a rerun that trains on frames which the last output held out. So it can be no part of a cached stage."""
+    """For a rerun that trains on frames which the last output held out. No cached stage can know those."""
     last = head.last_validation
     if not last or last == order["valid_hashes"].tobytes():
         return

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.atoms.literals import atomic_numbers_of
 from shardmill.atoms.parsed import ParsedShard
 from shardmill.errors import InputError
 from shardmill.frames.units import AS_GIVEN, Units
 from shardmill.options.atoms import AtomsOptions
 from shardmill.ragged import offsets_of
 from shardmill.readers.frames.base import FrameReader, reader_of
+from shardmill.readers.frames.keys import Keys
 from shardmill.readers.frames.whole_files import FileReader
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.finding import InputFile, held_out_beside_training, listed
@@ -35,18 +37,17 @@ class Input:
     readers: list[FrameReader]
 
 
-def plan_inputs(space: Workspace[AtomsOptions], settings: dict[str, Any]) -> list[Input]:
-    """Those for training come first. `settings` are the fields of every reader."""
+def plan_inputs(space: Workspace[AtomsOptions], keys: Keys) -> list[Input]:
+    """Those for training come first."""
     options, inputs, readers = space.options, [], dict[str, FrameReader]()
+    type_map = tuple(atomic_numbers_of("--type_map", options.type_map))
     for role, patterns in {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}.items():
         _refuse_two_splits(space, role, patterns)
-        opened = space.with_cache(partial(_open, settings, options.encoding), space.files(patterns))
-        # When skipping, the empty output of a run that crashed is counted as a broken file.
-        may_be_empty = [isinstance(reader, FileReader) and reader.skip_errors for reader, _ in opened]
-        space.warnings += check_not_empty(
-            [source for (_, source), may in zip(opened, may_be_empty, strict=True) if not may]
-        )
-        opened = [each for each, may in zip(opened, may_be_empty, strict=True) if may or each[1].stop > each[1].start]
+        opened = space.with_cache(partial(_open, options, keys, type_map), space.files(patterns))
+        space.warnings += check_not_empty([source for reader, source in opened if not _counts_if_empty(reader)])
+        opened = [
+            (reader, source) for reader, source in opened if source.stop > source.start or _counts_if_empty(reader)
+        ]
         readers |= {source.name: reader for reader, source in opened}
         for reader, group in groupby(opened, lambda each: None if isinstance(each[0], FileReader) else each[0]):
             if reader:
@@ -68,15 +69,24 @@ def _refuse_two_splits(space: Workspace[AtomsOptions], role: str, patterns: list
         )
 
 
-def _open(settings: dict[str, Any], encoding: str, cache: Cache, file: InputFile) -> tuple[FrameReader, Source]:
+def _open(
+    options: AtomsOptions, keys: Keys, type_map: tuple[int, ...], cache: Cache, file: InputFile
+) -> tuple[FrameReader, Source]:
+    def reader_for(source: Source) -> FrameReader:
+        return reader_of(source)(keys, options.on_error == "skip", options.engine, Units.of(options), type_map)
+
     try:
         plain = open_binary(file, cache)
     except InputError:
         # A damaged archive. It goes to its reader as an empty file, and is counted there.
-        plain = Source(file, file.url, size=0, start=0, stop=0)
-        if not settings["skip_errors"] or not issubclass(reader_of(plain), FileReader):
+        if not _counts_if_empty(reader_for(plain := Source(file, file.url, size=0, start=0, stop=0))):
             raise
-    return reader_of(plain)(**settings).opened(plain, encoding, cache)
+    return reader_for(plain).opened(plain, options.encoding, cache)
+
+
+def _counts_if_empty(reader: FrameReader) -> bool:
+    """When skipping, the empty output of a run that crashed is counted as a broken file."""
+    return isinstance(reader, FileReader) and reader.skip_errors
 
 
 def _whole_files(space: Workspace[AtomsOptions], role: str, opened: list[tuple[Any, Source]]) -> list[Input]:

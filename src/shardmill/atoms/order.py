@@ -5,7 +5,6 @@ A bucket is a run of slots that is small enough for memory. The exchange sorts t
 of each bucket together.
 """
 
-import copy
 import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,8 +23,8 @@ from shardmill.errors import InputError
 from shardmill.frames.batch import Frames
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, Ragged, offsets_of, positions_of
-from shardmill.steps.base import Columns, Measure
-from shardmill.steps.frames.all_frames import AllFrames, sample_of
+from shardmill.steps.base import Measure
+from shardmill.steps.frames.all_frames import AllFrames, LazyColumns, sample_of
 from shardmill.steps.frames.base import NO_SET, TEST, TRAIN, VALID, Check, Comparison, Filter, Sets
 from shardmill.storage.blobs import digest_of
 from shardmill.storage.cache import Receipt, Sink
@@ -80,47 +79,34 @@ def sets_by_role(frames: AllFrames, roles: list[str]) -> Sets:
     return Sets(frames, of_frames)
 
 
-def filter_frames(sets: Sets, filters: Sequence[ChosenFilter], checks: Sequence[Check]) -> tuple[Array, dict[str, Any]]:
-    """Drops what can be dropped before the split. Returns the sample that the checks are fitted on, and their fits."""
-    failing = {at: _failing(sets, each, None) for at, each in enumerate(filters) if not isinstance(each.step, Check)}
+def filter_frames(sets: Sets, filters: Sequence[ChosenFilter]) -> Array:
+    """Drops what can be dropped before the split. Returns the frames that the checks are fitted on."""
+    failing = {at: _failing(sets, each) for at, each in enumerate(filters) if not isinstance(each.step, Check)}
     # No check narrows the sample, or each drop would expose new outliers.
     sample = sample_of(np.flatnonzero(np.logical_and.reduce([sets.is_kept, *(~marks for marks in failing.values())])))
-
-    def fit(step: Check, frames: AllFrames) -> Any:
-        # An empty sample means that a filter leaves nothing, which `_drop` reports.
-        return step.fit(frames.take(sample, step.name)) if len(sample) else None
-
-    fits = {check.name: fit(check, sets.frames) for check in checks}
     for at, each in enumerate(filters):
-        if isinstance(each.step, Comparison):
-            if not each.step.needs_the_split:
-                _drop(sets, sets.of_frames, each, each.step.to_drop(sets))
-        elif not isinstance(each.step, Check):
-            _drop(sets, sets.of_frames, each, np.flatnonzero(failing[at]))
-        elif len(sample):
-            fitted = fit(each.step, _with_measures(sets, each)) if each.step not in checks else fits[each.step.name]
-            _drop(sets, sets.of_frames, each, np.flatnonzero(_failing(sets, each, fitted)))
-    return sample, fits
+        if not isinstance(each.step, Comparison):
+            marks = failing[at] if at in failing else _failing(sets, each, sample)
+            _drop(sets, sets.of_frames, each, np.flatnonzero(marks))
+        elif not each.step.needs_the_split:
+            _drop(sets, sets.of_frames, each, each.step.to_drop(sets))
+    return sample
 
 
-def _with_measures(sets: Sets, chosen: ChosenFilter) -> AllFrames:
-    frames = copy.copy(sets.frames)
-    if chosen.measured:
-        both = zip(frames.shards, chosen.measured, strict=True)
-        frames.shards = [replace(shard, blobs=shard.blobs | own.blobs) for shard, own in both]
-    return frames
+def _failing(sets: Sets, chosen: ChosenFilter, sample: Array | None = None) -> Array:
+    """Marks the frames that a filter would drop. A check needs the `sample`."""
+    step, frames = chosen.step, sets.frames.with_measures(chosen.measured)
 
-
-def _failing(sets: Sets, chosen: ChosenFilter, fit: Any) -> Array:
-    step = chosen.step
-
-    def of_shard(columns: Columns, frames: slice) -> Array:
-        if frames.start == frames.stop:
+    @np.errstate(all="ignore")
+    def of_shard(columns: LazyColumns, numbers: slice) -> Array:
+        if numbers.start == numbers.stop:
             return np.zeros(0, bool)
-        with step.explaining_errors(lambda: chosen.option), np.errstate(all="ignore"):
-            return step.flags(columns, fit).marks if isinstance(step, Check) else step.failing(columns)
+        own = columns.of_step(step)
+        return step.flags(own, fit).marks if isinstance(step, Check) else step.failing(own)
 
-    return np.concatenate(_with_measures(sets, chosen).by_shard(of_shard, step.name))
+    with step.explaining_errors(lambda: chosen.option):
+        fit = step.fit(frames.take(sample).of_step(step)) if isinstance(step, Check) and sample is not None else None
+        return np.concatenate(frames.by_shard(of_shard))
 
 
 def _drop(sets: Sets, roles: Array, chosen: ChosenFilter, frames: Array) -> None:
@@ -130,8 +116,9 @@ def _drop(sets: Sets, roles: Array, chosen: ChosenFilter, frames: Array) -> None
     for role, number in _ROLES.items():
         if len(left := np.flatnonzero((roles == number) & sets.is_kept)) and is_dropped[left].all():
             after = " that the other filters leave" if any(sets.dropped.values()) else ""
-            step = chosen.step if isinstance(chosen.step, Filter) else Filter()
-            remedy = step.remedy(_with_measures(sets, chosen).take(left, chosen.step.name))
+            remedy = "Change its settings, or run without it."
+            if isinstance(chosen.step, Filter):
+                remedy = chosen.step.remedy(sets.frames.take(left))
             other = "" if role == "train" else f" Or leave out --{role}_file."
             raise InputError(f"{chosen.option} drops every frame of --{role}_file{after}. {remedy}{other}")
     sets.drop(chosen.step.name, frames)

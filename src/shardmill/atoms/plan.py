@@ -16,7 +16,6 @@ from shardmill.atoms.split import SplitRule
 from shardmill.errors import InputError
 from shardmill.formats.frames import FRAME_FORMATS
 from shardmill.frames.batch import Frames
-from shardmill.frames.units import Units
 from shardmill.options.atoms import AtomsOptions
 from shardmill.options.declare import declared
 from shardmill.options.train_config import FROM_THE_MODEL, TrainConfig
@@ -36,7 +35,6 @@ from shardmill.storage.workspace import Workspace
 TRAINING_FILE = "train.yaml"
 # The name under which an output keeps the hashes of the structures that it holds out.
 VALIDATION_RECORD = "validation"
-_BY_FILE = "@file"
 _WITHOUT_EFFECT = ("batch_size", "scaling", "heads")
 
 
@@ -129,14 +127,8 @@ def _plan_head(
     type_weights = literals.type_weights(options.config_type_weights)
     checks = cast(list[Check], chosen_steps(FRAME_CHECKS, FRAME_CHECKS.names))
     filters = _filters(options, checks)
-    reading = {
-        "keys": keys,
-        "skip_errors": options.on_error == "skip",
-        "engine": options.engine,
-        "units": Units.of(options),
-    }
-    reading["type_map"] = tuple(literals.atomic_numbers_of("--type_map", options.type_map))
-    inputs = plan_inputs(space, reading)
+    inputs = plan_inputs(space, keys)
+    is_split_by_file = options.split_by == "@file"
     indices = folder.partition("/")[2].replace("/", "_") + valid_indices_name(options)
     return Head(
         name=name,
@@ -147,9 +139,7 @@ def _plan_head(
         membership={role: membership(name, role, by_head) for role in {each.role for each in inputs} if name},
         filters=filters,
         checks=checks,
-        split=SplitRule(
-            options.valid_fraction, options.seed, options.shuffle, options.split, options.split_by == _BY_FILE
-        ),
+        split=SplitRule(options.valid_fraction, options.seed, options.shuffle, options.split, is_split_by_file),
         statistics=statistics,
         trainer_energies=trainer_energies,
         type_weights=type_weights,
@@ -163,9 +153,8 @@ def _with_energies_settled(
 ) -> tuple[AtomsOptions, str]:
     """The options without the values of --E0s that only the trainer knows, and the value to pass on to it."""
     if (energies := options.E0s.lower()) in FROM_THE_MODEL:
-        if energies == "estimated" and not any(
-            "in_memory" in FRAME_FORMATS.load(kind).mace_supports for kind in options.format
-        ):
+        formats = map(FRAME_FORMATS.load, options.format)
+        if energies == "estimated" and not any("in_memory" in kind.mace_supports for kind in formats):
             raise InputError("mace_run_train estimates E0s only from xyz files. Add extxyz to --format.")
         if options.compute_statistics:
             warnings.append(

@@ -1,8 +1,7 @@
 """What each shard counts of its written frames, and the report's plots from those counts."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -13,7 +12,7 @@ from shardmill.frames.neighbours import closest_pairs, pair_sample
 from shardmill.ragged import Array
 from shardmill.report.plots import Bars, Bins, Histogram, Plot, Trimmed, total_tails, trimmed, usual_range
 from shardmill.steps.base import Columns
-from shardmill.steps.frames.all_frames import column_of
+from shardmill.steps.frames.all_frames import LazyColumns, column_of
 from shardmill.steps.frames.base import Axes, Check, Comparison, Flags, Sets
 from shardmill.storage.cache import Receipt
 
@@ -48,13 +47,11 @@ Scattered = Receipt[ShardCounts]
 
 
 @np.errstate(all="ignore")
-def judge(
-    checks: Sequence[Check], fits: dict[str, Any], columns: Callable[[str], Columns]
-) -> tuple[dict[str, Flags], dict[str, Array]]:
-    """The flags of some frames, and their values for each histogram. `columns` gives those of a step, by its name."""
-    flags, plotted = {}, {name: columns("")[name] for name in _AXES}
+def judge(checks: Sequence[Check], fits: dict[str, Any], columns: LazyColumns) -> tuple[dict[str, Flags], Columns]:
+    """The flags of some frames, and their values for each histogram."""
+    flags, plotted = {}, {name: columns[name] for name in _AXES}
     for check in (check for check in checks if not isinstance(check, Comparison)):
-        own = columns(check.name)
+        own = columns.of_step(check)
         with check.explaining_errors(lambda: "Checking the frames"):
             flags[check.name] = check.flags(own, fits[check.name])
             if check.axes:
@@ -62,19 +59,19 @@ def judge(
     return flags, plotted
 
 
-def plot_scales(sets: Sets, sample: Array, checks: Sequence[Check], fits: dict[str, Any]) -> PlotScales:
+def plot_scales(sets: Sets, sample: LazyColumns, checks: Sequence[Check], fits: dict[str, Any]) -> PlotScales:
     frames, written = sets.frames, np.flatnonzero(sets.is_kept)
-    _, plotted = judge([check for check in checks if check.axes], fits, partial(frames.take, sample))
+    _, plotted = judge([check for check in checks if check.axes], fits, sample)
     searched, covered = pair_sample(frames["hashes"][written], frames["overlap"][written], frames.atoms[written])
     ranges = {name: usual_range(values) for name, values in plotted.items()}
     return {"ranges": ranges, "pair_sample": written[searched].tolist(), "pair_sample_covers": covered}
 
 
 def count_frames(
-    frames: Frames, first: int, rows: Array, plotted: dict[str, Array], scales: PlotScales, pile: PileFacts
+    frames: Frames, columns: Columns, first: int, rows: Array, plotted: Columns, scales: PlotScales, pile: PileFacts
 ) -> ShardCounts:
     """Of these `rows` of a shard, whose first frame has the number `first`."""
-    elements, counts = frames.compositions
+    elements, counts = columns["elements"], columns["compositions"]
     searched = [number - first for number in scales["pair_sample"] if first <= number < first + len(frames)]
     return {
         **pile,

@@ -1,7 +1,8 @@
 """Filling in a shard's frames, in any order. A structure is checked against the shapes that MACE takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -129,9 +130,8 @@ VOIGT = [0, 4, 8, 5, 2, 1]
 SINGULAR_BELOW = 1e-9
 
 
-@dataclass(frozen=True)
-class Structure:
-    """A frame as ASE read it. `values` are by role."""
+class RawFrame(NamedTuple):
+    """A frame as ASE read it, with its labels still unchecked. `values` are by role."""
 
     numbers: Array
     positions: Array
@@ -158,7 +158,7 @@ def check_count(atoms: int) -> None:
         raise Fault("over_limit", f"the frame has more than the limit of {MAX_ATOMS:,} atoms", 0)
 
 
-def store(builder: FrameBuilder, slot: int, structure: Structure, keys: Keys) -> None:
+def store(builder: FrameBuilder, slot: int, structure: RawFrame, keys: Keys) -> None:
     """Overwrite one slot whole, or raise the structure's first fault."""
     values, roles, atoms = structure.values, keys.per_frame(), builder.atoms_of(slot)
     header = np.zeros((), builder.headers.dtype)

@@ -19,7 +19,7 @@ from shardmill.errors import InputError
 from shardmill.frames.batch import Frames
 from shardmill.ragged import Array
 from shardmill.readers.frames.base import FrameReader, Parsed, value_of
-from shardmill.readers.frames.builder import FrameBuilder, Structure, check_count, store
+from shardmill.readers.frames.builder import FrameBuilder, RawFrame, check_count, store
 from shardmill.readers.frames.faults import PREDICTED, Fault, excerpt
 from shardmill.readers.frames.keys import WIDTHS, Keys, SeenKeys, Spellings
 from shardmill.storage.cache import Cache
@@ -173,7 +173,7 @@ def _labels(atoms: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return per_frame, per_atom
 
 
-def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
+def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> RawFrame:
     per_frame, per_atom = _labels(atoms)
     # A trajectory or a database has no place for an array of the user's own but among the frame's values.
     for role, key in keys.per_atom().items():
@@ -189,6 +189,6 @@ def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> Structure:
         names = list(found)
         spellings = Spellings(names)
         values |= {role: found[names[at]] for role, key in roles.items() if (at := spellings.find(key)) is not None}
-    return Structure(
+    return RawFrame(
         numbers=atoms.numbers, positions=atoms.positions, cell=atoms.cell.array, pbc=atoms.pbc, values=values
     )

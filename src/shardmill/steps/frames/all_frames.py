@@ -1,8 +1,10 @@
 """What is measured of every frame while it is parsed, and those measures over all shards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -12,7 +14,7 @@ from shardmill.frames.geometry import Geometry, state_hashes, structure_hashes
 from shardmill.frames.neighbours import overlaps
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, offsets_of, positions_of
-from shardmill.steps.base import Columns
+from shardmill.steps.base import Columns, Step
 from shardmill.storage import files
 from shardmill.storage.cache import Receipt
 
@@ -51,21 +53,25 @@ def common_measures(frames: Frames, engine: Engine) -> Columns:
 
 
 class LazyColumns(dict[str, Array]):
-    """Columns that are read at first use."""
+    """The columns that are stored under `names`, each read at first use."""
 
-    def __init__(self, load: Callable[[str], Array], **loaded: Array) -> None:
-        super().__init__(loaded)
-        self._load = load
+    def __init__(self, load: Callable[[str], Array], names: Collection[str] = ()) -> None:
+        self._load, self._names = load, names
 
     def __missing__(self, name: str) -> Array:
         self[name] = self._load(name)
         return self[name]
 
+    def of_step(self, step: Step) -> Columns:
+        """Its own measures, which are stored as `STEP/NAME`, and the common ones."""
+        columns = LazyColumns(lambda name: self[own if (own := f"{step.name}/{name}") in self._names else name])
+        # A verdict takes the number of frames from the first column.
+        columns.__missing__("atoms")
+        return columns
 
-def columns_of(shard: Receipt[Any], step_name: str = "") -> Columns:
-    """A step's own measures, which are stored as `STEP/NAME`, and the common ones."""
-    own = {name.partition("/")[2]: shard[name] for name in shard.blobs if name.startswith(f"{step_name}/")}
-    return LazyColumns(shard.__getitem__, **own)
+
+def columns_of(shard: Receipt[Any]) -> LazyColumns:
+    return LazyColumns(shard.__getitem__, shard.blobs)
 
 
 def column_of(shards: Sequence[Receipt[Any]], name: str) -> Array:
@@ -97,18 +103,28 @@ class AllFrames:
     def __getitem__(self, name: str) -> Array:
         return column_of(self.shards, name)
 
-    def by_shard(self, work: Callable[[Columns, slice], Result], step_name: str = "") -> list[Result]:
+    def with_measures(self, measured: Sequence[Receipt]) -> Self:
+        """`measured` has further columns for each shard, or is empty."""
+        frames = copy(self)
+        if measured:
+            frames.shards = [
+                replace(shard, blobs=shard.blobs | more.blobs)
+                for shard, more in zip(self.shards, measured, strict=True)
+            ]
+        return frames
+
+    def by_shard(self, work: Callable[[LazyColumns, slice], Result]) -> list[Result]:
         """`work` gets each shard's columns, and the numbers of its frames."""
 
         def of_shard(number: int) -> Result:
             frames = slice(*self.firsts[number : number + 2])
-            columns = columns_of(self.shards[number], step_name)
+            columns = columns_of(self.shards[number])
             columns["number_in_file"] = 1 + self.input_places[frames] - self._file_starts[self.file_numbers[frames]]
             return work(columns, frames)
 
         return files.in_threads(of_shard, range(len(self.shards)))
 
-    def take(self, frames: Array, step_name: str = "") -> Columns:
+    def take(self, frames: Array) -> LazyColumns:
         """The columns of a few frames, which are in order. Their `compositions` have every element."""
         by_shard = zip(
             self.shards, np.split(frames, np.searchsorted(frames, self.firsts[1:-1])), self.firsts, strict=False
@@ -118,15 +134,18 @@ class AllFrames:
 
         def read(name: str, part: tuple[Receipt[Any], Array]) -> Array:
             shard, rows = part
-            values: Array = shard[own if (own := f"{step_name}/{name}") in shard.blobs else name][rows]
+            values: Array = shard[name][rows]
             if name != "compositions":
                 return values
             counts = np.zeros((len(rows), len(chemical_symbols)), values.dtype)
             counts[:, shard["elements"]] = values
             return counts
 
-        elements = np.arange(len(chemical_symbols))
-        return LazyColumns(lambda name: np.concatenate(files.in_threads(partial(read, name), parts)), elements=elements)
+        columns = LazyColumns(
+            lambda name: np.concatenate(files.in_threads(partial(read, name), parts)), parts[0][0].blobs
+        )
+        columns["elements"] = np.arange(len(chemical_symbols))
+        return columns
 
     def atoms_of(self, frames: Array, *names: str) -> list[Array]:
         """The headers of some frames, which are in order, and then these columns of their atoms."""

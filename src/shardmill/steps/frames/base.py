@@ -28,8 +28,8 @@ class Filter(Measure[Frames]):
         return {}
 
     def remedy(self, dropped: Columns) -> str:
-        """The advice for a run in which it drops all of these frames."""
-        return "Change its settings, or run without it."
+        """The advice for a run in which it drops all frames of a file. It gets their common measures."""
+        return "Run without it, and read flagged.tsv."
 
 
 class Flags(NamedTuple):
@@ -98,9 +98,6 @@ class Check(Filter):
     def finding(self, found: Found) -> str:
         """Asked for only if something was found. Empty for a matter that is no finding."""
         return f"Flagged as {self.name}: {counted(found.flagged)}. The first is at {found.place}."
-
-    def remedy(self, dropped: Columns) -> str:
-        return "Run without it, and read flagged.tsv."
 
 
 class Sets:

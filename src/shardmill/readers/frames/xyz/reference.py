@@ -11,7 +11,7 @@ import numpy as np
 from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
 from shardmill.ragged import Array
-from shardmill.readers.frames.builder import FORTRAN_KEYS, Structure
+from shardmill.readers.frames.builder import FORTRAN_KEYS, RawFrame
 from shardmill.readers.frames.faults import Fault, excerpt, numeric
 from shardmill.readers.frames.keys import ELEMENTS, Keys, header_role
 from shardmill.readers.frames.xyz.header import (
@@ -31,7 +31,7 @@ _FORTRAN_EXPONENT = str.maketrans("dD", "ee")
 _TEXT_ROLES = ("config_type", "head", "pbc", "Properties")
 
 
-def read_frame(pairs: Pairs, atom_lines: list[str], vector_lines: list[str], keys: Keys) -> Structure:
+def read_frame(pairs: Pairs, atom_lines: list[str], vector_lines: list[str], keys: Keys) -> RawFrame:
     roles = header_roles(keys)
     texts = choose(pairs, roles)
     layout = layout_of(texts.get("Properties", PLAIN_PROPERTIES), keys)
@@ -50,7 +50,7 @@ def read_frame(pairs: Pairs, atom_lines: list[str], vector_lines: list[str], key
     rows = [_strict_line(line, layout, 2 + atom) for atom, line in enumerate(atom_lines)]
     atoms = next(read_xyz(io.StringIO("\n".join([str(len(rows)), f"Properties=Z:I:1:pos:R:3{declared}", *rows])), 0))
     values |= {role: atoms.arrays[f"chosen{at}"] for at, role in enumerate(labels)}
-    return Structure(numbers=atoms.numbers, positions=atoms.positions, cell=cell, pbc=np.array(pbc), values=values)
+    return RawFrame(numbers=atoms.numbers, positions=atoms.positions, cell=cell, pbc=np.array(pbc), values=values)
 
 
 def kept_value(text: str, key: str) -> object:
