@@ -111,7 +111,9 @@ def apply_step(
 
     batch = once_per_task(shard, read)
     try:
-        with step.explaining_errors(lambda: f"In the records from {shard.where(int(batch.rows[0]) if batch else 0)}"):
+        with step.explaining_errors(
+            lambda: f"In the batch that starts at {shard.where(int(batch.rows[0]) if batch else 0)}"
+        ):
             store_result(sink, step, batch, index)
     except RecordError as error:
         raise InputError(f"{shard.where(error.row)}: {error}") from None

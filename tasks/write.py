@@ -8,9 +8,11 @@ import numpy as np
 from shardmill.arrange.packing import PackedChunk
 from shardmill.arrange.records import IDS
 from shardmill.arrange.written import Written, WrittenFacts
+from shardmill.errors import InputError
 from shardmill.formats.tokens.base import IGNORED, ItemFacts, Items, TokenFormat, item_facts, part_totals
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
+from shardmill.steps.user_code import explained
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.text.frozen import FrozenTokenizer
@@ -45,7 +47,12 @@ def binarize(sink: Sink, chunk: PackedChunk, form: TokenFormat) -> WrittenFacts:
     if chunk.packing:
         sink.array("rows_offsets", packed.origins.offsets)
     items = Items(packed.columns[IDS], packed.labels(), packed.piece_lengths if chunk.packing else None)
-    form.write_part(sink, items)
+    try:
+        form.write_part(sink, items)
+    except Exception as error:
+        if type(form).__module__.startswith("shardmill.") or isinstance(error, OSError | MemoryError | InputError):
+            raise
+        raise InputError(f"The format {type(form).__name__} raised {explained(error)}.") from None
     labels = 0 if items.labels is None else int(np.count_nonzero(items.labels.values != IGNORED))
     return {**item_facts(items.ids), **packed.facts, "labels": labels}
 

@@ -58,3 +58,24 @@ def test_the_fifth_flow_runs_on_the_pool(tmp_path, prefect_server):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "out/loud.txt").read_text() == "GRÜSS\nDICH\n"
     assert command("verify", tmp_path / "out").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("stream.write(", "print(", "The format Ids raised ValueError: `write` wrote nothing"),
+        (".encode() +", " +", "The format Ids raised TypeError: .*my_parts.py, line"),
+        (
+            "class Ids",
+            "class Other",
+            "The entry point `ids = my_parts:Ids` in shardmill.token_formats cannot be loaded",
+        ),
+        ("line.split()", "line.split()[1:]", "train.ids reads back as 3 tokens, but 4 were written"),
+    ],
+)
+def test_a_faulty_format_is_named(package, tmp_path, right, wrong, message):
+    (tmp_path / "site/my_parts.py").write_text("\n\n".join(PARTS).replace(right, wrong))
+    write_lines(tmp_path / "in.txt", ["mill"])
+    job = ["--input", "in.txt", "--tokenizer", "bytes", "--format", "ids", "--output", "out", "--runner", "inline"]
+    done = command("corpus", *job)
+    assert re.search(message, (done if done.returncode else command("verify", "out")).stderr)

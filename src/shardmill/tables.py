@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from shardmill.errors import InputError
+
 Part = TypeVar("Part")
 
 
@@ -32,7 +34,13 @@ class Table(Generic[Part]):
 
     def load(self, name: str) -> type[Part]:
         module, _, attribute = self.place_of(name).partition(":")
-        part: type[Part] = getattr(import_module(module), attribute)
+        try:
+            part: type[Part] = getattr(import_module(module), attribute)
+        except (ImportError, AttributeError, SyntaxError) as error:
+            if name in self.built_in:
+                raise
+            entry = f"The entry point `{name} = {self.place_of(name)}` in {self.group}"
+            raise InputError(f"{entry} cannot be loaded: {error}. Mend or uninstall its package.") from None
         return part
 
     def summary(self, name: str) -> str:

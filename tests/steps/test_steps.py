@@ -41,6 +41,8 @@ class Faulty(mill.Measure):
     how: str
     max_size: int = 2
     def measure(self, batch):
+        if self.how == "name":
+            return {"other": [1] * len(batch)}
         if self.how == "row":
             raise mill.RecordError(int(batch.rows[1]), "not this one.")
         return {"size": [len(text[: self.max_size]) for text in batch.texts.strings()] if self.how == "peek" else [1]}
@@ -124,6 +126,8 @@ def test_pairs_take_steps_on_the_workers(tmp_path, monkeypatch):
     assert summary["counts"]["dropped"] == {"length": 1, "without": 1, "ratio": 1}
     shardmill.run("tlm", input_tsv="kept.tsv", model_name=BERT, shuffle=False, output="kept", runner="inline")
     assert items_of(tmp_path / "out/train.0") == items_of(tmp_path / "kept/train.0")
+    with pytest.raises(InputError, match=r"these records are pairs, so use `batch\.sides`"):
+        shardmill.run("tlm", input_tsv="all.tsv", model_name=BERT, steps="own:Digits", output="out", runner="inline")
 
 
 @pytest.mark.parametrize(
@@ -136,6 +140,8 @@ def test_pairs_take_steps_on_the_workers(tmp_path, monkeypatch):
         ("own:Without", "this step needs a value for `words`"),
         ("own:np", "own:np cannot be loaded: TypeError: it is not a class that is declared with @step"),
         ("gone:Step", "gone:Step cannot be loaded: ModuleNotFoundError: gone.py is not in"),
+        ("own:Faulty,how=name", "a threshold needs the column `size`, but there are only other"),
+        ("untyped:Digits", "`max_digits` needs a type to be a setting, as in `max_digits: float = 1`"),
         ("own:Faulty,how=row", r"in.txt, line 2: not this one\."),
         ("own:Faulty,how=short", "in.txt, line 1: the step own:Faulty raised .* one value for each of 2 records"),
         (
@@ -145,6 +151,7 @@ def test_pairs_take_steps_on_the_workers(tmp_path, monkeypatch):
     ],
 )
 def test_a_wrong_step_is_named_and_the_output_stays(run, tmp_path, entry, message):
+    (tmp_path / "untyped.py").write_text(OWN.replace("max_digits: int", "max_digits"))
     run(["a", "b"])
     with pytest.raises(InputError, match=message):
         run(["a", "c"], entry)

@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from shardmill.errors import InputError, VerificationError, redact
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import format_of, open_frames
+from shardmill.formats.tokens.base import StreamedSet
 from shardmill.formats.tokens.opening import StoredSet, token_sets
 from shardmill.options.keywords import Location
 from shardmill.outputs.locating import (
@@ -66,9 +68,9 @@ def _faults_and_sizes(output: Output) -> tuple[list[str], dict[str, int]]:
     faults += [f"{output.prefix}{name} {how}." for name, how in sorted(damaged.items())]
     # A damaged file has been named, and its reader would only name it again.
     checks = {name: partial(_read_as_its_format, output.prefix, name) for name in entries.keys() - damaged.keys()}
-    for found in token_sets(entries, record).values():
+    for stem, found in token_sets(entries, record).items():
         if damaged.keys().isdisjoint(found.names):
-            checks[found.names[0]] = partial(_check_set, output.prefix, found)
+            checks[found.names[0]] = partial(_check_set, output.prefix, found, record["details"].get(stem))
     faults += filter(None, (_structure_fault(output.prefix, name, checks[name]) for name in sorted(checks)))
     claimed = record.get("claim", manifest.NO_CLAIM)
     claim = Claim(claimed["writes"], claimed["loads"], tuple(claimed["folders"]))
@@ -89,8 +91,13 @@ def _damaged(output: Output, entries: dict[str, FileEntry]) -> dict[str, str]:
     return {name: how for name, how in [*files.in_threads(check, small), *map(check, entries.keys() - small)] if how}
 
 
-def _check_set(prefix: str, found: StoredSet) -> str | None:
-    found.open(prefix).check()
+def _check_set(prefix: str, found: StoredSet, written: Any) -> str | None:
+    opened = found.open(prefix)
+    if not isinstance(opened, StreamedSet):
+        opened.check()
+    # Such a format has no checks of its own, and its reader may not match its writer.
+    elif (tokens := opened.count_tokens()) != written["tokens"]:
+        return f"reads back as {tokens:,} tokens, but {written['tokens']:,} were written"
     return None
 
 

@@ -4,6 +4,7 @@ A step knows nothing of files, shards or the cache. Its name is the reason for i
 its docstring explains them in `--help` and in the report.
 """
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -89,7 +90,7 @@ def _rebuilt(kind: type[Step] | UserCode, settings: dict[str, Any]) -> Step:
 def step_class(code: UserCode) -> type[Step]:
     found = code.load()
     if not (isinstance(found, type) and issubclass(found, Step) and "version" in vars(found)):
-        raise TypeError("it is not a class that is declared with @step")
+        raise TypeError("it is not a class that is declared with @step(version=1)")
     found.code = code
     return found
 
@@ -99,6 +100,9 @@ def step(*, version: int) -> Callable[[type[Declared]], type[Declared]]:
     """Declare a step. `MaxForce` is named `max_force`. Raise `version` whenever the same batch gives another result."""
 
     def declare(cls: type[Declared]) -> type[Declared]:
+        for name in vars(cls).keys() - inspect.get_annotations(cls).keys():
+            if _THRESHOLD.fullmatch(name):
+                raise TypeError(f"`{name}` needs a type to be a setting, as in `{name}: float = {vars(cls)[name]!r}`")
         cls.name, cls.version = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower(), version
         return dataclass(frozen=True, kw_only=True)(cls)
 
@@ -118,6 +122,8 @@ class Measure(Step, Generic[Batch]):
         """By default, the records whose column X lies between `min_X` and `max_X`, for each such field."""
         kept = np.ones(len(next(iter(columns.values()))), bool)
         for side, column, limit in self.thresholds():
+            if column not in columns:
+                raise ValueError(f"a threshold needs the column `{column}`, but there are only {', '.join(columns)}")
             within = columns[column] >= limit if side == "min" else columns[column] <= limit
             kept &= within.all(axis=tuple(range(1, within.ndim)))
         return kept
@@ -137,9 +143,10 @@ class Measure(Step, Generic[Batch]):
 
     def columns_of(self, batch: Batch, records: int) -> Columns:
         """`measure`, held to what the cache can store."""
-        columns = {name: np.asarray(values) for name, values in self.measure(batch).items()}
+        measured = self.measure(batch)
+        columns = {name: np.asarray(each) for name, each in measured.items()} if isinstance(measured, dict) else {}
         if not columns or any(each.shape[:1] != (records,) or each.dtype.kind == "O" for each in columns.values()):
-            raise ValueError(f"`measure` must return named arrays with one value for each of {records:,} records")
+            raise ValueError(f"`measure` must return a dict of columns, with one value for each of {records:,} records")
         return columns
 
     def failing(self, columns: Columns) -> Mask:

@@ -36,6 +36,8 @@ def store_result(sink: Sink, step: Step, batch: TextBatch | Tokenized, index: Se
 
 def _store_edits(sink: Sink, before: TextBatch, after: TextBatch) -> None:
     """Only the changes are stored: the rows that are `dropped`, and those that are `replaced` with their new sides."""
+    if not isinstance(after, TextBatch) or len(after.sides) != len(before.sides):
+        raise ValueError("`rewrite` must return a batch, such as `batch.with_texts(...)` with one Texts per side")
     is_kept = is_among(before.rows, after.rows)
     if not np.array_equal(before.rows[is_kept], after.rows) or {len(side) for side in after.sides} != {len(after)}:
         raise ValueError("`rewrite` must return records of its batch in their order, with one text per side")

@@ -99,6 +99,10 @@ class TokenFormat:
     # The name of the file that tells the trainer of the vocabulary, if it needs one.
     vocabulary_file: str = ""
 
+    def __post_init__(self) -> None:
+        if not hasattr(self, "suffix"):
+            raise InputError(f'The format {type(self).__name__} must set `suffix`, as in `suffix = ".ids"`.')
+
     def write(self, stream: IO[bytes], items: Items) -> None:
         """Write one part."""
         raise NotImplementedError
@@ -133,6 +137,8 @@ class TokenFormat:
         """Each part is named by the ending of its file."""
         with sink.part_path(self.suffix) as path, path.open("wb") as stream:
             self.write(stream, items)
+            if len(items.ids) and not stream.tell():
+                raise ValueError("`write` wrote nothing to its stream")
 
     def write_index(self, sink: Sink, parts: Sequence[Receipt[ItemFacts]], documents: Sequence[Receipt]) -> None:
         """With `has_index`, write the files that depend on all parts of a set."""
@@ -172,11 +178,11 @@ class TokenFormat:
 
     def open(self, urls: Sequence[str]) -> TokenSet:
         """`urls` are the files of one set. By default it is read from its start each time, which is slow."""
-        return _Streamed(self, urls)
+        return StreamedSet(self, urls)
 
 
 @dataclass(frozen=True)
-class _Streamed:
+class StreamedSet:
     format: TokenFormat
     urls: Sequence[str]
 
@@ -190,6 +196,9 @@ class _Streamed:
 
     def check(self) -> None:
         len(self)
+
+    def count_tokens(self) -> int:
+        return sum(map(len, self._items()))
 
     def _items(self) -> Iterator[Sequence[int] | Array]:
         for url in self.urls:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from shardmill.errors import InputError
 from shardmill.formats.tokens import TOKEN_FORMATS
 from shardmill.formats.tokens.base import TokenFormat, TokenSet
 from shardmill.formats.tokens.binary import BinaryFormat
@@ -22,7 +23,9 @@ class StoredSet(NamedTuple):
 def token_sets(names: Collection[str], manifest: Manifest | None = None) -> dict[str, StoredSet]:
     """By stem. Unless the manifest names another package's format, the files' names tell the format."""
     named = manifest["options"].get("format") if manifest else None
-    is_added = named in TOKEN_FORMATS.names and named not in TOKEN_FORMATS.built_in
+    is_added = bool(manifest and manifest["flow"] == "corpus" and named not in TOKEN_FORMATS.built_in)
+    if is_added and named not in TOKEN_FORMATS.names:
+        raise InputError(f"This output is in the format `{named}`. Install the package that adds it.")
     formats = [TOKEN_FORMATS.load(name)() for name in ([str(named)] if is_added else TOKEN_FORMATS.built_in)]
     return {stem: StoredSet(each, found) for each in formats for stem, found in each.sets_in(names).items()}
 

@@ -60,11 +60,14 @@ class TextBatch:
 
     @property
     def texts(self) -> Texts:
+        # Otherwise a step that was written for documents would judge a pair by its source alone.
+        if len(self.sides) > 1:
+            raise TypeError("these records are pairs, so use `batch.sides` or `batch.words_by_side`")
         return self.sides[0]
 
-    @property
+    @cached_property
     def words(self) -> Words:
-        return self.words_by_side[0]
+        return Words(self.texts, self.engine)
 
     @cached_property
     def words_by_side(self) -> list[Words]:
