@@ -31,6 +31,7 @@ heads:
 def write_inputs(flow, folder, edition):
     write_lines(folder / "words.json", [STAGE_JOBS["tlm"]["inputs"]["tokenizer.json"]])
     write_lines(folder / "drill_rules.py", [_RULES])
+    write_lines(folder / "frame_rules.py", [STAGE_JOBS["atoms cleaned"]["inputs"]["frame_rules.py"]])
     write_lines(folder / "held.txt", sentences(6, 0))
     {"tlm": _pairs, "corpus": _documents, "asm": _functions, "atoms": _frames}[flow](folder, edition)
 

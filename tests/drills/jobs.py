@@ -97,6 +97,9 @@ JOBS = {
         {"split": "stable", "drop": ["duplicates", "force_outliers"], "test_file": "in/test.xyz"},
         [{"drop": ["leaks", "overlaps"]}, {"stride": 2}, {"config_types": ["kind1"]}, {"split": "mace"}],
     ),
+    "atoms with a step": Job(
+        "atoms", {"steps": ["frame_rules:Size"]}, [{"steps": ["frame_rules:Size,min_atoms=3"]}, {"seed": 1}]
+    ),
     "atoms in other units": Job(
         "atoms",
         {"energy_unit": "kcal/mol", "num_process": 1, "valid_fraction": 0.4},

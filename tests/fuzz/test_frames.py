@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from atoms.reading.test_engines import ODD, REMARKS, mutated, random_frame, random_keys
 
 from helpers.mace import exactly, frames_in
 from helpers.random_frames import random_frames
 from helpers.rounds import rounds
+from readers.frames.test_engines import ODD, REMARKS, mutated, random_frame, random_keys
 from shardmill.formats.mace_hdf5 import ShardFile, direct
 from shardmill.readers.frames.faults import MAX_NAME_BYTES
 

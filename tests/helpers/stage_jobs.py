@@ -160,6 +160,11 @@ def _atoms_cleaned():
     job["inputs"] |= {f"memory://job/in{copy}.xyz": text.replace("\nH 0.", f"\nH 0.{copy}") for copy in (1, 2)}
     job["options"] |= {"train_file": "memory://job/in*.xyz", "split_by": "@file", "split": "stable", "max_force": 0}
     job["options"] |= {"valid_fraction": 0.5, "drop": ["duplicates"], "config_types": ["kind1"], "shard_size": "1MB"}
+    job["options"]["steps"] = ["frame_rules:Size,min_atoms=3"]
+    job["inputs"]["frame_rules.py"] = (
+        "from shardmill.steps.base import Measure, step\n@step(version=1)\nclass Size(Measure):\n"
+        "    min_atoms: int = 1\n    def measure(self, batch):\n        return {'atoms': batch.atoms}\n"
+    )
     return job
 
 
