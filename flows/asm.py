@@ -6,7 +6,7 @@ if __name__ == "__main__":
     main("asm")
 
 from shardmill.asm.plan import AsmPlan, plan_asm
-from shardmill.asm.summary import AsmResults, asm_files, describe_asm
+from shardmill.asm.summary import AsmResults, summarize
 from shardmill.options.asm import AsmOptions
 from shardmill.runtime.pipeline import pipeline
 from shardmill.runtime.plan import Outcome
@@ -31,6 +31,5 @@ def asm(run: Run, options: AsmOptions, plan: AsmPlan) -> Outcome:
     leaks = find_leaks(run, tokens, options.source_lang)
     pairs = check_pairs(run, options, tokens)
     indexes = index_sides(run, parts)
-
-    results = AsmResults(plan.spans(run.lines()), tokens, dictionaries, seen=leaks, pairs=pairs, parts=parts)
-    return describe_asm(options, plan, asm_files(options, results, tokenizer, indexes), results)
+    results = AsmResults(plan.spans(run.lines()), tokenizer, tokens, dictionaries, leaks, pairs, parts, indexes)
+    return summarize(options, plan, results)

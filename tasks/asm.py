@@ -20,7 +20,6 @@ from shardmill.asm.symbols import (
     DictionaryRule,
     SymbolFacts,
     Symbols,
-    entries_for,
     every_line,
     look_up,
     refuse_special_symbols,
@@ -131,7 +130,9 @@ def build_dictionaries(run: Run, plan: AsmPlan, tokens: dict[Side, list[Symbols]
 @stage(version=1, publishes=True)
 def dictionary(sink: Sink, training: list[Symbols], rule: DictionaryRule) -> DictionaryFacts:
     """In: the training shards' counts of symbols. Out: a fairseq dictionary."""
-    entries = entries_for(training, rule)
+    if (entries := rule.given) is None:
+        counts = summed_counts(training, "counts")
+        entries = fairseq_dictionary.from_counts(counts, rule.threshold, rule.size, rule.padding_factor)
     sink.part("txt", fairseq_dictionary.encode(entries))
     return {"size": len(SPECIALS) + len(entries)}
 

@@ -3,21 +3,27 @@
 from collections.abc import Sequence
 from typing import cast
 
-from shardmill.arrange.records import SizedChunk
+import numpy as np
+
+from shardmill.arrange.records import SizedChunk, store_sizes
+from shardmill.arrange.repeats import RECORD, are_kept, write_keys
 from shardmill.options.tlm import TlmOptions
+from shardmill.ragged import is_among, occurrences
 from shardmill.readers.text.base import TextShard
+from shardmill.report.plots import Bins
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.steps.base import Tokenized
-from shardmill.steps.drops import Kept
-from shardmill.steps.findings import Found
+from shardmill.steps.drops import Kept, first_reasons, store_drops
+from shardmill.steps.findings import Found, tallied
+from shardmill.steps.pairs.checks import EXTREME_RATIO, as_uint16, exceeds_ratio, pair_hashes
 from shardmill.steps.results import Edits
 from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.shards import first_rows
 from shardmill.tasks.tokenizing import tokenize
 from shardmill.tlm.items import ItemLayout, PairForm, SelectedPairs
-from shardmill.tlm.pairs import CutFacts, Cuts, Pairs, Sides, store_cuts, store_pairs
+from shardmill.tlm.pairs import CutFacts, Cuts, Pairs, Sides
 from shardmill.tlm.plan import TlmPlan
 from shardmill.tokenization import check_special_text, unknown_id
 
@@ -39,9 +45,25 @@ def pair_sides(run: Run, plan: TlmPlan, sides: Sequence[Sides]) -> list[Tokenize
 
 
 @stage(version=6, batch=16)
-def pair(sink: Sink, sides: Sides, layout: ItemLayout, unknown: int | None) -> CountFacts:
+def pair(sink: Sink, sides: Sides, layout: ItemLayout, unk_id: int | None) -> CountFacts:
     """In: both tokenized sides of a shard. Out: its sound pairs, as spans of those tokens."""
-    return store_pairs(sink, sides, layout, unknown)
+    tokens = [layout.side(side.ragged("tokens")) for side in sides]
+    starts, lengths = layout.side_spans(tokens)
+    failing = [(reason, side[f"dropped_{reason}"]) for side in sides for reason in side.facts["dropped"]]
+    if not layout.is_legacy:
+        failing.append(("empty", np.flatnonzero(np.minimum(*lengths.T) == 0)))
+    rows, dropped = first_reasons(np.flatnonzero(sides[0]["is_record"]), failing)
+
+    starts, lengths = starts.take(rows, axis=0), lengths.take(rows, axis=0)
+    source, target = (side["hashes"].take(rows, axis=0) for side in sides)
+    unknown = sum(occurrences(tokens[side].values, starts[:, side], lengths[:, side], unk_id) for side in (0, 1))
+    special = is_among(rows, np.union1d(*(side["spells_special"] for side in sides)))
+    sink.array("rows", rows.astype(np.uint32))
+    sink.array("starts", starts)
+    sink.array("lengths", lengths)
+    sink.array("marks", as_uint16(np.column_stack([(source == target).all(axis=1), unknown, special])))
+    write_keys(sink, RECORD, pair_hashes(source, target), rows)
+    return store_drops(sink, len(rows), dropped)
 
 
 def truncate_pairs(run: Run, options: TlmOptions, plan: TlmPlan, pairs: Sequence[Tokenized], kept: Kept) -> list[Cuts]:
@@ -56,7 +78,30 @@ def truncate_pairs(run: Run, options: TlmOptions, plan: TlmPlan, pairs: Sequence
 @stage(version=5, batch=64)
 def truncate(sink: Sink, pairs: Pairs, kept: Receipt[CountFacts], form: PairForm) -> CutFacts:
     """In: a shard's pairs, and which are kept. Out: each side's length after truncation, and the checks' counts."""
-    return store_cuts(sink, pairs, kept, form)
+    rows, lengths, marks = pairs["rows"], pairs["lengths"], pairs["marks"]
+    # Copies count too, as they do for `corpus`, since the share of such records shows how the input was written.
+    is_copy = is_among(rows, kept["dropped_duplicate"]) if "dropped_duplicate" in kept.blobs else False
+    is_kept = are_kept(kept, rows) if kept.facts["kept"] < len(rows) else np.ones(len(rows), bool)
+    special = tallied(rows, marks[:, 2] * (is_kept | is_copy))
+    if not is_kept.all():
+        places = np.flatnonzero(is_kept)
+        rows, lengths, marks = rows[places], lengths[places], marks[places]
+        sink.array("places", places)
+    cut = form.truncated(lengths)
+    sink.array("lengths", cut)
+    identical, unknown, _ = marks.T
+    source_lengths, target_lengths = np.minimum(lengths, 2 * form.max_pos - 1).T
+    return {
+        **store_sizes(sink, form.sizes(cut)),
+        "identical": tallied(rows, identical),
+        "unknown": tallied(rows, unknown),
+        "spells_special": special,
+        "truncated": tallied(rows, np.logical_or(*(cut < lengths).T)),
+        "ratio": tallied(rows, exceeds_ratio(lengths, EXTREME_RATIO)),
+        "uncut_tokens": int(lengths.sum()),
+        "source": Bins.of(source_lengths).stored(),
+        "target": Bins.of(target_lengths).stored(),
+    }
 
 
 def by_source(

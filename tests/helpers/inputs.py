@@ -8,8 +8,12 @@ import pyarrow
 import pyarrow.ipc
 import pyarrow.parquet
 
-from shardmill.storage.inputs.finding import expand
+from shardmill.storage.inputs.finding import expansion_of
 from shardmill.storage.inputs.sources import open_text
+
+
+def expand(pattern):
+    return expansion_of(pattern, is_ours=lambda url: False).files
 
 
 def open_texts(pattern, cache):

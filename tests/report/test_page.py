@@ -14,6 +14,7 @@ from shardmill.options.corpus import CorpusOptions
 from shardmill.report import drops
 from shardmill.report.drops import drops_of
 from shardmill.report.page import as_html, as_markdown
+from shardmill.report.summary import NOT_LOST
 
 # The texts of each drawing that leave its frame or run into one another.
 CLASHES = """[...document.querySelectorAll("svg")].flatMap(svg => {
@@ -155,5 +156,5 @@ def test_every_reason_that_the_source_names_is_explained():
     source = "".join(path.read_text() for path in (ROOT / "src/shardmill").rglob("*.py"))
     named = set(re.findall(r'(?:BrokenRecord|BrokenConversationError|\bFault)\(\s*"(\w+)"', source))
     assert len(named) > 20
-    reasons = named | {*drops.FILTERS, *drops.NOT_LOST}
+    reasons = named | {*drops.FILTERS, *NOT_LOST}
     assert [drop.reason for drop in drops_of(dict.fromkeys(reasons, 1), {}, {}, {}) if not drop.meaning] == []

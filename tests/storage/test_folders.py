@@ -3,11 +3,12 @@ import os
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from helpers.inputs import expand
 from helpers.jobs import make_job, run_inline
 from helpers.support import command, write_lines
 from shardmill.errors import InputError
 from shardmill.storage import files
-from shardmill.storage.inputs.finding import expand, held_out_beside_training
+from shardmill.storage.inputs.finding import held_out_beside_training
 
 SIDE_FILES = ["README.md", "LICENSE", "_SUCCESS", "_metadata", "dataset_info.json", "SHA256SUMS", "a.md5", "get.sh"]
 DATA = ["_part.jsonl", "a.jsonl", "license/b.jsonl", "license_plates.txt", "metadata.jsonl", "readme.jsonl"]

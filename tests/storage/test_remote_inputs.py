@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from fsspec.registry import known_implementations
 
-from helpers.inputs import open_texts
+from helpers.inputs import expand, open_texts
 from helpers.jobs import run_inline
 from helpers.support import items_of, wait_for
 from helpers.web_server import web_server
@@ -17,7 +17,6 @@ from shardmill.storage import files, threads
 from shardmill.storage import web as web_store
 from shardmill.storage.blobs import Blob, block_digests
 from shardmill.storage.inputs import sources
-from shardmill.storage.inputs.finding import expand
 from shardmill.storage.urls import has_version, stamp_from
 
 

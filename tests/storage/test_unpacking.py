@@ -8,10 +8,10 @@ from functools import partial
 
 import pytest
 
+from helpers.inputs import expand
 from shardmill.errors import InputError
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs import sources, unpacking
-from shardmill.storage.inputs.finding import expand
 from shardmill.storage.inputs.unpacking import zstd
 
 CHECKSUM = {zstd.CompressionParameter.checksum_flag: 1}

@@ -25,7 +25,13 @@ from shardmill.storage.publishing.staging import check_room
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer
 
+NO_TRAINING_DOCUMENTS = "--valid_fraction leaves no document to train on. Lower it."
+
+_BYTES_PER_TOKEN, _BYTES_PER_ITEM = 4, 24
 _BIN_BITS = 16
+# Models gain little from text that they have seen more often than this.
+_MOST_PASSES = 4
+_SHARE_TOLERANCE = 0.01
 
 Unit = Literal["items", "tokens"]
 
@@ -90,11 +96,6 @@ def _measures(measured: Sequence[Receipt[SizeFacts]], salt: int) -> Iterator[tup
         records = receipt[RECORDS] if RECORDS in receipt.blobs else ones
         yield sampling_keys(salt, first_item, len(sizes)), np.column_stack([ones, sizes, records])
         first_item += len(sizes)
-
-
-NO_TRAINING_DOCUMENTS = "--valid_fraction leaves no document to train on. Lower it."
-
-_BYTES_PER_TOKEN, _BYTES_PER_ITEM = 4, 24
 
 
 @dataclass(frozen=True)
@@ -253,11 +254,6 @@ def totals_of(chunks: Sequence[SizedChunk]) -> SizeFacts:
 
 def bytes_of(items: SizeFacts) -> int:
     return items["tokens"] * _BYTES_PER_TOKEN + items["items"] * _BYTES_PER_ITEM
-
-
-# Models gain little from text that they have seen more often than this.
-_MOST_PASSES = 4
-_SHARE_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,9 @@ from shardmill.ragged import Ragged, Texts
 from shardmill.text.engines import SMALLEST_TUNED_BYTES
 from shardmill.text.frozen import turn_off_dropout
 
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
 _RUN = re.compile(rb"\w+|\W+")
 
 UNKNOWN = "@@UNK@@"
@@ -63,10 +66,6 @@ def _pieces(word: bytes) -> list[bytes]:
     for run in _RUN.findall(word):
         pieces += [bytes([byte]) for byte in run] if run.startswith(b"0x") or run.isdigit() else [run]
     return pieces
-
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
 
 
 @cache

@@ -4,7 +4,7 @@ With --keep_earlier, a run adds to its folder: a test set, say, or another langu
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from shardmill.asm import assembly
 from shardmill.asm.inputs import (
@@ -20,14 +20,12 @@ from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import name_for
 from shardmill.options.asm import AsmOptions
-from shardmill.ragged import offsets_of
 from shardmill.runtime.plan import Plan
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob, Files
 from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import LineMap, Shard, Span, cut
 from shardmill.storage.publishing import manifest
-from shardmill.storage.publishing.manifest import FileEntry
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.workspace import Workspace
 
@@ -40,8 +38,8 @@ class AsmPlan(Plan):
     # For each suffix that is written: its rule, and the suffixes whose training text it counts.
     dictionaries: dict[str, tuple[DictionaryRule, list[str]]]
     # With --keep_earlier: the files of earlier runs, and the given dictionaries that another tool put in the output.
-    earlier: dict[str, list[Blob]] = field(default_factory=dict)
-    foreign: tuple[str, ...] = ()
+    earlier: Files
+    foreign: tuple[str, ...]
 
     def spans(self, lines: LineMap) -> dict[Side, list[list[Span]]]:
         return {side: [lines.spans(shard) for shard in shards] for side, shards in self.shards.items()}
@@ -127,12 +125,10 @@ def _given_dictionary(space: Workspace[AsmOptions], name: str, in_output: set[st
 
 def _earlier_files(output: Output) -> dict[str, list[Blob]]:
     """Each data file that is still there, as parts that lie in place. The ledger outlasts an interrupted publish."""
-    record = manifest.read_whole(output.prefix + manifest.NAME) or manifest.read_whole(output.ledger)
+    record = output.manifest() or manifest.read_whole(output.ledger)
     entries = record["files"] if record and record["flow"] == "asm" else {}
     names = sorted((entries.keys() & output.recorded().keys()) - {manifest.REPORT})
-    return {
-        name: _as_parts(output.prefix + name, entries[name]) for name in names if files.exists(output.prefix + name)
-    }
+    return {name: manifest.blocks_in(url, entries[name]) for name in names if files.exists(url := output.prefix + name)}
 
 
 def with_earlier(written: Files, earlier: Mapping[str, list[Blob]]) -> Files:
@@ -149,11 +145,6 @@ def with_earlier(written: Files, earlier: Mapping[str, list[Blob]]) -> Files:
                 "dictionary as --srcdict or --tgtdict, include that set in this run, or choose another output folder."
             )
     return {**kept, **written}
-
-
-def _as_parts(url: str, entry: FileEntry) -> list[Blob]:
-    starts = offsets_of([size for size, _ in entry["blocks"]]).tolist()
-    return [Blob(url, start, size, (digest,)) for start, (size, digest) in zip(starts, entry["blocks"], strict=False)]
 
 
 def _digests(parts: Sequence[Blob]) -> list[str]:

@@ -1,6 +1,5 @@
 """The asm flow's outcome: the names of its files, its findings, figures and plots."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -43,36 +42,22 @@ class PairChecks(NamedTuple):
 class AsmResults:
     # The lines of each shard.
     spans: dict[Side, list[list[Span]]]
+    tokenizer: Receipt | None
     tokens: dict[Side, list[Symbols]]
     dictionaries: dict[str, Dictionary]
     # For valid and test: their source lines that are also in train.
-    seen: dict[str, Repeats]
+    leaks: dict[str, Repeats]
     # By split.
     pairs: dict[str, PairChecks]
     parts: dict[Side, list[AsmPart]]
+    indexes: dict[Side, Receipt]
 
     def line_count(self, side: Side) -> int:
         return sum(shard.facts["lines"] for shard in self.tokens[side])
 
 
-def asm_files(
-    options: AsmOptions, results: AsmResults, tokenizer: Receipt | None, indexes: Mapping[Side, Receipt]
-) -> Files:
-    files: Files = {}
-    for side, parts in results.parts.items():
-        files |= BinaryFormat().files_of(stem_of(options, side), parts, indexes[side])
-    for suffix, dictionary in results.dictionaries.items():
-        files[dictionary_file(suffix)] = [dictionary.blobs["txt"]]
-    if tokenizer:
-        files[TOKENIZER_FILE] = [tokenizer.blobs["json"]]
-        for side, shards in results.tokens.items():
-            if side.suffix == options.source_lang:
-                files[side.name] = [shard.blobs["text"] for shard in shards]
-    return files
-
-
-def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmResults) -> Outcome:
-    source = options.source_lang
+def summarize(options: AsmOptions, plan: AsmPlan, results: AsmResults) -> Outcome:
+    source, files = options.source_lang, _files(options, results)
     source_parts = [part for (_, suffix), parts in results.parts.items() if suffix == source for part in parts]
     lines = sum(results.line_count(side) for side in results.tokens if side.suffix == source)
     details: dict[str, Any] = {
@@ -81,7 +66,7 @@ def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmR
         "dictionaries": {suffix or "dict": receipt.facts["size"] for suffix, receipt in results.dictionaries.items()},
         **{side.name: _side_details(parts) for side, parts in results.parts.items()},
     }
-    for split, repeats in results.seen.items():
+    for split, repeats in results.leaks.items():
         details.setdefault(Side(split, source).name, {})["also_in_train"] = repeats.count
     checked = "held-out lines that are also in train, unknown tokens and empty lines"
     if results.pairs:
@@ -103,6 +88,20 @@ def describe_asm(options: AsmOptions, plan: AsmPlan, files: Files, results: AsmR
         plots=_plots(source, results),
         traces={stem_of(options, side): Trace([list(chain(*results.spans[side]))]) for side in results.parts},
     )
+
+
+def _files(options: AsmOptions, results: AsmResults) -> Files:
+    files: Files = {}
+    for side, parts in results.parts.items():
+        files |= BinaryFormat().files_of(stem_of(options, side), parts, results.indexes[side])
+    for suffix, dictionary in results.dictionaries.items():
+        files[dictionary_file(suffix)] = [dictionary.blobs["txt"]]
+    if results.tokenizer:
+        files[TOKENIZER_FILE] = [results.tokenizer.blobs["json"]]
+        for side, shards in results.tokens.items():
+            if side.suffix == options.source_lang:
+                files[side.name] = [shard.blobs["text"] for shard in shards]
+    return files
 
 
 def _side_details(parts: list[AsmPart]) -> dict[str, float]:
@@ -129,7 +128,7 @@ def _pair_findings(source: str, results: AsmResults) -> list[str]:
 
 def _leak_findings(source: str, results: AsmResults) -> list[str]:
     findings = []
-    for split, repeats in results.seen.items():
+    for split, repeats in results.leaks.items():
         lines = results.line_count(Side(split, source))
         leaked = Found.among(repeats, results.spans[Side(split, source)], results.spans[Side("train", source)])
         findings += leaked.finding(lines, f"Lines of {split} that are also in train", least_share=0)

@@ -133,13 +133,6 @@ def summed_counts(shards: Iterable[Receipt], name: str) -> Counter[str]:
     return counts
 
 
-def entries_for(training: Iterable[Symbols], rule: DictionaryRule) -> Entries:
-    if rule.given is not None:
-        return rule.given
-    counts = summed_counts(training, "counts")
-    return fairseq_dictionary.from_counts(counts, rule.threshold, rule.size, rule.padding_factor)
-
-
 def look_up(shard: Symbols, dictionary: Dictionary, dtype: str) -> tuple[Ragged, int]:
     """The ids of each line, and how many of its symbols the dictionary lacks."""
     ids = fairseq_dictionary.ids_of(fairseq_dictionary.parse("the dictionary", dictionary.text("txt")))

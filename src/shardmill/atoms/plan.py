@@ -23,7 +23,7 @@ from shardmill.readers.frames.keys import Keys
 from shardmill.runtime.plan import Plan
 from shardmill.steps.base import Measure
 from shardmill.steps.choosing import chosen_steps
-from shardmill.steps.drops import ANY_REASON, listing_pattern
+from shardmill.steps.drops import LISTING_PATTERN
 from shardmill.steps.frames import FRAME_CHECKS, FRAME_STEPS
 from shardmill.steps.frames.base import Check
 from shardmill.steps.frames.selection import MaxForce, OtherConfigTypes, OtherElements, Stride
@@ -202,7 +202,7 @@ def _claim(heads: list[Head], with_training_file: bool) -> Claim:
     if not options.work_dir and not all(each.valid_file for each in of_heads):
         names.append(re.escape(valid_indices_name(options)))
     loaded = {kind.path_of(split): kind.loaded_names for kind, split in sets if kind.loaded_names}
-    writes, folders = "|".join(names) + listing_pattern(ANY_REASON), list(loaded)
+    writes, folders = "|".join([*names, LISTING_PATTERN]), list(loaded)
     loads = "|".join(re.escape(folder) + within for folder, within in loaded.items()) or "(?!)"
     if heads[0].name:
         any_folder = "|".join(re.escape(head.folder) for head in heads)

@@ -12,7 +12,8 @@ from shardmill.errors import InputError
 from shardmill.formats.tokens.base import IGNORED
 from shardmill.formats.tokens.binary import BinItems
 from shardmill.formats.tokens.parquet import ParquetItems
-from shardmill.loaders.outputs import Location, Tensors, as_tensors, find_set, stems_of
+from shardmill.loaders.outputs import Tensors, as_tensors, find_set, stems_of
+from shardmill.options.keywords import Location
 
 
 class CorpusWindows(Dataset[dict[str, torch.Tensor]]):

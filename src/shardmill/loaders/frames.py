@@ -14,7 +14,8 @@ from shardmill.errors import InputError
 from shardmill.formats.frame_sets import format_of, open_frames
 from shardmill.formats.frames.base import FrameFormat
 from shardmill.frames.batch import FROM_VOIGT
-from shardmill.loaders.outputs import Location, Stamped, published
+from shardmill.loaders.outputs import Stamped, published
+from shardmill.options.keywords import Location
 from shardmill.outputs.locating import data_sets
 from shardmill.ragged import Array, offsets_of
 from shardmill.storage import files

@@ -9,9 +9,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from shardmill.errors import InputError
-from shardmill.formats.tokens.base import IGNORED as IGNORED
+from shardmill.formats.tokens.base import IGNORED
 from shardmill.formats.tokens.binary import BinItems
-from shardmill.loaders.outputs import Location, as_tensors, find_set, published
+from shardmill.loaders.outputs import as_tensors, find_set, published
+from shardmill.options.keywords import Location
 from shardmill.ragged import Array
 from shardmill.text.frozen import FrozenTokenizer, freeze
 

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from shardmill.options.cores import usable_cores as usable_cores
+from shardmill.options.cores import usable_cores
 from shardmill.options.declare import Location, Locations, option, options_class
 from shardmill.options.yaml_files import Setting
 

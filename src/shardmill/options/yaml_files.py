@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from shardmill.errors import InputError
-from shardmill.options.declare import suggestion as suggestion
+from shardmill.options.declare import suggestion
 
 # The deepest real value is an option's, inside the jobs file.
 _MAX_DEPTH = 8
@@ -120,14 +120,10 @@ def plain_value(name: str, node: yaml.Node, depth: int = 0) -> Any:
     return None if is_null(node) else node.value
 
 
-def locate(name: str, document: yaml.Node, path: Sequence[str | int]) -> tuple[str, yaml.Node | None]:
-    """The file and line, and the node, at a path of keys and indexes. An absent key gets the line of its mapping."""
+def locate(name: str, document: yaml.Node, path: Sequence[str]) -> tuple[str, yaml.Node | None]:
+    """The file and line, and the node, at a path of keys. An absent key gets the line of its mapping."""
     origin, node = _origin(name, document), document
     for step in path:
-        if isinstance(step, int):
-            node = node.value[step]
-            origin = _origin(name, node)
-            continue
         by_key = {key.value: (key, value) for key, value in node.value}
         if step not in by_key:
             return origin, None

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, pairwise, zip_longest
@@ -26,13 +25,12 @@ from shardmill.outputs.locating import (
     refuse_while_running,
 )
 from shardmill.storage import files
-from shardmill.storage.blobs import digest_of
 from shardmill.storage.publishing.manifest import Manifest
 from shardmill.storage.publishing.origins import places_of
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.threads import with_retries
 from shardmill.text.byte_vocabulary import BYTES, decode_utf8
-from shardmill.text.frozen import freeze, frozen_path
+from shardmill.text.frozen import freeze, frozen_content, frozen_path
 from shardmill.text.sentencepiece_model import SentencePieceModel
 
 _SHOWN_MANIFEST_KEYS = ("flow", "created", "counts", "warnings", "findings", "stages", "details")
@@ -267,7 +265,7 @@ def _decoded_by_tokenizer(name: str, ids: Sequence[int], digest: str = "") -> st
         return decode_utf8(index if index >= 0 else 0xFF for index in ids)
     from tokenizers import Tokenizer
 
-    content = _frozen_content(name, digest)
+    content = _tokenizer_file(name, digest)
     load: Any = SentencePieceModel.from_frozen if SentencePieceModel.is_frozen_form(content) else Tokenizer.from_buffer
     tokenizer = load(content)
     # tokenizers would silently skip an id that is not in its vocabulary.
@@ -278,10 +276,9 @@ def _decoded_by_tokenizer(name: str, ids: Sequence[int], digest: str = "") -> st
     )
 
 
-def _frozen_content(name: str, digest: str) -> bytes:
-    with suppress(FileNotFoundError):
-        if digest.isalnum() and digest_of(content := frozen_path(digest).read_bytes()) == digest:
-            return content
+def _tokenizer_file(name: str, digest: str) -> bytes:
+    if digest.isalnum() and (content := frozen_content(digest)):
+        return content
     current_digest = freeze(name).digest
     if digest and current_digest != digest:
         raise InputError(f"Tokenizer {name} has changed since the run.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from shardmill.report.summary import Counts
+from shardmill.report.summary import NOT_LOST, Counts, reasons_line
 from shardmill.storage.blobs import Blob, Files
 
 SHOWN_RECORDS = 3
@@ -48,8 +48,6 @@ _MEANINGS = {
 }
 # Besides those of the steps, the reasons that a user asks for. Any other means that the record was unusable.
 FILTERS = {"packing_tail", "no_label", "unwanted_answer"}
-# These are no loss: an isolated atom becomes an E0, a sample was asked for, and a force field's steps were never data.
-NOT_LOST = {"isolated_atom", "not_sampled", "predicted"}
 # A filter is meant to drop records. But one that takes most of them was probably set wrong.
 MOST_FILTERED = 0.5
 # A smaller input counts as this large, so that a stray blank line in a tiny file is no finding.
@@ -109,8 +107,7 @@ def loss_findings(counts: Counts, max_dropped: float, filters: Mapping[str, Filt
 
 def _finding(what: str, dropped: Mapping[str, int], read: int) -> str:
     total = sum(dropped.values())
-    reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())
     return (
-        f"{what}: {total:,} of {read:,} ({100 * total / read:.3g}%), counted as {reasons}. "
+        f"{what}: {total:,} of {read:,} ({100 * total / read:.3g}%), counted as {reasons_line(dropped)}. "
         "If you expect that, raise --max_dropped."
     )

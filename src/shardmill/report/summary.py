@@ -10,9 +10,8 @@ from shardmill.errors import InputError, printable
 
 # From this share on, the headline says how much was dropped, even by filters that the user asked for.
 _NOTABLE_DROP = 0.1
-# A sample of the size that was asked for is no cause for worry, nor is an isolated atom that became an E0,
-# nor a step that a force field made.
-_HARMLESS = ("not_sampled", "isolated_atom", "predicted")
+# These are no loss: an isolated atom becomes an E0, a sample was asked for, and a force field's steps were never data.
+NOT_LOST = {"isolated_atom", "not_sampled", "predicted"}
 Table = list[list[str]]
 _FORMATS = {"records": ",", "tokens": ",", "share": ".1%", "passes": ",.2f"}
 
@@ -77,8 +76,12 @@ class Counts:
         return Counts(self.read, self.kept - sum(reasons.values()), dict(dropped), self.repeated)
 
 
+def reasons_line(dropped: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())
+
+
 def counts_line(counts: Mapping[str, Any]) -> str:
-    reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts["dropped"].items())
+    reasons = reasons_line(counts["dropped"])
     repeated = f", repeated {counts['repeated']:,}" if "repeated" in counts else ""
     return f"read {counts['read']:,}{repeated}, kept {counts['kept']:,}" + (f", dropped {reasons}" if reasons else "")
 
@@ -167,7 +170,7 @@ def headline_of(summary: Summary) -> Headline:
     """The verdict on a run. The terminal, the report and Prefect's UI all open with it."""
     findings, warnings, counts = len(summary["findings"]), len(other_warnings(summary)), summary["counts"]
     read = counts["read"]
-    dropped = sum(count for reason, count in counts["dropped"].items() if reason not in _HARMLESS)
+    dropped = sum(count for reason, count in counts["dropped"].items() if reason not in NOT_LOST)
     remarks = []
     if warnings:
         remarks.append(_counted(warnings, "other warning" if findings else "warning"))

@@ -34,7 +34,7 @@ class _NoWorkerError(RunError):
 
 
 class Cluster:
-    def __init__(self, task_runner: Any, is_ours: bool, expected_workers: int = 0, wait_minutes: int = 0) -> None:
+    def __init__(self, task_runner: Any, is_ours: bool, expected_workers: int, wait_minutes: int) -> None:
         self.task_runner = task_runner
         self._client = task_runner.client
         self._is_ours = is_ours

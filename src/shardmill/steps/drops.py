@@ -23,8 +23,8 @@ from shardmill.tables import summary_of
 
 # For each reason, the parts of its listing.
 Listings = Mapping[str, Sequence[Receipt]]
-# For a claim, where the reasons are known only once the input has been read.
-ANY_REASON = [r"\w+"]
+# For a claim, since the reasons are known only once the input has been read.
+LISTING_PATTERN = r"dropped_\w+\.tsv"
 _EXCERPT_CHARACTERS = 160
 
 
@@ -76,11 +76,6 @@ def first_dropped(shards: Sequence[Receipt], reason: str) -> list[tuple[int, int
 def excerpt(text: bytes) -> str:
     start = text[: 4 * _EXCERPT_CHARACTERS + 1].decode(errors="replace")
     return start if len(start) <= _EXCERPT_CHARACTERS else f"{start[:_EXCERPT_CHARACTERS]}…"
-
-
-def listing_pattern(reasons: Sequence[str]) -> str:
-    """What to append to a claim."""
-    return "".join(rf"|dropped_{reason}\.tsv" for reason in reasons)
 
 
 def listing_files(listings: Listings) -> Files:

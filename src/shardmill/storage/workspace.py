@@ -61,12 +61,14 @@ class Workspace(Generic[Options]):
         repeats += [url for expansion in expansions for url in expansion.repeats]
         side_files = {url for expansion in expansions for url in expansion.side_files} - {file.url for file in found}
         if side_files:
-            self.warn_once(
+            self.warnings.append(
                 f"Skipped as hidden or non-data files: {listed(side_files)}. "
                 "To read one, name it explicitly as an input."
             )
         if repeats:
-            self.warn_once(f"Read only once, although listed twice or also reached through a link: {listed(repeats)}.")
+            self.warnings.append(
+                f"Read only once, although listed twice or also reached through a link: {listed(repeats)}."
+            )
         return found
 
     def for_evaluation_sets(self) -> Self:
@@ -91,7 +93,7 @@ class Workspace(Generic[Options]):
                 "Leave those out, or pass --read_held_out to train on them too."
             )
         if held_out:
-            self.warn_once(
+            self.warnings.append(
                 f"Left out as test or validation data: {listed(held_out)}. --read_held_out trains on them too."
             )
         return [file for file in found if file.url not in held_out]
@@ -105,10 +107,6 @@ class Workspace(Generic[Options]):
             if name in searched
         ]
         self.findings += [finding for finding in findings if finding not in self.findings]
-
-    def warn_once(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
 
     def texts(self, inputs: list[InputFile]) -> list[Source]:
         """Each file's content, decompressed and as UTF-8."""

@@ -173,6 +173,14 @@ def frozen_path(digest: str) -> Path:
     return user_cache("tokenizers") / f"{digest}.json"
 
 
+def frozen_content(digest: str) -> bytes | None:
+    """The frozen file in the user's cache, unless it is missing or damaged."""
+    with suppress(FileNotFoundError):
+        if digest_of(content := frozen_path(digest).read_bytes()) == digest:
+            return content
+    return None
+
+
 def freeze(
     name: str, before_loading: Callable[[], None] = lambda: None, parses_special: bool = False
 ) -> FrozenTokenizer:
@@ -185,8 +193,8 @@ def freeze(
     except OSError as error:
         raise InputError(f"Tokenizer {shown} cannot be read: {redact(str(error))}. Check access to it.") from None
     record = user_cache("tokenizers") / f"{digest_of(named.identity.encode())}.v{_VERSION}.record"
-    facts = _recall(record)
-    if facts is None:
+    facts = read_record(str(record))
+    if not facts or not frozen_content(facts["digest"]):
         before_loading()
         facts = _resolve(shown, named)
         write_record(str(record), facts)
@@ -202,7 +210,7 @@ def _freeze_bytes() -> FrozenTokenizer:
     content = json.dumps(byte_spec(BYTE_TOKENS)).encode()
     digest = digest_of(content)
     path = frozen_path(digest)
-    if not path.exists() or path.read_bytes() != content:
+    if not frozen_content(digest):
         files.write_bytes(str(path), content)
     roles: dict[str, Any] = {f"{role}_id": byte for role, byte in BYTE_ROLES.items()}
     return FrozenTokenizer(
@@ -216,15 +224,6 @@ def _freeze_bytes() -> FrozenTokenizer:
         suffix_ids=(),
         **roles,
     )
-
-
-def _recall(record: Path) -> dict[str, Any] | None:
-    """What an earlier call found, provided that the record and its frozen file are both intact."""
-    facts: dict[str, Any] | None = read_record(str(record))
-    with suppress(FileNotFoundError):
-        if facts and digest_of(frozen_path(facts["digest"]).read_bytes()) == facts["digest"]:
-            return facts
-    return None
 
 
 def _resolve(shown: str, named: Named) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Loaded:
     split_special_tokens: bool = False
 
 
-def load_file(content: bytes, detail: str = "", merges: bytes | None = None) -> Loaded:
+def load_file(content: bytes, detail: str, merges: bytes | None) -> Loaded:
     """`detail` is what follows `#` in the tokenizer's name. `merges` is the file that goes with a vocab.json."""
     if not content:
         raise InputError("the file is empty. Download it again, or give another file.")

@@ -43,7 +43,9 @@ def _files_of_pairs(space: Workspace[TlmOptions], patterns: list[str], columns: 
     shards = text_shards(space, patterns, Keys(tuple(columns), "--columns", "pair"), choose_keys=keys_of_file)
     for names in dict.fromkeys(shard.reader.keys.names for shard in shards):
         if names and not columns:
-            space.warn_once(f"Without --columns, `{names[0]}` was taken as the source and `{names[1]}` as the target.")
+            space.warnings.append(
+                f"Without --columns, `{names[0]}` was taken as the source and `{names[1]}` as the target."
+            )
     return shards
 
 

@@ -1,11 +1,12 @@
 import pytest
 
+from helpers.inputs import expand
 from shardmill.errors import InputError
 from shardmill.frames.batch import Frames
 from shardmill.readers.frames import xyz
 from shardmill.readers.frames.keys import Keys
 from shardmill.readers.frames.xyz import frame_end, reference
-from shardmill.storage.inputs import finding, shards, sources
+from shardmill.storage.inputs import shards, sources
 from shardmill.storage.inputs.lines import split_lines
 
 
@@ -19,7 +20,7 @@ class Reader:
         paths = [self.folder / f"{number}.xyz" for number in range(len(texts))]
         for path, text in zip(paths, texts, strict=True):
             path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return [sources.open_text("utf-8", self.cache, *finding.expand(str(path))) for path in paths]
+        return [sources.open_text("utf-8", self.cache, *expand(str(path))) for path in paths]
 
     def run(self, opened, keys, engine, skip, size=1 << 30):
         """Frames, drops and keys, with lines counted over all shards; or the error's text."""

@@ -9,13 +9,14 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 
+from helpers.inputs import expand
 from helpers.support import gzipped
 from shardmill.errors import InputError
 from shardmill.frames.batch import VECTOR_6
 from shardmill.readers.frames.base import reader_of
 from shardmill.readers.frames.keys import Keys
 from shardmill.readers.frames.xyz import XyzReader
-from shardmill.storage.inputs import finding, shards, sources
+from shardmill.storage.inputs import shards, sources
 
 LITERAL = Keys(energy="energy", forces="forces", stress="stress")
 FORCES = [[1.0, 2, 3], [4, 5, 6]]
@@ -31,7 +32,7 @@ def structure(energy):
 @pytest.fixture
 def parse(cache):
     def parse(path, keys=LITERAL, skip=False):
-        source = sources.open_binary(finding.expand(str(path))[0], cache)
+        source = sources.open_binary(expand(str(path))[0], cache)
         assert reader_of(source) is not XyzReader
         reader, source = reader_of(source)(keys, skip).opened(source, "utf-8", cache)
         return reader.read(shards.Shard([shards.Piece(source, 0, source.size)]))
@@ -87,7 +88,7 @@ def test_an_unreadable_file(tmp_path, parse, name):
 )
 def test_xyz_by_name_or_content(tmp_path, cache, name, content):
     (tmp_path / name).write_bytes(content)
-    assert XyzReader is reader_of(sources.open_binary(finding.expand(str(tmp_path / name))[0], cache))
+    assert XyzReader is reader_of(sources.open_binary(expand(str(tmp_path / name))[0], cache))
 
 
 def vasprun(steps):

@@ -150,7 +150,7 @@ import sys
 from shardmill.readers.frames.xyz import XyzReader
 from shardmill.storage.inputs import finding, shards, sources
 assert not {"numba", "ase.io"} & set(sys.modules)
-[shard] = shards.cut([sources.open_text("utf-8", None, *finding.expand("a.xyz"))], 1000)
+[shard] = shards.cut([sources.open_text("utf-8", None, *finding.expansion_of("a.xyz", lambda url: False).files)], 1000)
 assert len(XyzReader().read(shard).frames) == 1
 assert not {"numba", "torch", "mace"} & set(sys.modules)
 """

@@ -22,6 +22,9 @@ from shardmill.text.frozen import FrozenTokenizer
 from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.table_cache import Tables, cached_tables
 
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
 # In a receipt, the last of what `labelled_tokens` gives.
 ANSWER_ENDS = "answer_ends"
 _SLOW_REASON = "its tokens do not spell it exactly, so that only the reference can tell which are the assistant's"
@@ -124,10 +127,6 @@ def _spelling_tables(tokenizer: FrozenTokenizer) -> Tables:
 
     spellings = Ragged.from_rows([spelling(token or "") for token in tokenizer.tokens()], np.uint8)
     return {"bytes": spellings.values, "offsets": spellings.offsets}
-
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
 
 
 def encode_mixed(tokenizer: FrozenTokenizer, text: str, meant: Sequence[tuple[int, int]]) -> tuple[Array, Array]:

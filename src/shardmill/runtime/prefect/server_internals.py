@@ -31,9 +31,9 @@ _BUTTONS_AND_RUNS = re.compile(
 )
 
 
-def serve_throwaway_api(listener: socket.socket, database: Path, records: bool, auth: str = "") -> None:
+def serve_throwaway_api(listener: socket.socket, database: Path, records: bool, auth: str) -> None:
     _create_tables(database)
-    if records or not auth:
+    if records:
         _serve_on(listener, _whole_api(records))
     else:
         _serve_on(listener, _flow_runs_first(auth), lifespan="off")

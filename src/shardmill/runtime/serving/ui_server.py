@@ -14,7 +14,7 @@ from platformdirs import user_data_path
 
 from shardmill.children import exit_with_parent
 from shardmill.errors import InputError
-from shardmill.runtime.prefect.server import ServerProcess
+from shardmill.runtime.prefect.server import LOOPBACK, ServerProcess
 from shardmill.storage.urls import absolute, is_local
 
 _DEFAULT_PORT = 4200
@@ -74,7 +74,7 @@ def ui_server(port: int | None, state_dir: str | None, chosen_password: str) -> 
         except OSError as error:
             raise InputError(f"{home}: {error.strerror}. Give another --state_dir.") from None
         try:
-            listener = socket.create_server(("127.0.0.1", port))
+            listener = socket.create_server((LOOPBACK, port))
         except OSError as error:
             raise InputError(
                 f"Port {port}: {os.strerror(error.errno or 0)}. "

@@ -160,9 +160,7 @@ class Section:
     first_row: int
 
 
-def sections_of(all_sides: Sequence[Sides], shards: range | None = None) -> list[Section]:
-    """The sections of these shards, or of all."""
-    shards = range(len(all_sides)) if shards is None else shards
+def sections_of(all_sides: Sequence[Sides], shards: range) -> list[Section]:
     sides = all_sides[shards.start : shards.stop]
     edges = offsets_of([source.blobs["bytes"].rows for source, _ in all_sides[: shards.stop]])[shards.start :]
     sections = []

@@ -242,12 +242,8 @@ class Expansion:
     repeats: list[str] = field(default_factory=list)
 
 
-def expand(pattern: str, is_ours: Callable[[str], bool] = lambda url: False) -> list[InputFile]:
-    """A file, or the data files of a glob or folder in sorted order, less those that `is_ours`."""
-    return expansion_of(pattern, is_ours).files
-
-
 def expansion_of(pattern: str, is_ours: Callable[[str], bool]) -> Expansion:
+    """A file, or the data files of a glob or folder in sorted order, less those that `is_ours`."""
     url = files.absolute(pattern)
     try:
         kind = files.kind_of(url)
@@ -268,11 +264,7 @@ def expansion_of(pattern: str, is_ours: Callable[[str], bool]) -> Expansion:
         raise InputError(f"{pattern}: {'the folder has' if kind else 'the glob matches'} no files{but}.")
     described = files.in_threads(lambda found: _describe(found, named=False), search.names, files.SMALL_REQUESTS)
     kept, repeats = each_once(described)
-    return Expansion(
-        files=kept,
-        side_files=search.side_files,
-        repeats=search.repeats + repeats,
-    )
+    return Expansion(kept, search.side_files, search.repeats + repeats)
 
 
 def each_once(found: Iterable[InputFile]) -> tuple[list[InputFile], list[str]]:

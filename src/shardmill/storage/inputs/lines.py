@@ -103,25 +103,6 @@ def stripped(texts: Texts) -> Texts:
     return Texts(texts.data, starts, stops)
 
 
-def count_lines(cache: Cache, source: Source) -> Array:
-    """The number of line ends in each block. For a remote file they are cached under its stamp."""
-
-    def count(start: int) -> list[int]:
-        data = source.read(start, min(start + 8 * _BLOCK, source.size))
-        return [count_line_ends(data[at : at + _BLOCK]) for at in range(0, len(data), _BLOCK)]
-
-    def count_all() -> Array:
-        return np.array([*chain(*files.in_threads(count, range(source.start, source.size, 8 * _BLOCK)))], np.int64)
-
-    def remember(sink: Sink) -> NoFacts:
-        sink.array("counts", count_all())
-        return {}
-
-    if files.is_local(source.url):
-        return count_all()
-    return cache.fetch("lines", key_of(_BLOCK, source), remember)["counts"]
-
-
 class LineIndex:
     """Line counts by block, so that a line's offset costs one more block."""
 
@@ -149,6 +130,25 @@ class LineIndex:
         data = self.source.read(start, min(start + _BLOCK, self.source.size))
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         return start + int(ends[line - self._ends_before[block] - 1]) + 1
+
+
+def index_lines(cache: Cache, source: Source) -> LineIndex:
+    """Counts the line ends in each block. For a remote file the counts are cached under its stamp."""
+
+    def count(start: int) -> list[int]:
+        data = source.read(start, min(start + 8 * _BLOCK, source.size))
+        return [count_line_ends(data[at : at + _BLOCK]) for at in range(0, len(data), _BLOCK)]
+
+    def count_all() -> Array:
+        return np.array([*chain(*files.in_threads(count, range(source.start, source.size, 8 * _BLOCK)))], np.int64)
+
+    def remember(sink: Sink) -> NoFacts:
+        sink.array("counts", count_all())
+        return {}
+
+    if files.is_local(source.url):
+        return LineIndex(source, count_all())
+    return LineIndex(source, cache.fetch("lines", key_of(_BLOCK, source), remember)["counts"])
 
 
 @dataclass
@@ -180,10 +180,6 @@ class _Cursor:
             if self.line == self.used[self.file]:
                 self.file, self.line = self.file + 1, 0
         return Shard(pieces)
-
-
-def index_lines(cache: Cache, source: Source) -> LineIndex:
-    return LineIndex(source, count_lines(cache, source))
 
 
 def cut_aligned(

@@ -19,6 +19,11 @@ from typing import IO, Any
 from shardmill.errors import InputError
 from shardmill.storage import files
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _FIRST_STEP = 4096
 _PROBES_AT_ONCE = 8
 # A byte-order mark and the CR of a CRLF are no part of a line.
@@ -116,12 +121,6 @@ def too_long(name: str, line: int, limit: int) -> InputError:
     )
 
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-
 def _read_zstd(raw: IO[bytes]) -> Iterator[bytes]:
     # Dumps made with `zstd --long=31` need more than the default window.
     with zstd.open(raw, options={zstd.DecompressionParameter.window_log_max: 31}) as stream:
@@ -207,13 +206,12 @@ def suffix_of(name: str) -> str:
     return plain_name(name).rpartition(".")[2].lower()
 
 
-def decompress(url: str, name: str, head: bytes, target: Path, line_limit: int | None = None) -> None:
+def decompress(url: str, name: str, head: bytes, target: Path, line_limit: int) -> None:
     unpacker = _unpacker(head)
     assert unpacker is not None
     with files.open_stream(url) as raw, target.open("wb") as plain:
         try:
-            blocks = unpacker(raw)
-            plain.writelines(without_endless_line(blocks, name, line_limit) if line_limit else blocks)
+            plain.writelines(without_endless_line(unpacker(raw), name, line_limit))
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             # bz2 reports bad data as an OSError, but without the number that real I/O errors have.
             if getattr(error, "errno", None):

@@ -7,14 +7,15 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any, NotRequired, TypeGuard, cast
+from typing import Annotated, Any, NotRequired, cast
 
 from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from shardmill.errors import InputError
+from shardmill.ragged import offsets_of
 from shardmill.storage import files
-from shardmill.storage.blobs import digest_of_range
+from shardmill.storage.blobs import Blob, digest_of_range
 
 # Before Python 3.12, pydantic cannot read the standard library's TypedDict.
 
@@ -152,13 +153,15 @@ def read(url: str) -> Listing | None:
     version = record.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{url} has format version {version}, from a newer shardmill. Upgrade shardmill.")
-    return record if version == FORMAT_VERSION and _is_listing(record) else None
+    # JsonValue limits the depth of the free-form parts, which are later printed by recursion.
+    is_sound = version == FORMAT_VERSION and _fits(Listing, record) and _fits(JsonValue, record)
+    return cast(Listing, record) if is_sound else None
 
 
 def read_whole(url: str) -> Manifest | None:
     """A manifest that has every part that the commands rely on, or None."""
     record = read(url)
-    return record if is_whole(record) else None
+    return cast(Manifest, record) if _fits(Manifest, record) else None
 
 
 def outside_files_in_journal(url: str) -> dict[str, FileEntry]:
@@ -166,20 +169,11 @@ def outside_files_in_journal(url: str) -> dict[str, FileEntry]:
     return cast(Journal, record)["outside_files"] if _fits(Journal, record) else {}
 
 
-def is_whole(record: object) -> TypeGuard[Manifest]:
-    return _fits(Manifest, record)
-
-
 def entries_for(name: str, records: Iterable[Listing]) -> Iterator[FileEntry]:
     """What each record that gives a file's size and digests says of it."""
     for record in records:
         if isinstance(record["files"], dict) and _fits(FileEntry, entry := record["files"].get(name)):
             yield cast(FileEntry, entry)
-
-
-def _is_listing(record: object) -> TypeGuard[Listing]:
-    # JsonValue limits the depth of the free-form parts, which are later printed by recursion.
-    return _fits(Listing, record) and _fits(JsonValue, record)
 
 
 def _fits(schema: Any, record: object) -> bool:
@@ -195,6 +189,12 @@ def _validator(schema: Any) -> TypeAdapter[Any]:
     return TypeAdapter(schema)
 
 
+def blocks_in(url: str, entry: FileEntry) -> list[Blob]:
+    """The blocks of a published file, each with the digest that it should have."""
+    starts = offsets_of([size for size, _ in entry["blocks"]]).tolist()
+    return [Blob(url, start, size, (digest,)) for start, (size, digest) in zip(starts, entry["blocks"], strict=False)]
+
+
 def damage(url: str, entry: FileEntry) -> str | None:
     """How a file differs from its entry in the manifest, if it does."""
     try:
@@ -203,13 +203,9 @@ def damage(url: str, entry: FileEntry) -> str | None:
         return "is missing"
     if size != entry["size"]:
         return f"has {size} bytes, but the manifest says {entry['size']}"
-    start = 0
-    blocks = []
-    for length, digest in entry["blocks"]:
-        blocks.append((start, start + length, digest))
-        start += length
-    actual_digests = files.in_threads(lambda block: digest_of_range(url, block[0], block[1]), blocks)
-    for (first, stop, digest), actual in zip(blocks, actual_digests, strict=True):
-        if digest != actual:
-            return f"is damaged between bytes {first} and {stop}"
+    blocks = blocks_in(url, entry)
+    digests = files.in_threads(lambda block: digest_of_range(url, block.start, block.start + block.size), blocks)
+    for block, digest in zip(blocks, digests, strict=True):
+        if block.digests != (digest,):
+            return f"is damaged between bytes {block.start} and {block.start + block.size}"
     return None

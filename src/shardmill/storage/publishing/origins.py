@@ -34,9 +34,7 @@ class Trace:
     offsets: Sequence[Blob] = ()
 
 
-def record(
-    output: Output, traces: Mapping[str, Trace], manifest: Manifest, notes: Mapping[str, Blob] | None = None
-) -> None:
+def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest, notes: Mapping[str, Blob]) -> None:
     """`notes` are what the next run may want to know of this output. `read_note` reads them."""
     row_blobs = [blob for trace in traces.values() for _, blob in trace.parts]
     blobs = list(dict.fromkeys([*row_blobs, *(blob for trace in traces.values() for blob in trace.offsets)]))
@@ -57,7 +55,7 @@ def record(
     index = f"{_key(manifest)}.json"
     content = {"rows": rows, "sets": sets}
     files.write_bytes(f"{folder}/{index}", json.dumps({**content, "digest": key_of(content)}).encode())
-    noted = {_note_name(name, manifest): blob for name, blob in (notes or {}).items()}
+    noted = {_note_name(name, manifest): blob for name, blob in notes.items()}
     for name, blob in noted.items():
         # A note has no digest, so it must be flushed like a published file.
         assemble([blob], f"{folder}/{files.temporary_name()}", f"{folder}/{name}")()
