@@ -9,8 +9,7 @@ from shardmill.asm.plan import AsmPlan, plan_asm
 from shardmill.asm.summary import AsmResults, summarize
 from shardmill.options.asm import AsmOptions
 from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.plan import Outcome
-from shardmill.runtime.run import Run
+from shardmill.runtime.run import Outcome, Run
 from shardmill.tasks.asm import (
     binarize_sides,
     build_dictionaries,

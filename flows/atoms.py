@@ -12,8 +12,7 @@ from shardmill.atoms.plan import AtomsPlan, plan_atoms
 from shardmill.atoms.summary import summarize
 from shardmill.options.atoms import AtomsOptions
 from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.plan import Outcome
-from shardmill.runtime.run import Run
+from shardmill.runtime.run import Outcome, Run
 from shardmill.tasks.atoms import (
     compute_statistics,
     measure_frames,

@@ -10,8 +10,7 @@ from shardmill.corpus.plan import CorpusPlan, plan_corpus
 from shardmill.corpus.summary import summarize
 from shardmill.options.corpus import CorpusOptions
 from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.plan import Outcome
-from shardmill.runtime.run import Run
+from shardmill.runtime.run import Outcome, Run
 from shardmill.steps.base import Tokenized
 from shardmill.tasks.arrange import mix, pack, shuffle
 from shardmill.tasks.corpus import split, tokenize_shards, with_later_drops

@@ -8,10 +8,9 @@ if __name__ == "__main__":
 from shardmill.formats.tokens.infoxlm import TRAINING_STEM
 from shardmill.options.tlm import TlmOptions
 from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.plan import Outcome
-from shardmill.runtime.run import Run
+from shardmill.runtime.run import Outcome, Run
+from shardmill.tasks.alignment import find_misalignments
 from shardmill.tasks.arrange import mix, shuffle
-from shardmill.tasks.slips import slips_in
 from shardmill.tasks.steps import apply_steps, drop_records
 from shardmill.tasks.tlm import by_source, pair_sides, tokenize_sides, truncate_pairs
 from shardmill.tasks.write import write
@@ -26,8 +25,8 @@ def tlm(run: Run, options: TlmOptions, plan: TlmPlan) -> Outcome:
     pairs = pair_sides(run, plan, sides)
     kept = drop_records(run, applied, pairs)
     cuts = truncate_pairs(run, options, plan, pairs, kept)
-    slips = slips_in(run, sides, plan.source_shards.values())
+    misaligned = find_misalignments(run, sides, plan.source_shards.values())
     mixture = mix(run, by_source(plan, pairs, cuts, kept), plan.mixing)
     ordered = shuffle(run, plan.pair_form.in_directions(mixture.passes), mixture)
     written = write(run, {TRAINING_STEM: plan.pair_form.as_items(ordered)}, plan.format, plan.tokenizer)
-    return summarize(options, plan, sides, kept, slips, cuts, mixture, written)
+    return summarize(options, plan, sides, kept, misaligned, cuts, mixture, written)

@@ -43,8 +43,8 @@ from shardmill.steps.pairs.checks import EXTREME_RATIO, exceeds_ratio, pair_hash
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.lines import read_lines
 from shardmill.storage.inputs.shards import Shard
+from shardmill.tasks.alignment import find_misalignments
 from shardmill.tasks.repeats import find_overlap, find_repeats
-from shardmill.tasks.slips import slips_in
 from shardmill.tasks.write import index
 
 
@@ -181,13 +181,13 @@ def check_pairs(run: Run, options: AsmOptions, tokens: dict[Side, list[Symbols]]
         if suffix == options.target_lang or not (targets := tokens.get(Side(split, options.target_lang))):
             continue
         sides = list(zip(sources, targets, strict=True))
-        slips = slips_in(run, sides)
+        misaligned = find_misalignments(run, sides)
         if options.tokenizer == "none":
             compared = run.each(compare(*both) for both in sides)
-            checks[split] = PairChecks(slips, compared, find_repeats(run, compared, "pair"))
+            checks[split] = PairChecks(misaligned, compared, find_repeats(run, compared, "pair"))
         else:
             # Code and its equation need not be alike in length, so only a match at another line is evidence.
-            checks[split] = PairChecks([slip for slip in slips if not slip.is_unrelated], [], Repeats([]))
+            checks[split] = PairChecks([stretch for stretch in misaligned if not stretch.is_unrelated], [], Repeats([]))
     return checks
 
 

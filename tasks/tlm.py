@@ -22,8 +22,7 @@ from shardmill.steps.results import Edits
 from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.shards import first_rows
 from shardmill.tasks.tokenizing import tokenize
-from shardmill.tlm.items import ItemLayout, PairForm, SelectedPairs
-from shardmill.tlm.pairs import CutFacts, Cuts, Pairs, Sides
+from shardmill.tlm.items import CutFacts, Cuts, ItemLayout, PairForm, Pairs, SelectedPairs, Sides
 from shardmill.tlm.plan import TlmPlan
 from shardmill.tokenization import check_special_text, unknown_id
 

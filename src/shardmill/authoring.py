@@ -14,8 +14,7 @@ from shardmill.readers.text.base import BrokenRecord, TextBatch
 from shardmill.readers.text.records import RecordReader
 from shardmill.report.summary import CountFacts
 from shardmill.runtime.pipeline import pipeline
-from shardmill.runtime.plan import Outcome, Plan
-from shardmill.runtime.run import Run
+from shardmill.runtime.run import Outcome, Plan, Run
 from shardmill.runtime.stage import stage
 from shardmill.steps.base import Columns, Compare, Mask, Measure, RecordError, Rewrite, step
 from shardmill.steps.drops import total_counts

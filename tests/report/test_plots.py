@@ -4,9 +4,8 @@ from xml.etree.ElementTree import fromstring
 import numpy as np
 import pytest
 
-from shardmill.report.figures import draw
+from shardmill.report.figures import WIDTH, draw
 from shardmill.report.plots import Bars, Bins, Histogram
-from shardmill.report.svg import WIDTH
 
 
 def drawn(plot):

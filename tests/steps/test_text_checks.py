@@ -22,7 +22,7 @@ from helpers.support import (
 )
 from shardmill.arrange import repeats
 from shardmill.errors import InputError
-from shardmill.steps.pairs import slips
+from shardmill.steps.pairs import checks
 
 
 def run_tlm(folder, sources, targets, output="out", **options):
@@ -56,7 +56,7 @@ def test_a_slip_is_one_finding_across_shards_and_tasks(tmp_path, news, monkeypat
     english, german = news
     slipped = [*german[:700], *german[702:1302], "Eins.", "Zwei.", *german[1302:]]
     whole = run_tlm(tmp_path, english, slipped)
-    monkeypatch.setattr(slips, "ROWS_PER_TASK", 500)
+    monkeypatch.setattr(checks, "ROWS_PER_TASK", 500)
     cut = run_tlm(tmp_path, english, slipped, shard_size="9KB")
     [finding] = [finding for finding in whole["findings"] if "misaligned" in finding]
     assert "2 lines earlier" in finding

@@ -20,7 +20,7 @@ from shardmill.errors import InputError
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.fairseq_dictionary import name_for
 from shardmill.options.asm import AsmOptions
-from shardmill.runtime.plan import Plan
+from shardmill.runtime.run import Plan
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob, Files
 from shardmill.storage.inputs.lines import read_lines

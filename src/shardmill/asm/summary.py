@@ -14,10 +14,9 @@ from shardmill.options.asm import AsmOptions
 from shardmill.report.drops import SMALLEST_INPUT
 from shardmill.report.plots import Bins, Histogram, Plot
 from shardmill.report.summary import Counts
-from shardmill.runtime.plan import Outcome
+from shardmill.runtime.run import Outcome
 from shardmill.steps.findings import Found
-from shardmill.steps.pairs.checks import OddPairs, what_was_checked
-from shardmill.steps.pairs.slips import Slip, slip_findings
+from shardmill.steps.pairs.checks import Misalignment, OddPairs, alignment_findings, what_was_checked
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import Receipt
 from shardmill.storage.inputs.shards import Span
@@ -32,7 +31,7 @@ _MAX_EMPTY_RATE = 0.1
 
 
 class PairChecks(NamedTuple):
-    slips: list[Slip]
+    misaligned: list[Misalignment]
     # One per shard.
     compared: list[Receipt[ComparedFacts]]
     repeats: Repeats
@@ -112,9 +111,9 @@ def _side_details(parts: list[AsmPart]) -> dict[str, float]:
 
 def _pair_findings(source: str, results: AsmResults) -> list[str]:
     findings = []
-    for split, (slips, compared, repeats) in results.pairs.items():
+    for split, (misaligned, compared, repeats) in results.pairs.items():
         spans = results.spans[Side(split, source)]
-        findings += slip_findings(slips, list(chain(*spans)))
+        findings += alignment_findings(misaligned, list(chain(*spans)))
         if not compared:
             continue
         odd = OddPairs(

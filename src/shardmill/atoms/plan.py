@@ -20,7 +20,7 @@ from shardmill.options.atoms import AtomsOptions
 from shardmill.options.declare import declared
 from shardmill.options.train_config import FROM_THE_MODEL, TrainConfig
 from shardmill.readers.frames.keys import Keys
-from shardmill.runtime.plan import Plan
+from shardmill.runtime.run import Plan
 from shardmill.steps.base import Measure
 from shardmill.steps.choosing import chosen_steps
 from shardmill.steps.drops import LISTING_PATTERN

@@ -21,7 +21,7 @@ from shardmill.atoms.training import (
 from shardmill.errors import InputError
 from shardmill.formats.frames.base import FrameFormat
 from shardmill.report.summary import Counts
-from shardmill.runtime.plan import Outcome
+from shardmill.runtime.run import Outcome
 from shardmill.steps.drops import filters_of
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import Receipt

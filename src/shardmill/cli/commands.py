@@ -1,8 +1,9 @@
-"""Choosing the command, and running a flow from its own flags or from those of another tool."""
+"""Choosing the command. The flows run from their own flags, from another tool's, or under `shardmill serve`."""
 
 import gc
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,10 +15,11 @@ from shardmill.cli import COMMANDS, OLD_COMMANDS
 from shardmill.errors import InputError
 from shardmill.options import FLOWS
 from shardmill.options.declare import suggestion
-from shardmill.options.flags import flags_and_warnings
+from shardmill.options.flags import Parser, flags_and_warnings
 from shardmill.report.summary import as_text
 from shardmill.runtime.prefect.server import stop_unused_server
 from shardmill.runtime.settings import flag_warnings, load_options
+from shardmill.storage.files import read_bytes
 
 
 def run_command(name: str, arguments: Sequence[str]) -> None:
@@ -28,9 +30,10 @@ def run_command(name: str, arguments: Sequence[str]) -> None:
     elif name in OLD_COMMANDS:
         command = importlib.import_module(f"shardmill.cli.{name}")
         _run_jobs(command.FLOW, command.jobs_of(arguments))
+    elif name == "serve":
+        serve_command(arguments)
     elif name in COMMANDS:
-        module = importlib.import_module("shardmill.cli.serve" if name == "serve" else "shardmill.cli.outputs")
-        getattr(module, f"{name}_command")(arguments)
+        getattr(importlib.import_module("shardmill.cli.outputs"), f"{name}_command")(arguments)
     elif name == "--version":
         print(f"shardmill {__version__}")
     elif name in ("-h", "--help"):
@@ -57,3 +60,43 @@ def _run_jobs(name: str, jobs: Sequence[dict[str, Any]]) -> None:
         gc.enable()
         for flags in jobs:
             print(as_text(flow(**flags)), file=sys.stderr if options.json else sys.stdout)
+
+
+def serve_command(arguments: Sequence[str]) -> None:
+    parser = Parser(
+        prog="shardmill serve",
+        description=COMMANDS["serve"],
+        epilog="Uses the Prefect server set in PREFECT_API_URL or your Prefect profile. "
+        "If none is set, it starts one on 127.0.0.1.",
+    )
+    parser.add_argument(
+        "jobs",
+        nargs="?",
+        metavar="JOBS.yaml",
+        help="A YAML file of jobs, each with a flow, its options and an optional cron schedule.",
+    )
+    parser.add_argument("--port", type=int, metavar="N", help="The server's port. 0 picks a free port. Default: 4200.")
+    parser.add_argument(
+        "--state_dir",
+        "--state-dir",
+        metavar="PATH",
+        help="Folder for the server's database. Default: shardmill/server in the user's data folder.",
+    )
+    parser.add_argument(
+        "--limit", type=int, default=4, metavar="N", help="Maximum number of concurrent runs. Default: 4."
+    )
+    flags = parser.parse_args(arguments)
+    if not 0 <= (flags.port or 0) < 1 << 16:
+        parser.error("--port must be from 0 to 65535")
+    if flags.limit < 1:
+        parser.error("--limit must be at least 1")
+    from shardmill.options.jobs import JobsFile, read_jobs
+
+    listed = read_jobs(flags.jobs, read_bytes) if flags.jobs else JobsFile(os.getcwd(), [])
+
+    # Prefect takes seconds to import, which --help and a mistake need not wait for.
+    from shardmill.runtime.serving.deployments import deployments_of
+    from shardmill.runtime.serving.service import serve
+
+    flows = {name: flow_named(name) for name in FLOWS}
+    serve(deployments_of(flows, listed.jobs), listed.folder, flags.limit, flags.port, flags.state_dir)

@@ -16,7 +16,7 @@ from shardmill.formats.tokens.base import IGNORED
 from shardmill.options.flags import Parser
 from shardmill.outputs.cleaning import clean, moved_cache
 from shardmill.outputs.inspection import Document, inspect
-from shardmill.outputs.locating import find_output, find_owner, find_user, no_output, plain_errors
+from shardmill.outputs.locating import find_by_cache, find_by_data_set, find_output, no_output, plain_errors
 from shardmill.outputs.verification import verify
 from shardmill.report import summary
 from shardmill.storage.threads import with_retries
@@ -76,7 +76,9 @@ def clean_command(arguments: Sequence[str]) -> None:
     flags = parser.parse_args(arguments)
     with plain_errors(flags.path):
         output = with_retries(
-            lambda: find_output(flags.path) or find_user(flags.path, flags.cache_dir) or find_owner(flags.path)
+            lambda: (
+                find_output(flags.path) or find_by_cache(flags.path, flags.cache_dir) or find_by_data_set(flags.path)
+            )
         )
         if not output:
             raise no_output(flags.path)

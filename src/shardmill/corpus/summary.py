@@ -11,7 +11,7 @@ from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.drops import listing_name
 from shardmill.report.plots import Bins, Histogram
-from shardmill.runtime.plan import Outcome
+from shardmill.runtime.run import Outcome
 from shardmill.steps.drops import Kept
 from shardmill.steps.findings import Found
 from shardmill.storage.inputs.shards import Span

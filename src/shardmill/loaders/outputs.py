@@ -10,10 +10,9 @@ import torch
 
 from shardmill.errors import InputError
 from shardmill.formats.tokens.base import Item, TokenSet
-from shardmill.formats.tokens.opening import StoredSet, pair_at, token_sets
 from shardmill.formats.tokens.parquet import ParquetItems
 from shardmill.options.keywords import Location
-from shardmill.outputs.locating import as_folder, find_output, interruption
+from shardmill.outputs.locating import StoredSet, as_folder, find_output, interruption, pair_at, token_sets
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.output import Output

@@ -1,9 +1,11 @@
+"""The options of `corpus`."""
+
+from datetime import date
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
 from shardmill.formats.tokens import TOKEN_FORMATS
-from shardmill.options.chat import ChatOptions
 from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, NamedValues, Parts, Switch, declared, option, options_class
 from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, STEPS_HELP, Function, StepEntries
@@ -17,6 +19,53 @@ if TYPE_CHECKING:
 _PACKING = "Packing"
 _MEGATRON = "File names, and copying Megatron"
 _DEFAULT_NGRAM = 13
+_CONVERSATIONS = "Conversations"
+_OMISSIBLE = ("tools", "reasoning", "system", "documents", "text")
+
+
+@options_class
+class ChatOptions(CommonOptions):
+    chat_key: str = option(
+        "",
+        "The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels.",
+        group=_CONVERSATIONS,
+    )
+    chat_template: Location = option(
+        "", "A Jinja file, in place of the tokenizer's chat template.", group=_CONVERSATIONS
+    )
+    chat_date: str = option(
+        "2024-07-26", "The date that a chat template gets if it asks for today's, as YYYY-MM-DD.", group=_CONVERSATIONS
+    )
+    preference: Literal["refuse", "chosen"] = option(
+        "refuse",
+        "What to do with DPO's or KTO's records: `refuse` calls them broken, and `chosen` learns the good answers.",
+        group=_CONVERSATIONS,
+    )
+    allow_unwritten: NamedValues = option(
+        [],
+        f"What the chat template may leave out of a conversation: any of {', '.join(_OMISSIBLE)}. "
+        "Otherwise such a record is broken.",
+        group=_CONVERSATIONS,
+    )
+
+    @field_validator("chat_date", mode="before")
+    @classmethod
+    def _is_a_date(cls, given: object) -> str:
+        try:
+            return date.fromisoformat(str(given)).isoformat()
+        except ValueError:
+            raise ValueError("expected a date, such as 2025-01-31") from None
+
+    @model_validator(mode="after")
+    def _has_conversations(self) -> Self:
+        for name in "chat_template", "chat_date", "preference", "allow_unwritten":
+            if not self.chat_key and getattr(self, name) != declared(type(self))[name].default:
+                raise ValueError(f"--{name} needs --chat_key, which names the field that holds the messages")
+        if not set(self.allow_unwritten) <= set(_OMISSIBLE):
+            raise ValueError(f"--allow_unwritten takes any of {', '.join(_OMISSIBLE)}")
+        return self
+
+
 # Any other option of the flow drops, moves or joins documents.
 _GO_WITH_KEEP_EMPTY = {
     *("input", "sources", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),

@@ -12,17 +12,18 @@ from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import format_of, open_frames
 from shardmill.formats.indexed import IndexedFile
 from shardmill.formats.tokens.base import IGNORED
-from shardmill.formats.tokens.opening import pair_at, token_sets
 from shardmill.options.keywords import Location
 from shardmill.outputs.locating import (
     as_folder,
     data_sets,
+    find_by_data_set,
     find_output,
-    find_owner,
     interruption,
     manifest_fault,
+    pair_at,
     plain_errors,
     refuse_while_running,
+    token_sets,
 )
 from shardmill.storage import files
 from shardmill.storage.publishing.manifest import Manifest
@@ -120,7 +121,7 @@ class DataSets:
         if not named or path.endswith("/"):
             return cls._within(Output.at(as_folder(path)), path)
         folder, slash, _ = stem.rpartition("/")
-        output = find_owner(stem) or Output.at(folder + slash)
+        output = find_by_data_set(stem) or Output.at(folder + slash)
         name = Output.at(stem).prefix.removeprefix(output.prefix)
         record = _published(output)
         if record and name in (listed := data_sets(record["files"], record)):

@@ -1,12 +1,15 @@
 """From what a user types to an output, its manifest and its data sets."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from shardmill.errors import InputError, OutageError
 from shardmill.formats.frame_sets import frame_files
-from shardmill.formats.tokens.opening import token_sets
+from shardmill.formats.tokens import TOKEN_FORMATS
+from shardmill.formats.tokens.base import TokenFormat, TokenSet
+from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.storage import files
 from shardmill.storage.publishing import locks, manifest, usage
 from shardmill.storage.publishing.output import STATE, Output
@@ -38,7 +41,7 @@ def find_output(path: str) -> Output | None:
     return None
 
 
-def find_owner(path: str) -> Output | None:
+def find_by_data_set(path: str) -> Output | None:
     """The output under a prefix that a data set belongs to, given its file or its stem, as a trainer is given it."""
     place = Output.at(path)
     for output in _under_prefixes(place.folder):
@@ -55,7 +58,7 @@ def _under_prefixes(folder: str) -> list[Output]:
     return [Output(folder + prefix) for prefix in prefixes if prefix]
 
 
-def find_user(path: str, cache_dir: str) -> Output | None:
+def find_by_cache(path: str, cache_dir: str) -> Output | None:
     """An output that may be gone, but that a shared cache still keeps results for."""
     if not cache_dir:
         return None
@@ -88,6 +91,31 @@ def manifest_fault(output: Output) -> str:
     if files.exists(output.ledger):
         return f"{url} is missing. It was deleted, or the output was moved."
     return f"{url} is missing. No run has finished here."
+
+
+class StoredSet(NamedTuple):
+    format: TokenFormat
+    # Its main file comes first.
+    names: list[str]
+
+    def open(self, prefix: str) -> TokenSet:
+        return self.format.open([prefix + name for name in self.names])
+
+
+def token_sets(names: Collection[str], record: manifest.Manifest | None = None) -> dict[str, StoredSet]:
+    """By stem. Unless the manifest names another package's format, the files' names tell the format."""
+    named = record["options"].get("format") if record else None
+    is_added = bool(manifest and manifest["flow"] == "corpus" and named not in TOKEN_FORMATS.built_in)
+    if is_added and named not in TOKEN_FORMATS.names:
+        raise InputError(f"This output is in the format `{named}`. Install the package that adds it.")
+    formats = [TOKEN_FORMATS.load(name)() for name in ([str(named)] if is_added else TOKEN_FORMATS.built_in)]
+    return {stem: StoredSet(each, found) for each in formats for stem, found in each.sets_in(names).items()}
+
+
+def pair_at(prefix: str, stem: str) -> StoredSet:
+    """A .bin/.idx pair that may be another tool's, with the files that lie beside it."""
+    index, *others = (stem + ending for ending in BinaryFormat().endings())
+    return StoredSet(BinaryFormat(), [index, *(name for name in others if files.exists(prefix + name))])
 
 
 def data_sets(names: Iterable[str], record: manifest.Manifest | None = None) -> dict[str, list[str]]:

@@ -11,16 +11,17 @@ from shardmill.errors import InputError, VerificationError, redact
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import format_of, open_frames
 from shardmill.formats.tokens.base import StreamedSet
-from shardmill.formats.tokens.opening import StoredSet, token_sets
 from shardmill.options.keywords import Location
 from shardmill.outputs.locating import (
+    StoredSet,
+    find_by_data_set,
     find_output,
-    find_owner,
     interruption,
     manifest_fault,
     no_output,
     plain_errors,
     refuse_while_running,
+    token_sets,
 )
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest
@@ -41,7 +42,7 @@ def verify(path: Location) -> Verified:
     """Check every byte of an output, and its structure. A fault raises `VerificationError`, so it cannot be missed."""
     url = os.fspath(path)
     with plain_errors(url):
-        output = with_retries(lambda: find_output(url) or find_owner(url))
+        output = with_retries(lambda: find_output(url) or find_by_data_set(url))
         if not output:
             raise no_output(url)
         faults, sizes = _faults_and_sizes(output)

@@ -14,8 +14,8 @@ from shardmill.report.drops import Drop
 from shardmill.report.figures import draw
 from shardmill.report.plots import Plot
 from shardmill.report.summary import (
+    Cells,
     Summary,
-    Table,
     headline_of,
     location,
     other_details,
@@ -104,7 +104,7 @@ def _row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(map(_plain, cells))} |"
 
 
-def _table(table: Table) -> list[str]:
+def _table(table: Cells) -> list[str]:
     if not table:
         return []
     heading, *body = table

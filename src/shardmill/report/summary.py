@@ -12,7 +12,7 @@ from shardmill.errors import InputError, printable
 _NOTABLE_DROP = 0.1
 # These are no loss: an isolated atom becomes an E0, a sample was asked for, and a force field's steps were never data.
 NOT_LOST = {"isolated_atom", "not_sampled", "predicted"}
-Table = list[list[str]]
+Cells = list[list[str]]
 _FORMATS = {"records": ",", "tokens": ",", "share": ".1%", "passes": ",.2f"}
 
 
@@ -187,7 +187,7 @@ def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def sources_table(details: Mapping[str, Any]) -> Table:
+def sources_table(details: Mapping[str, Any]) -> Cells:
     """The sources of a mixture: a heading, and a row per source. Empty if the run mixed nothing."""
     try:
         rows = [
@@ -200,7 +200,7 @@ def sources_table(details: Mapping[str, Any]) -> Table:
     return [["name", *_FORMATS], *rows] if rows else []
 
 
-def _aligned(table: Table) -> str:
+def _aligned(table: Cells) -> str:
     first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in table)
 

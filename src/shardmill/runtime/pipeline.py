@@ -26,9 +26,8 @@ from shardmill.options.common import CommonOptions
 from shardmill.options.declare import declared
 from shardmill.options.resolve import Options
 from shardmill.report.summary import Summary
-from shardmill.runtime.plan import Outcome
 from shardmill.runtime.prefect.artifacts import current_run, name_flow_run, show_outcome_in_name
-from shardmill.runtime.run import Run
+from shardmill.runtime.run import Outcome, Run
 from shardmill.runtime.serving.discovery import TERMINAL_TAG, RunNote, ServeAddress, find_serve
 from shardmill.runtime.session import FlowPlan, Recipe, open_session
 from shardmill.runtime.settings import (

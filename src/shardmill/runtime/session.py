@@ -17,9 +17,8 @@ from shardmill.options.resolve import Options
 from shardmill.report.drops import drops_of, loss_findings
 from shardmill.report.page import as_html
 from shardmill.report.summary import Summary
-from shardmill.runtime.plan import Outcome, Plan
 from shardmill.runtime.prefect.artifacts import show_progress_in_prefect, show_summary_in_prefect
-from shardmill.runtime.run import Run, run_inline, show_progress
+from shardmill.runtime.run import Outcome, Plan, Run, run_inline, show_progress
 from shardmill.runtime.settings import flag_warnings, public_values
 from shardmill.storage.blobs import ALGORITHM
 from shardmill.storage.inputs.finding import listed

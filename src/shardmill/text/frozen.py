@@ -26,7 +26,7 @@ from shardmill.text.byte_vocabulary import (
     byte_id,
     byte_spec,
 )
-from shardmill.text.naming import Named, identify
+from shardmill.text.naming import TokenizerSource, identify
 from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.special_tokens import document_separator, find_special, without_special
 from shardmill.text.table_cache import cached_json
@@ -226,7 +226,7 @@ def _freeze_bytes() -> FrozenTokenizer:
     )
 
 
-def _resolve(shown: str, named: Named) -> dict[str, Any]:
+def _resolve(shown: str, named: TokenizerSource) -> dict[str, Any]:
     """Resolve in a child, which takes the memory and the log lines of transformers with it."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         question, answer = Path(folder) / "named.pickle", Path(folder) / "answer.json"

@@ -20,7 +20,7 @@ _MERGES_BESIDE = {r"vocab\.json$": "merges.txt", r"encoder\.json$": "vocab.bpe"}
 
 
 @dataclass(frozen=True)
-class Named:
+class TokenizerSource:
     """Either `pretrained`, a Hub name or a folder, or else `content`."""
 
     # What the frozen result is cached under.
@@ -31,7 +31,7 @@ class Named:
     merges: bytes | None = None
 
 
-def identify(name: str) -> Named:
+def identify(name: str) -> TokenizerSource:
     if not name.strip():
         raise InputError(
             "The tokenizer's name is empty. Give a Hugging Face name, a folder, a tokenizer file or `bytes`."
@@ -48,14 +48,14 @@ def identify(name: str) -> Named:
                 f"Tokenizer {redact(name)}: a # suffix applies to a tokenizer file, not to a model folder. "
                 "Remove it, or give the file's path."
             )
-        return Named(f"folder {_folder_digest(Path(url))}", pretrained=url)
+        return TokenizerSource(f"folder {_folder_digest(Path(url))}", pretrained=url)
     looks_like_a_path = "://" in path or path.endswith((".json", ".model", ".txt")) or path.startswith((".", "/", "~"))
     if files.exists(url) or looks_like_a_path or detail:
         return _file(url, detail)
-    return Named(f"hub {name}", pretrained=name)
+    return TokenizerSource(f"hub {name}", pretrained=name)
 
 
-def _file(url: str, detail: str) -> Named:
+def _file(url: str, detail: str) -> TokenizerSource:
     content, merges = _read(url), None
     beside = [re.sub(pattern, name, url) for pattern, name in _MERGES_BESIDE.items() if re.search(pattern, url)]
     if detail and url.endswith(".json"):
@@ -67,7 +67,7 @@ def _file(url: str, detail: str) -> Named:
     identity = " ".join(
         [f"file-v{_FILE_VERSION}", digest_of(content), detail, digest_of(merges) if merges else ""]
     ).rstrip()
-    return Named(identity, content=content, detail=detail, merges=merges)
+    return TokenizerSource(identity, content=content, detail=detail, merges=merges)
 
 
 def _read(url: str) -> bytes:

@@ -14,7 +14,7 @@ from shardmill.errors import InputError
 from shardmill.storage import files
 from shardmill.storage.blobs import digest_of
 from shardmill.text.frozen import frozen_path, saved_tokens, turn_off_dropout
-from shardmill.text.naming import Named
+from shardmill.text.naming import TokenizerSource
 from shardmill.text.sentencepiece_model import SentencePieceModel
 from shardmill.text.tokenizer_files import first_line, load_file
 
@@ -46,7 +46,7 @@ def _chat_facts(auto: Any) -> dict[str, Any]:
     }
 
 
-def _freeze_file(named: Named) -> dict[str, Any]:
+def _freeze_file(named: TokenizerSource) -> dict[str, Any]:
     loaded = load_file(named.content, named.detail, named.merges)
     vocabulary = loaded.tokenizer.get_vocab()
     tokens = {role: token for role, token in loaded.roles.items() if token in vocabulary}
@@ -129,13 +129,13 @@ def _explain(name: str, error: Exception) -> str:
 
 
 def main() -> None:
-    """Its arguments are a file with the pickled `Named`, and the file for the facts or the error."""
+    """Its arguments are a file with the pickled `TokenizerSource`, and the file for the facts or the error."""
     exit_with_parent()
     gc.enable()
     # transformers takes this for "not installed", which saves seconds and hundreds of megabytes.
     sys.modules["torch"] = None  # type: ignore[assignment]
     question, answer = map(Path, sys.argv[1:])
-    named: Named = pickle.loads(question.read_bytes())
+    named: TokenizerSource = pickle.loads(question.read_bytes())
     try:
         facts = _freeze_pretrained(named.pretrained) if named.pretrained else _freeze_file(named)
     except InputError as error:

@@ -36,7 +36,7 @@ _QWEN_NAMES = ["endoftext", "im_start", "im_end", *(f"extra_{number}" for number
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedTokenizer:
     tokenizer: Tokenizer | SentencePieceModel
     # The token for each role that this kind of file settles, such as "eos".
     roles: dict[str, str] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Loaded:
     split_special_tokens: bool = False
 
 
-def load_file(content: bytes, detail: str, merges: bytes | None) -> Loaded:
+def load_file(content: bytes, detail: str, merges: bytes | None) -> LoadedTokenizer:
     """`detail` is what follows `#` in the tokenizer's name. `merges` is the file that goes with a vocab.json."""
     if not content:
         raise InputError("the file is empty. Download it again, or give another file.")
@@ -62,7 +62,7 @@ def first_line(error: Exception) -> str:
     return line if len(line) <= 200 else f"{line[:200].rpartition(' ')[0]} …"
 
 
-def _kind_of(content: bytes, detail: str, merges: bytes | None) -> tuple[str, Callable[[], Loaded]]:
+def _kind_of(content: bytes, detail: str, merges: bytes | None) -> tuple[str, Callable[[], LoadedTokenizer]]:
     if re.match(rb"[A-Za-z0-9+/=]+ \d+\r?\n", content):
         return "a tiktoken rank file", lambda: _tiktoken(content, detail)
     # A model begins with its first piece: field 1, holding a message that itself begins with field 1.
@@ -76,12 +76,12 @@ def _kind_of(content: bytes, detail: str, merges: bytes | None) -> tuple[str, Ca
     return "a tokenizer.json, or another kind of tokenizer file", lambda: _tokenizer_json(content, detail)
 
 
-def _tokenizer_json(content: bytes, detail: str) -> Loaded:
+def _tokenizer_json(content: bytes, detail: str) -> LoadedTokenizer:
     _check_detail(detail, [""], "A tokenizer.json takes no # suffix.")
-    return Loaded(Tokenizer.from_str(content.decode(json.detect_encoding(content))))
+    return LoadedTokenizer(Tokenizer.from_str(content.decode(json.detect_encoding(content))))
 
 
-def _tiktoken(content: bytes, detail: str) -> Loaded:
+def _tiktoken(content: bytes, detail: str) -> LoadedTokenizer:
     choices = ", ".join(f"#{name}" for name in PATTERNS)
     _check_detail(
         detail,
@@ -91,20 +91,22 @@ def _tiktoken(content: bytes, detail: str) -> Loaded:
     pattern = PATTERNS[detail]
     tokenizer = from_ranks(content, pattern)
     warnings = size_warnings(tokenizer.get_vocab_size(with_added_tokens=False), detail)
-    return Loaded(tokenizer, {"eos": pattern.eos, "bos": pattern.bos}, warnings, pattern.split_special_tokens)
+    return LoadedTokenizer(tokenizer, {"eos": pattern.eos, "bos": pattern.bos}, warnings, pattern.split_special_tokens)
 
 
-def _sentencepiece(content: bytes, detail: str) -> Loaded:
+def _sentencepiece(content: bytes, detail: str) -> LoadedTokenizer:
     _check_detail(detail, [""], "A SentencePiece model takes no # suffix.")
     model = SentencePieceModel(content)
     # sentencepiece loads a file that ends before the settings, and uses its defaults.
     if not model.proto().HasField("normalizer_spec"):
         raise InputError("it is truncated: the settings after its pieces are missing. Download it again.")
     ids = {role: getattr(model.processor, f"{role}_id")() for role in ("bos", "eos", "unk", "pad")}
-    return Loaded(model, {role: model.processor.id_to_piece(index) for role, index in ids.items() if index >= 0})
+    return LoadedTokenizer(
+        model, {role: model.processor.id_to_piece(index) for role, index in ids.items() if index >= 0}
+    )
 
 
-def _wordpiece(text: str, detail: str) -> Loaded:
+def _wordpiece(text: str, detail: str) -> LoadedTokenizer:
     _check_detail(detail, ["", "cased", "uncased"], "A vocab.txt takes #cased or #uncased.")
     tokens = re.split(r"\r?\n", text.rstrip("\r\n"))
     vocabulary = {token: index for index, token in enumerate(tokens)}
@@ -118,10 +120,10 @@ def _wordpiece(text: str, detail: str) -> Loaded:
         tokenizer.post_processor = processors.BertProcessing(
             ("[SEP]", vocabulary["[SEP]"]), ("[CLS]", vocabulary["[CLS]"])
         )
-    return Loaded(tokenizer, _BERT_ROLES)
+    return LoadedTokenizer(tokenizer, _BERT_ROLES)
 
 
-def _byte_level_bpe(text: str, detail: str, merges: bytes | None) -> Loaded:
+def _byte_level_bpe(text: str, detail: str, merges: bytes | None) -> LoadedTokenizer:
     try:
         vocabulary = json.loads(text)
     except json.JSONDecodeError as error:
@@ -145,7 +147,7 @@ def _byte_level_bpe(text: str, detail: str, merges: bytes | None) -> Loaded:
     tokenizer.decoder = decoders.ByteLevel()
     roles = _ROBERTA_ROLES if set(_ROBERTA_ROLES.values()) <= vocabulary.keys() else _GPT2_ROLES
     tokenizer.add_special_tokens([token for token in dict.fromkeys(roles.values()) if token in vocabulary])
-    return Loaded(tokenizer, roles, _missing_merge_warnings(vocabulary, pairs))
+    return LoadedTokenizer(tokenizer, roles, _missing_merge_warnings(vocabulary, pairs))
 
 
 def _missing_merge_warnings(vocabulary: dict[str, int], pairs: list[tuple[str, str]]) -> list[str]:

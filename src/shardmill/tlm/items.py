@@ -12,9 +12,13 @@ import numpy as np
 
 from shardmill.arrange.mixing import Passes
 from shardmill.arrange.packing import PackedChunk
-from shardmill.arrange.records import IDS, ORIGIN, Chunk, Records
+from shardmill.arrange.records import IDS, ORIGIN, Chunk, Records, SizeFacts
 from shardmill.ragged import Array, Ragged, join, spans
+from shardmill.report.plots import StoredBins
+from shardmill.report.summary import CountFacts
+from shardmill.steps.findings import Tally
 from shardmill.storage.cache import Receipt
+from shardmill.tokenization import Tokens
 
 _SPECIALS_PER_ITEM = 3
 _SPECIALS_PER_XLCO_ITEM = 2
@@ -134,3 +138,27 @@ class XlcoItems(NamedTuple):
         offsets = np.repeat(ids.offsets, 2)[:-1]
         offsets[1::2] += pairs.arrays[_FIRST_LENGTH]
         return Records({ORIGIN: np.repeat(pairs.arrays[ORIGIN], 2)}, {IDS: Ragged(ids.values, offsets)})
+
+
+# The source and the target of a shard.
+Sides = tuple[Tokens, Tokens]
+# A shard's sound pairs: their `rows`, the `starts` and `lengths` of their tokens, and `marks` for the checks.
+Pairs = Receipt[CountFacts]
+
+
+class CutFacts(SizeFacts):
+    """What the checks count among the final pairs. Lengths are those before truncation."""
+
+    identical: Tally
+    unknown: Tally
+    spells_special: Tally
+    truncated: Tally
+    ratio: Tally
+    uncut_tokens: int
+    source: StoredBins
+    target: StoredBins
+
+
+# The final pairs: their `lengths` after truncation, their `sizes` in the output, and, if steps have dropped some of the
+# sound pairs, their `places` among those.
+Cuts = Receipt[CutFacts]

@@ -10,12 +10,11 @@ from shardmill.arrange.written import Written
 from shardmill.formats.tokens.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
 from shardmill.options.tlm import TlmOptions
 from shardmill.report.plots import Bins, Histogram, Plot
-from shardmill.runtime.plan import Outcome
+from shardmill.runtime.run import Outcome
 from shardmill.steps.drops import Kept
 from shardmill.steps.findings import Found
-from shardmill.steps.pairs.checks import OddPairs, what_was_checked
-from shardmill.steps.pairs.slips import Slip, slip_findings
-from shardmill.tlm.pairs import Cuts, Sides
+from shardmill.steps.pairs.checks import Misalignment, OddPairs, alignment_findings, what_was_checked
+from shardmill.tlm.items import Cuts, Sides
 from shardmill.tlm.plan import TlmPlan
 from shardmill.tokenization import (
     density_plot,
@@ -34,7 +33,7 @@ def summarize(
     plan: TlmPlan,
     sides: list[Sides],
     kept: Kept,
-    slips: list[Slip],
+    misaligned: list[Misalignment],
     cuts: list[Cuts],
     mixture: Mixture,
     written: Written,
@@ -45,7 +44,7 @@ def summarize(
     counts, totals, every_side = kept.counts, written.totals[TRAINING_STEM], list(chain(*sides))
     odd_pairs, special = OddPairs(kept.duplicates, found("identical"), found("ratio")), found("spells_special")
     # Dropping the worst of misaligned pairs would only hide the rest.
-    ratio_remedy = "Fix the alignment first." if slips else "--max_ratio drops them."
+    ratio_remedy = "Fix the alignment first." if misaligned else "--max_ratio drops them."
     # The contrastive task joins two items, and removes the second one's start token.
     longest_example = 2 * totals["longest"] - 1 if options.layout == "xlco" else totals["longest"]
     return Outcome(
@@ -54,8 +53,8 @@ def summarize(
         details={
             **totals,
             **mixture.details(),
-            "slipped_stretches": sum(not slip.is_unrelated for slip in slips),
-            "unrelated_stretches": sum(slip.is_unrelated for slip in slips),
+            "slipped_stretches": sum(not stretch.is_unrelated for stretch in misaligned),
+            "unrelated_stretches": sum(stretch.is_unrelated for stretch in misaligned),
             "duplicate_pairs": odd_pairs.duplicates.count,
             "identical_sides": odd_pairs.identical.count,
             "extreme_ratios": odd_pairs.ratio.count,
@@ -75,7 +74,7 @@ def summarize(
             *slow_path_warnings(every_side),
         ],
         findings=[
-            *slip_findings(slips, kept.all_lines[0]),
+            *alignment_findings(misaligned, kept.all_lines[0]),
             *odd_pairs.findings(counts.kept, "--dedup drops them.", ratio_remedy),
             *found("truncated").finding(counts.kept, "Truncated pairs", _length_remedy(options)),
             *found("unknown").unknown_finding(sum(shard.facts["uncut_tokens"] for shard in cuts)),

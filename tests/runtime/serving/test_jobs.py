@@ -7,7 +7,7 @@ from flows.atoms import atoms
 from flows.corpus import corpus
 from flows.tlm import tlm
 from helpers.support import ROOT
-from shardmill.cli.serve import serve_command
+from shardmill.cli.commands import serve_command
 from shardmill.errors import InputError
 from shardmill.options.jobs import read_jobs
 from shardmill.runtime.serving.deployments import deployments_of

@@ -99,7 +99,7 @@ def missing_parts(names: Iterable[str]) -> list[tuple[str, int, int]]:
     return [(parts[min(parts)], len(parts), total) for (_, total), parts in series.items() if len(parts) < total]
 
 
-class _Step(NamedTuple):
+class _Visit(NamedTuple):
     """A folder to list, its name below the root, and the parts of the glob that are still to match."""
 
     url: str
@@ -116,7 +116,7 @@ class Search:
         self.repeats: list[str] = []
         self._is_ours = is_ours
         self._root, parts = (url, _EVERYTHING) if is_folder else _split_glob(url)
-        self._waiting = [_Step(self._root, "", parts)]
+        self._waiting = [_Visit(self._root, "", parts)]
         self._seen: set[tuple[str, tuple[str, ...]]] = set()
         while self._waiting:
             steps = [step for step in self._next_steps() if self._is_new(step)]
@@ -127,14 +127,14 @@ class Search:
         self.side_files += [found for found, name in self.names.items() if name in documentation]
         self.names = {found: name for found, name in self.names.items() if name not in documentation}
 
-    def _next_steps(self) -> list[_Step]:
+    def _next_steps(self) -> list[_Visit]:
         """Links wait until last, so that a folder is found under its own name if it has one."""
         links = [step for step in self._waiting if _is_link(step.url)]
         folders = [step for step in self._waiting if not _is_link(step.url)]
         self._waiting = links if folders else []
         return list(dict.fromkeys(folders or links))
 
-    def _is_new(self, step: _Step) -> bool:
+    def _is_new(self, step: _Visit) -> bool:
         real = real_path(step.url)
         # A link to a folder above the root is a loop too, and would bring in all that lies beside the root.
         leads_up = bool(step.name) and _is_link(step.url) and _holds(real, os.path.realpath(self._root))
@@ -145,7 +145,7 @@ class Search:
         self._seen.add((real, step.parts))
         return True
 
-    def _match(self, step: _Step, name: str, kind: Kind, parts: tuple[str, ...]) -> None:
+    def _match(self, step: _Visit, name: str, kind: Kind, parts: tuple[str, ...]) -> None:
         part, rest = parts[0], parts[1:]
         if part == "**" and rest:
             self._match(step, name, kind, rest)
@@ -161,7 +161,7 @@ class Search:
         elif _is_side(name, kind, part):
             self.side_files.append(url)
         elif kind == "folder":
-            self._waiting.append(_Step(url, f"{step.name}{name}/", parts if part == "**" else rest or _EVERYTHING))
+            self._waiting.append(_Visit(url, f"{step.name}{name}/", parts if part == "**" else rest or _EVERYTHING))
         else:
             self.names[url] = step.name + name
 
@@ -174,7 +174,7 @@ def _is_side(name: str, kind: Kind, part: str) -> bool:
     return name != "." and not is_asked_for and is_side_name(name, kind == "folder")
 
 
-def _list(step: _Step) -> list[tuple[str, Kind]]:
+def _list(step: _Visit) -> list[tuple[str, Kind]]:
     try:
         return entries(step.url)
     except FileNotFoundError:

@@ -3,7 +3,7 @@ import lzma
 import numpy as np
 import pytest
 
-from shardmill.steps.pairs.slips import find_slips, find_unrelated
+from shardmill.steps.pairs.checks import find_shifted, find_unrelated
 
 LINES = 1997
 
@@ -23,8 +23,8 @@ def ntrex(shared_data):
 
 def test_clean_translations_raise_no_alarm(ntrex):
     english, translations = ntrex
-    assert [find_slips(english, other) for other in translations] == [[]] * 96
-    assert find_slips(*translations.reshape(2, -1)) == []
+    assert [find_shifted(english, other) for other in translations] == [[]] * 96
+    assert find_shifted(*translations.reshape(2, -1)) == []
 
 
 @pytest.mark.parametrize(("shift", "size"), [(1, 600), (-1, 600), (3, 600), (-20, 600), (1, 100)])
@@ -33,7 +33,7 @@ def test_a_planted_slip_is_found_in_every_language(ntrex, shift, size):
     for other in translations:
         slipped = other.copy()
         slipped[700 + shift : 700 + size + shift] = other[700 : 700 + size]
-        [slip] = find_slips(english, slipped)
+        [slip] = find_shifted(english, slipped)
         assert slip.shift == shift
         assert abs(slip.start - 700) <= 5
         assert abs(slip.stop - 700 - size) <= 5
@@ -56,7 +56,7 @@ def test_translations_are_related_and_a_shuffled_stretch_is_not(ntrex):
 def test_slips_at_both_ends_and_side_by_side(ntrex):
     english, translations = ntrex
     slipped = np.insert(translations[0], [0, 900], 80)[:LINES]
-    first, second = find_slips(english, slipped)
+    first, second = find_shifted(english, slipped)
     assert (first.shift, second.shift) == (1, 2)
     assert np.allclose([first.start, first.stop, second.start, second.stop], [0, 900, 900, LINES], atol=30)
 
@@ -69,4 +69,4 @@ def test_lengths_that_say_nothing_raise_no_alarm(seed):
     with_blanks = unrelated * (rng.random((2, count)) > 0.01)
     periodic = np.tile(np.arange(count) % 7 + 1, (2, 1))
     for source, target in (unrelated, with_blanks, periodic, np.sort(unrelated), np.full((2, count), seed)):
-        assert find_slips(source, target) == []
+        assert find_shifted(source, target) == []
