@@ -64,9 +64,10 @@ class LazyColumns(dict[str, Array]):
 
     def of_step(self, step: Step) -> Columns:
         """Its own measures, which are stored as `STEP/NAME`, and the common ones."""
-        columns = LazyColumns(lambda name: self[own if (own := f"{step.name}/{name}") in self._names else name])
+        columns, prefix = LazyColumns(self.__getitem__), f"{step.name}/"
         # A verdict takes the number of frames from the first column.
-        columns.__missing__("atoms")
+        columns["atoms"] = self["atoms"]
+        columns.update({name.removeprefix(prefix): self[name] for name in self._names if name.startswith(prefix)})
         return columns
 
 
