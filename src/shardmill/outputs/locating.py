@@ -105,7 +105,7 @@ class StoredSet(NamedTuple):
 def token_sets(names: Collection[str], record: manifest.Manifest | None = None) -> dict[str, StoredSet]:
     """By stem. Unless the manifest names another package's format, the files' names tell the format."""
     named = record["options"].get("format") if record else None
-    is_added = bool(manifest and manifest["flow"] == "corpus" and named not in TOKEN_FORMATS.built_in)
+    is_added = bool(record and record["flow"] == "corpus" and named not in TOKEN_FORMATS.built_in)
     if is_added and named not in TOKEN_FORMATS.names:
         raise InputError(f"This output is in the format `{named}`. Install the package that adds it.")
     formats = [TOKEN_FORMATS.load(name)() for name in ([str(named)] if is_added else TOKEN_FORMATS.built_in)]
