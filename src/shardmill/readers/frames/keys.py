@@ -112,4 +112,6 @@ class SeenKeys:
 
 
 ELEMENTS = {symbol.lower(): number for number, symbol in enumerate(chemical_symbols)}
+# How many values per atom each role has, where that is fixed.
 WIDTHS = {"element": 1, "positions": 3, "forces": 3, "charges": 1}
+WIDTHS |= {column_role(name): shape[0] for name, shape in FURTHER_SHAPES.items() if shape}

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate
 
 from shardmill.readers.frames.faults import MAX_COLUMNS, MAX_KEPT_VALUES, Fault, excerpt
-from shardmill.readers.frames.keys import FURTHER_SHAPES, WIDTHS, Keys, Spellings, column_role
+from shardmill.readers.frames.keys import WIDTHS, Keys, Spellings
 
 Pairs = list[tuple[str, str]]
 
@@ -108,7 +108,6 @@ def read_pbc(text: str) -> list[bool]:
 
 
 PLAIN_PROPERTIES = "species:S:1:pos:R:3"
-WIDTHS |= {column_role(name): shape[0] for name, shape in FURTHER_SHAPES.items() if shape}
 # ASE makes floats of these, whatever the declared type.
 _ALWAYS_REAL = ("forces", "charges", "initial_charges")
 
