@@ -5,7 +5,7 @@ if __name__ == "__main__":
 
     main("atoms")
 
-from shardmill.atoms.findings import Prepared
+from shardmill.atoms.findings import PreparedHead
 from shardmill.atoms.heads import errors_naming
 from shardmill.atoms.input_checks import check_parsed
 from shardmill.atoms.plan import AtomsPlan, plan_atoms
@@ -36,6 +36,6 @@ def atoms(run: Run, options: AtomsOptions, plan: AtomsPlan) -> Outcome:
             order = split_frames(run, head, parsed, locator, filters)
             sums, statistics = compute_statistics(run, head, parsed, locator, order)
             scattered, buckets = shuffle_frames(run, head, parsed, order)
-            prepared = Prepared(head, parsed, locator, order, scattered, sums, statistics, warnings)
+            prepared = PreparedHead(head, parsed, locator, order, scattered, sums, statistics, warnings)
             heads.append((prepared, write_sets(run, head, order, buckets) | write_side_files(run, prepared)))
     return summarize(plan, heads, write_training_file(run, plan, [prepared for prepared, _ in heads]))

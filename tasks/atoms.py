@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from shardmill.arrange.exchange import Bucket, Partition, fan_for, write_pile
 from shardmill.atoms.dataset_statistics import StatisticsFacts, StatisticsRule, Sums, partial_sums, statistics_of
-from shardmill.atoms.findings import Prepared, store_flags, stored_flags, write_flagged
+from shardmill.atoms.findings import PreparedHead, store_flags, stored_flags, write_flagged
 from shardmill.atoms.heads import Membership, UnknownHeadError, as_seen_by, of_other_heads
 from shardmill.atoms.inputs import Locator
 from shardmill.atoms.order import (
@@ -23,7 +23,7 @@ from shardmill.atoms.order import (
     ShardOrder,
     as_records,
     filter_frames,
-    gathered,
+    frames_to_write,
     sets_by_role,
     split_sets,
     store_order,
@@ -120,7 +120,7 @@ def _raise_refusal(
 def measure_frames(run: Run, head: Head, parsed: list[ParsedShard]) -> list[ChosenFilter]:
     """In: all parsed shards. Out: the filters, with the measures that `parse` has not taken."""
     filters = []
-    for option, step in head.filters:
+    for option, step, _ in head.filters:
         shards = [] if step in head.checks or not has_own_measures(step) else parsed
         measured = run.each(measure(shard, step.without_thresholds()) for shard in shards)
         filters.append(ChosenFilter(option, step, measured))
@@ -330,11 +330,11 @@ def write(
 ) -> NoFacts:
     """In: consecutive buckets. Out: one shard of the output, in one format. `format_code` is only for the cache key."""
     with sink.part_path("part") as path:
-        FRAME_FORMATS.load(format_name).write(path, gathered(buckets, type_weights), set_size, engine)
+        FRAME_FORMATS.load(format_name).write(path, frames_to_write(buckets, type_weights), set_size, engine)
     return {}
 
 
-def write_side_files(run: Run, prepared: Prepared) -> Files:
+def write_side_files(run: Run, prepared: PreparedHead) -> Files:
     """Out: statistics.json, and the lists of the frames that are dropped, flagged and held out, where there are any."""
     head, order, scattered, locator = prepared.head, prepared.order, prepared.scattered, prepared.locator
     files = {"statistics.json": [prepared.statistics.blobs["json"]]} if prepared.statistics else {}
@@ -372,7 +372,7 @@ def write_indices(sink: Sink, order: Order, is_outside: bool) -> NoFacts:
     return {}
 
 
-def write_training_file(run: Run, plan: AtomsPlan, prepared: list[Prepared]) -> Files:
+def write_training_file(run: Run, plan: AtomsPlan, prepared: list[PreparedHead]) -> Files:
     """In: the user's --train_config and each head's results. Out: train.yaml."""
     text = training_yaml(plan, prepared)
     return {TRAINING_FILE: [run.one(write_yaml(text)).blobs["yaml"]]} if text else {}

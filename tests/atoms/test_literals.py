@@ -1,13 +1,13 @@
 import pytest
 
-from shardmill.atoms.literals import isolated_energies
+from shardmill.atoms.plan import parse_e0s
 from shardmill.errors import InputError
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_of_energies_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "e.json").write_text('{"1": -1.36e1,\r\n"O": "-2"}', encoding)
-    assert isolated_energies(str(tmp_path / "e.json")) == {1: -13.6, 8: -2}
+    assert parse_e0s(str(tmp_path / "e.json")) == {1: -13.6, 8: -2}
 
 
 @pytest.mark.parametrize(
@@ -24,4 +24,4 @@ def test_a_file_of_energies_however_it_was_saved(tmp_path, encoding):
 def test_a_bad_energy_is_named_with_its_file_and_element(tmp_path, content, message):
     (tmp_path / "e.json").write_text(content)
     with pytest.raises(InputError, match=message):
-        isolated_energies(str(tmp_path / "e.json"))
+        parse_e0s(str(tmp_path / "e.json"))

@@ -22,8 +22,8 @@ from shardmill.errors import InputError
 from shardmill.frames import units
 from shardmill.options.atoms import AtomsOptions
 from shardmill.readers.frames import xyz
-from shardmill.steps.frames import unit_measures
-from shardmill.steps.frames.unit_measures import sampled_runs
+from shardmill.steps.frames import wrong_units
+from shardmill.steps.frames.wrong_units import sampled_runs
 
 # Written out, so that the conversion is not tested against its own tables.
 EV_IN = {"eV": 1, "Hartree": 27.211386, "Ry": 13.605693, "kcal/mol": 0.043364104, "kJ/mol": 0.010364270}
@@ -258,7 +258,7 @@ def test_the_checks_look_at_a_bounded_sample_and_parse_nothing_again(run, copper
         sampled.append(sum(map(len, runs)))
         return runs
 
-    monkeypatch.setattr(unit_measures, "sampled_runs", noting)
+    monkeypatch.setattr(wrong_units, "sampled_runs", noting)
     assert computed(run(copper * 20))["parse"] == 1
     assert "parse" not in computed(run(seed=1))
     assert sampled == [192, 192]

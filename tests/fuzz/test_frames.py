@@ -12,7 +12,7 @@ from helpers.random_frames import random_frames
 from helpers.rounds import rounds
 from readers.frames.test_engines import ODD, REMARKS, mutated, random_frame, random_keys
 from shardmill.formats.mace_hdf5 import ShardFile, direct
-from shardmill.readers.frames.faults import MAX_NAME_BYTES
+from shardmill.readers.frames.builder import MAX_NAME_BYTES
 
 WORDS = [
     *["0", "-1", "+1", "007", "1_0", "1.", ".", "-", "1e", "1e400", "1e-400", "0x10", "٣", "inf", "-nan", "1,5"],

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from shardmill.atoms.dataset_statistics import StatisticsFacts, Sums
+from shardmill.atoms.heads import UNNAMED
 from shardmill.atoms.input_checks import file_findings
 from shardmill.atoms.inputs import Locator
 from shardmill.atoms.order import Order, ShardOrder
-from shardmill.atoms.parsed import ParsedShard, isolated_atoms
+from shardmill.atoms.parsed import ParsedShard, isolated_atoms, isolated_energies
 from shardmill.atoms.plan import Head
 from shardmill.atoms.plots import Scattered, label_counts
 from shardmill.errors import printable, redact
@@ -24,8 +25,7 @@ from shardmill.frames.units import Units
 from shardmill.ragged import Array, is_among
 from shardmill.steps.frames.all_frames import column_of, input_places
 from shardmill.steps.frames.base import Check, Flags, Found, counted
-from shardmill.steps.frames.placeholders import is_notable
-from shardmill.steps.frames.unlabelled import Unlabelled
+from shardmill.steps.frames.empty_labels import Unlabelled, is_notable
 from shardmill.storage import files
 from shardmill.storage.blobs import Blob
 from shardmill.storage.cache import Receipt, Sink
@@ -39,7 +39,7 @@ _ISOLATED_RANK, _FIT_RANK = 30, 70
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedHead:
     """One head, after its frames have been through the stages."""
 
     head: Head
@@ -138,7 +138,7 @@ def flag_counts(parts: dict[str, list[Blob]]) -> dict[str, int]:
     return {name: sum(blob.rows for blob in blobs) for name, blobs in parts.items()}
 
 
-def findings_of(prepared: Prepared) -> list[str]:
+def findings_of(prepared: PreparedHead) -> list[str]:
     head, training = prepared.head, prepared.parsed[prepared.head.training]
     ranked = [(check.rank, prepared.finding_of(check)) for check in head.checks]
     ranked += [(_ISOLATED_RANK, each) for each in _isolated_findings(head, training, prepared.locator)]
@@ -149,7 +149,7 @@ def findings_of(prepared: Prepared) -> list[str]:
 
 def _isolated_findings(head: Head, training: list[ParsedShard], locator: Locator) -> Iterator[str]:
     """About the frames that give the E0s, or that look as if they should."""
-    yield from _conflicts(training, locator)
+    yield from _conflicting_e0s(training, locator)
     # A free atom under any other name may be meant for training, and is a fault only where it skews the fit.
     is_fitted = head.statistics.fit_energies and not isolated_atoms(training)
     missed = [
@@ -168,13 +168,13 @@ def _isolated_findings(head: Head, training: list[ParsedShard], locator: Locator
         )
 
 
-def _conflicts(training: list[ParsedShard], locator: Locator) -> Iterator[str]:
+def _conflicting_e0s(training: list[ParsedShard], locator: Locator) -> Iterator[str]:
     located = [(number, atom) for number, shard in enumerate(training) for atom in shard.facts["isolated"]]
-    last = {atom["element"]: atom["energy"] for _, atom in located}
+    last = isolated_energies(training)
     overruled = [(n, atom) for n, atom in located if abs(atom["energy"] - last[atom["element"]]) > _SAME_ENERGY]
     elements_by_head: dict[str, set[int]] = defaultdict(set)
     for _, atom in located:
-        elements_by_head[atom["head"] or "Default"].add(atom["element"])
+        elements_by_head[atom["head"] or UNNAMED].add(atom["element"])
     if len(elements_by_head) > 1 and (overruled or any(own != last.keys() for own in elements_by_head.values())):
         number, atom = (overruled or located)[0]
         yield (
@@ -191,7 +191,7 @@ def _conflicts(training: list[ParsedShard], locator: Locator) -> Iterator[str]:
         )
 
 
-def _fit_finding(prepared: Prepared) -> str:
+def _fit_finding(prepared: PreparedHead) -> str:
     if not prepared.statistics or not (fit := prepared.statistics.facts["fit"]):
         return ""
     elements = (each for shard in prepared.scattered for each in shard.facts["elements"])
@@ -205,7 +205,7 @@ def _fit_finding(prepared: Prepared) -> str:
     )
 
 
-def output_warnings(prepared: Prepared) -> Iterator[str]:
+def output_warnings(prepared: PreparedHead) -> Iterator[str]:
     head, frames, labelled = prepared.head, prepared.frames, label_counts(prepared.scattered)
     for label in ("energy", "forces"):
         if labelled[label] and is_notable(frames - labelled[label], frames):

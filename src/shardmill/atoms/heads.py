@@ -13,7 +13,7 @@ from shardmill.errors import InputError
 from shardmill.options.atoms import AtomsOptions
 from shardmill.options.declare import declared, suggestion
 from shardmill.options.resolve import validate
-from shardmill.options.train_config import DATA_KEYS, FILE_KEYS, TrainConfig, is_true
+from shardmill.options.train_config import DATA_KEYS, FILE_KEYS, STATISTICS_KEYS, TrainConfig, is_true
 from shardmill.options.yaml_files import Setting, locate, refuse_repeated_keys
 from shardmill.ragged import Array
 from shardmill.storage import files
@@ -25,7 +25,7 @@ UNNAMED = "Default"
 _HEAD_KEYS = (
     *DATA_KEYS,
     *("test_dir", "statistics_file", "keep_isolated_atoms", "info_keys", "arrays_keys", "embedding_specs"),
-    *("mean", "std", "avg_num_neighbors", "compute_avg_num_neighbors"),
+    *STATISTICS_KEYS,
 )
 
 

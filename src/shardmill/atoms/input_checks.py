@@ -14,7 +14,7 @@ from shardmill.atoms.plan import Head
 from shardmill.errors import InputError
 from shardmill.frames.batch import LABELS, symbols
 from shardmill.frames.units import ENERGIES, Units
-from shardmill.readers.frames.faults import PREDICTED
+from shardmill.readers.frames.builder import PREDICTED
 from shardmill.readers.frames.keys import Keys
 from shardmill.readers.frames.xyz.header import header_roles
 from shardmill.storage.inputs.finding import listed

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.atoms.literals import atomic_numbers_of
 from shardmill.atoms.parsed import ParsedShard
 from shardmill.errors import InputError
 from shardmill.frames.units import AS_GIVEN, Units
@@ -37,10 +36,9 @@ class Input:
     readers: list[FrameReader]
 
 
-def plan_inputs(space: Workspace[AtomsOptions], keys: Keys) -> list[Input]:
+def plan_inputs(space: Workspace[AtomsOptions], keys: Keys, type_map: tuple[int, ...]) -> list[Input]:
     """Those for training come first."""
     options, inputs, readers = space.options, [], dict[str, FrameReader]()
-    type_map = tuple(atomic_numbers_of("--type_map", options.type_map))
     for role, patterns in {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}.items():
         _refuse_two_splits(space, role, patterns)
         opened = space.with_cache(partial(_open, options, keys, type_map), space.files(patterns))

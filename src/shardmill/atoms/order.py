@@ -43,7 +43,7 @@ class ChosenFilter(NamedTuple):
     option: str
     step: Measure[Frames]
     # For a user's step, its measures of each shard. Ours are taken while parsing.
-    measured: Sequence[Receipt]
+    measured: Sequence[Receipt] = ()
 
 
 class OrderFacts(TypedDict):
@@ -257,7 +257,7 @@ def as_records(frames: Frames, slots: Array) -> Records:
     return records if (slots >= 0).all() else records.take(np.flatnonzero(slots >= 0))
 
 
-def gathered(buckets: Iterable[Bucket], type_weights: dict[str, float]) -> Iterator[Frames]:
+def frames_to_write(buckets: Iterable[Bucket], type_weights: dict[str, float]) -> Iterator[Frames]:
     """The frames as they are to be written, with only one bucket in memory."""
     for bucket in buckets:
         columns = frame_columns(bucket.load())

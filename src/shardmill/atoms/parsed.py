@@ -11,7 +11,7 @@ from shardmill.options.common import Engine
 from shardmill.ragged import Array, offsets_of
 from shardmill.readers.frames import xyz
 from shardmill.readers.frames.base import Parsed
-from shardmill.readers.frames.faults import PREDICTED
+from shardmill.readers.frames.builder import PREDICTED
 from shardmill.steps.base import Measure
 from shardmill.steps.frames.all_frames import common_measures
 from shardmill.steps.frames.base import Check, Filter

@@ -1,23 +1,27 @@
 """What the atoms flow settles before its first task. Each head goes through the stages by itself."""
 
+import ast
 import copy
+import json
+import math
 import os
 import re
 import tempfile
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
-from shardmill.atoms import literals
+from ase.data import atomic_numbers, chemical_symbols
+
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.heads import Membership, check_config, errors_naming, membership, options_by_head, unused_settings
 from shardmill.atoms.inputs import Input, plan_inputs
-from shardmill.atoms.order import safe_name
+from shardmill.atoms.order import ChosenFilter, safe_name
 from shardmill.atoms.split import SplitRule
 from shardmill.errors import InputError
 from shardmill.formats.frames import FRAME_FORMATS
-from shardmill.frames.batch import Frames
+from shardmill.frames.batch import symbols
 from shardmill.options.atoms import AtomsOptions
-from shardmill.options.declare import declared
+from shardmill.options.declare import declared, shortened
 from shardmill.options.train_config import FROM_THE_MODEL, TrainConfig
 from shardmill.readers.frames.keys import Keys
 from shardmill.runtime.run import Plan
@@ -48,8 +52,8 @@ class Head:
     keys: Keys
     # By role. Empty for the head without a name, which takes every frame.
     membership: dict[str, Membership]
-    # The steps that drop frames, in order, each with the option that asks for it.
-    filters: list[tuple[str, Measure[Frames]]]
+    # The steps that drop frames, in order.
+    filters: list[ChosenFilter]
     checks: list[Check]
     split: SplitRule
     statistics: StatisticsRule
@@ -115,19 +119,19 @@ def _plan_head(
     if any(getattr(options, option) != defaults[option].default for option in _WITHOUT_EFFECT):
         space.warnings.append("--batch_size, --scaling and --heads have no effect, here as in mace_prepare_data.")
     chosen = {label: getattr(options, f"{label}_key") for label in Keys().chosen()}
-    keys = Keys(**chosen, kept=literals.kept_keys(options.keep_keys))
+    keys = Keys(**chosen, kept=_parse_kept_keys(options.keep_keys))
     for kind in options.format:
         FRAME_FORMATS.load(kind).require(f"--format {kind}", dict(keys.kept))
     statistics = StatisticsRule(
         options.r_max,
-        literals.elements(options.atomic_numbers),
-        literals.isolated_energies(options.E0s),
+        _parse_atomic_numbers(options.atomic_numbers),
+        parse_e0s(options.E0s),
         fit_energies=options.E0s.lower() == "average",
     )
-    type_weights = literals.type_weights(options.config_type_weights)
+    type_weights = _parse_type_weights(options.config_type_weights)
     checks = cast(list[Check], chosen_steps(FRAME_CHECKS, FRAME_CHECKS.names))
     filters = _filters(options, checks)
-    inputs = plan_inputs(space, keys)
+    inputs = plan_inputs(space, keys, tuple(_element("--type_map", name) for name in options.type_map))
     is_split_by_file = options.split_by == "@file"
     indices = folder.partition("/")[2].replace("/", "_") + valid_indices_name(options)
     return Head(
@@ -168,23 +172,23 @@ def _with_energies_settled(
     return replace(options, E0s="") if energies == "isolated" else options, ""
 
 
-def _filters(options: AtomsOptions, checks: list[Check]) -> list[tuple[str, Measure[Frames]]]:
+def _filters(options: AtomsOptions, checks: list[Check]) -> list[ChosenFilter]:
     """Those of the flags, then those of --steps, then those of --drop."""
-    filters: list[tuple[str, Measure[Frames]]] = []
+    filters: list[ChosenFilter] = []
     if options.stride > 1:
-        filters.append(("--stride", Stride(every=options.stride)))
-    if elements := sorted(set(literals.atomic_numbers_of("--elements", options.elements))):
-        filters.append(("--elements", OtherElements(allowed=elements)))
+        filters.append(ChosenFilter("--stride", Stride(every=options.stride)))
+    if elements := sorted({_element("--elements", name) for name in options.elements}):
+        filters.append(ChosenFilter("--elements", OtherElements(allowed=elements)))
     if options.config_types:
-        filters.append(("--config_types", OtherConfigTypes(allowed=sorted(set(options.config_types)))))
+        filters.append(ChosenFilter("--config_types", OtherConfigTypes(allowed=sorted(set(options.config_types)))))
     if options.max_force:
-        filters.append((f"--max_force {options.max_force:g}", MaxForce(limit=options.max_force)))
+        filters.append(ChosenFilter(f"--max_force {options.max_force:g}", MaxForce(limit=options.max_force)))
     for entry, step in zip(options.steps, chosen_steps(FRAME_STEPS, options.steps), strict=True):
         if not isinstance(step, Measure):
             raise InputError(f"--steps {entry}: a step of frames must be a Measure.")
-        filters.append((f"--steps {entry}", step))
+        filters.append(ChosenFilter(f"--steps {entry}", step))
     in_order = sorted(checks, key=lambda check: not check.drops_first)
-    return filters + [(f"--drop {check.name}", check) for check in in_order if check.name in options.drop]
+    return filters + [ChosenFilter(f"--drop {check.name}", check) for check in in_order if check.name in options.drop]
 
 
 def valid_indices_name(options: AtomsOptions) -> str:
@@ -240,3 +244,97 @@ def _is_ours(space: Workspace[AtomsOptions], url: str, name: str) -> bool:
     records = [manifest.outside_files_in_journal(output.prefix + manifest.JOURNAL)]
     records += [earlier.get("outside_files", {}), earlier["files"]] if earlier else []
     return holds_one_of(url, [record[name] for record in records if name in record])
+
+
+# The options that MACE takes as Python literals, and the others that name elements or keys.
+
+_ALWAYS_STORED = (
+    "config_type",
+    "config_weight",
+    "Lattice",
+    "Properties",
+    "pbc",
+    "species",
+    "pos",
+    "positions",
+    "numbers",
+)
+
+
+def _parse_type_weights(text: str) -> dict[str, float]:
+    weights = _literal("config_type_weights", text, dict, '{"Default": 1.0}')
+    return {str(name): _number(f"--config_type_weights, {name}", weight) for name, weight in weights.items()}
+
+
+def _parse_atomic_numbers(text: str) -> list[int] | None:
+    if not text:
+        return None
+    return sorted({_element("--atomic_numbers", item) for item in _literal("atomic_numbers", text, list, "[1, 6, 8]")})
+
+
+def parse_e0s(text: str) -> dict[int, float] | None:
+    """The E0s that the option spells out; None for `average` and for none."""
+    if not text or text.lower() == "average":
+        return None
+    if not text.lower().endswith(".json"):
+        where, given = "--E0s", _literal("E0s", text, dict, "{1: -13.6}, `average` or a .json file")
+    else:
+        try:
+            where, given = text, json.loads(files.read_bytes(text))
+        except (FileNotFoundError, IsADirectoryError):
+            raise InputError(f"--E0s {text}: no such file.") from None
+        except ValueError as error:
+            raise InputError(f"{text}, line {getattr(error, 'lineno', 1)}: not valid JSON: {error}.") from None
+        except RecursionError:
+            raise InputError(f"{text}: a value is nested too deeply.") from None
+        if not isinstance(given, dict):
+            raise InputError(f'{text}: expected an object such as {{"1": -13.6}}.')
+    energies: dict[int, float] = {}
+    for element, energy in given.items():
+        if (number := _element(where, element)) in energies:
+            raise InputError(f"{where}: {symbols([number])} has two energies. Keep one.")
+        energies[number] = _number(f"{where}, {symbols([number])}", energy)
+    return energies
+
+
+def _parse_kept_keys(words: list[str]) -> tuple[tuple[str, str], ...]:
+    """The name and the key for each word of --keep_keys."""
+    kept: dict[str, str] = {}
+    for word in words:
+        name, _, key = word.partition("=")
+        key = key or name
+        if name in Keys().chosen():
+            raise InputError(f"--keep_keys {word}: {name} is a label of MACE's own. Pass --{name}_key {key}.")
+        if name in _ALWAYS_STORED or not re.fullmatch(r"\w[\w.+-]{0,99}", name, re.ASCII):
+            raise InputError(
+                f"--keep_keys: {shortened(name)} cannot be a label's name. Give it another, as NAME={key}."
+            )
+        if kept.setdefault(name, key) != key:
+            raise InputError(f"--keep_keys: both {kept[name]} and {key} are to be stored as {name}. Rename one.")
+    return tuple(sorted(kept.items()))
+
+
+def _literal(flag: str, text: str, kind: type, example: str) -> Any:
+    try:
+        if isinstance(value := ast.literal_eval(text.strip()), kind):
+            return value
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        pass
+    raise InputError(f"--{flag}: expected a {kind.__name__} such as {example}; got {shortened(text)}.")
+
+
+def _number(where: str, value: Any) -> float:
+    try:
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):
+            return number
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise InputError(f"{where}: {shortened(value)} is not a finite number.")
+
+
+def _element(where: str, value: object) -> int:
+    text = str(value)
+    number = int(text) if text.isdecimal() else atomic_numbers.get(text, -1)
+    if not 0 <= number < len(chemical_symbols):
+        raise InputError(f"{where}: {shortened(value)} is not an atomic number or a chemical symbol.")
+    return number

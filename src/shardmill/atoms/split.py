@@ -179,7 +179,7 @@ def _hold_out_apart(
         chosen, rest = np.sort(order[:count]), np.sort(order[count:])
         clear = rest[is_clear(rest, chosen)]
         if len(clear) and len(clear) >= len(rest) * (0.5 if count == 1 or is_grouped else 0.75):
-            return clear, chosen, [] if len(held) and len(staying) else [_may_move(is_grouped)]
+            return clear, chosen, [] if len(held) and len(staying) else [_too_few_warning(is_grouped)]
         count = 0 if is_grouped else count // 2
     raise InputError(
         f"The {len(frames):,} training frames are too alike to split: any validation frame would be within about "
@@ -188,7 +188,7 @@ def _hold_out_apart(
     )
 
 
-def _may_move(is_grouped: bool) -> str:
+def _too_few_warning(is_grouped: bool) -> str:
     return (
         f"There are too few {'groups' if is_grouped else 'distinct frames'} for the usual split to fill both sets, "
         "so the nearest choice was taken. Some frames may change sets once you add data."

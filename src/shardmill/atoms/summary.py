@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardmill.atoms.findings import Prepared, findings_of, flag_counts, output_warnings
+from shardmill.atoms.findings import PreparedHead, findings_of, flag_counts, output_warnings
 from shardmill.atoms.input_checks import absent_labels, further_labels_stored, label_details
 from shardmill.atoms.order import Order
 from shardmill.atoms.parsed import ISOLATED, isolated_atoms, own_rows
@@ -49,7 +49,7 @@ def data_files(kind: type[FrameFormat], order: Order, written: Sequence[Receipt]
     return dict(files)
 
 
-def summarize(plan: AtomsPlan, heads: list[tuple[Prepared, Files]], training_file: Files) -> Outcome:
+def summarize(plan: AtomsPlan, heads: list[tuple[PreparedHead, Files]], training_file: Files) -> Outcome:
     prepared = [each for each, _ in heads]
     refuse_merged_heads(prepared[0])
     _refuse_labels_of_no_head(prepared)
@@ -61,11 +61,11 @@ def summarize(plan: AtomsPlan, heads: list[tuple[Prepared, Files]], training_fil
         details=whole.details | _SCOPE_OF_CHECKS,
         findings=[*training_findings(plan), *whole.findings],
         train_command=training_command(plan, prepared),
-        filters=filters_of([*plan.heads[0].checks, *(step for _, step in plan.heads[0].filters)]),
+        filters=filters_of([*plan.heads[0].checks, *(each.step for each in plan.heads[0].filters)]),
     )
 
 
-def _head_outcome(plan: AtomsPlan, prepared: Prepared, files: Files) -> Outcome:
+def _head_outcome(plan: AtomsPlan, prepared: PreparedHead, files: Files) -> Outcome:
     head, order, files = prepared.head, prepared.order, dict(files)
     url = head.valid_indices_url
     indices = valid_indices_name(head.options)
@@ -87,7 +87,7 @@ def _head_outcome(plan: AtomsPlan, prepared: Prepared, files: Files) -> Outcome:
     )
 
 
-def _counts(prepared: Prepared) -> Counts:
+def _counts(prepared: PreparedHead) -> Counts:
     parsed = prepared.parsed
     broken = sum((Counter(shard.facts["dropped"]) for shard in parsed), Counter[str]())
     isolated = Counter({ISOLATED: len(isolated_atoms(parsed[prepared.head.training]))})
@@ -95,7 +95,7 @@ def _counts(prepared: Prepared) -> Counts:
     return Counts(read, prepared.frames, dict(broken + isolated + Counter(prepared.order.facts["dropped"])))
 
 
-def _details(prepared: Prepared) -> dict[str, Any]:
+def _details(prepared: PreparedHead) -> dict[str, Any]:
     details = {
         "frames": prepared.order.facts["sets"],
         "shards": len(prepared.order.facts["shards"]),
@@ -116,7 +116,7 @@ def _traces(order: Order, spans: list[Span]) -> dict[str, Trace]:
     return {name: Trace([spans], of_set) for name, of_set in parts.items()}
 
 
-def _refuse_labels_of_no_head(prepared: list[Prepared]) -> None:
+def _refuse_labels_of_no_head(prepared: list[PreparedHead]) -> None:
     stored = {label for each in prepared for label in further_labels_stored(each.head.keys, each.parsed)}
     for each in prepared:
         for label, message in absent_labels(each.head.keys, each.parsed).items():

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import yaml
 
-from shardmill.atoms import literals
-from shardmill.atoms.findings import Prepared
+from shardmill.atoms.findings import PreparedHead
 from shardmill.atoms.heads import UNNAMED
 from shardmill.atoms.input_checks import further_labels_stored
 from shardmill.atoms.parsed import isolated_energies
@@ -16,11 +15,17 @@ from shardmill.atoms.plots import label_counts
 from shardmill.errors import InputError
 from shardmill.formats.frames import FRAME_FORMATS
 from shardmill.formats.frames.base import FrameFormat
-from shardmill.options.train_config import DATA_KEYS, FILE_KEYS, LABEL_KEYS, REPLAY_HEAD, Section, TrainConfig
+from shardmill.options.train_config import (
+    DATA_KEYS,
+    FILE_KEYS,
+    LABEL_KEYS,
+    REPLAY_HEAD,
+    STATISTICS_KEYS,
+    Section,
+    TrainConfig,
+)
 
 _REPLACED = (*DATA_KEYS, "statistics_file", "keep_isolated_atoms", "info_keys", "arrays_keys", "heads")
-# The trainer would overrule these with a statistics_file.
-_OWN_STATISTICS = {"mean", "std", "avg_num_neighbors", "compute_avg_num_neighbors"}
 _UNKNOWN_ENERGIES = "E0S"
 _MOST_LISTED = 20
 _TEST_KEYS = ("test_dir", "test_file")
@@ -44,7 +49,7 @@ def _trainer_format(plan: AtomsPlan) -> type[FrameFormat] | None:
     return usable[0] if usable else None
 
 
-def other_trainers(plan: AtomsPlan, prepared: Prepared) -> dict[str, str]:
+def other_trainers(plan: AtomsPlan, prepared: PreparedHead) -> dict[str, str]:
     """As JSON, and so as YAML too. They are for the training set, and those of the others differ only in the path."""
     labels = {label for label, count in label_counts(prepared.scattered).items() if count}
     labels |= further_labels_stored(prepared.head.keys, prepared.parsed)
@@ -56,14 +61,14 @@ def other_trainers(plan: AtomsPlan, prepared: Prepared) -> dict[str, str]:
     }
 
 
-def training_yaml(plan: AtomsPlan, prepared: list[Prepared]) -> str:
+def training_yaml(plan: AtomsPlan, prepared: list[PreparedHead]) -> str:
     """Empty without --train_config, or without a format to train on."""
     if not plan.config or not (kind := _trainer_format(plan)):
         return ""
     return yaml.safe_dump(_settings(plan, prepared, kind), sort_keys=False, allow_unicode=True, width=1 << 30)
 
 
-def training_command(plan: AtomsPlan, prepared: list[Prepared]) -> str:
+def training_command(plan: AtomsPlan, prepared: list[PreparedHead]) -> str:
     if not (kind := _trainer_format(plan)):
         return ""
     settings = {"config": plan.trainer_prefix + TRAINING_FILE} if plan.config else _settings(plan, prepared, kind)
@@ -78,7 +83,7 @@ def training_command(plan: AtomsPlan, prepared: list[Prepared]) -> str:
     return command
 
 
-def refuse_merged_heads(prepared: Prepared) -> None:
+def refuse_merged_heads(prepared: PreparedHead) -> None:
     named = sorted({name or UNNAMED for shard in prepared.scattered for name in shard.facts["heads"]})
     if len(named) > 1 and not prepared.head.name:
         listed = named if len(named) <= _MOST_LISTED else [*named[:_MOST_LISTED], "..."]
@@ -97,7 +102,7 @@ def training_findings(plan: AtomsPlan) -> Iterator[str]:
         )
 
 
-def training_warnings(plan: AtomsPlan, prepared: Prepared) -> Iterator[str]:
+def training_warnings(plan: AtomsPlan, prepared: PreparedHead) -> Iterator[str]:
     head, kind = prepared.head, _trainer_format(plan)
     if head.trainer_energies and isolated_energies(prepared.parsed[head.training]):
         yield (
@@ -120,7 +125,7 @@ def _as_word(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
 
 
-def _settings(plan: AtomsPlan, prepared: list[Prepared], kind: type[FrameFormat]) -> Section:
+def _settings(plan: AtomsPlan, prepared: list[PreparedHead], kind: type[FrameFormat]) -> Section:
     config, first = plan.config, prepared[0].head
     settings = {"name": "model"} | (_passed_through(config) if config else {}) | {"r_max": first.options.r_max}
     sections = {each.head.name or UNNAMED: _data_settings(plan, each, kind) for each in prepared}
@@ -160,7 +165,7 @@ def _head_section(config: TrainConfig, name: str, data: Section, keys: Mapping[s
     return section
 
 
-def _data_settings(plan: AtomsPlan, prepared: Prepared, kind: type[FrameFormat]) -> Section:
+def _data_settings(plan: AtomsPlan, prepared: PreparedHead, kind: type[FrameFormat]) -> Section:
     stem = plan.trainer_prefix + prepared.head.folder
     settings = {"train_file": stem + kind.path_of("train"), "valid_file": stem + kind.path_of("val")}
     if len(prepared.order.facts["sets"]) > 2:
@@ -178,10 +183,10 @@ def _suits_statistics_file(plan: AtomsPlan) -> bool:
     if not (config := plan.config):
         return len(plan.heads) == 1
     keys = {key for section in (config.values, *config.heads.values()) for key in section}
-    return len(plan.heads) == 1 and not _has_replay_data(config) and not keys & _OWN_STATISTICS
+    return len(plan.heads) == 1 and not _has_replay_data(config) and keys.isdisjoint(STATISTICS_KEYS)
 
 
-def _energies(plan: AtomsPlan, prepared: Prepared, kind: type[FrameFormat]) -> str:
+def _energies(plan: AtomsPlan, prepared: PreparedHead, kind: type[FrameFormat]) -> str:
     """As text, which is all that the trainer takes within a head. It must list exactly the head's elements."""
     head, elements = prepared.head, _elements(prepared)
     if total := prepared.statistics:
@@ -197,8 +202,8 @@ def _energies(plan: AtomsPlan, prepared: Prepared, kind: type[FrameFormat]) -> s
     return "average" if not known and "in_memory" in kind.mace_supports else _UNKNOWN_ENERGIES
 
 
-def _elements(prepared: Prepared) -> list[int]:
+def _elements(prepared: PreparedHead) -> list[int]:
     if total := prepared.statistics:
-        return literals.elements(total.facts["content"]["atomic_numbers"]) or []
+        return list(json.loads(total.facts["content"]["atomic_numbers"]))
     found = {element for shard in prepared.scattered for element, _, _ in shard.facts["elements"]}
     return prepared.head.statistics.elements or sorted(found)

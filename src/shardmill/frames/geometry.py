@@ -138,18 +138,18 @@ _FARTHEST = 1e14
 def structure_hashes(frames: Frames) -> Array:
     """Of the elements, the positions and the periodic vectors. The box around a molecule does not count."""
     lattices = (frames.headers["cell"] * frames.headers["pbc"][:, :, None]).reshape(-1, 9)
-    atoms = _mixed(_combined(frames.positions) + frames.numbers)
-    return _mixed(np.add.reduceat(atoms, frames.offsets[:-1], axis=1) + _combined(lattices)).T
+    atoms = _mixed(_hashed_on_grid(frames.positions) + frames.numbers)
+    return _mixed(np.add.reduceat(atoms, frames.offsets[:-1], axis=1) + _hashed_on_grid(lattices)).T
 
 
 def state_hashes(frames: Frames) -> Array:
     """A structure is no duplicate under another head or other further labels, such as a charge or magnetic moments."""
     state = np.hstack([frames.headers["properties"][name]["values"] for name in FURTHER_PROPERTIES])
-    hashes = _text_hashes(frames.heads) + _combined(state)
+    hashes = _text_hashes(frames.heads) + _hashed_on_grid(state)
     for label, (present, _, values) in frames.further.items():
-        rows = _text_hashes(values) if label.kind == "text" else _combined(values.reshape(len(values), -1) * 1.0)
+        rows = _text_hashes(values) if label.kind == "text" else _hashed_on_grid(values.reshape(len(values), -1) * 1.0)
         if label.per_atom:
-            atoms = _mixed(_mixed(rows) + _combined(frames.positions, _COARSE_GRID))
+            atoms = _mixed(_mixed(rows) + _hashed_on_grid(frames.positions, _COARSE_GRID))
             rows = np.add.reduceat(atoms, frames.offsets[:-1], axis=1)
         hashes += _mixed(rows + _text_hashes(np.array([label.name.encode()]))) * present
     return _mixed(hashes).T
@@ -166,7 +166,7 @@ def _text_hashes(texts: Array) -> Array:
     return words[text_of].T
 
 
-def _combined(lengths: Array, grid: float = GRID) -> Array:
+def _hashed_on_grid(lengths: Array, grid: float = GRID) -> Array:
     """Two words for each row, as two rows."""
     steps = np.clip(lengths, -_FARTHEST, _FARTHEST)
     steps *= 1 / grid

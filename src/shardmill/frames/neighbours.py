@@ -27,7 +27,14 @@ def count_neighbours(frames: Frames, r_max: float, engine: Engine) -> Array:
     Periodic images count, an atom's own too. `closest` is infinite where there is no pair.
     """
     lattices = lattices_of(frames, r_max)
-    check_pairs(frames, lattices, r_max)
+    # Judged from an estimate, so that a wild cutoff is refused before anything is counted.
+    if crowded := crowded_frames(frames, lattices):
+        row = min(crowded)
+        raise SearchTooCostly(
+            f"a cutoff of {r_max:g} gives the frame about {crowded[row]:.1g} pairs of atoms, and the limit is "
+            f"{MAX_PAIRS_PER_ATOM:,} per atom. Lower --r_max, or check that the lengths are in ångströms.",
+            row,
+        )
     cutoff = r_max * (1 - TIE_MARGIN)
     counts = np.zeros(len(frames), COUNTS)
     if engine == "reference":
@@ -137,17 +144,6 @@ MAX_PAIRS_PER_ATOM = 20_000
 ALWAYS_COUNTED = 10_000_000
 
 
-def check_pairs(frames: Frames, lattices: Lattices, r_max: float) -> None:
-    """Judged from an estimate, so that a wild cutoff is refused before anything is counted."""
-    if crowded := crowded_frames(frames, lattices):
-        row = min(crowded)
-        raise SearchTooCostly(
-            f"a cutoff of {r_max:g} gives the frame about {crowded[row]:.1g} pairs of atoms, and the limit is "
-            f"{MAX_PAIRS_PER_ATOM:,} per atom. Lower --r_max, or check that the lengths are in ångströms.",
-            row,
-        )
-
-
 def crowded_frames(frames: Frames, lattices: Lattices) -> dict[int, float]:
     """The estimated pairs of each frame that is over the limit, by row."""
     atoms = frames.headers["atoms"].astype(float)
@@ -211,19 +207,19 @@ def overlaps(frames: Frames, engine: Engine) -> Array:
         rows = np.flatnonzero(wanted)
         candidates = frames.take(rows)
         for row in rows[list(crowded_frames(candidates, lattices_of(candidates, OVERLAP)))]:
-            wanted[row], least[row] = False, _overlap_in_a_heap(frames.take(np.array([row])).positions)
+            wanted[row], least[row] = False, _overlap_when_crowded(frames.take(np.array([row])).positions)
         least[wanted] = search()["closest"]
     return least
 
 
-def _overlap_in_a_heap(positions: Array) -> float:
+def _overlap_when_crowded(positions: Array) -> float:
     """Atoms too crowded to search overlap even among those that are next to each other in sorted order."""
     least = float(np.linalg.norm(np.diff(positions[np.lexsort(positions.T)], axis=0), axis=1).min(initial=np.inf))
     return least if least < OVERLAP else np.inf
 
 
 # In ångströms. Nearly every bond is shorter.
-CUTOFF = 3.5
+CLOSEST_CUTOFF = 3.5
 # The sample's budget in pairs of atoms, and what a frame takes from it besides its own pairs.
 _BUDGET = 2_000_000
 _FRAME_COST = 3000
@@ -243,9 +239,9 @@ def pair_sample(hashes: Array, overlaps: Array, atoms: Array) -> tuple[Array, in
 
 
 def closest_pairs(frames: Frames) -> list[tuple[int, int, float]]:
-    """Each two atomic numbers that come within `CUTOFF`, the lower first, and their least distance."""
-    frames = frames.take(np.flatnonzero(searchable(frames, CUTOFF)))
-    lattices, least = lattices_of(frames, CUTOFF), np.full((256, 256), CUTOFF**2)
+    """Each two atomic numbers that come within `CLOSEST_CUTOFF`, the lower first, and their least distance."""
+    frames = frames.take(np.flatnonzero(searchable(frames, CLOSEST_CUTOFF)))
+    lattices, least = lattices_of(frames, CLOSEST_CUTOFF), np.full((256, 256), CLOSEST_CUTOFF**2)
     for row in range(len(frames)):
         atoms = slice(*frames.offsets[row : row + 2])
         positions, numbers = frames.positions[atoms], frames.numbers[atoms]
@@ -253,12 +249,14 @@ def closest_pairs(frames: Frames) -> list[tuple[int, int, float]]:
         if len(numbers) ** 2 * np.prod(np.ceil(2 * reach).clip(1)) > _BUDGET:
             continue
         with np.errstate(all="ignore"):
-            np.fmin.at(least, (numbers[:, None], numbers), _least_squares(positions, lattices.bases[row], reach))
-    pairs = np.argwhere(np.triu(least < CUTOFF**2)).tolist()
+            np.fmin.at(
+                least, (numbers[:, None], numbers), _least_squared_distances(positions, lattices.bases[row], reach)
+            )
+    pairs = np.argwhere(np.triu(least < CLOSEST_CUTOFF**2)).tolist()
     return [(one, other, round(float(np.sqrt(least[one, other])), 4)) for one, other in pairs]
 
 
-def _least_squares(positions: Array, basis: Array, reach: Array) -> Array:
+def _least_squared_distances(positions: Array, basis: Array, reach: Array) -> Array:
     """The least squared distance of each two atoms, over the images in reach. `reach` is 0 on an open axis."""
     coordinates = positions @ np.linalg.inv(basis)
     differences = coordinates[:, None] - coordinates

@@ -19,6 +19,8 @@ LABEL_KEYS = tuple(f"{label}_key" for label in _LABELS)
 FILE_KEYS = ("train_file", "valid_file", "test_file")
 # Each is the name of an option too, and may stand at the top level or in a head.
 DATA_KEYS = (*FILE_KEYS, "valid_fraction", "E0s", "atomic_numbers", "config_type_weights", *LABEL_KEYS)
+# The trainer would overrule these with a statistics_file.
+STATISTICS_KEYS = ("mean", "std", "avg_num_neighbors", "compute_avg_num_neighbors")
 # The trainer fills this head with data for replay, which it chooses itself.
 REPLAY_HEAD = "pt_head"
 # Values of E0s that take a foundation model to work out.

@@ -33,7 +33,7 @@ _ATOMS_PER_CHUNK = 1 << 15
 
 
 @dataclass(frozen=True)
-class Alike:
+class SameKeys:
     """Frames that have the same keys, with values of the same shapes and types."""
 
     # Their places in the chunk that they came from.
@@ -70,7 +70,7 @@ def small_chunks(frames: Frames) -> Iterator[Frames]:
     return (frames.take(rows) for rows in np.split(np.arange(len(frames)), cuts) if len(rows))
 
 
-def alike(frames: Frames, keys: Mapping[str, str]) -> Iterator[Alike]:
+def grouped_by_keys(frames: Frames, keys: Mapping[str, str]) -> Iterator[SameKeys]:
     labels, weights = frames.headers["properties"], frames.headers["weights"]
     traits = [frames.has("head"), frames.headers["weight"] != 1, frames.headers["cell"].any(axis=(1, 2))]
     traits += [labels[name]["form"] for name in LABEL_FIELDS]
@@ -84,13 +84,13 @@ def alike(frames: Frames, keys: Mapping[str, str]) -> Iterator[Alike]:
     for kind in range(kinds.max() + 1):
         rows = np.flatnonzero(kinds == kind)
         members = frames if len(rows) == len(frames) else frames.take(rows)
-        yield Alike(rows, members, *_under_keys(members, keys))
+        yield SameKeys(rows, members, *_under_keys(members, keys))
 
 
 def structures(frames: Frames, keys: Mapping[str, str]) -> Iterator[Structure]:
     for chunk in small_chunks(frames):
         by_row: dict[int, Structure] = {}
-        for group in alike(chunk, keys):
+        for group in grouped_by_keys(chunk, keys):
             members, edges = group.frames, group.frames.offsets.tolist()
             cells, pbcs = members.headers["cell"], members.headers["pbc"]
             for at, row in enumerate(group.rows.tolist()):

@@ -19,10 +19,10 @@ import orjson
 
 from shardmill.formats.frames.ase_keys import (
     MACE_KEYS,
-    Alike,
+    SameKeys,
     Structure,
-    alike,
     as_stored,
+    grouped_by_keys,
     refuse_taken_names,
     small_chunks,
     structures,
@@ -142,7 +142,7 @@ def _keeping_shape(value: object) -> object:
 def _text_directly(frames: Frames) -> Iterator[bytes]:
     for chunk in small_chunks(frames):
         texts = np.empty(len(chunk), object)
-        for group in alike(chunk, XYZ_KEYS):
+        for group in grouped_by_keys(chunk, XYZ_KEYS):
             lines, edges = _atom_lines(group), pairwise(group.frames.offsets.tolist())
             texts[group.rows] = [
                 b"%d\n%b\n%b\n" % (stop - start, comment, b"\n".join(lines[start:stop]))
@@ -151,7 +151,7 @@ def _text_directly(frames: Frames) -> Iterator[bytes]:
         yield b"".join(texts.tolist())
 
 
-def _atom_lines(group: Alike) -> list[bytes]:
+def _atom_lines(group: SameKeys) -> list[bytes]:
     from ase.data import chemical_symbols
 
     symbols = np.array([symbol.encode() for symbol in chemical_symbols], object)[group.frames.numbers].tolist()
@@ -159,7 +159,7 @@ def _atom_lines(group: Alike) -> list[bytes]:
     return list(map(b" ".join, zip(symbols, *columns, strict=True)))
 
 
-def _comments(group: Alike) -> Iterator[bytes]:
+def _comments(group: SameKeys) -> Iterator[bytes]:
     headers, properties = group.frames.headers, "species:S:1:pos:R:3"
     for key, values in group.arrays.items():
         properties += f":{key}:{'R' if values.dtype.kind == 'f' else 'I'}:{values[0].size}"

@@ -48,8 +48,8 @@ class Region:
         items[addresses - self.start] = rows.reshape(-1).view(np.uint8).view(f"V{width}")
 
 
-class Object(Protocol):
-    """One object in each of some frames of a block."""
+class BlockObject(Protocol):
+    """One HDF5 object in each of some frames of a block."""
 
     @property
     def sizes(self) -> Array | int: ...
@@ -95,7 +95,7 @@ class Member:
 
     name: str
     rows: Array | slice
-    target: Object | int
+    target: BlockObject | int
 
 
 class Group:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.errors import InputError
-from shardmill.readers.frames.whole_files import Extent, FileReader
+from shardmill.readers.frames.whole_files import ExpectedFrames, FileReader
 
 # By ASE's name for the format, what stands once in each frame.
 _MARKERS = {
@@ -35,15 +35,15 @@ class AseReader(FileReader):
     def recognises(cls, name: str, head: Callable[[], bytes]) -> bool:
         return True
 
-    def contents(self, path: Path) -> tuple[Extent, Iterator[Any]]:
+    def contents(self, path: Path) -> tuple[ExpectedFrames, Iterator[Any]]:
         kind, content = ase_format(path), path.read_bytes()
         if kind == "espresso-out":
             path.write_bytes(content := b"".join(map(_with_last_energy, _ESPRESSO_GEOMETRY.split(content))))
             endings = (b"!    total energy", b"JOB DONE")
             begun = steps_begun(content, (b"Forces acting on atoms",), b"Self-consistent Calculation", endings)
-            return Extent(begun), self.images(path)
+            return ExpectedFrames(begun), self.images(path)
         readable = _models_before_an_unclosed_one(content) if kind == "proteindatabank" else None
-        return Extent(frames_begun(content, _MARKERS.get(kind, ())), readable), self.images(path)
+        return ExpectedFrames(frames_begun(content, _MARKERS.get(kind, ())), readable), self.images(path)
 
     def images(self, path: Path) -> Iterator[Any]:
         from ase.io.formats import iread

@@ -15,7 +15,7 @@ from shardmill.frames.units import AS_GIVEN, Units, converted
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, offsets_of
 from shardmill.readers.frames import FRAME_READERS
-from shardmill.readers.frames.keys import Keys, SeenKeys, Spellings
+from shardmill.readers.frames.keys import KeyFinder, Keys, SeenKeys
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source
@@ -138,7 +138,7 @@ class KeyMissing(Exception):
 def value_of(key: str, pairs: Sequence[tuple[str, object]]) -> bytes:
     """As text, so that it is the same in every format."""
     names = [name for name, _ in pairs]
-    if (index := Spellings(names).find(key)) is None:
+    if (index := KeyFinder(names).find(key)) is None:
         seen = SeenKeys()
         seen.note(names, [])
         raise KeyMissing(*seen.header)

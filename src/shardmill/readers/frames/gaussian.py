@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from shardmill.readers.frames.faults import Fault
+from shardmill.readers.frames.builder import Fault
 from shardmill.readers.frames.whole_files import UNCONVERGED, FileReader
 
 _ORIENTATION = re.compile(r"^ *(Input|Z-Matrix|Standard) orientation: *$", re.MULTILINE)

@@ -75,7 +75,7 @@ def folded(key: str) -> bytes:
     return key.encode(errors="surrogatepass").lower()
 
 
-class Spellings:
+class KeyFinder:
     """Finds a key among names: the last exact match, or else the last in another letter case."""
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -96,13 +96,6 @@ class SeenKeys:
     columns: dict[str, None] = field(default_factory=dict)
     # Wanted keys that a header has only inside another key or value.
     buried: set[str] = field(default_factory=set)
-
-    @classmethod
-    def merged(cls, parts: Iterable["SeenKeys"]) -> "SeenKeys":
-        whole = cls()
-        for part in parts:
-            whole.note(part.header, part.columns)
-        return whole
 
     def note(self, header: Iterable[str], columns: Iterable[str]) -> None:
         for seen, keys in ((self.header, header), (self.columns, columns)):

@@ -9,7 +9,7 @@ from typing import Any, Self
 from shardmill.errors import InputError
 from shardmill.frames.units import AS_GIVEN
 from shardmill.readers.frames.ase_files import frames_begun
-from shardmill.readers.frames.whole_files import Extent, FileReader, WrongOptionError
+from shardmill.readers.frames.whole_files import ExpectedFrames, FileReader, WrongOptionError
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.sources import Source
 
@@ -37,10 +37,10 @@ class LammpsReader(FileReader):
             raise InputError(f"{plain.name}, line 2: the dump is in LAMMPS's `{units}` units, not eV and Å. {remedy}.")
         return super().opened(plain, encoding, cache)
 
-    def contents(self, path: Path) -> tuple[Extent, Iterator[Any]]:
+    def contents(self, path: Path) -> tuple[ExpectedFrames, Iterator[Any]]:
         content = path.read_bytes()
         begun = frames_begun(content, (rb"^ITEM: TIMESTEP", rb"^ITEM: ATOMS"))
-        return Extent(begun, readable=begun - 1 if _lacks_last_atoms(content) else None), self.images(path)
+        return ExpectedFrames(begun, readable=begun - 1 if _lacks_last_atoms(content) else None), self.images(path)
 
     def images(self, path: Path) -> Iterator[Any]:
         from ase.io.formats import iread

@@ -12,8 +12,8 @@ from typing import Any, Self
 from xml.parsers import expat
 
 from shardmill.readers.frames.ase_files import AseReader, ase_format, frames_begun, steps_begun
-from shardmill.readers.frames.faults import PREDICTED, Fault
-from shardmill.readers.frames.whole_files import UNCONVERGED, Extent
+from shardmill.readers.frames.builder import PREDICTED, Fault
+from shardmill.readers.frames.whole_files import UNCONVERGED, ExpectedFrames
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.unpacking import plain_name
@@ -66,7 +66,7 @@ class VaspReader(AseReader):
         # ASE knows vasprun.xml by a pattern that is case-sensitive.
         return replace(reader, file_name=re.sub(r"(?i)\.xml$", ".xml", reader.file_name)), plain
 
-    def contents(self, path: Path) -> tuple[Extent, Iterator[Any]]:
+    def contents(self, path: Path) -> tuple[ExpectedFrames, Iterator[Any]]:
         kind, original = ase_format(path), path.read_bytes()
         # VASP copies the user's title and comments byte for byte, and ASE decodes them by the locale.
         content = original if original.isascii() else original.removeprefix(codecs.BOM_UTF8).translate(_ASCII_ONLY)
@@ -75,11 +75,11 @@ class VaspReader(AseReader):
             content = _ML_BLOCK.sub(b"", content)
         if content != original:
             path.write_bytes(content)
-        extent = _xml_extent(content) if kind == "vasp-xml" else _outcar_extent(content)
+        expected = _expected_in_xml(content) if kind == "vasp-xml" else _expected_in_outcar(content)
         # Without any DFT step, ASE fails or gives the input structure.
-        computed = islice(self.images(path), 0 if predicted and all(predicted) else extent.readable)
+        computed = islice(self.images(path), 0 if predicted and all(predicted) else expected.readable)
         steps = _all_steps(computed, predicted, unconverged_steps(kind, content))
-        return extent._replace(begun=extent.begun + sum(predicted), readable=None), steps
+        return expected._replace(begun=expected.begun + sum(predicted), readable=None), steps
 
 
 def _all_steps(computed: Iterator[Any], predicted: list[bool], unconverged: dict[int, float]) -> Iterator[Any]:
@@ -107,13 +107,13 @@ def _predicted_steps(kind: str, content: bytes) -> list[bool]:
     return [step == b"M" for step in re.findall(rb"M?D|M", marks)]
 
 
-def _outcar_extent(content: bytes) -> Extent:
+def _expected_in_outcar(content: bytes) -> ExpectedFrames:
     markers = (rb"TOTAL-FORCE \(eV/Angst\)[ \r]*$", _OUTCAR_STEP_END)
     endings = (b"energy  without entropy", b"General timing and accounting")
-    return Extent(steps_begun(content, markers, b"- Iteration ", endings))
+    return ExpectedFrames(steps_begun(content, markers, b"- Iteration ", endings))
 
 
-def _xml_extent(content: bytes) -> Extent:
+def _expected_in_xml(content: bytes) -> ExpectedFrames:
     """ASE stops at the first error in the XML, without raising."""
     begun, parser = frames_begun(content, (b"<calculation>", b"</calculation>")), expat.ParserCreate()
     try:
@@ -121,8 +121,8 @@ def _xml_extent(content: bytes) -> Extent:
     except expat.ExpatError as error:
         readable = content.count(b"</calculation>", 0, parser.ErrorByteIndex)
         cause = f"the XML breaks at line {error.lineno} ({expat.ErrorString(error.code)})"
-        return Extent(max(begun, readable + 1), readable, cause)
-    return Extent(begun)
+        return ExpectedFrames(max(begun, readable + 1), readable, cause)
+    return ExpectedFrames(begun)
 
 
 def unconverged_steps(kind: str, content: bytes) -> dict[int, float]:

@@ -19,9 +19,8 @@ from shardmill.errors import InputError
 from shardmill.frames.batch import Frames
 from shardmill.ragged import Array
 from shardmill.readers.frames.base import FrameReader, Parsed, value_of
-from shardmill.readers.frames.builder import FrameBuilder, RawFrame, check_count, store
-from shardmill.readers.frames.faults import PREDICTED, Fault, excerpt
-from shardmill.readers.frames.keys import WIDTHS, Keys, SeenKeys, Spellings
+from shardmill.readers.frames.builder import PREDICTED, Fault, FrameBuilder, RawFrame, check_count, excerpt, store_frame
+from shardmill.readers.frames.keys import WIDTHS, KeyFinder, Keys, SeenKeys
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.shards import Piece, Shard
 from shardmill.storage.inputs.sources import Source
@@ -35,7 +34,7 @@ _CONTENT_ERRORS = (None, errno.EINVAL, errno.ENOENT)
 _REMEDY = "Check that the file is whole and that its name shows its format, or pass --on_error skip."
 
 
-class Extent(NamedTuple):
+class ExpectedFrames(NamedTuple):
     """How many frames a file has begun, where a library can lose some without raising. 0 if that is not known."""
 
     begun: int = 0
@@ -60,9 +59,9 @@ class FileReader(FrameReader):
     def images(self, path: Path) -> Iterator[Any]:
         """Each frame as `ase.Atoms`, or the `Fault` of a step that is of no use. Any exception is a damaged file."""
 
-    def contents(self, path: Path) -> tuple[Extent, Iterator[Any]]:
+    def contents(self, path: Path) -> tuple[ExpectedFrames, Iterator[Any]]:
         """`images`, and how many there should be. It may rewrite the local copy first."""
-        return Extent(), self.images(path)
+        return ExpectedFrames(), self.images(path)
 
     def pieces(self, shard_bytes: int, cache: Cache, source: Source) -> list[Piece]:
         """A format that can be divided gives several pieces, each of which is a shard."""
@@ -75,14 +74,14 @@ class FileReader(FrameReader):
         [piece] = shard.pieces
         name, (_, frames_before) = piece.source.name, piece.copied_from or (0, 0)
         parts, dropped, unconverged, seen = list[Frames](), list[tuple[int, str]](), dict[int, float](), SeenKeys()
-        extent, has_failed = Extent(), False
+        expected, has_failed = ExpectedFrames(), False
 
         def images(path: Path) -> Iterator[Any]:
-            nonlocal extent, has_failed
+            nonlocal expected, has_failed
             try:
                 with self.explaining_errors(path, name):
-                    extent, found = self.contents(path)
-                    yield from islice(found, extent.readable)
+                    expected, found = self.contents(path)
+                    yield from islice(found, expected.readable)
             except InputError as error:
                 if not self.skip_errors or isinstance(error, WrongOptionError):
                     raise
@@ -100,16 +99,16 @@ class FileReader(FrameReader):
                         raise fault.at(f"{name}, frame {frames_before + index + 1}")
                     dropped.append((index, fault.reason))
                 parts.append(frames)
-        if not parts and not extent.begun and not self.skip_errors:
+        if not parts and not expected.begun and not self.skip_errors:
             raise InputError(f"{name}: {self.library} finds no structure in it. {_REMEDY}")
         frames = Frames.concatenate(parts or [_as_frames({}, self.keys, seen)[0]])
-        read, begun = len(frames) + len(dropped), extent.begun
+        read, begun = len(frames) + len(dropped), expected.begun
         if has_failed or not (read or begun):
             # Where the format does not tell how many frames are lost, the rest of the file counts as one.
             dropped += [(index, "unreadable") for index in range(read, max(begun, piece.rows, read + 1))]
         elif read < begun:
             if not self.skip_errors:
-                raise Fault("cut_short", f"{extent.cause}, so only {read:,} of its {begun:,} frames can be read").at(
+                raise Fault("cut_short", f"{expected.cause}, so only {read:,} of its {begun:,} frames can be read").at(
                     name
                 )
             dropped += [(index, "cut_short") for index in range(read, begun)]
@@ -156,7 +155,7 @@ def _as_frames(steps: dict[int, Any], keys: Keys, seen: SeenKeys) -> tuple[Frame
     for slot, (index, structure) in enumerate(structures.items()):
         try:
             check_count(len(structure.numbers))
-            store(builder, slot, structure, keys)
+            store_frame(builder, slot, structure, keys)
         except Fault as fault:
             faults[index] = fault
     return builder.finish(np.array([index not in faults for index in structures], bool)), faults
@@ -187,8 +186,8 @@ def _structure(atoms: Any, keys: Keys, seen: SeenKeys) -> RawFrame:
     values: dict[str, object] = {}
     for roles, found in ((keys.per_frame(), per_frame), (keys.per_atom(), per_atom)):
         names = list(found)
-        spellings = Spellings(names)
-        values |= {role: found[names[at]] for role, key in roles.items() if (at := spellings.find(key)) is not None}
+        finder = KeyFinder(names)
+        values |= {role: found[names[at]] for role, key in roles.items() if (at := finder.find(key)) is not None}
     return RawFrame(
         numbers=atoms.numbers, positions=atoms.positions, cell=atoms.cell.array, pbc=atoms.pbc, values=values
     )

@@ -21,13 +21,13 @@ _FAULTS = {
     "stress_outliers": "stress_outliers:StressOutliers",
     "net_forces": "net_forces:NetForces",
     "unconverged": "unconverged:Unconverged",
-    "unlabelled": "unlabelled:Unlabelled",
+    "unlabelled": "empty_labels:Unlabelled",
 }
 # To drop frames would not mend what these find.
 _FINDINGS_ONLY = {
-    "zero_energy": "placeholders:ZeroEnergy",
-    "zero_forces": "placeholders:ZeroForces",
-    "no_weight": "placeholders:NoWeight",
+    "zero_energy": "empty_labels:ZeroEnergy",
+    "zero_forces": "empty_labels:ZeroForces",
+    "no_weight": "empty_labels:NoWeight",
     "elements_not_in_train": "elements_not_in_train:ElementsNotInTrain",
     "wrong_units": "wrong_units:WrongUnits",
     "large_stresses": "stress_outliers:LargeStresses",

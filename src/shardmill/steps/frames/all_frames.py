@@ -29,7 +29,7 @@ def common_measures(frames: Frames, engine: Engine) -> Columns:
     """What several steps or the split need. NaN stands for an absent label.
 
     `compositions` has a column for each of `elements`, which alone has no row per frame. A verdict can also read
-    `config_types`, `heads`, `number_in_file` and `unconverged`.
+    `config_types`, `heads` and `unconverged`, and that of a filter `number_in_file`.
     """
     # An array without a column could not be read back.
     elements, counts = frames.compositions if len(frames) else (np.zeros(1, int), np.zeros((0, 1), int))

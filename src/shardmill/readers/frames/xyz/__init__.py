@@ -18,17 +18,25 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Texts, offsets_of, positions_of
 from shardmill.readers.frames.base import FrameReader, Parsed, value_of
-from shardmill.readers.frames.builder import FrameBuilder, check_count, store
-from shardmill.readers.frames.faults import MAX_ATOMS, MAX_FRAME_BYTES, MAX_HEADER_BYTES, Fault, excerpt
+from shardmill.readers.frames.builder import (
+    MAX_ATOMS,
+    MAX_FRAME_BYTES,
+    MAX_HEADER_BYTES,
+    Fault,
+    FrameBuilder,
+    check_count,
+    excerpt,
+    store_frame,
+)
 from shardmill.readers.frames.keys import Keys, SeenKeys
 from shardmill.readers.frames.xyz.header import (
     PLAIN_PROPERTIES,
     Pairs,
     buried_keys,
-    choose,
     column_names,
     layout_of,
     split_header,
+    texts_by_role,
 )
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.lines import Lines, not_utf8, split_lines
@@ -48,7 +56,7 @@ _XYZ_START = re.compile(
 
 
 @dataclass(frozen=True)
-class Spans:
+class FrameLines:
     """Frame `i` is the lines from `rows[i]` up to `stops[i]`, without the blank ones at its end."""
 
     rows: Array
@@ -143,7 +151,7 @@ def _word_counts(lines: Texts) -> Array:
     return np.diff(np.searchsorted(word_ends, offsets_of(lines.lengths + 1)))
 
 
-def _is_regular(lines: Lines, spans: Spans) -> Array:
+def _is_regular(lines: Lines, spans: FrameLines) -> Array:
     """Which frames have just their atom lines, keep the limits and end before any byte that is not UTF-8."""
     texts = lines.texts
     ends, comments = texts.stops[spans.stops - 1], np.minimum(spans.rows + 1, len(texts) - 1)
@@ -156,7 +164,7 @@ def _is_regular(lines: Lines, spans: Spans) -> Array:
 
 
 def _read_plainly(
-    lines: Lines, spans: Spans, index: int, keys: Keys, seen: SeenKeys, builder: FrameBuilder, slot: int
+    lines: Lines, spans: FrameLines, index: int, keys: Keys, seen: SeenKeys, builder: FrameBuilder, slot: int
 ) -> None:
     from shardmill.readers.frames.xyz.reference import read_frame
 
@@ -179,7 +187,7 @@ def _read_plainly(
             cause = f"the count is {count}, but the frame goes on with {excerpt(line)}"
             raise Fault("wrong_count", cause, 2 + count + place)
     pairs = _pairs(comment, keys, seen)
-    store(builder, slot, read_frame(pairs, body[:count], body[count:], keys), keys)
+    store_frame(builder, slot, read_frame(pairs, body[:count], body[count:], keys), keys)
     builder.widths[slot] = layout_of(_properties(pairs), keys).width
 
 
@@ -191,7 +199,7 @@ def _pairs(comment: str, keys: Keys, seen: SeenKeys) -> Pairs:
 
 
 def _properties(pairs: Pairs) -> str:
-    return choose(pairs, {"Properties": "Properties"}).get("Properties", PLAIN_PROPERTIES)
+    return texts_by_role(pairs, {"Properties": "Properties"}).get("Properties", PLAIN_PROPERTIES)
 
 
 def _decoded(lines: Lines, row: int, stop: int) -> str:
@@ -238,19 +246,19 @@ def _classify(view: Array, starts: Array) -> tuple[Array, Array]:
     return kinds, values
 
 
-def _count_lines(kinds: Array) -> Array:
+def _is_count_line(kinds: Array) -> Array:
     found: Array = kinds == _INTEGER
     found[1:] &= kinds[:-1] != _INTEGER
     return found
 
 
-def find_frames(lines: Lines) -> Spans:
+def find_frames(lines: Lines) -> FrameLines:
     kinds, values = _classify(np.frombuffer(lines.texts.data, np.uint8), lines.texts.starts)
     edges = np.searchsorted(lines.texts.starts, lines.piece_offsets).tolist()
     parts = []
     for piece, first, last in zip(lines.shard.pieces, edges, edges[1:], strict=False):
         filled = np.flatnonzero(kinds[first:last] != _BLANK)
-        begins = _count_lines(kinds[first:last])
+        begins = _is_count_line(kinds[first:last])
         begins[filled[:1]] = True
         counted = np.flatnonzero(begins)
         ends, nexts = counted + 2 + values[first + counted], np.append(counted, last - first)[1:]
@@ -265,7 +273,7 @@ def find_frames(lines: Lines) -> Spans:
         stops = filled[np.searchsorted(filled, following) - 1] + 1
         parts.append((rows + first, stops + first, (following == last - first) & (piece.stop >= piece.source.stop)))
     rows, stops, ends_file = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return Spans(rows, stops, np.where(kinds[rows] == _INTEGER, values[rows], -1), ends_file)
+    return FrameLines(rows, stops, np.where(kinds[rows] == _INTEGER, values[rows], -1), ends_file)
 
 
 def _uncounted_frames(texts: Texts) -> Iterator[int]:
@@ -287,7 +295,7 @@ def frame_end(source: Source, offset: int) -> int:
         start, stop = max(source.start, position - 3 * _SHORT_LINE), min(position + window, source.stop)
         view = np.frombuffer(source.read(start, stop) + (b"\n" if stop == source.stop else b"?\n"), np.uint8)
         starts = np.append(0, np.flatnonzero(view == ord("\n"))[:-1] + 1)
-        found = start + starts[_count_lines(_classify(view, starts)[0])]
+        found = start + starts[_is_count_line(_classify(view, starts)[0])]
         if len(found := found[found > max(offset, position - _SHORT_LINE - 2)]):
             return int(found[0])
         if stop == source.stop:
@@ -299,7 +307,7 @@ def frame_end(source: Source, offset: int) -> int:
     )
 
 
-def frame_number(lines: Lines, spans: Spans, index: int) -> int:
+def frame_number(lines: Lines, spans: FrameLines, index: int) -> int:
     """A frame's place in its file, from 1. It reads all before it, so it is for error messages."""
     offsets = lines.texts.starts[spans.rows]
     number = int(np.searchsorted(lines.piece_offsets, offsets[index], side="right")) - 1

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 
-from shardmill.readers.frames.faults import MAX_COLUMNS, MAX_KEPT_VALUES, Fault, excerpt
-from shardmill.readers.frames.keys import WIDTHS, Keys, Spellings
+from shardmill.readers.frames.builder import MAX_COLUMNS, MAX_KEPT_VALUES, Fault, excerpt
+from shardmill.readers.frames.keys import WIDTHS, KeyFinder, Keys
 
 Pairs = list[tuple[str, str]]
 
@@ -75,8 +75,8 @@ def _is_stray(token: re.Match[str], kind: str) -> bool:
 
 def buried_keys(line: str, pairs: Pairs, keys: Keys) -> list[str]:
     """The wanted keys that stand in the line only as part of something else, such as `pbc` in `a=1,pbc=F`."""
-    spellings = Spellings([name for name, _ in pairs])
-    return [key for key in _wanted_key(keys).findall(line) if spellings.find(key) is None]
+    finder = KeyFinder([name for name, _ in pairs])
+    return [key for key in _wanted_key(keys).findall(line) if finder.find(key) is None]
 
 
 @lru_cache(maxsize=8)
@@ -90,10 +90,10 @@ def header_roles(keys: Keys) -> dict[str, str]:
     return keys.per_frame() | {name: name for name in ("Lattice", "pbc", "Properties")}
 
 
-def choose(pairs: Pairs, roles: dict[str, str]) -> dict[str, str]:
+def texts_by_role(pairs: Pairs, roles: dict[str, str]) -> dict[str, str]:
     """The text of each role that the header has."""
-    spellings = Spellings([key for key, _ in pairs])
-    chosen = {role: pairs[index] for role, key in roles.items() if (index := spellings.find(key)) is not None}
+    finder = KeyFinder([key for key, _ in pairs])
+    chosen = {role: pairs[index] for role, key in roles.items() if (index := finder.find(key)) is not None}
     # `lattice=fcc` is a remark, and no misspelt cell.
     if "Lattice" in chosen and chosen["Lattice"][0] != "Lattice" and not re.search(r"[\s,]", chosen["Lattice"][1]):
         del chosen["Lattice"]
@@ -117,7 +117,7 @@ class Column:
     name: str
     first: int
     integer: bool
-    width: int = 0  # 0 stands for the role's entry in WIDTHS
+    width: int
 
 
 @dataclass(frozen=True)
@@ -147,9 +147,9 @@ def layout_of(properties: str, keys: Keys) -> ColumnLayout:
         "charges": ("charges", "charge") if keys.charges == "charges" else (keys.charges,),
     }
     wanted |= {role: (key,) for role, key in keys.per_atom().items() if role not in wanted}
-    spellings, columns = Spellings(names), {}
+    finder, columns = KeyFinder(names), {}
     for role, choices in wanted.items():
-        index, is_label = spellings.find(*choices), role in keys.per_atom()
+        index, is_label = finder.find(*choices), role in keys.per_atom()
         if index is None:
             if not is_label:
                 raise Fault("bad_columns", f"Properties has no {'species or Z' if role == 'element' else 'pos'}")

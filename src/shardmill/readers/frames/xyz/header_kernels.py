@@ -104,7 +104,7 @@ def find_values(
 
     No scan passes the line's LF. A line stays sure only if it is plain words and `key=value` pairs
     with no empty part, where `split_header` neither joins nor drops anything, and each wanted
-    value is one run of the line's bytes. Among equal keys the choice is that of `Spellings`.
+    value is one run of the line's bytes. Among equal keys the choice is that of `KeyFinder`.
     """
     roles = len(ends) - 1
     is_exact = np.zeros(roles, np.bool_)

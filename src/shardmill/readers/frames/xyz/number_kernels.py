@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.frames.batch import ABSENT, MATRIX, SCALAR, VECTOR_3, VECTOR_6, VECTOR_9
 from shardmill.jit import inlined, kernel
 from shardmill.ragged import Array
-from shardmill.readers.frames.keys import ELEMENTS, WIDTHS
+from shardmill.readers.frames.keys import ELEMENTS
 from shardmill.readers.frames.xyz.header import ColumnLayout
 
 # How a number is written. UNSURE also stands for text that is no number.
@@ -148,16 +148,15 @@ def _element_table() -> Array:
 _ELEMENT_TABLE = _element_table()
 
 
-def steps_of(layout: ColumnLayout) -> Array | None:
+def column_actions(layout: ColumnLayout) -> Array | None:
     """The kernel's step for each column, or None if one column has two roles."""
     steps = np.array([_UNUSED] * layout.width + [_END], np.int64)
     places = further_places(layout)
     for role, column in layout.columns.items():
-        width = column.width or WIDTHS[role]
-        target = steps[column.first : column.first + width]
+        target = steps[column.first : column.first + column.width]
         if (target != _UNUSED).any():
             return None
-        axes = np.arange(width)
+        axes = np.arange(column.width)
         target[:] = _FURTHER * (places[role] + axes + 1) if role in places else _FIRST_STEP[role] + axes
         target += _AS_INTEGER * column.integer
     return steps

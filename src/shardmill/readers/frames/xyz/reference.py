@@ -11,17 +11,16 @@ import numpy as np
 from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
 from shardmill.ragged import Array
-from shardmill.readers.frames.builder import FORTRAN_KEYS, RawFrame
-from shardmill.readers.frames.faults import Fault, excerpt, numeric
+from shardmill.readers.frames.builder import FORTRAN_KEYS, Fault, RawFrame, excerpt, numeric
 from shardmill.readers.frames.keys import ELEMENTS, Keys, header_role
 from shardmill.readers.frames.xyz.header import (
     PLAIN_PROPERTIES,
     ColumnLayout,
     Pairs,
-    choose,
     header_roles,
     layout_of,
     read_pbc,
+    texts_by_role,
 )
 
 _REAL = re.compile(r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[ed][-+]?\d++)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
@@ -33,7 +32,7 @@ _TEXT_ROLES = ("config_type", "head", "pbc", "Properties")
 
 def read_frame(pairs: Pairs, atom_lines: list[str], vector_lines: list[str], keys: Keys) -> RawFrame:
     roles = header_roles(keys)
-    texts = choose(pairs, roles)
+    texts = texts_by_role(pairs, roles)
     layout = layout_of(texts.get("Properties", PLAIN_PROPERTIES), keys)
     values = {role: text if role in _TEXT_ROLES else _value(text, roles[role]) for role, text in texts.items()}
     for name, key in keys.kept:

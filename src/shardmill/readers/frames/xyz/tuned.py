@@ -13,19 +13,20 @@ from shardmill.ragged import Array, Texts, offsets_of, positions_of
 from shardmill.readers.frames.builder import (
     FORTRAN_KEYS,
     LABEL_FORMS,
+    MAX_NAME_BYTES,
     REAL_KEYS,
     SINGULAR_BELOW,
     VOIGT,
     WEIGHT_FORMS,
+    Fault,
     FrameBuilder,
     header_value,
     independence,
 )
-from shardmill.readers.frames.faults import MAX_NAME_BYTES, Fault
 from shardmill.readers.frames.keys import FURTHER_SHAPES, WEIGHT_KEYS, Keys, column_role, header_role, weight_key
 from shardmill.readers.frames.xyz.header import PLAIN_PROPERTIES, ColumnLayout, header_roles, layout_of, read_pbc
 from shardmill.readers.frames.xyz.header_kernels import copy_texts, find_values, group_texts, new_key_memory
-from shardmill.readers.frames.xyz.number_kernels import further_places, read_atom_lines, read_values, steps_of
+from shardmill.readers.frames.xyz.number_kernels import column_actions, further_places, read_atom_lines, read_values
 
 _BATCH = 4096
 _MAX_DISTINCT = 128
@@ -106,7 +107,7 @@ class _Batch:
                 layout = layout_of(text or PLAIN_PROPERTIES, self.keys)
             except Fault:
                 layout = None
-            if layout is None or (more := steps_of(layout)) is None:
+            if layout is None or (more := column_actions(layout)) is None:
                 self.sure[frames] = False
                 continue
             first_steps[frames], steps = len(steps), np.append(steps, more)

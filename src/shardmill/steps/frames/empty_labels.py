@@ -1,9 +1,29 @@
-"""Labels and weights that are well-formed, but from which a model learns nothing or the wrong thing."""
+"""Labels that are absent, or well-formed but zero, so that a model learns nothing from them or the wrong thing."""
 
-from shardmill.frames.batch import Frames
+import numpy as np
+
+from shardmill.frames.batch import LABELS, Frames
 from shardmill.report.drops import SMALLEST_INPUT
-from shardmill.steps.base import Columns, step
+from shardmill.steps.base import Columns, Mask, step
 from shardmill.steps.frames.base import Check, Flags, Found
+
+
+@step(version=1)
+class Unlabelled(Check):
+    """Frames that have none of the chosen labels."""
+
+    drops_first = True
+
+    def measure(self, batch: Frames) -> Columns:
+        return {"has_label": np.any([batch.has(label) for label in LABELS], axis=0)}
+
+    def keep(self, columns: Columns) -> Mask:
+        return columns["has_label"]
+
+    def finding(self, found: Found) -> str:
+        """The check of each file's keys makes it, since that can name a key which was overlooked."""
+        return ""
+
 
 # Relative energies have a zero or two, and a few frames may be masked or partly labelled on purpose.
 _NOTABLE_SHARE = 0.1
