@@ -89,13 +89,17 @@ def _table(heading: list[str], rows: Iterable[list[str]]) -> str:
 
 
 def parts_page() -> str:
-    sections = [_PARTS_HEAD]
+    sections, described = [_PARTS_HEAD], set[str]()
     for table in _tables():
-        rows = [[f"`{name}`", table.summary(name), _settings(table.load(name))] for name in table.built_in]
+        repeated = [name for name, place in table.built_in.items() if place in described]
+        described.update(table.built_in.values())
+        new = (name for name in table.built_in if name not in repeated)
+        rows = [[f"`{name}`", table.summary(name), _settings(table.load(name))] for name in new]
+        also = f"\nAs above: {', '.join(f'`{name}`' for name in repeated)}.\n" if repeated else ""
         columns = 3 if any(settings for _, _, settings in rows) else 2
         body = _table(["name", "what it is", "settings"][:columns], (row[:columns] for row in rows))
         title = table.group.removeprefix("shardmill.").replace("_", " ").capitalize()
-        sections.append(f"## {title}\n\nEntry-point group: `{table.group}`.\n{body}")
+        sections.append(f"## {title}\n{body}{also}")
     return "\n".join(sections)
 
 
