@@ -30,11 +30,12 @@ from shardmill.storage.inputs.shards import first_rows
 from shardmill.tasks.arrange import in_blocks
 from shardmill.tasks.dropped import list_drops
 from shardmill.tasks.tokenizing import tokenize
-from shardmill.tokenization import Tokens, check_special_text
+from shardmill.tokenization import Tokens, check_special_text, unknown_id
 
 
 def tokenize_shards(run: Run, options: CorpusOptions, plan: CorpusPlan, shards: Sequence[TextShard]) -> list[Tokens]:
-    tokens = run.each(tokenize(shard, plan.tokenizer, options.engine) for shard in shards)
+    # The tokenizer's fingerprint covers its ids, but not which of them is the unknown token.
+    tokens = run.each(tokenize(shard, plan.tokenizer, options.engine, unknown_id(plan.tokenizer)) for shard in shards)
     [lines] = lines_of(shards, run.lines())
     check_special_text(options, special_text(tokens, lines), total_counts(tokens).read)
     return tokens

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.arrange import repeats
-from shardmill.arrange.clusters import EARLIER, joined, links_of, matches, matches_in_shard, store_links, to_firsts
 from shardmill.arrange.exchange import FAN, KEY, Bucket, Partition, PileFacts, write_pile
 from shardmill.arrange.repeats import (
     BYTES_PER_RECORD,
+    EARLIER,
     HashedRecords,
     RepeatFacts,
     Repeats,
@@ -19,10 +19,16 @@ from shardmill.arrange.repeats import (
     are_kept,
     first_place,
     hashed_records,
+    joined,
+    links_of,
+    matches,
+    matches_in_shard,
     repeats_among,
     runs_per_task,
     slices_per_task,
+    store_links,
     store_repeats,
+    to_firsts,
 )
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
@@ -116,7 +122,7 @@ def find_clusters(
 ) -> list[Receipt]:
     """In: every shard's keys, and its records. Out: for each shard, the rows that are not the first of their cluster.
 
-    `shardmill.arrange.clusters` explains how links join the clusters of different shards.
+    `shardmill.arrange.repeats` explains how links join the clusters of different shards.
     """
     # Each key travels with the number of its record, which is as large.
     total_bytes = 2 * sum(shard.blobs["keys"].size for shard in keyed)

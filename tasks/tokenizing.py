@@ -21,11 +21,13 @@ from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache import Sink
 from shardmill.text.engines import Encoded, encode_texts
 from shardmill.text.frozen import FrozenTokenizer
-from shardmill.tokenization import TokenFacts, density, unknown_id
+from shardmill.tokenization import TokenFacts, density
 
 
 @stage(version=7)
-def tokenize(sink: Sink, shard: TextShard, tokenizer: FrozenTokenizer, engine: Engine) -> TokenFacts:
+def tokenize(
+    sink: Sink, shard: TextShard, tokenizer: FrozenTokenizer, engine: Engine, unknown_id: int | None = None
+) -> TokenFacts:
     """In: a shard of documents or conversations, or one side of its pairs. Out: the tokens of each. See `Tokens`."""
     if shard.holds_pairs:
         return _tokenize_side(sink, shard, tokenizer, engine)
@@ -47,7 +49,7 @@ def tokenize(sink: Sink, shard: TextShard, tokenizer: FrozenTokenizer, engine: E
     last_ids = np.full(len(batch), -1, np.int32)
     last_ids[filled] = tokens.values[tokens.offsets[1:][filled] - 1]
     sink.array("last_ids", last_ids)
-    unknown = occurrences(tokens.values, tokens.offsets[:-1], tokens.lengths, unknown_id(tokenizer))
+    unknown = occurrences(tokens.values, tokens.offsets[:-1], tokens.lengths, unknown_id)
     sink.array("unknown", unknown.astype(np.uint32))
     kept = batch.dropping("empty", ~filled)
     write_keys(sink, RECORD, kept.texts.fingerprints(), kept.rows)

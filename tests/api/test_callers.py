@@ -91,7 +91,7 @@ def test_a_jupyter_kernel_gets_the_summary_or_the_error(tmp_path):
 
 
 def test_a_programming_error_in_a_worker_is_tried_once_and_its_traceback_saved(tmp_path, prefect_server):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    *_, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
     faulty = "    open('tries', 'a').write('x')\n    {}['typo']\n    lines = mill"
     (tmp_path / "fifth.py").write_text(code.replace("    lines = mill", faulty))
     script = """

@@ -62,11 +62,11 @@ def test_a_change_upstream_is_not_blamed_on_later_stages(path, change):
 
 def test_neither_a_change_upstream_nor_new_input_hides_a_change_in_a_later_stage(path, change):
     change("tokenizing.tokenize", raises_version=True)
-    change("tlm.binarize", raises_version=False)
+    change("write.binarize", raises_version=False)
     job, before = copy.deepcopy(JOBS["tlm"]), path.read_text()
     job["inputs"]["memory://job/a.txt"] = job["inputs"]["memory://job/a.txt"].replace("mill", "Korn")
-    assert blamed(path) == ["tlm.binarize"]
-    with pytest.raises(SystemExit, match=r"tlm\.binarize gives another result .* `new`"):
+    assert blamed(path) == ["write.binarize"]
+    with pytest.raises(SystemExit, match=r"write\.binarize gives another result .* `new`"):
         rewrite(path, {"tlm": job})
     assert path.read_text() == before
 

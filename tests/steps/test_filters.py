@@ -11,8 +11,8 @@ import pytest
 
 import shardmill
 from helpers.support import computed, data_files, listed_lines, write_lines
-from shardmill.arrange.clusters import EARLIER, joined, links_of
 from shardmill.arrange.exchange import KEY
+from shardmill.arrange.repeats import EARLIER, joined, links_of
 from shardmill.errors import InputError
 from shardmill.ragged import Texts
 from shardmill.readers.text.base import TextBatch

@@ -9,6 +9,7 @@ from helpers.support import BERT, computed, items_of, listed_lines, summary_of, 
 from shardmill.errors import InputError
 
 OWN = '''
+from pathlib import Path
 import numpy as np
 import xxhash
 from shardmill import authoring as mill
@@ -29,6 +30,14 @@ class Without(mill.Rewrite):
         sides = [[" ".join(w for w in t.split() if w not in self.words) for t in s.strings()] for s in batch.sides]
         batch = batch.with_texts(*map(mill.Texts.from_strings, sides))
         return batch.take(np.array(["spam" not in text for text in sides[0]], bool))
+
+@mill.step(version=1)
+class Listed(mill.Measure):
+    file: Path
+    also: frozenset[str] = frozenset()
+    max: int = 0
+    def measure(self, batch):
+        return {"listed": [text in {*self.file.read_text().split(), *self.also} for text in batch.texts.strings()]}
 
 @mill.step(version=1)
 class FirstWord(mill.Compare):
@@ -92,6 +101,13 @@ def test_an_edited_step_measures_again(run, tmp_path):
     (tmp_path / "own.py").write_text(OWN.replace("isdigit", "isalpha"))
     run(["a", "1 2"], "own:Digits")
     assert written(tmp_path) == ["a", "1 2"]
+
+
+def test_a_step_measures_again_when_the_file_that_it_names_has_changed(run, tmp_path):
+    for listed, kept in ("a", ["b"]), ("b", ["a"]):
+        (tmp_path / "list").write_text(listed)
+        run(["a", "b", "c", "d"], "own:Listed,file=list,also=c+d")
+        assert written(tmp_path) == kept
 
 
 def test_neighbouring_steps_share_one_reading_of_a_shard(run, tmp_path):

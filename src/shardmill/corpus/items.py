@@ -46,11 +46,6 @@ class Wrapping:
         return join([*self.before, documents, *self.after], documents.values.dtype) if self.added else documents
 
 
-def rows_with_tokens(shard: Tokens) -> Array:
-    rows: Array = shard["rows"][np.diff(shard["tokens_offsets"]) > 0]
-    return rows
-
-
 class Selection(NamedTuple):
     """Which of a shard's documents belong to one set, and how they become items."""
 

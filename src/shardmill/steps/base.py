@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, NoReturn, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -19,6 +20,7 @@ from shardmill.errors import InputError
 from shardmill.ragged import Array
 from shardmill.report.summary import CountFacts
 from shardmill.steps.user_code import USER_ERRORS, UserCode, explained
+from shardmill.storage.blobs import digest_of
 from shardmill.storage.cache import Receipt
 
 if TYPE_CHECKING:
@@ -63,7 +65,8 @@ class Step:
         return False
 
     def fingerprint(self) -> object:
-        return type(self).__module__, self.name, self.version, self.code and self.code.digest, self.settings
+        settings = {name: _by_content(value) for name, value in self.settings.items()}
+        return type(self).__module__, self.name, self.version, self.code and self.code.digest, settings
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self.code or type(self), self.settings)
@@ -77,6 +80,13 @@ class Step:
             if not self.code or isinstance(error, InputError | RecordError | MemoryError):
                 raise
             raise InputError(f"{place()}: the step {self.code.name} raised {explained(error)}.") from None
+
+
+def _by_content(setting: object) -> object:
+    """A file that a setting names may change while its name does not."""
+    if isinstance(setting, Path):
+        return digest_of(setting.read_bytes()) if setting.is_file() else str(setting)
+    return sorted(setting, key=repr) if isinstance(setting, set | frozenset) else setting
 
 
 def _rebuilt(kind: type[Step] | UserCode, settings: dict[str, Any]) -> Step:

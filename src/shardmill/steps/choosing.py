@@ -48,7 +48,7 @@ def _split(text: str, separator: str) -> list[str]:
 
 def _parsed(text: str, kind: Any) -> Any:
     items = [re.sub(r"\\([,+\\])", r"\1", item) for item in _split(text, "+")]
-    value = items if get_origin(kind) in (list, tuple) else "+".join(items)
+    value = items if get_origin(kind) in (list, tuple, set, frozenset) else "+".join(items)
     return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python(value)
 
 
