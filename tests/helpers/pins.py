@@ -26,7 +26,15 @@ def _files(output):
     for path in sorted(output.rglob("*")):
         name = path.relative_to(output).as_posix()
         if path.is_file() and ".shardmill" not in name and not name.endswith(("manifest.json", "report.html")):
-            yield name, path.read_bytes()
+            yield name, _parquet_values(path) if path.suffix == ".parquet" else path.read_bytes()
+
+
+def _parquet_values(path):
+    """Of Parquet, only the values are promised to stay."""
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.read_table(path)
+    return [str(table.schema), table.to_pydict()]
 
 
 def _items(path, numbers):
