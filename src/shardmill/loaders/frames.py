@@ -84,14 +84,14 @@ class AtomFrames(Dataset[Frame]):
 def _shard_urls(output: Location, split: str) -> list[str]:
     prefix, record = published(output)
     names = record["files"] if record else [f"{split}/{name}" for name in files.list_files(prefix + split)]
-    sets = data_sets(name for name in names if format_of(name))
-    urls = [
-        prefix + name for set_name, shards in sets.items() if f"{set_name}/".startswith(f"{split}/") for name in shards
-    ]
-    if not urls:
-        remedy = f"The splits are {', '.join(sets)}." if sets else "Give the --h5_prefix of an atoms run."
-        raise InputError(f"{prefix}{split} has no frames. {remedy}")
-    return urls
+    formats = {name: kind for name in names if (kind := format_of(name))}
+    # On a store, a format without an index would first be downloaded whole.
+    quick = [name for name, kind in formats.items() if kind.is_quick_to_read and files.is_local(prefix)]
+    for sets in data_sets(quick), data_sets(formats):
+        if shards := [name for each in sets if f"{each}/".startswith(f"{split}/") for name in sets[each]]:
+            return [prefix + name for name in shards]
+    remedy = f"The splits are {', '.join(sets)}." if sets else "Give the --h5_prefix of an atoms run."
+    raise InputError(f"{prefix}{split} has no frames. {remedy}")
 
 
 def _frames_in(url: str) -> int:

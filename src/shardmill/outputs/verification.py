@@ -10,6 +10,7 @@ from typing import Any
 from shardmill.errors import InputError, VerificationError, redact
 from shardmill.formats import fairseq_dictionary
 from shardmill.formats.frame_sets import format_of, open_frames
+from shardmill.formats.frames.base import CHECKED_FRAMES
 from shardmill.formats.tokens.base import StreamedSet
 from shardmill.options.keywords import Location
 from shardmill.outputs.locating import (
@@ -28,6 +29,8 @@ from shardmill.storage.publishing import manifest
 from shardmill.storage.publishing.manifest import FileEntry
 from shardmill.storage.publishing.output import Claim, Output
 from shardmill.storage.threads import with_retries
+
+_FRAMES_PER_OUTPUT = 512
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,11 @@ def _faults_and_sizes(output: Output) -> tuple[list[str], dict[str, int]]:
     damaged = _damaged(output, entries)
     faults += [f"{output.prefix}{name} {how}." for name, how in sorted(damaged.items())]
     # A damaged file has been named, and its reader would only name it again.
-    checks = {name: partial(_read_as_its_format, output.prefix, name) for name in entries.keys() - damaged.keys()}
+    # The digests have covered every byte. So a set of many files needs no larger a sample than one of a few.
+    sample = min(CHECKED_FRAMES, max(2, _FRAMES_PER_OUTPUT // len(entries)))
+    checks = {
+        name: partial(_read_as_its_format, output.prefix, name, sample) for name in entries.keys() - damaged.keys()
+    }
     for stem, found in token_sets(entries, record).items():
         if damaged.keys().isdisjoint(found.names):
             checks[found.names[0]] = partial(_check_set, output.prefix, found, record["details"].get(stem))
@@ -123,10 +130,10 @@ def _attempt(prefix: str, check: Callable[[], str | None]) -> str | None:
         return f"cannot be read: {error.strerror or error}"
 
 
-def _read_as_its_format(prefix: str, name: str) -> str | None:
+def _read_as_its_format(prefix: str, name: str, sample: int) -> str | None:
     url = prefix + name
     if format_of(name):
-        open_frames(url).check()
+        open_frames(url).check(sample)
     elif name.startswith("dict.") and name.endswith(".txt"):
         fairseq_dictionary.read(url)
     elif name.endswith(".json"):

@@ -16,7 +16,7 @@ from shardmill.frames.batch import Frames
 from shardmill.options.common import Engine
 from shardmill.storage.urls import absolute
 
-_CHECKED_FRAMES = 32
+CHECKED_FRAMES = 32
 # To train on the format, to tell heads apart in it, and to read a test set from one file or from a folder of sets.
 # `in_memory` is what it does only with data that it loads whole: estimate E0s, and balance it against replay data.
 MaceFeature = Literal["training", "heads", "test_file", "test_dir", "in_memory"]
@@ -41,6 +41,8 @@ class FrameFormat(ABC):
     loaded_names: ClassVar[str] = ""
     # The key that a label is stored under, where that is not its name.
     keys: ClassVar[Mapping[str, str]] = MACE_KEYS
+    # Whether a frame of a local file is read much faster than from MACE's HDF5. A loader then prefers this format.
+    is_quick_to_read: ClassVar[bool] = False
     # What mace_run_train can do with the format. Empty if it cannot read it.
     mace_supports: ClassVar[Collection[MaceFeature]] = ()
 
@@ -108,18 +110,18 @@ class FrameFormat(ABC):
         with self._naming_damage(f"frame {index % len(self) + 1}: "):
             return self.frame(index % len(self))
 
-    def check(self) -> None:
+    def check(self, sample: int = CHECKED_FRAMES) -> None:
         """Every frame is there, and a sample spread from the first to the last reads in full."""
         try:
             if not len(self):
                 raise self._damaged("it has no frames")
-            for index in self._sample():
+            for index in self._sample(sample):
                 self[index]
         finally:
             self.close()
 
-    def _sample(self) -> list[int]:
-        return sorted(set(np.linspace(0, len(self) - 1, _CHECKED_FRAMES).astype(int).tolist()))
+    def _sample(self, size: int) -> list[int]:
+        return sorted(set(np.linspace(0, len(self) - 1, size).astype(int).tolist()))
 
     @contextmanager
     def _naming_damage(self, place: str = "") -> Iterator[None]:

@@ -58,6 +58,7 @@ class XyzFile(FrameFormat):
     file_name = "{set}.xyz"
     file_kind = "extxyz file"
     keys = XYZ_KEYS
+    is_quick_to_read = True
     mace_supports = ("training", "heads", "test_file", "in_memory")
 
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.formats.frames.base import FrameFormat
+from shardmill.formats.frames.base import CHECKED_FRAMES, FrameFormat
 from shardmill.formats.mace_hdf5.direct import write_directly
 from shardmill.formats.mace_hdf5.structures import BATCH, DROP_LAST, FRAME_PREFIX, NONE
 from shardmill.frames.batch import ABSENT, FURTHER_PROPERTIES, INTEGER, PROPERTIES, Frames, shaped
@@ -66,10 +66,10 @@ class ShardFile(FrameFormat):
             self._batch.file.close()
         self._batch = self._opened_by = None
 
-    def check(self) -> None:
+    def check(self, sample: int = CHECKED_FRAMES) -> None:
         """Every frame's name is there, and a sample spread from the first to the last reads in full."""
         try:
-            fault = self._fault()
+            fault = self._fault(sample)
         # h5py reports damage under any of these, by where the library meets it.
         except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
             fault = "no such file" if isinstance(error, FileNotFoundError) else str(error).partition("\n")[0][:200]
@@ -78,7 +78,7 @@ class ShardFile(FrameFormat):
         if fault:
             raise self._damaged(fault)
 
-    def _fault(self) -> str | None:
+    def _fault(self, sample: int) -> str | None:
         count = len(self)
         if list(self._batch.file) != [BATCH]:
             return f"it holds more than {BATCH}, and MACE takes every root key for a batch"
@@ -95,7 +95,7 @@ class ShardFile(FrameFormat):
         self._batch.id.links.iterate(note)
         if not seen.all():
             return f"{FRAME_PREFIX}{seen.argmin()} is missing"
-        for index in self._sample():
+        for index in self._sample(sample):
             if fault := _frame_fault(self.frame(index)):
                 return f"{FRAME_PREFIX}{index} {fault}"
         return None

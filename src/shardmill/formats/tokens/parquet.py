@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from shardmill.ragged import Array, Ragged, offsets_of
 from shardmill.storage import files
 
 _COLUMNS = ("input_ids", "labels", "position_ids")
-# A reader holds a whole row group to get at one row.
+_IN_PLACE = ("input_ids", "labels")
+# pyarrow's own limit.
+_ROWS_PER_PAGE = 20_000
+# Most readers hold a whole row group to get at one row.
 _TOKENS_PER_ROW_GROUP = 1 << 19
 
 
@@ -51,14 +54,34 @@ def write_columns(target: IO[bytes] | Path, columns: Mapping[str, Ragged]) -> No
         for name, column in columns.items()
     }
     ids = columns["input_ids"]
-    rows_per_group = max(1, _TOKENS_PER_ROW_GROUP * len(ids) // max(1, len(ids.values)))
+    rows_per_group = min(_ROWS_PER_PAGE, max(1, _TOKENS_PER_ROW_GROUP * len(ids) // max(1, len(ids.values))))
     pyarrow.parquet.write_table(
-        pyarrow.table(lists), target, row_group_size=rows_per_group, use_dictionary=False, write_statistics=False
+        pyarrow.table(lists),
+        target,
+        row_group_size=rows_per_group,
+        use_dictionary=False,
+        write_statistics=False,
+        # One uncompressed page per group, so that a loader can read one item without decoding the others.
+        compression={f"{name}.list.element": "none" if name in _IN_PLACE else "snappy" for name in columns},
+        data_page_size=1 << 30,
     )
 
 
+class _Layout(NamedTuple):
+    """Where the items of a row group lie in its file."""
+
+    # For each column, the byte at which its values start.
+    starts: dict[str, int]
+    offsets: Array
+    # For packed items, the tokens of the group at which a piece of a document starts.
+    pieces: Array | None
+
+
 class ParquetItems:
-    """The rows of several files, in order. It keeps the row group that it read last, and no open file."""
+    """The rows of several files, in order. It keeps the row group that it decoded last, and no open file.
+
+    Once it has seen that a group's values lie in the file as they are, it reads the group's items from there.
+    """
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = list(urls)
@@ -72,11 +95,12 @@ class ParquetItems:
         self._places = table[:, :2]
         self._first_items, self._first_tokens = offsets_of(table[:, 2]), offsets_of(table[:, 3])
         self._last_read: tuple[int, dict[str, Ragged]] = (-1, {})
+        self._layouts: dict[int, _Layout | None] = {}
         # Called with the number of a file, each time that it is opened for a row group.
         self.before_reading: Callable[[int], None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last_read": (-1, {})}
+        return vars(self) | {"_last_read": (-1, {}), "_layouts": {}}
 
     def __len__(self) -> int:
         return int(self._first_items[-1])
@@ -84,7 +108,20 @@ class ParquetItems:
     def __getitem__(self, item: int) -> dict[str, Array]:
         item = range(len(self))[item]
         group = int(self._first_items.searchsorted(item, "right")) - 1
-        return {name: column[item - int(self._first_items[group])] for name, column in self._group(group).items()}
+        row = item - int(self._first_items[group])
+        if group == self._last_read[0] or not (layout := self._layouts.get(group)):
+            columns = self._group(group)
+            if group not in self._layouts:
+                file, number = self._places[group].tolist()
+                self._layouts[group] = _layout_of(self._urls[file], number, columns)
+            return {name: column[row] for name, column in columns.items()}
+        file, (first, stop) = int(self._places[group, 0]), layout.offsets[row : row + 2].tolist()
+        if self.before_reading:
+            self.before_reading(file)
+        found = {name: _values(self._urls[file], start, first, stop) for name, start in layout.starts.items()}
+        if layout.pieces is not None:
+            found["position_ids"] = _positions(layout.pieces, first, stop)
+        return found
 
     @property
     def token_count(self) -> int:
@@ -121,6 +158,37 @@ class ParquetItems:
                 )
             self._last_read = group, columns
         return columns
+
+
+def _layout_of(url: str, number: int, columns: Mapping[str, Ragged]) -> _Layout | None:
+    """None unless reading in place gives just what pyarrow has decoded, as it does not for a compressed file."""
+    count, starts = len(columns["input_ids"].values), {}
+    with _opened(url) as file:
+        group = file.metadata.row_group(number)
+        for chunk in map(group.column, range(group.num_columns)):
+            if (name := chunk.path_in_schema.partition(".")[0]) in _IN_PLACE:
+                # The values are the last bytes of a page.
+                starts[name] = chunk.data_page_offset + chunk.total_compressed_size - 4 * count
+                if chunk.compression != "UNCOMPRESSED" or starts[name] < chunk.data_page_offset:
+                    return None
+    if not all(np.array_equal(_values(url, start, 0, count), columns[name].values) for name, start in starts.items()):
+        return None
+    offsets, pieces = columns["input_ids"].offsets.copy(), None
+    if positions := columns.get("position_ids"):
+        pieces = np.union1d(np.flatnonzero(positions.values == 0), offsets).astype(np.int32)
+        if not np.array_equal(_positions(pieces, 0, count), positions.values):
+            return None
+    return _Layout(starts, offsets, pieces)
+
+
+def _values(url: str, start: int, first: int, stop: int) -> Array:
+    return np.frombuffer(files.read_range(url, start + 4 * first, start + 4 * stop), "<i4")
+
+
+def _positions(pieces: Array, first: int, stop: int) -> Array:
+    edges = pieces[pieces.searchsorted(first) : pieces.searchsorted(stop) + 1]
+    positions: Array = np.arange(first, stop, dtype=np.int32) - edges[:-1].repeat(edges[1:] - edges[:-1])
+    return positions
 
 
 def _group_sizes(url: str) -> list[tuple[int, int]]:
