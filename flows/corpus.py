@@ -5,7 +5,6 @@ if __name__ == "__main__":
 
     main("corpus")
 
-
 from shardmill.corpus.plan import CorpusPlan, plan_corpus
 from shardmill.corpus.summary import summarize
 from shardmill.options.corpus import CorpusOptions
@@ -26,6 +25,6 @@ def corpus(run: Run, options: CorpusOptions, plan: CorpusPlan) -> Outcome:
     sets = split(run, options, plan, tokens, kept)
     mixture = mix(run, sets.training, plan.mixing)
     ordered = shuffle(run, mixture.passes, mixture)
-    packed = pack(run, {plan.stems[0]: ordered, **sets.validation}, plan.packing, plan.format)
+    packed = pack({plan.stems[0]: ordered, **sets.validation}, plan.packing, plan.format)
     written = write(run, packed, plan.format, plan.tokenizer, sets.documents)
     return summarize(options, plan, tokens, with_later_drops(run, kept, sets, written), sets, mixture, written)

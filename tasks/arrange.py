@@ -3,7 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from shardmill.arrange.exchange import KEY, Bucket, Partition, PileFacts, grouped_by_size, packets_by_range, write_pile
+from shardmill.arrange.exchange import (
+    KEY,
+    Bucket,
+    Partition,
+    PileFacts,
+    fan_for,
+    grouped_by_size,
+    packets_by_range,
+    write_pile,
+)
 from shardmill.arrange.mixing import (
     NO_SAMPLE,
     MixingRule,
@@ -18,8 +27,17 @@ from shardmill.arrange.mixing import (
     totals_of,
 )
 from shardmill.arrange.packing import PackedChunk, Packing, Window, blocks_of, windows_of
-from shardmill.arrange.records import IDS, ORIGIN, RECORDS, Chunk, Records, SizedChunk, SizeFacts, Stored, store_sizes
-from shardmill.formats.tokens.base import ItemFacts, TokenFormat, item_facts
+from shardmill.arrange.records import (
+    IDS,
+    RECORDS,
+    Chunk,
+    CountedChunk,
+    SizedChunk,
+    SizeFacts,
+    Stored,
+    store_sizes,
+)
+from shardmill.formats.tokens.base import TokenFormat
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.storage.cache import Receipt, Sink
@@ -50,24 +68,26 @@ def mix(run: Run, sources: Mapping[str, list[SizedChunk]], rule: MixingRule) -> 
     return Mixture(rule, shares)
 
 
-@stage(version=1, batch=8)
+@stage(version=2, batch=8)
 def sample(sink: Sink, measured: Sequence[Receipt[SizeFacts]], salt: int, size: int, unit: Unit) -> SampleFacts:
     """In: the sizes of a source's items. Out: the hash threshold below which items add up to about `size`."""
     return choose_sample(measured, salt, size, unit)
 
 
-def shuffle(run: Run, passes: Sequence[Passes], mixture: Mixture) -> Sequence[Chunk]:
+def shuffle(run: Run, passes: Sequence[Passes], mixture: Mixture) -> list[CountedChunk]:
     """In: all items of a mixture. Out: the same items in one uniformly random order."""
     if not mixture.rule.shuffles:
-        return [each.chunk if each.is_whole_chunk else each for each in passes]
+        return [CountedChunk(each.chunk if each.is_whole_chunk else each, each.tokens) for each in passes]
     # A bucket may be twice the size of a shard, since sorting takes less memory than tokenizing.
     bucket_bytes = 2 * mixture.rule.chunk_bytes
-    partition = Partition.of_hashes(mixture.size_in_bytes, bucket_bytes)
+    # A wide fan saves a round, and so a copy of the tokens in the cache.
+    partition = replace(Partition.of_hashes(mixture.size_in_bytes, bucket_bytes), fan=fan_for(mixture.rule.chunk_bytes))
     piles = run.each(scatter(each, partition.cuts()) for each in passes)
-    return [bucket for bucket in into_buckets(run, piles, partition, bucket_bytes) if bucket.packets]
+    buckets = into_buckets(run, piles, partition, bucket_bytes)
+    return [CountedChunk(each, sum(packet.tokens for packet in each.packets)) for each in buckets if each.packets]
 
 
-@stage(version=2, batch=4)
+@stage(version=3, batch=4)
 def scatter(sink: Sink, passes: Passes, cuts: list[int]) -> PileFacts:
     """In: some items. Out: a pile of them, divided by their positions in the shuffled output."""
     items, places = passes.with_places()
@@ -90,31 +110,32 @@ def into_buckets(
     return [Bucket(packets[buckets]) for buckets in sorted(packets)]
 
 
-@stage(version=2, batch=4)
+@stage(version=3, batch=4)
 def repartition(sink: Sink, packets: Bucket, cuts: list[int]) -> PileFacts:
     """In: packets for a range of buckets. Out: a pile of packets for narrower ranges."""
     return write_pile(sink, packets.unsorted(), cuts)
 
 
 def pack(
-    run: Run, sets: Mapping[str, Sequence[Chunk]], packing: Packing | None, form: TokenFormat
+    sets: Mapping[str, Sequence[CountedChunk]], packing: Packing | None, form: TokenFormat
 ) -> dict[str, list[PackedChunk]]:
     """In: each set's documents in order, training first. Out: how they are to be packed as they are written."""
     # Where each part becomes a file, windows are needed even without packing, since files must not depend on shards.
+    units: Mapping[str, Sequence[Chunk]] = {name: [each.chunk for each in sets[name]] for name in sets}
     if packing or not form.joins_parts:
         seq_len, cuts_items = (packing.seq_len, packing.method == "concat") if packing else (1, False)
-        sets = _in_windows(run, sets, seq_len, cuts_items)
+        units = {name: windows_of(chunks, seq_len, cuts_items) for name, chunks in sets.items()}
     # Only the training set is ever shuffled.
     packings = dict.fromkeys(sets, packing and replace(packing, is_shuffled=False)) | {next(iter(sets)): packing}
-    return {name: [PackedChunk(chunk, packings[name]) for chunk in chunks] for name, chunks in sets.items()}
+    return {name: [PackedChunk(chunk, packings[name]) for chunk in chunks] for name, chunks in units.items()}
 
 
 def in_blocks(
     run: Run, sentences: Mapping[str, list[SizedChunk]], bos: int, seq_len: int
 ) -> dict[str, list[SizedChunk]]:
     """In: the sentences of several sources. Out: blocks of consecutive sentences, each from one source."""
-    chunks = {name: [each.chunk for each in of_source] for name, of_source in sentences.items()}
-    windows = _in_windows(run, chunks, seq_len, cuts_items=False)
+    counted = {name: [each.counted for each in of_source] for name, of_source in sentences.items()}
+    windows = {name: windows_of(chunks, seq_len, cuts_items=False) for name, chunks in counted.items()}
     made = run.groups({name: [blocks(window, bos, seq_len) for window in windows[name]] for name in windows})
     return {name: [SizedChunk(Stored(each), each) for each in receipts] for name, receipts in made.items()}
 
@@ -125,18 +146,3 @@ def blocks(sink: Sink, sentences: Window, bos: int, seq_len: int) -> SizeFacts:
     made = blocks_of(sentences.load(), bos, seq_len)
     made.store(sink)
     return {**store_sizes(sink, made.ragged[IDS].lengths), "records": int(made.arrays[RECORDS].sum())}
-
-
-def _in_windows(
-    run: Run, sets: Mapping[str, Sequence[Chunk]], seq_len: int, cuts_items: bool
-) -> dict[str, list[Window]]:
-    stored = run.groups({name: [store_in_order(chunk) for chunk in chunks] for name, chunks in sets.items()})
-    return {name: windows_of(chunks, seq_len, cuts_items) for name, chunks in stored.items()}
-
-
-@stage(version=1, batch=4)
-def store_in_order(sink: Sink, chunk: Chunk) -> ItemFacts:
-    """In: some items. Out: the same items, stored in order so that any range of their tokens can be read."""
-    items = chunk.load()
-    Records({ORIGIN: items.arrays[ORIGIN]}, items.ragged).store(sink)
-    return item_facts(items.ragged[IDS])

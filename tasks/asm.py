@@ -155,7 +155,7 @@ def binarize(sink: Sink, shard: Symbols, dictionary: Dictionary) -> AsmPartFacts
     items = join([lines, EOS], dtype)
     empty, lengths = tallied(np.arange(len(lines)), lines.lengths == 0), Bins.of(items.lengths).stored()
     BinaryFormat(dtype).write_part(sink, Items(items))
-    return {**item_facts(items), "dtype": dtype, "unknown": unknown, "empty": empty, "lengths": lengths}
+    return {**item_facts(items.lengths), "dtype": dtype, "unknown": unknown, "empty": empty, "lengths": lengths}
 
 
 def index_sides(run: Run, parts: dict[Side, list[AsmPart]]) -> dict[Side, Receipt]:

@@ -75,24 +75,24 @@ def split(run: Run, options: CorpusOptions, plan: CorpusPlan, tokens: list[Token
         items[stem] = (
             sources if plan.block_bos is None else in_blocks(run, sources, plan.block_bos, options.item_length)
         )
-    held_out = {stem: [each.chunk for each in chain(*items[stem].values())] for stem in validation}
+    held_out = {stem: [each.counted for each in chain(*items[stem].values())] for stem in validation}
     return Sets(items[training], held_out, list(chain(*selected.values())))
 
 
 def _small_validation_fraction(shards: Sequence[Tokens]) -> float:
     """1%, or as much as should give a small corpus eight documents and 4,096 tokens, but never over a fifth."""
-    tokens = sum(shard.blobs["tokens"].rows for shard in shards)
+    tokens = sum(shard.facts["tokens"] for shard in shards)
     documents = sum(shard.facts["kept"] for shard in shards)
     return min(0.2, max(0.01, 8 / documents, 4096 / tokens))
 
 
-@stage(version=6, batch=64)
+@stage(version=7, batch=64)
 def select(sink: Sink, shard: Tokens, kept: Receipt, selection: Selection) -> SelectionFacts:
     """In: a shard's tokens. Out: the documents that belong to one set, and the size of each as an item."""
     return select_documents(sink, shard, kept, selection)
 
 
-@stage(version=1, batch=64)
+@stage(version=2, batch=64)
 def select_all(sink: Sink, shard: Tokens, wrapping: Wrapping, appends_eod: bool, is_neox: bool) -> SelectionFacts:
     """In: a shard's tokens. Out: its sentences as items, and the number of them in each document, even if it is 0."""
     return select_sentences(sink, shard, wrapping, appends_eod, is_neox)

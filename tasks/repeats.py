@@ -99,13 +99,13 @@ def _by_exchange(
     )
 
 
-@stage(version=1, batch=4)
+@stage(version=2, batch=4)
 def partition_hashes(sink: Sink, shards: Sequence[Receipt], name: str, first_shard: int, cuts: list[int]) -> PileFacts:
     """In: consecutive shards. Out: a pile of their records, divided by hash."""
     return write_pile(sink, hashed_records(shards, name, first_shard), cuts)
 
 
-@stage(version=1, batch=4)
+@stage(version=2, batch=4)
 def match_hashes(sink: Sink, bucket: Bucket, original_shards: int, cuts: list[int]) -> PileFacts:
     """In: all records in a range of hashes. Out: a pile of the repeats among them, divided by shard."""
     return write_pile(sink, repeats_among(bucket.unsorted(), original_shards), cuts)
@@ -139,7 +139,7 @@ def find_clusters(
     return list(clusters)
 
 
-@stage(version=1, batch=8)
+@stage(version=2, batch=8)
 def partition_keys(sink: Sink, keyed: Receipt, kept: Receipt, first_row: int, cuts: list[int]) -> PileFacts:
     """In: a shard's keys. Out: a pile of the distinct keys of its kept records, and the clusters within the shard."""
     chosen = are_kept(kept, keyed["rows"])
@@ -148,14 +148,14 @@ def partition_keys(sink: Sink, keyed: Receipt, kept: Receipt, first_row: int, cu
     return write_pile(sink, keys, cuts)
 
 
-@stage(version=2, batch=4)
+@stage(version=3, batch=4)
 def match_keys(sink: Sink, bucket: Bucket, cuts: list[int]) -> PileFacts:
     """In: the keys in one range. Out: a pile of links between records that share a key."""
     _, links = matches(bucket.unsorted())
     return write_pile(sink, to_firsts(links), cuts)
 
 
-@stage(version=3, batch=16)
+@stage(version=4, batch=16)
 def cluster(sink: Sink, known: Receipt, arrived: Bucket, first_row: int, cuts: list[int]) -> PileFacts:
     """In: a shard's clusters, and new links. Out: its updated clusters, and a pile of links for earlier shards."""
     links, for_earlier = joined(links_of(known[KEY], known[EARLIER]), arrived.unsorted(), first_row)

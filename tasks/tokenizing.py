@@ -1,5 +1,7 @@
 """The stage that tokenizes documents, conversations and sentences."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +10,7 @@ from shardmill.arrange.records import MASK
 from shardmill.arrange.repeats import RECORD, write_keys
 from shardmill.corpus.chat.masks import ANSWER_ENDS, labelled_tokens
 from shardmill.corpus.chat.reading import UNWANTED, read_rendered
+from shardmill.corpus.items import Wrapping
 from shardmill.corpus.scripts import Sentences
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.common import Engine
@@ -19,12 +22,12 @@ from shardmill.steps.filtered import Filtered
 from shardmill.steps.findings import tallied
 from shardmill.steps.pairs.checks import as_uint16
 from shardmill.storage.cache import Sink
-from shardmill.text.engines import Encoded, encode_texts
+from shardmill.text.engines import Encoded, encode_in_portions, encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tokenization import TokenFacts, density
 
 
-@stage(version=7)
+@stage(version=8)
 def tokenize(
     sink: Sink, shard: TextShard, tokenizer: FrozenTokenizer, engine: Engine, unknown_id: int | None = None
 ) -> TokenFacts:
@@ -32,28 +35,46 @@ def tokenize(
     if shard.holds_pairs:
         return _tokenize_side(sink, shard, tokenizer, engine)
     batch: TextBatch
+    wrapping = Wrapping((), ())
     if shard.reader.keys.holds == "conversation":
         batch = conversations = read_rendered(shard)
         encoded, mask, answer_ends = labelled_tokens(conversations, tokenizer, engine)
         sink.array(MASK, mask)
         sink.array(ANSWER_ENDS, answer_ends)
+        portions: Iterable[Encoded] = [encoded]
     elif isinstance(batch := shard.read(), Sentences):
-        encoded = _joined_sentences(sink, encode_texts(tokenizer, batch.sentences, engine), batch.edges)
+        portions = [_joined_sentences(sink, encode_texts(tokenizer, batch.sentences, engine), batch.edges)]
     else:
-        encoded = encode_texts(tokenizer, batch.texts, engine)
+        portions, wrapping = encode_in_portions(tokenizer, batch.texts, engine), Wrapping.usual(tokenizer)
 
-    tokens, filled = encoded.ids, encoded.ids.lengths > 0
-    sink.ragged("tokens", Ragged(tokens.values.astype(dtype_for(tokenizer.vocab_size), copy=False), tokens.offsets))
+    encoded, lengths = _store_tokens(sink, portions, wrapping, dtype_for(tokenizer.vocab_size), unknown_id)
     sink.array("rows", batch.rows.astype(np.uint32))
     sink.array("hashes", batch.texts.hashes())
-    last_ids = np.full(len(batch), -1, np.int32)
-    last_ids[filled] = tokens.values[tokens.offsets[1:][filled] - 1]
-    sink.array("last_ids", last_ids)
-    unknown = occurrences(tokens.values, tokens.offsets[:-1], tokens.lengths, unknown_id)
-    sink.array("unknown", unknown.astype(np.uint32))
-    kept = batch.dropping("empty", ~filled)
+    kept = batch.dropping("empty", lengths == 0)
     write_keys(sink, RECORD, kept.texts.fingerprints(), kept.rows)
-    return _facts(sink, shard, kept, batch.texts, batch.rows, encoded)
+    return _facts(sink, shard, kept, batch.texts, batch.rows, encoded, lengths)
+
+
+def _store_tokens(
+    sink: Sink, portions: Iterable[Encoded], wrapping: Wrapping, dtype: str, unknown_id: int | None
+) -> tuple[Encoded, Array]:
+    """With the usual wrapping, they are most often the output as they stand. Returns the rest, and their lengths."""
+    special, columns, slow_bytes = [], [], Counter[str]()
+    with sink.appending("tokens", dtype) as append:
+        for encoded in portions:
+            ids, lengths = encoded.ids, encoded.ids.lengths
+            append(wrapping.around(Ragged(ids.values, offsets_of(lengths[lengths > 0]))).values)
+            last_ids = np.full(len(ids), -1)
+            last_ids[lengths > 0] = ids.values[ids.offsets[1:][lengths > 0] - 1]
+            columns.append((lengths, last_ids, occurrences(ids.values, ids.offsets[:-1], lengths, unknown_id)))
+            special.append(encoded.spells_special)
+            slow_bytes.update(encoded.slow_bytes)
+    lengths, last_ids, unknown = map(np.concatenate, zip(*columns, strict=True))
+    sink.array("starts", offsets_of(lengths + wrapping.added * (lengths > 0))[:-1] + len(wrapping.before))
+    for name, column in ("lengths", lengths), ("last_ids", last_ids), ("unknown", unknown):
+        sink.array(name, column.astype(np.int32))
+    sink.array("wrapping", np.array([*wrapping.before, -1, *wrapping.after]))
+    return replace(encoded, spells_special=np.concatenate(special), slow_bytes=dict(slow_bytes)), lengths
 
 
 def _joined_sentences(sink: Sink, sentences: Encoded, edges: Array) -> Encoded:
@@ -79,17 +100,20 @@ def _tokenize_side(sink: Sink, side: TextShard, tokenizer: FrozenTokenizer, engi
     sink.array("bytes", as_uint16(sentences.lengths))
     sink.array("is_record", is_record)
     sink.array("spells_special", np.flatnonzero(encoded.spells_special))
-    return _facts(sink, side, batch, sentences, rows, encoded)
+    return _facts(sink, side, batch, sentences, rows, encoded, encoded.ids.lengths)
 
 
-def _facts(sink: Sink, shard: TextShard, kept: TextBatch, texts: Texts, rows: Array, encoded: Encoded) -> TokenFacts:
+def _facts(
+    sink: Sink, shard: TextShard, kept: TextBatch, texts: Texts, rows: Array, encoded: Encoded, lengths: Array
+) -> TokenFacts:
     on_purpose = {Filtered.name, UNWANTED, "empty", *(each.reason for each in shard.rewrites)}
     broken = [int(found[0]) for reason, found in kept.dropped.items() if reason not in on_purpose]
     return {
         **store_drops(sink, len(kept), kept.dropped),
         "first_broken": sorted(broken)[:1],
         "spells_special": tallied(rows, encoded.spells_special),
-        "density": density(texts, encoded.ids),
+        "density": density(texts, lengths),
+        "tokens": int(lengths.sum()),
         "engine": encoded.engine,
         "warnings": encoded.warnings,
         "slow_bytes": encoded.slow_bytes,

@@ -5,11 +5,12 @@ from itertools import zip_longest
 
 import numpy as np
 
-from shardmill.arrange.packing import PackedChunk
-from shardmill.arrange.records import IDS
+from shardmill.arrange.packing import NOTHING_PACKED, PackedChunk
+from shardmill.arrange.records import IDS, MayBeStored
 from shardmill.arrange.written import Written, WrittenFacts
 from shardmill.errors import InputError
 from shardmill.formats.tokens.base import IGNORED, ItemFacts, Items, TokenFormat, item_facts, part_totals
+from shardmill.formats.tokens.binary import BinaryFormat
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.steps.user_code import explained
@@ -38,9 +39,14 @@ def write(
     return Written(parts, files)
 
 
-@stage(version=1, batch=8, publishes=True)
+@stage(version=2, batch=8, publishes=True)
 def binarize(sink: Sink, chunk: PackedChunk, form: TokenFormat) -> WrittenFacts:
     """In: a chunk of items, or a window of documents to pack. Out: their part of a set, and its `rows` of the input."""
+    stored = chunk.chunk.as_stored() if isinstance(chunk.chunk, MayBeStored) and not chunk.packing else None
+    if stored and isinstance(form, BinaryFormat) and form.dtype == stored.ids.dtype:
+        sink.array("rows", stored.origins)
+        form.write_ids(sink, stored.ids, stored.sizes)
+        return {**item_facts(stored.sizes), **NOTHING_PACKED, "labels": 0}
     packed = chunk.load()
     sink.array("dropped_packing_tail", packed.dropped)
     sink.array("rows", packed.origins.values)
@@ -54,7 +60,7 @@ def binarize(sink: Sink, chunk: PackedChunk, form: TokenFormat) -> WrittenFacts:
             raise
         raise InputError(f"The format {type(form).__name__} raised {explained(error)}.") from None
     labels = 0 if items.labels is None else int(np.count_nonzero(items.labels.values != IGNORED))
-    return {**item_facts(items.ids), **packed.facts, "labels": labels}
+    return {**item_facts(items.ids.lengths), **packed.facts, "labels": labels}
 
 
 @stage(version=1, batch=8, publishes=True)

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from shardmill.errors import InputError, printable, redact
 from shardmill.first_use import announce
 from shardmill.options.mixture import MixtureOptions
-from shardmill.ragged import Ragged, Texts
+from shardmill.ragged import Array, Texts
 from shardmill.report.plots import Bins, Histogram, StoredBins
 from shardmill.report.summary import CountFacts
 from shardmill.steps.findings import NOTABLE_SHARE, Found, Tally
@@ -28,6 +28,8 @@ class DensityFacts(TypedDict):
 
 
 class TokenFacts(CountFacts, DensityFacts):
+    # Without any that were added around the texts.
+    tokens: int
     # The row of the first record that was skipped, or nothing.
     first_broken: list[int]
     # The records whose text spells a special token.
@@ -39,7 +41,8 @@ class TokenFacts(CountFacts, DensityFacts):
 
 
 # The `tokens` of a shard's records, the `hashes` of their texts, and the rows that are `dropped_<reason>`.
-# Documents, even empty ones, also have their `rows`, their `last_ids`, and their counts of `unknown` tokens.
+# Documents, even empty ones, also have their `rows`, the `starts` and `lengths` of their tokens, their `last_ids`, and
+# their counts of `unknown` tokens. Around each that is not empty lie the ids of `wrapping`, in which -1 stands for it.
 # A side of pairs has an entry for every row. `is_record` tells which rows are records, `bytes` has their lengths, and
 # `spells_special` has the rows whose text spells a special token.
 Tokens = Receipt[TokenFacts]
@@ -109,9 +112,9 @@ def slow_path_warnings(shards: Sequence[Tokens]) -> list[str]:
     ]
 
 
-def density(texts: Texts, tokens: Ragged) -> StoredBins:
-    filled = (tokens.lengths > 0) & (texts.lengths > 0)
-    return Bins.of(tokens.lengths[filled] / texts.lengths[filled]).stored()
+def density(texts: Texts, tokens: Array) -> StoredBins:
+    filled = (tokens > 0) & (texts.lengths > 0)
+    return Bins.of(tokens[filled] / texts.lengths[filled]).stored()
 
 
 def density_plot(title: str, unit: str, shards: Sequence[Receipt[DensityFacts]]) -> Histogram:

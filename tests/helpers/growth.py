@@ -28,7 +28,7 @@ _STEPS = {
     "near duplicates": ["apply_step", "partition_keys", "match_keys", "cluster"],
     "mixing": ["select", "sample"],
     "shuffle": ["scatter"],
-    "packing and writing": ["store_in_order", "blocks", "binarize", "write", "index"],
+    "packing and writing": ["blocks", "binarize", "write", "index"],
 }
 _STEP_OF_STAGE = {stage: step for step, stages in _STEPS.items() for stage in stages}
 _OTHER_STAGES, _OUTSIDE_STAGES = "other stages", "planning and publishing"

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from shardmill.arrange.records import Records
+from shardmill.arrange.records import IDS, Records
 from shardmill.storage import files
 from shardmill.storage.cache import Receipt, Sink
 
@@ -30,6 +30,8 @@ BucketRange = tuple[int, int]
 class PileFacts(TypedDict):
     # Where each packet starts in the pile's file, and where the last one ends.
     packet_offsets: list[int]
+    # How many tokens each packet holds, if its records are items.
+    packet_tokens: list[int]
 
 
 def fan_for(pile_bytes: int) -> int:
@@ -67,6 +69,7 @@ class Packet(NamedTuple):
     pile: Receipt
     start: int
     stop: int
+    tokens: int = 0
 
     @property
     def size(self) -> int:
@@ -99,7 +102,9 @@ def write_pile(sink: Sink, records: Records, cuts: Sequence[int]) -> PileFacts:
             if len(rows := np.flatnonzero(packet_of_record == packet)):
                 records.take(rows).write(stream)
             offsets.append(stream.tell())
-    return {"packet_offsets": offsets}
+    sizes = records.ragged[IDS].lengths if IDS in records.ragged else np.zeros(len(records))
+    tokens = np.bincount(packet_of_record, sizes, len(cuts) + 1).astype(np.int64)
+    return {"packet_offsets": offsets, "packet_tokens": tokens.tolist()}
 
 
 def packets_by_range(
@@ -110,9 +115,10 @@ def packets_by_range(
         # A packet goes into a task's arguments and cache key, so it carries only what reading it needs.
         blobs = {"packets": pile.blobs["packets"]}
         bare: Receipt = Receipt(pile.stage, pile.key, blobs, facts={}, task_run_id=pile.task_run_id)
-        for buckets, (start, stop) in zip(ranges, pairwise(pile.facts["packet_offsets"]), strict=True):
+        packets = zip(ranges, pairwise(pile.facts["packet_offsets"]), pile.facts["packet_tokens"], strict=True)
+        for buckets, (start, stop), tokens in packets:
             if stop > start:
-                found[buckets].append(Packet(bare, start, stop))
+                found[buckets].append(Packet(bare, start, stop, tokens))
     return found
 
 

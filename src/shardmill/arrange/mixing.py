@@ -40,9 +40,10 @@ class SampleFacts(SizeFacts):
     """Of the items whose sampling key is below the threshold."""
 
     threshold: int
+    tokens_by_chunk: list[int]
 
 
-NO_SAMPLE: SampleFacts = {"threshold": 0, "items": 0, "tokens": 0, "records": 0}
+NO_SAMPLE: SampleFacts = {"threshold": 0, "items": 0, "tokens": 0, "records": 0, "tokens_by_chunk": []}
 
 
 def salt_of(seed: int, source: str) -> int:
@@ -84,7 +85,8 @@ def choose_sample(measured: Sequence[Receipt[SizeFacts]], salt: int, size: int, 
     best = int(np.abs(totals[:, column] - size).argmin())
     items, tokens, records = totals[best].tolist()
     threshold = int(keys[order[best - 1]]) + 1 if best else last_bin << int(shift)
-    return {"threshold": threshold, "items": items, "tokens": tokens, "records": records}
+    by_chunk = [int(measures[keys < np.uint64(threshold), 1].sum()) for keys, measures in _measures(measured, salt)]
+    return {"threshold": threshold, "items": items, "tokens": tokens, "records": records, "tokens_by_chunk": by_chunk}
 
 
 def _measures(measured: Sequence[Receipt[SizeFacts]], salt: int) -> Iterator[tuple[Array, Array]]:
@@ -135,9 +137,7 @@ class MixingRule:
         return {share.name: int(count) for share, count in zip(shares, counts, strict=True)}
 
 
-def mixing_rule(
-    space: Workspace[Any], tokenizer: FrozenTokenizer, least_items: int, is_packed: bool = False
-) -> MixingRule:
+def mixing_rule(space: Workspace[Any], tokenizer: FrozenTokenizer, least_items: int) -> MixingRule:
     options: MixtureOptions = space.options
     width = np.dtype(dtype_for(tokenizer.vocab_size)).itemsize
     return MixingRule(
@@ -149,8 +149,8 @@ def mixing_rule(
         seed=options.seed,
         shuffles=options.shuffles,
         chunk_bytes=options.shard_bytes,
-        # Shuffling and packing each leave a copy of the tokens in the cache.
-        bytes_per_token={space.output.prefix: width, space.cache.url: width * (options.shuffles + is_packed)},
+        # Shuffling leaves a copy of the tokens in the cache.
+        bytes_per_token={space.output.prefix: width, space.cache.url: width * options.shuffles},
     )
 
 
@@ -186,14 +186,17 @@ class Share:
         """Pass after pass. A source of one small chunk gives several passes at a time."""
         whole_passes = self.whole_passes
         passes = whole_passes + bool(self.sample["items"])
-        chunks = [sized for sized in self.chunks if sized.measured.facts["items"]]
+        chunks = [(n, sized) for n, sized in enumerate(self.chunks) if sized.measured.facts["items"]]
         step = max(1, rule.chunk_bytes // bytes_of(self.held)) if len(chunks) == 1 else 1
+        salt = salt_of(rule.seed, self.name)
         for first_pass in range(0, passes, step):
             stop_pass, first_item = min(first_pass + step, passes), 0
             threshold = self.sample["threshold"] if stop_pass > whole_passes else None
-            for sized in chunks:
-                yield Passes(sized.chunk, salt_of(rule.seed, self.name), first_item, first_pass, stop_pass, threshold)
-                first_item += sized.measured.facts["items"]
+            for number, (chunk, measured) in chunks:
+                tokens = (min(stop_pass, whole_passes) - first_pass) * measured.facts["tokens"]
+                tokens += 0 if threshold is None else self.sample["tokens_by_chunk"][number]
+                yield Passes(chunk, salt, first_item, first_pass, stop_pass, threshold, tokens)
+                first_item += measured.facts["items"]
 
 
 class Passes(NamedTuple):
@@ -205,6 +208,7 @@ class Passes(NamedTuple):
     first_pass: int
     stop_pass: int
     threshold: int | None
+    tokens: int
     # Tells apart passes that differ only in the form of their items, such as the two directions of pairs.
     variant: int = 0
 

@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple, TypedDict
 import numpy as np
 
 from shardmill.arrange.mixing import scrambled
-from shardmill.arrange.records import IDS, MASK, ORIGIN, RECORDS, Chunk, Records
-from shardmill.formats.tokens.base import IGNORED, ItemFacts
+from shardmill.arrange.records import IDS, MASK, ORIGIN, RECORDS, Chunk, CountedChunk, Records
+from shardmill.formats.tokens.base import IGNORED
 from shardmill.ragged import Array, Ragged, join, offsets_of, positions_of
-from shardmill.storage.cache import Receipt
+from shardmill.runtime.stage import once_per_task
 
 WINDOW_TOKENS = 1 << 23
 # A window's last item is seldom full, so a window has room for at least this many.
@@ -23,37 +23,36 @@ _LEAST_ITEMS = 16
 
 
 class Window(NamedTuple):
-    # The stored chunks that it overlaps. `start` and `stop` count tokens from the start of the first.
-    stored: list[Receipt[ItemFacts]]
+    # The chunks that it overlaps. `start` and `stop` count tokens from the start of the first.
+    chunks: list[CountedChunk]
     start: int
     stop: int
     # Whether an item that crosses an edge is cut there. If not, it belongs to the window that it starts in.
     cuts_items: bool
 
     def load(self) -> Records:
-        starts = offsets_of([chunk.facts["tokens"] for chunk in self.stored]).tolist()
-        return Records.concatenate([self._within(*each) for each in zip(self.stored, starts, strict=False)])
+        starts = offsets_of([each.tokens for each in self.chunks]).tolist()
+        # The next window, which is most often in the same task, begins in the chunk in which this one ends.
+        loaded = (once_per_task(each.chunk, each.chunk.load) for each in self.chunks)
+        return Records.concatenate(list(map(self._within, loaded, starts)))
 
-    def _within(self, chunk: Receipt[ItemFacts], chunk_start: int) -> Records:
-        offsets = chunk[f"{IDS}_offsets"]
+    def _within(self, items: Records, chunk_start: int) -> Records:
+        offsets = items.ragged[IDS].offsets
         start, stop = np.clip([self.start - chunk_start, self.stop - chunk_start], 0, offsets[-1])
         first, last = np.searchsorted(offsets, [start, stop]).tolist()
         if self.cuts_items and offsets[first] > start:
             first -= 1
         edges = np.clip(offsets[first : last + 1], start, stop) if self.cuts_items else offsets[first : last + 1]
         ragged = {
-            name: Ragged(blob.array(int(edges[0]), int(edges[-1])), edges - edges[0])
-            for name, blob in chunk.blobs.items()
-            if f"{name}_offsets" in chunk.blobs
+            name: Ragged(each.values[edges[0] : edges[-1]], edges - edges[0]) for name, each in items.ragged.items()
         }
-        starts_here = offsets[first:last] >= start
-        return Records({ORIGIN: chunk.blobs[ORIGIN].array(first, last), "starts_here": starts_here}, ragged)
+        return Records({ORIGIN: items.arrays[ORIGIN][first:last], "starts_here": offsets[first:last] >= start}, ragged)
 
 
-def windows_of(stored: Sequence[Receipt[ItemFacts]], seq_len: int, cuts_items: bool) -> list[Window]:
+def windows_of(chunks: Sequence[CountedChunk], seq_len: int, cuts_items: bool) -> list[Window]:
     """A window's size is a multiple of `seq_len`, so that only the last one leaves a tail."""
-    filled = [chunk for chunk in stored if chunk.facts["tokens"]]
-    *starts, total = offsets_of([chunk.facts["tokens"] for chunk in filled]).tolist()
+    filled = [each for each in chunks if each.tokens]
+    *starts, total = offsets_of([each.tokens for each in filled]).tolist()
     size = seq_len * max(_LEAST_ITEMS, WINDOW_TOKENS // seq_len)
     windows = []
     for start in range(0, total, size):
@@ -76,6 +75,9 @@ class PackFacts(TypedDict):
     # What did not fill a last item: its tokens, and the documents that lay wholly in it.
     tail_tokens: int
     tail_documents: int
+
+
+NOTHING_PACKED: PackFacts = {"cut_documents": 0, "tail_tokens": 0, "tail_documents": 0}
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class PackedChunk(NamedTuple):
             return (_concatenated if self.packing.method == "concat" else _fitted)(documents, self.packing)
         one_each = np.arange(len(documents) + 1)
         lengths, origins = Ragged(documents.ragged[IDS].lengths, one_each), Ragged(documents.arrays[ORIGIN], one_each)
-        return Packed(documents.ragged, lengths, origins, {"cut_documents": 0, "tail_tokens": 0, "tail_documents": 0})
+        return Packed(documents.ragged, lengths, origins, NOTHING_PACKED)
 
 
 def _concatenated(documents: Records, packing: Packing) -> Packed:

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple, Protocol, Self, TypedDict
+from typing import IO, NamedTuple, Protocol, Self, TypedDict, runtime_checkable
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from shardmill.ragged import Array, Ragged
+from shardmill.storage.blobs import Blob
 from shardmill.storage.cache import Receipt, Sink
 
 _OFFSETS = "_offsets"
@@ -111,6 +112,24 @@ class Chunk(Protocol):
     def load(self) -> Records: ...
 
 
+class CountedChunk(NamedTuple):
+    chunk: Chunk
+    tokens: int
+
+
+class StoredItems(NamedTuple):
+    """Items that lie in the cache just as they are to be written."""
+
+    ids: Blob
+    sizes: Array
+    origins: Array
+
+
+@runtime_checkable
+class MayBeStored(Protocol):
+    def as_stored(self) -> StoredItems | None: ...
+
+
 class SizeFacts(TypedDict):
     items: int
     tokens: int
@@ -122,6 +141,10 @@ class SizedChunk(NamedTuple):
 
     chunk: Chunk
     measured: Receipt[SizeFacts]
+
+    @property
+    def counted(self) -> CountedChunk:
+        return CountedChunk(self.chunk, self.measured.facts["tokens"])
 
 
 class Stored(NamedTuple):

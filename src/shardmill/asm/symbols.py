@@ -95,7 +95,7 @@ def store_symbols(sink: Sink, texts: Texts, numbered: Ragged, names: list[str]) 
     sink.array("hashes", hashes)
     sink.array("is_record", np.ones(len(bare), bool))
     sink.array("bytes", as_uint16(bare.lengths))
-    return {"lines": len(numbered), "density": density(bare, numbered)}
+    return {"lines": len(numbered), "density": density(bare, numbered.lengths)}
 
 
 def as_symbols(lines: Ragged, spelt: Sequence[str], tuned: bool) -> tuple[Ragged, list[str]]:

@@ -76,7 +76,7 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
         stems=stems,
         format=form,
         packing=packing,
-        mixing=mixing_rule(space, tokenizer, examples_in(options.match, tokenizer), is_packed=bool(packing)),
+        mixing=mixing_rule(space, tokenizer, examples_in(options.match, tokenizer)),
         shard_sources=[name for name, of_source in shards_by_source.items() for _ in of_source],
         longest_record=_longest_record(options),
         block_bos=_block_token(options, tokenizer, tokenizer.cls_id, "CLS") if form.block_length else None,

@@ -38,6 +38,26 @@ def block_digests(url: str, start: int, size: int) -> tuple[str, ...]:
     return tuple(digest_of_range(url, first, min(first + DIGEST_BLOCK, start + size)) for first in starts)
 
 
+class BlockDigests:
+    """What `block_digests` would give for the bytes that pass through it, which saves reading them again."""
+
+    def __init__(self) -> None:
+        self._blocks: list[xxhash.xxh3_128] = []
+        self.size = 0
+
+    def update(self, data: memoryview) -> None:
+        while data:
+            if not self.size % DIGEST_BLOCK:
+                self._blocks.append(xxhash.xxh3_128())
+            fitting = data[: DIGEST_BLOCK - self.size % DIGEST_BLOCK]
+            self._blocks[-1].update(fitting)
+            self.size, data = self.size + len(fitting), data[len(fitting) :]
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        return tuple(block.hexdigest() for block in self._blocks)
+
+
 @dataclass(frozen=True)
 class Blob:
     """A range of a file, read as an array of `dtype` whose rows have `row_shape`."""
@@ -49,6 +69,8 @@ class Blob:
     dtype: str = "|u1"
     row_shape: tuple[int, ...] = ()
     stamp: str = ""
+    # Whether the file belongs to another stage's result, so that publishing must leave it in the cache.
+    is_borrowed: bool = False
 
     def fingerprint(self) -> object:
         return [self.digests, self.dtype, self.row_shape]

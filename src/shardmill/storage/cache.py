@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any, Generic, TypedDict
 
 import numpy as np
+from numpy.typing import DTypeLike
 from typing_extensions import TypeVar
 
 from shardmill.ragged import Array, Ragged
 from shardmill.storage import files
-from shardmill.storage.blobs import Blob, block_digests, digest_of
+from shardmill.storage.blobs import Blob, BlockDigests, block_digests, digest_of
 
 # The few values that a stage returns besides its files. Each stage declares its own as a TypedDict.
 # They are stored as JSON, so a tuple comes back as a list.
@@ -66,13 +67,25 @@ class Sink:
     _arrays: Path | None = None
 
     def array(self, name: str, array: Array) -> None:
-        url = f"{self.stem}.arrays"
+        with self.appending(name, array.dtype, array.shape[1:]) as append:
+            append(array)
+
+    @contextmanager
+    def appending(
+        self, name: str, dtype: DTypeLike, row_shape: tuple[int, ...] = ()
+    ) -> Iterator[Callable[[Array], None]]:
+        """For an array that is written a few rows at a time. Nothing else may be written meanwhile."""
+        url, written = f"{self.stem}.arrays", BlockDigests()
         self._arrays = self._arrays or self._open_files.enter_context(files.writing(url))
+
+        def append(rows: Array) -> None:
+            written.update(data := _bytes_of(rows.astype(dtype, copy=False)))
+            stream.write(data)
+
         with self._arrays.open("ab") as stream:
             start = stream.tell()
-            stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        digests = block_digests(str(self._arrays), start, array.nbytes)
-        self._blobs[name] = Blob(url, start, array.nbytes, digests, array.dtype.str, array.shape[1:])
+            yield append
+        self._blobs[name] = Blob(url, start, written.size, written.digests, np.dtype(dtype).str, row_shape)
 
     def ragged(self, name: str, rows: Ragged) -> None:
         self.array(name, rows.values)
@@ -80,16 +93,25 @@ class Sink:
 
     @contextmanager
     def part_path(self, name: str) -> Iterator[Path]:
-        # `clean` knows a file of the cache by its key and one word.
-        url = f"{self.stem}." + re.sub(r"\W", "_", name.lstrip("."))
-        with files.writing(url) as path:
+        with files.writing(url := self._part_url(name)) as path:
             yield path
             size = path.stat().st_size
             self._blobs[name] = Blob(url, 0, size, block_digests(str(path), 0, size))
 
-    def part(self, name: str, data: bytes | Array) -> None:
-        with self.part_path(name) as path:
-            path.write_bytes(data if isinstance(data, bytes) else np.ascontiguousarray(data).data)
+    def part(self, name: str, data: bytes | Array | Blob) -> None:
+        """A blob of an earlier stage is not copied until it is published."""
+        if isinstance(data, Blob):
+            self._blobs[name] = replace(data, dtype="|u1", row_shape=(), is_borrowed=True)
+            return
+        content, written = memoryview(data) if isinstance(data, bytes) else _bytes_of(data), BlockDigests()
+        written.update(content)
+        with files.writing(url := self._part_url(name)) as path:
+            path.write_bytes(content)
+        self._blobs[name] = Blob(url, 0, written.size, written.digests)
+
+    def _part_url(self, name: str) -> str:
+        # `clean` knows a file of the cache by its key and one word.
+        return f"{self.stem}." + re.sub(r"\W", "_", name.lstrip("."))
 
     def __enter__(self) -> "Sink":
         return self
@@ -100,6 +122,10 @@ class Sink:
     def finished_blobs(self) -> dict[str, Blob]:
         stamps = {url: files.stat(url)[1] for url in {blob.url for blob in self._blobs.values()}}
         return {name: replace(blob, stamp=stamps[blob.url]) for name, blob in self._blobs.items()}
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def _fingerprint(value: Any) -> object:
@@ -176,7 +202,7 @@ class Cache:
     def _blob_from(self, entry: dict[str, Any]) -> Blob:
         root = self.output_prefix if entry["published"] else f"{self.url}/"
         stored = root + entry["url"], entry["start"], entry["size"], tuple(entry["digests"])
-        return Blob(*stored, entry["dtype"], tuple(entry["row_shape"]), entry["stamp"])
+        return Blob(*stored, entry["dtype"], tuple(entry["row_shape"]), entry["stamp"], entry.get("is_borrowed", False))
 
 
 def write_record(url: str, value: object, *, key: str = "") -> None:

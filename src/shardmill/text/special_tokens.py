@@ -7,6 +7,7 @@ normalizer can make it out of other characters. So they are taken out of the mod
 import json
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -89,14 +90,19 @@ def spell_any(texts: Texts, strings: Collection[str]) -> Array:
     found = np.zeros(len(texts), bool)
     if not strings or not len(texts):
         return found
-    spellings = sorted((string.encode() for string in strings), key=len)
+    spellings, pattern = _compiled(tuple(strings))
     places = _likely_places(texts, spellings)
     firsts, lasts = places.searchsorted(texts.starts), places.searchsorted(texts.stops)
-    pattern = re.compile(b"|".join(map(re.escape, spellings)))
     for row in np.flatnonzero(firsts < lasts).tolist():
         stop = int(texts.stops[row])
         found[row] = any(pattern.match(texts.data, at, stop) for at in places[firsts[row] : lasts[row]].tolist())
     return found
+
+
+@lru_cache(maxsize=2)
+def _compiled(strings: tuple[str, ...]) -> tuple[list[bytes], re.Pattern[bytes]]:
+    spellings = sorted((string.encode() for string in strings), key=len)
+    return spellings, re.compile(b"|".join(map(re.escape, spellings)))
 
 
 def _likely_places(texts: Texts, spellings: list[bytes]) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardmill.arrange.mixing import Passes
 from shardmill.arrange.packing import PackedChunk
-from shardmill.arrange.records import IDS, ORIGIN, Chunk, Records, SizeFacts
+from shardmill.arrange.records import IDS, ORIGIN, Chunk, CountedChunk, Records, SizeFacts
 from shardmill.ragged import Array, Ragged, join, spans
 from shardmill.report.plots import StoredBins
 from shardmill.report.summary import CountFacts
@@ -94,8 +94,8 @@ class PairForm:
             for each in passes
         ]
 
-    def as_items(self, ordered: Sequence[Chunk]) -> list[PackedChunk]:
-        return [PackedChunk(XlcoItems(chunk) if self.is_xlco else chunk) for chunk in ordered]
+    def as_items(self, ordered: Sequence[CountedChunk]) -> list[PackedChunk]:
+        return [PackedChunk(XlcoItems(chunk) if self.is_xlco else chunk) for chunk, _ in ordered]
 
 
 class SelectedPairs(NamedTuple):

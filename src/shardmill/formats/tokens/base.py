@@ -47,8 +47,8 @@ class ItemFacts(TypedDict):
     longest: int
 
 
-def item_facts(items: Ragged) -> ItemFacts:
-    return {"items": len(items), "tokens": len(items.values), "longest": int(items.lengths.max(initial=0))}
+def item_facts(sizes: Array) -> ItemFacts:
+    return {"items": len(sizes), "tokens": int(sizes.sum()), "longest": int(sizes.max(initial=0))}
 
 
 def part_totals(parts: Sequence[Receipt[ItemFacts]]) -> ItemFacts:

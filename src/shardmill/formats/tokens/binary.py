@@ -10,7 +10,8 @@ from shardmill.errors import InputError
 from shardmill.formats import indexed
 from shardmill.formats.tokens import doclens
 from shardmill.formats.tokens.base import Item, ItemFacts, Items, TokenFormat, part_totals
-from shardmill.ragged import offsets_of
+from shardmill.ragged import Array, offsets_of
+from shardmill.storage.blobs import Blob
 from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.threads import read_ahead
 
@@ -35,11 +36,14 @@ class BinaryFormat(TokenFormat):
         return [".idx", ".bin", *[f"{_LABELS}.idx", f"{_LABELS}.bin"] * labelled, *[doclens.SUFFIX] * packed]
 
     def write_part(self, sink: Sink, items: Items) -> None:
-        sink.part(".bin", items.ids.values.astype(self.dtype, copy=False))
-        sink.array("sizes", items.ids.lengths.astype(np.int32))
+        self.write_ids(sink, items.ids.values.astype(self.dtype, copy=False), items.ids.lengths)
         if items.labels is not None:
             sink.part(f"{_LABELS}.bin", items.labels.values.astype(_LABEL_DTYPE, copy=False))
         doclens.write_part(sink, items.piece_lengths)
+
+    def write_ids(self, sink: Sink, ids: Array | Blob, sizes: Array) -> None:
+        sink.part(".bin", ids)
+        sink.array("sizes", sizes.astype(np.int32))
 
     def write_index(self, sink: Sink, parts: Sequence[Receipt[ItemFacts]], documents: Sequence[Receipt]) -> None:
         for pair, dtype in ("", self.dtype), (_LABELS, _LABEL_DTYPE):

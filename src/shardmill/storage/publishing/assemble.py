@@ -72,7 +72,12 @@ def _assemble_locally(parts: Sequence[Blob], staging: str, target: str, removabl
 
 def _link(parts: Sequence[Blob], staging: str) -> bool:
     """A part that is the whole file needs no copy, where the file system has hard links."""
-    if len(parts) == 1 and files.is_local(parts[0].url) and os.path.getsize(parts[0].url) == parts[0].size:
+    if (
+        len(parts) == 1
+        and not parts[0].is_borrowed
+        and files.is_local(parts[0].url)
+        and os.path.getsize(parts[0].url) == parts[0].size
+    ):
         with suppress(OSError):
             os.link(parts[0].url, staging)
             return True
@@ -81,14 +86,26 @@ def _link(parts: Sequence[Blob], staging: str) -> bool:
 
 def _copy(part: Blob, staging: str, start: int, removable: Container[str]) -> None:
     with open(staging, "r+b") as stream:
-        stream.seek(start)
-        for block in part.stream():
-            stream.write(block)
+        copied = _copy_in_kernel(part, stream.fileno(), start)
+        stream.seek(start + copied)
+        stream.writelines(files.read_blocks(part.url, part.start + copied, part.start + part.size))
         if hasattr(os, "posix_fadvise"):
             # This starts writing the part to the disk while others are copied, which shortens the final flush.
             os.posix_fadvise(stream.fileno(), start, part.size, os.POSIX_FADV_DONTNEED)
     if part.url in removable:
         files.remove(part.url)
+
+
+def _copy_in_kernel(part: Blob, target: int, start: int) -> int:
+    """How many bytes it copied. Some file systems share the blocks instead, and others refuse."""
+    copied = 0
+    if files.is_local(part.url) and hasattr(os, "copy_file_range"):
+        with suppress(OSError), open(part.url, "rb") as source:
+            while step := os.copy_file_range(
+                source.fileno(), target, part.size - copied, part.start + copied, start + copied
+            ):
+                copied += step
+    return copied
 
 
 def _assemble_on_s3(parts: Sequence[Blob], staging: str, target: str, part_size: int) -> Commit:

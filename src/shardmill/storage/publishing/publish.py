@@ -123,7 +123,8 @@ def _remove_indexes(changes: Changes) -> None:
 
 def _removable_once_copied(contents: Contents, cache: Cache) -> set[str]:
     """The large parts that are needed once. Freeing each as it is copied means that the disk never holds them twice."""
-    uses = Counter(part.url for parts in contents.values() for part in parts if part.size >= SMALLEST_REMOVED_EARLY)
+    own = (part for parts in contents.values() for part in parts if not part.is_borrowed)
+    uses = Counter(part.url for part in own if part.size >= SMALLEST_REMOVED_EARLY)
     return _ours_in(cache, [url for url, count in uses.items() if count == 1])
 
 
@@ -144,11 +145,13 @@ def repoint_receipts(output: Output, contents: Contents, receipts: Iterable[Rece
         for part, start in zip(parts, offsets_of([part.size for part in parts]).tolist(), strict=False):
             has_new_version = has_version(stamp) and stamp != part.stamp
             if (part.url, part.start) != (output.prefix + name, start) or has_new_version or part in moved:
-                moved[part] = replace(part, url=output.prefix + name, start=start, stamp=stamp)
+                moved[part] = replace(part, url=output.prefix + name, start=start, stamp=stamp, is_borrowed=False)
 
     def repoint(receipt: Receipt) -> None:
         cache.save(replace(receipt, blobs={name: moved.get(blob, blob) for name, blob in receipt.blobs.items()}))
 
     repointed = [receipt for receipt in receipts if any(blob in moved for blob in receipt.blobs.values())]
     files.in_threads(repoint, repointed, files.SMALL_REQUESTS)
-    files.in_threads(files.remove, _ours_in(cache, [part.url for part in moved]), files.SMALL_REQUESTS)
+    files.in_threads(
+        files.remove, _ours_in(cache, [part.url for part in moved if not part.is_borrowed]), files.SMALL_REQUESTS
+    )

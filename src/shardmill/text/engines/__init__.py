@@ -1,6 +1,7 @@
 """Texts in, token ids out. Importing this loads neither numba nor a tokenizer library."""
 
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from shardmill.text.special_tokens import spell_any
 # Below this, the reference is done long before a faster engine has started.
 SMALLEST_TUNED_BYTES = 64 << 10
 
+_PORTION_BYTES = 1 << 20
 _SAMPLE_TEXTS = 32
 _SAMPLE_TEXT_BYTES = 512
 
@@ -38,6 +40,20 @@ def encode_texts(tokenizer: FrozenTokenizer, texts: Texts, engine: Engine) -> En
     return replace(encode_ids(tokenizer, texts, engine), spells_special=spell_any(texts, tokenizer.parsed_spellings()))
 
 
+def encode_in_portions(tokenizer: FrozenTokenizer, texts: Texts, engine: Engine) -> Iterator[Encoded]:
+    """`encode_texts` for a few texts at a time, whose ids then stay in the processor's cache."""
+    is_large = texts.lengths.sum() >= SMALLEST_TUNED_BYTES
+    with _lock:
+        fast = _engine_for(tokenizer) if is_large and engine != "reference" and not tokenizer.is_bytes else None
+    # An engine that is checked on each shard may have to take the whole shard back.
+    if not (fast and fast.is_proven):
+        yield encode_texts(tokenizer, texts, engine)
+        return
+    for rows in texts.batches(_PORTION_BYTES):
+        some = texts.take(rows)
+        yield replace(_encode_on_fastest(tokenizer, some), spells_special=spell_any(some, tokenizer.parsed_spellings()))
+
+
 def encode_ids(tokenizer: FrozenTokenizer, texts: Texts, engine: Engine) -> Encoded:
     """Leaves `spells_special` empty."""
     if tokenizer.is_bytes:
@@ -54,6 +70,8 @@ class FastEngine(Protocol):
     tokenizer: FrozenTokenizer
     # How much of the last call's text went to the reference.
     deferred_bytes: int
+    # Whether it has been compared with the reference once and for all for this tokenizer.
+    is_proven: bool
 
     @property
     def name(self) -> str: ...
@@ -78,25 +96,28 @@ def fastest_engine(tokenizer: FrozenTokenizer) -> FastEngine | None:
     return tuned_engine(tokenizer)
 
 
+def _engine_for(tokenizer: FrozenTokenizer) -> FastEngine | None:
+    if (key := tokenizer.fingerprint()) not in _engines:
+        _engines.clear()
+        _engines[key] = fastest_engine(tokenizer)
+    return _engines[key]
+
+
 def _encode_on_fastest(tokenizer: FrozenTokenizer, texts: Texts) -> Encoded:
-    """The engine is kept between shards, and checked against the reference on each."""
+    """The engine is kept between shards. Unless it is proven, it is checked against the reference on each."""
     warnings, slow_bytes = [], {}
-    key = tokenizer.fingerprint()
     with _lock:
-        if key not in _engines:
-            _engines.clear()
-            _engines[key] = fastest_engine(tokenizer)
-        if engine := _engines[key]:
+        if engine := _engine_for(tokenizer):
             # The same content may come by another URL, and the earlier one may be gone.
             engine.tokenizer = tokenizer
             ids = engine.encode(texts)
             if engine.deferred_bytes:
                 reason = f"it holds special tokens or rare characters that {engine.name} may get wrong"
                 slow_bytes[reason] = engine.deferred_bytes
-            difference = _sample_difference(engine, texts, ids)
+            difference = None if engine.is_proven else _sample_difference(engine, texts, ids)
             if difference is None:
                 return Encoded(ids, engine.name, slow_bytes=slow_bytes)
-            del _engines[key]  # Its cache holds wrong ids.
+            _engines.clear()  # Its cache holds wrong ids.
             warnings.append(
                 f"The {engine.name} engine and the reference disagree on {difference[:60]!r} with {tokenizer.name}, "
                 "so that shard was tokenized again with the reference engine. "

@@ -47,6 +47,7 @@ class GigatokenEngine:
     """Not thread-safe."""
 
     name = "gigatoken"
+    is_proven = True
 
     def __init__(self, tokenizer: FrozenTokenizer, doubtful_ids: Array) -> None:
         self.tokenizer = tokenizer
@@ -210,19 +211,21 @@ def holds_recent_character(texts: Texts) -> Array:
     """A mask of the texts that hold one."""
     if not len(texts):
         return np.zeros(0, bool)
-    view = np.frombuffer(texts.data, np.uint8)
-    blocks = range(int(texts.starts.min()), int(texts.stops.max()), _BLOCK)
-    found = np.concatenate([np.zeros(0, np.int64), *(_offsets_in(view, start) for start in blocks)])
+    view, stop = np.frombuffer(texts.data, np.uint8), int(texts.stops.max())
+    blocks = range(int(texts.starts.min()), stop, _BLOCK)
+    found = np.concatenate([np.zeros(0, np.int64), *(_offsets_in(view, at, min(at + _BLOCK, stop)) for at in blocks)])
     holds: Array = np.searchsorted(found, texts.stops) > np.searchsorted(found, texts.starts)
     return holds
 
 
-def _offsets_in(view: Array, start: int) -> Array:
+def _offsets_in(view: Array, start: int, stop: int) -> Array:
     begins, numbers = _recent_tables()
-    block = view[start : start + _BLOCK]
+    block = view[start:stop]
     # Cyrillic, Arabic and Chinese begin with other bytes, and so cost no more than ASCII.
     leads = start + np.flatnonzero((block == 0xCD) | (block - np.uint8(0xDF) <= 3) | (block == 0xEA) | (block == 0xF0))
     leads = leads[begins[view[leads].astype(np.uint16) << 8 | view.take(leads + 1, mode="clip")]]
+    if not len(leads):
+        return leads
     characters = view.take(leads[:, None] + np.arange(4), mode="clip")
     lengths = 2 + (characters[:, :1] >= 0xE0) + (characters[:, :1] >= 0xF0)
     characters[np.arange(4) >= lengths] = 0

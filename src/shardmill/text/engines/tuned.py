@@ -43,6 +43,7 @@ class TunedEngine:
 
     # Single words go to the reference, but no whole text does.
     deferred_bytes = 0
+    is_proven = False
 
     @property
     def name(self) -> str:
