@@ -4,9 +4,11 @@ import sys
 
 from shardmill.options import FLOWS
 
+_FEATURES = ["ways", "training_set", "near_duplicates", "atoms_formats", "reading_back"]
+
 if __name__ == "__main__":
     if not os.environ.get("SHARDMILL_TEST_DATA"):
         sys.exit("Set SHARDMILL_TEST_DATA to the folder of public data (see docs/development.md).")
-    for name in sys.argv[1:] or ["start_up", "tokenizing", "training_set", "near_duplicates", *FLOWS, "atoms_formats"]:
+    for name in sys.argv[1:] or ["start_up", "tokenizing", *FLOWS, *_FEATURES]:
         print(f"\n== {name}", flush=True)
         importlib.import_module(f"benchmarks.{name}").main()

@@ -41,7 +41,7 @@ def main() -> None:
         theirs = size / (_script_seconds(tokenizer, usual) - _script_seconds(tokenizer, little))
         report(f"{label}: shardmill corpus, without start-up", ours, "MB/CPU-s")
         report("  the gigatoken script, without start-up", theirs, "MB/CPU-s")
-        report("  ratio", ours / theirs, "×", at_least=0.5)
+        report("  ratio", ours / theirs, "×", at_least=1)
 
     tenth = sorted(write_documents(0.1).iterdir())
     for label, (model, least) in KERNELS.items():
