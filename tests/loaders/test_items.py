@@ -2,6 +2,7 @@ import pickle
 import shutil
 from itertools import chain
 
+import datasets
 import fsspec
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import LlamaConfig, LlamaForCausalLM
 
-import datasets
 from helpers.jobs import run_inline
 from helpers.mixtures import PACKED, TEXTS, mixed_job
 from helpers.support import items_of

@@ -2,10 +2,10 @@
 
 import json
 
+import datasets
 import pyarrow.parquet
 import pytest
 
-import datasets
 from helpers.conversations import chat, random_chats
 from helpers.support import data_files, write_lines
 from shardmill.errors import InputError

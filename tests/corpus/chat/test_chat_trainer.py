@@ -13,10 +13,9 @@ pytestmark = pytest.mark.outside
 
 @pytest.fixture
 def model(smol, tmp_path, monkeypatch):
+    import datasets
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
-
-    import datasets
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
@@ -43,10 +42,10 @@ def test_the_guide_runs(model, tmp_path):
 @pytest.mark.parametrize("library", ["transformers", "trl", "trl with our collator"])
 def test_the_trainers_loss_is_that_of_the_answers_in_each_conversation_alone(job, model, smol, library):
     import torch
+    from datasets import load_dataset
     from transformers import Trainer, TrainingArguments
     from trl import SFTConfig, SFTTrainer
 
-    from datasets import load_dataset
     from shardmill.loaders import CorpusCollator
 
     chats = random_chats(6)
