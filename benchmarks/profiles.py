@@ -13,8 +13,8 @@ from benchmarks.harness import SCRATCH, report, scratch, timed
 KINDS = {
     "start-up": r"importlib\._bootstrap|load_overload|create_app|_populate_api_route_state|cached_tables",
     "I/O": r"read_range|Sink\.(array|part)|digest_of|publishing/(assemble|publish)\.py",
-    "checks": r"checks/|findings\.py|repeats\.py|datasets/slip|density\.py|report/|Texts\.(hash|fin)|occurrences",
-    "compute": r"tasks/|shardmill/(text|tlm|corpus|asm|atoms|datasets|formats|storage)/",
+    "checks": r"steps/|repeats\.py|report/|density|Texts\.(hash|fin)|occurrences",
+    "compute": r"tasks/|shardmill/(text|tlm|corpus|asm|atoms|arrange|readers|frames|formats|storage)/",
 }
 
 

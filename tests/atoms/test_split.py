@@ -178,8 +178,12 @@ def test_the_steps_of_a_finite_difference_are_no_duplicates(run):
 
 
 def test_frames_that_share_64_bits_of_their_hashes_are_no_duplicates(run, monkeypatch):
-    combined = geometry._combined
-    monkeypatch.setattr(geometry, "_combined", lambda *given: combined(*given) * np.array([[0], [1]], np.uint64))
+    mixed = geometry._mixed
+
+    def without_first_word(words):
+        return mixed(words) * np.array([[0], [1]], np.uint64) if words.ndim == 2 else mixed(words)
+
+    monkeypatch.setattr(geometry, "_mixed", without_first_word)
     frames = molecules(20, symbols="CHHO")
     summary = run(frames + frames[:3], molecules(1, seed=1), drop=["duplicates"])
     assert summary["counts"]["dropped"] == {"duplicates": 3}

@@ -64,7 +64,7 @@ class Four:
 
 
 def test_every_order_is_equally_likely():
-    keys = (Passes(Four(), salt_of(seed, "a"), 0, 0, 1, None).with_places()[1] for seed in range(2400))
+    keys = (Passes(Four(), salt_of(seed, "a"), 0, 0, 1, None, tokens=4).with_places()[1] for seed in range(2400))
     seen = Counter(tuple(np.argsort(each).tolist()) for each in keys)
     chi_squared = sum((seen[order] - 100) ** 2 / 100 for order in permutations(range(4)))
     assert chi_squared < 49.7  # p = 0.001 at 23 degrees of freedom

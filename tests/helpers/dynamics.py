@@ -15,11 +15,15 @@ def _trajectory(system, steps, seed):
     atoms = bulk("Cu", cubic=True).repeat((2, 1, 1)) if system == "crystal" else molecule("CH3CH2OH")
     atoms.calc = EMT()
     BFGS(atoms, logfile=None).run(fmax=0.05, steps=200)
+    atoms.positions = atoms.positions.round(2)
     spread = np.sqrt(atoms.get_masses() * units.kB * 600)[:, None]
     momenta = np.random.default_rng(seed).normal(0, spread, (len(atoms), 3))
     atoms.set_momenta(momenta - momenta.mean(axis=0))
     frames = []
     for _ in VelocityVerlet(atoms, 1 * units.fs).irun(steps - 1):
+        # Dynamics is chaotic, so a processor that rounds differently would otherwise give other frames.
+        atoms.positions = atoms.positions.round(6)
+        atoms.set_momenta(atoms.get_momenta().round(6))
         frame = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc)
         frame.wrap()
         frame.info["REF_energy"], frame.arrays["REF_forces"] = atoms.get_potential_energy(), atoms.get_forces()

@@ -27,7 +27,7 @@ LIMIT = 1 << 20
 
 def text_of(folder, data):
     (folder / "in").write_bytes(data)
-    found = expand(str(folder / "in"), lambda _: False)
+    found = expand(str(folder / "in"))
     text = sources.open_text("utf-8", Cache(str(folder / "cache"), f"{folder}/"), *found)
     return text.read(text.start, text.stop)
 

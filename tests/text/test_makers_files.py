@@ -136,12 +136,12 @@ def test_a_model_that_is_cut_between_two_pieces_is_refused():
     cut = whole[: model(pieces=model.FromString(whole).pieces[:1000]).ByteSize()]
     assert len(sentencepiece.SentencePieceProcessor(model_proto=cut)) == 1000
     with pytest.raises(shardmill.InputError, match="truncated"):
-        load_file(cut)
+        load_file(cut, "", None)
 
 
 def test_an_empty_file_is_called_empty():
     with pytest.raises(shardmill.InputError, match="the file is empty"):
-        load_file(b"")
+        load_file(b"", "", None)
 
 
 def test_ranks_of_another_size_than_the_makers_get_a_warning(tmp_path):
