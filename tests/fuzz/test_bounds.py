@@ -15,7 +15,7 @@ from shardmill.text.engines.intrinsics import STRIDE, copy_block, distance_to_sp
 PROPERTIES = [
     *(f"tests/fuzz/test_{name}.py" for name in ("tokenizers", "assembly", "frames", "neighbours", "words")),
     *(f"tests/text/engines/test_{name}.py" for name in ("word_cache", "byte_bpe", "pipeline")),
-    *(f"tests/atoms/{name}.py" for name in ("reading/test_engines", "test_neighbours", "test_split")),
+    *(f"tests/{name}.py" for name in ("readers/frames/test_engines", "frames/test_neighbours", "atoms/test_split")),
 ]
 
 

@@ -61,7 +61,7 @@ _PAIRS = {"input_src": "train.asm", "input_trg": "train.eqn", "bos_token": "<s>"
 JOBS = {
     "corpus": (_write_text, 2, _SHUFFLED | _MIXED | {"near_dedup": True, "pack": "whole", "seq_len": 256}),
     "tlm": (_write_text, 1, _SHUFFLED | _PAIRS | {"model_name": "words.json"}),
-    "asm": (_write_text, 2, {"input": ".", "tokenizer": "none", "only_source": True}),
+    "asm": (_write_text, 1, {"input": ".", "tokenizer": "none", "only_source": True}),
     "atoms": (_write_frames, 1, {"train_file": "train.xyz"}),
 }
 

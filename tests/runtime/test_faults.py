@@ -94,7 +94,9 @@ def test_a_killed_parent_leaves_no_orphan_and_loses_no_work(flow, moment, tmp_pa
     env = None if moment in ("starting", "computing") else prefect_server.environment
     with start_command(*drill.arguments, env=env, program=program) as run:
         if moment == "starting":
-            time.sleep(rng.uniform(0.3, 3))
+            # A fast machine may have finished the whole run by then.
+            deadline = time.monotonic() + rng.uniform(0.3, 3)
+            wait_for(lambda: time.monotonic() > deadline or drill.receipts() > 2, pause=0.002)
             run.kill()
         elif "computing" in moment:
             drill.wait_for_receipts(3 * number, run)

@@ -168,7 +168,7 @@ def test_parts_of_any_size_are_joined_inside_the_store(most_parts, remote, store
     for number, content in enumerate(contents):
         store.pipe_file(f"{remote}/{number}", b"skipped" + content)
     parts = [Blob(f"{remote}/{number}", 7, len(content), ()) for number, content in enumerate(contents)]
-    commit = assemble.assemble_on_s3(parts, f"{remote}/staging", f"{remote}/joined")
+    commit = assemble.assemble(parts, f"{remote}/staging", f"{remote}/joined")
     assert not store.exists(f"{remote}/joined")
     commit()
     assert store.cat_file(f"{remote}/joined") == b"".join(contents)

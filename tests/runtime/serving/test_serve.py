@@ -282,13 +282,13 @@ def test_a_job_may_list_more_paths_than_prefect_stores_by_default(service):
 def test_a_job_never_overlaps_itself_and_cancelling_ends_its_workers(service, page):
     run = service.endless_run()
     assert service.ending(service.submit("corpus/endless")) == ("Cancelled", "Deployment concurrency limit reached.")
-    assert service.running("stages.worker")
+    assert service.running("runtime.pool")
     page.goto(f"{service.url}/v2/runs/flow-run/{run}")
     page.get_by_role("button", name="Open menu").click()
     page.get_by_role("menuitem", name="Cancel").click()
     page.get_by_role("button", name="Cancel Flow Run").click()
     assert service.ending(run)[0] == "Cancelled"
-    wait_for(lambda: not service.running("stages.worker"), 30, 0.5)
+    wait_for(lambda: not service.running("runtime.pool"), 30, 0.5)
     assert not (service.folder / "endless/manifest.json").exists()
 
 
