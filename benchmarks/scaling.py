@@ -47,7 +47,7 @@ def measure(workload: Workload, peer_rate: float, floor: float, aim: float) -> N
 
     fourfold = workload.job(4)
     extra_two, extra_one = run(fourfold).seconds - two.seconds, run(fourfold, "--workers", 1).seconds - one.seconds
-    report("speed of two workers relative to one, without start-up", extra_one / extra_two, "×", at_least=1.7)
+    report("speed of two workers relative to one, without start-up", extra_one / extra_two, "×", at_least=1.8)
     shutil.rmtree(fourfold.folder)
 
     tenfold = workload.job(10)
@@ -68,6 +68,7 @@ def measure(workload: Workload, peer_rate: float, floor: float, aim: float) -> N
         scattered = workload.scattered()
         many = run(scattered)
         report(f"the usual input in {SMALL_FILES:,} files", many.seconds, "s")
+        report("  relative to the usual input's time", many.seconds / two.seconds, "×", at_most=1.3)
         _report_sizes(scattered, many)
         shutil.rmtree(scattered.folder)
 

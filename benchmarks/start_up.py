@@ -37,7 +37,7 @@ def main() -> None:
         label = f"{what} ({timing.seconds:.1f} s, {timing.cpu_seconds:.1f} CPU-s), relative to that"
         report(label, timing.seconds / prefect, "×", at_most=at_most)
 
-    compare("12 pairs", flow("tlm", *TWELVE_PAIRS, runs=RUNS), at_most=2.5)
+    compare("12 pairs", flow("tlm", *TWELVE_PAIRS, runs=RUNS), at_most=1.7)
     compare("a rerun with nothing to do", flow("tlm", *TWELVE_PAIRS, fresh=False, runs=RUNS))
     compare("with --runner inline", flow("tlm", *TWELVE_PAIRS, "--runner", "inline", runs=RUNS))
     with _serving():

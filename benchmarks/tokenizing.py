@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks import engine
 from benchmarks.distinct_text import write_documents
-from benchmarks.harness import ROOT, TOOLS, flow, megabytes, report, scratch, timed
+from benchmarks.harness import ROOT, TOOLS, Timing, flow, megabytes, report, scratch, timed
 from helpers.makers import PYTHIA, makers_name
 from shardmill.text.frozen import freeze
 
@@ -13,8 +13,8 @@ from shardmill.text.frozen import freeze
 KERNELS = {"XLM-R": ("FacebookAI/xlm-roberta-base", 3), "BERT": ("google-bert/bert-base-cased", 1)}
 
 
-def _flow_seconds(tokenizer: str, folder: Path, *flags: object) -> float:
-    return flow("corpus", "--input", folder, "--tokenizer", tokenizer, "--append_eod", *flags, runs=1).cpu_seconds
+def _flow(tokenizer: str, folder: Path, *flags: object) -> Timing:
+    return flow("corpus", "--input", folder, "--tokenizer", tokenizer, "--append_eod", *flags, runs=1)
 
 
 def _script_seconds(tokenizer: str, folder: Path) -> float:
@@ -36,12 +36,14 @@ def main() -> None:
     # Start-up is a run on a little text, in shards small enough that both workers load the tokenizer.
     start_up = [little, "--shard_size", "300kB"]
     for label, tokenizer in tokenizers.items():
-        _flow_seconds(tokenizer, little, "--runner", "inline")  # freezes it
-        ours = size / (_flow_seconds(tokenizer, usual) - _flow_seconds(tokenizer, *start_up))
+        _flow(tokenizer, little, "--runner", "inline")  # freezes it
+        whole = _flow(tokenizer, usual)
+        ours = size / (whole.cpu_seconds - _flow(tokenizer, *start_up).cpu_seconds)
         theirs = size / (_script_seconds(tokenizer, usual) - _script_seconds(tokenizer, little))
         report(f"{label}: shardmill corpus, without start-up", ours, "MB/CPU-s")
         report("  the gigatoken script, without start-up", theirs, "MB/CPU-s")
         report("  ratio", ours / theirs, "×", at_least=1)
+        report("  our largest process", whole.peak_mb, "MB", at_most=450)
 
     tenth = sorted(write_documents(0.1).iterdir())
     for label, (model, least) in KERNELS.items():

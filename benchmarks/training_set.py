@@ -26,7 +26,7 @@ def main() -> None:
     report("  largest process", first.peak_mb, "MB", at_most=1000)
     report("  cache, relative to the input", megabytes(SCRATCH / "out/.shardmill") / megabytes(usual), "×")
     again = _training_set(usual, (1, 3), fresh=False)
-    report("a new mixture from cached tokens, relative to the first", again.seconds / first.seconds, "×", at_most=0.5)
+    report("a new mixture from cached tokens, relative to the first", again.seconds / first.seconds, "×", at_most=0.33)
     shutil.rmtree(usual)
 
     tenfold = write_documents(20)

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import shutil
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -11,9 +12,10 @@ import orjson
 
 from benchmarks import tlm
 from benchmarks.distinct_text import write_documents
-from benchmarks.harness import flow, megabytes, report, scratch
+from benchmarks.harness import ROOT, flow, megabytes, report, scratch, timed
 from helpers.makers import makers_name
 
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Writer = Callable[[Path, list], None]
 
 
@@ -70,8 +72,8 @@ def _tsv(folder: Path, pairs: list[tuple[str, str]]) -> None:
 
 def _compare(
     name: str, input_flag: str, records: list, size: float, ways: dict[str, tuple[Writer, list, float]]
-) -> None:
-    """The first way is the plain one. Start-up is the same job on a little input."""
+) -> float:
+    """The first way is the plain one. Start-up is the same job on a little input. Returns the last way's rate."""
     plain = 0.0
     for label, (write, flags, least) in ways.items():
         seconds = []
@@ -84,6 +86,7 @@ def _compare(
         else:
             report(f"{name}: {label}", plain := rate, "MB/CPU-s")
     shutil.rmtree(folder)
+    return rate
 
 
 def main() -> None:
@@ -91,7 +94,7 @@ def main() -> None:
     texts = [orjson.loads(line)["text"] for path in sorted(folder.iterdir()) for line in path.open("rb")]
     _documents(evaluation := scratch("evaluation"), [text[:2000] for text in texts[::100]])
     qwen = ["--tokenizer", makers_name("qwen"), "--special_tokens", "text"]
-    chat = ["--tokenizer", "HuggingFaceTB/SmolLM2-135M-Instruct", "--special_tokens", "text", "--chat_key", "messages"]
+    chat = ["--tokenizer", CHAT_MODEL, "--special_tokens", "text", "--chat_key", "messages"]
     flow("corpus", "--input", evaluation, *qwen, "--runner", "inline", runs=1)  # freezes the tokenizer
     corpus_ways: dict[str, tuple[Writer, list, float]] = {
         "JSONL to Megatron's files": (_documents, qwen, 0),
@@ -103,9 +106,15 @@ def main() -> None:
         "--format jsonl": (_documents, [*qwen, "--format", "jsonl"], 0.5),
         "--exclude": (_documents, [*qwen, "--exclude", evaluation], 0.5),
         "--near_dedup": (_documents, [*qwen, "--near_dedup"], 0.2),
+        "SentencePiece (Mistral)": (_documents, ["--tokenizer", makers_name("mistral"), *qwen[2:]], 0.2),
         "conversations": (_conversations, [*chat, "--on_error", "skip"], 0.2),
     }
-    _compare("corpus", "--input", texts, megabytes(folder), corpus_ways)
+    of_conversations = _compare("corpus", "--input", texts, megabytes(folder), corpus_ways)
+    _conversations(few := scratch("way"), some := texts[::40])
+    peer = timed(sys.executable, ROOT / "benchmarks/peers/chat_template.py", CHAT_MODEL, few / "in.jsonl")
+    share = sum(map(len, some)) / sum(map(len, texts))
+    peer_rate = share * megabytes(folder) / float(peer.output)
+    report("  conversations, relative to apply_chat_template", of_conversations / peer_rate, "×", at_least=8)
 
     # Each copy gets a number, so that no pair repeats.
     sides = [tuple(" ".join(side.decode().split()) for side in pair) for pair in tlm.ntrex()]

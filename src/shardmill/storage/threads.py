@@ -1,8 +1,10 @@
 """Work that waits on a store: it is done side by side, and tried again after an outage."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Protocol, TypeVar
 
 from shardmill.errors import is_outage
@@ -12,6 +14,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREADS = 8
+_FEW_ITEMS = 64
+_GLANCE_SECONDS = 0.02
 # How many requests go side by side when each carries little data.
 SMALL_REQUESTS = 32
 # Seconds before each further try of a step that failed in an outage.
@@ -29,12 +33,38 @@ def threads_for(url: str) -> int:
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int = _THREADS) -> list[Result]:
-    """Map work that waits on a store or releases the GIL. The first failure drops what has not begun."""
+    """Map work that waits on a store or releases the GIL. The first failure drops what has not begun.
+
+    One thread works alone for as long as it is busy and gets through items quickly. On thousands of small local
+    files, more would only fight over the GIL, and take three times as long.
+    """
+    jobs = [(Future[Result](), item) for item in items]
+    waiting = deque(jobs)
+
+    def work() -> None:
+        with suppress(IndexError):
+            while True:
+                future, item = waiting.popleft()
+                try:
+                    future.set_result(function(item))
+                except BaseException as error:
+                    waiting.clear()
+                    future.set_exception(error)
+
     pool = ThreadPoolExecutor(threads)
     try:
-        return list(pool.map(function, items))
+        alone = pool.submit(work)
+        while (left := len(waiting)) and len(jobs) > _FEW_ITEMS:
+            began = time.process_time()
+            wait([alone], _GLANCE_SECONDS)
+            if left - len(waiting) < 2 or time.process_time() - began < _GLANCE_SECONDS / 2:
+                break
+        for _ in range(min(threads - 1, len(waiting))):
+            pool.submit(work)
+        return [future.result() for future, _ in jobs]
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        waiting.clear()
+        pool.shutdown(wait=False)
 
 
 def read_ahead(read: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -88,14 +87,16 @@ def _in_bytes(text: bytes, answers: list[Answer]) -> list[Answer]:
 def spelled_edges(tokenizer: FrozenTokenizer, text: bytes, ids: Array) -> Array | None:
     """The byte at which each token starts, and at which the last one ends.
 
-    None unless the tokens spell exactly the text, which they do not where the tokenizer adds a space or normalizes.
+    None unless each token then begins with the text's byte at its place, and the last one ends with the text. That is
+    not so where the tokenizer adds a space, or normalizes to another length.
     """
-    spellings, widths = _spellings(tokenizer)
-    if b"".join(map(spellings.__getitem__, ids.tolist())) != text:
-        return None
+    first_bytes, widths = _spellings(tokenizer)
     edges = np.zeros(len(ids) + 1, np.int64)
-    np.cumsum(widths[ids], out=edges[1:])
-    return edges
+    widths.take(ids).cumsum(out=edges[1:])
+    if edges[-1] != len(text):
+        return None
+    found = np.frombuffer(text, np.uint8).take(edges[:-1], mode="clip")
+    return edges if found.tobytes() == first_bytes.take(ids).tobytes() else None
 
 
 def reference_offsets(tokenizer: FrozenTokenizer, text: str) -> Array:
@@ -106,10 +107,10 @@ def reference_offsets(tokenizer: FrozenTokenizer, text: str) -> Array:
 
 
 @lru_cache(maxsize=1)
-def _spellings(tokenizer: FrozenTokenizer) -> tuple[list[bytes], Array]:
+def _spellings(tokenizer: FrozenTokenizer) -> tuple[Array, Array]:
+    """Each token's first byte, and its number of bytes."""
     tables = cached_tables(f"{tokenizer.digest}.v2.spellings", lambda: _spelling_tables(tokenizer))
-    data, offsets = tables["bytes"].tobytes(), tables["offsets"].tolist()
-    return [data[start:stop] for start, stop in pairwise(offsets)], np.diff(offsets)
+    return tables["bytes"].take(tables["offsets"][:-1], mode="clip"), np.diff(tables["offsets"])
 
 
 def _spelling_tables(tokenizer: FrozenTokenizer) -> Tables:

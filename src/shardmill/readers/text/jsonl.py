@@ -20,7 +20,6 @@ from shardmill.readers.text.base import (
     Reader,
     TextBatch,
     decoded,
-    parsed_lines,
     some_names,
     splits,
 )
@@ -77,31 +76,28 @@ class Jsonl(Reader):
         return Opened(source, self)
 
     def read(self, shard: Shard, faults: Faults) -> TextBatch:
-        names = self.keys.names
-        if len(names) == 1 and "." not in names[0]:
-            return self._top_level(shard, faults)
-        batch = TextBatch.of(parsed_lines(shard, faults, self.texts), len(names))
-        return batch.with_texts(*map(_on_one_line, batch.sides)) if self.keys.holds == "pair" else batch
-
-    def _top_level(self, shard: Shard, faults: Faults) -> TextBatch:
-        """A top-level string is taken at once. Any other line goes the general way, which also explains a fault."""
-        lines, key, texts, rows = split_lines(shard).texts, self.keys.names[0], [], []
+        """Top-level strings are taken at once. Any other line goes the general way, which also explains a fault."""
+        lines, names, texts, rows = split_lines(shard).texts, self.keys.names, list[bytes](), []
         data, filled = memoryview(lines.data), np.flatnonzero(lines.lengths)
+        # A dotted name is seldom at the top, and trying would parse each line twice.
+        is_flat = not any("." in name for name in names)
         for row, start, stop in zip(
             *(each.tolist() for each in (filled, lines.starts[filled], lines.stops[filled])), strict=True
         ):
             try:
-                texts.append(orjson.loads(data[start:stop])[key].encode())
+                found = is_flat and list(map(str.encode, map(orjson.loads(data[start:stop]).__getitem__, names)))
             except (ValueError, LookupError, TypeError, AttributeError):
-                try:
-                    if not (found := self.texts(bytes(data[start:stop]))):
-                        continue
-                except BrokenRecord as fault:
-                    faults.add(row, fault)
-                    continue
+                found = None
+            try:
+                found = found or self.texts(bytes(data[start:stop]))
+            except BrokenRecord as fault:
+                faults.add(row, fault)
+            if found:
                 texts += found
-            rows.append(row)
-        return TextBatch((Texts.from_bytes(texts),), np.array(rows, np.int64))
+                rows.append(row)
+        sides = [Texts.from_bytes(texts[side :: len(names)]) for side in range(len(names))]
+        batch = TextBatch(tuple(sides), np.array(rows, np.int64))
+        return batch.with_texts(*map(_on_one_line, sides)) if self.keys.holds == "pair" else batch
 
     def texts(self, line: bytes) -> list[bytes] | None:
         """None for a blank line."""

@@ -11,6 +11,7 @@ import socket
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import NamedTuple
 
 from shardmill.errors import InputError, redact
@@ -220,6 +221,18 @@ class InputFile:
     def name(self) -> str:
         return redact(self.url)
 
+    @cached_property
+    def real_url(self) -> str:
+        return real_path(self.url)
+
+    @cached_property
+    def identity(self) -> object:
+        """The same for every way to one file."""
+        # Only hard links are told by their inode, since some FUSE mounts give all files the same one.
+        if files.is_local(self.url) and (status := os.stat(self.url)).st_nlink > 1 and status.st_ino:
+            return status.st_dev, status.st_ino
+        return self.real_url
+
     def check_unchanged(self) -> None:
         try:
             unchanged = files.stat(self.url)[1] == self.stamp
@@ -271,31 +284,23 @@ def each_once(found: Iterable[InputFile]) -> tuple[list[InputFile], list[str]]:
     """The distinct files in sorted order, and the URLs of the repeats. A file's own name wins over a link to it."""
     kept: dict[object, InputFile] = {}
     repeats = []
-    for file in sorted(found, key=lambda file: (not file.named, real_path(file.url) != file.url, file.url)):
-        identity = _identity(file.url)
-        if identity in kept:
+    for file in sorted(found, key=lambda file: (not file.named, file.real_url != file.url, file.url)):
+        if file.identity in kept:
             repeats.append(file.url)
         else:
-            kept[identity] = file
+            kept[file.identity] = file
     return sorted(kept.values(), key=lambda file: file.url), repeats
 
 
 def as_kept(found: Iterable[InputFile], kept: Iterable[InputFile]) -> list[InputFile]:
     """Each of the files in turn, under the name that `each_once` kept for it, unless it was left out."""
-    by_identity = {_identity(file.url): file for file in kept}
-    return [same for file in found if (same := by_identity.get(_identity(file.url)))]
+    by_identity = {file.identity: file for file in kept}
+    return [same for file in found if (same := by_identity.get(file.identity))]
 
 
 def listed(urls: Iterable[str], most: int = 20) -> str:
     names = sorted(set(map(redact, urls)))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def _identity(url: str) -> object:
-    # Only hard links are told by their inode, since some FUSE mounts give all files the same one.
-    if files.is_local(url) and (status := os.stat(url)).st_nlink > 1 and status.st_ino:
-        return status.st_dev, status.st_ino
-    return real_path(url)
 
 
 def _describe(url: str, named: bool) -> InputFile:

@@ -1,12 +1,13 @@
 """An input file as bytes that can be read by range. Only what needs it is copied into the cache."""
 
 import codecs
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from shardmill.errors import InputError, OutageError
 from shardmill.storage import files
@@ -67,7 +68,12 @@ class Source:
             self.check_unchanged()
 
     def head(self) -> bytes:
-        return _head(self) if files.is_local(self.url) else _remembered_head(self)
+        """Each test of a file's format looks at it, one after the other."""
+        if not files.is_local(self.url):
+            return _remote_head(self)
+        if getattr(_last_head, "source", None) is not self:
+            _last_head.data, _last_head.source = _head(self), self
+        return cast(bytes, _last_head.data)
 
     def check_unchanged(self) -> None:
         """A copy in the cache was checked when it was made."""
@@ -87,8 +93,9 @@ def _head(source: Source) -> bytes:
     return source.read(source.start, min(source.start + _PEEK, source.size))
 
 
-# Each test of a file's format looks at its head. A remote source holds its version, so this is never stale.
-_remembered_head = lru_cache(maxsize=256)(_head)
+# A remote source holds its version, so this is never stale.
+_remote_head = lru_cache(maxsize=256)(_head)
+_last_head = threading.local()
 
 
 def _is_read_in_place(file: InputFile) -> bool:
