@@ -104,7 +104,8 @@ $(TOOLS)/lowest/ready: pyproject.toml $(TOOLS)/uv/ready
 PEERS_uv := uv==0.13.15
 PEERS_tally := tally-cli==0.45.0
 PEERS_tokenizers1 := tokenizers==1.0.0 numpy
-PEERS_datatrove := datatrove==0.10.1 'tokenizers<1' orjson regex spacy 'xxhash<4'
+PEERS_datatrove := datatrove==0.10.1 'tokenizers<1' orjson regex spacy 'xxhash<4' \
+	trafilatura lxml_html_clean warcio faust-cchardet python-magic fasttext-numpy2-wheel fasteners tldextract
 $(TOOLS)/%/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(PEERS_$*)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from os.path import commonprefix
 
 from shardmill.arrange.mixing import NO_TRAINING_DOCUMENTS
 from shardmill.arrange.records import SizedChunk
@@ -19,21 +20,50 @@ from shardmill.corpus.items import (
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.corpus.summary import special_text
 from shardmill.errors import InputError
+from shardmill.formats.documents.parquet import Parquet, types_in
+from shardmill.formats.tokens.base import TokenFormat
 from shardmill.options.corpus import CorpusOptions
 from shardmill.options.mixture import UNNAMED_SOURCE
 from shardmill.readers.text.base import TextShard, lines_of
+from shardmill.readers.text.extracting import ExtractFacts, Extracting, as_extracted, store_documents
 from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
+from shardmill.steps.base import Measure
 from shardmill.steps.drops import Kept, listing_files, reasons_in, total_counts
 from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.shards import first_rows
 from shardmill.tasks.arrange import in_blocks
 from shardmill.tasks.dropped import list_drops
-from shardmill.tasks.tokenizing import tokenize
+from shardmill.tasks.steps import Applied
+from shardmill.tasks.tokenizing import serialize, tokenize
 from shardmill.tokenization import Tokens, check_special_text, unknown_id
 
 
-def tokenize_shards(run: Run, options: CorpusOptions, plan: CorpusPlan, shards: Sequence[TextShard]) -> list[Tokens]:
+def extract_documents(run: Run, options: CorpusOptions, plan: CorpusPlan) -> list[TextShard]:
+    """In: all shards. Out: the same, with those of pages and whole files replaced by their documents."""
+    chosen = {number: shard for number, shard in enumerate(plan.shards) if isinstance(shard.reader, Extracting)}
+    names = {number: [piece.source.name for piece in shard.inputs[0].pieces] for number, shard in chosen.items()}
+    # A path must not depend on where the input lies.
+    above = commonprefix(list(chain(*names.values()))).rfind("/") + 1  # noqa: RUF071
+    stored = run.each(extract(chosen[n], [name[above:] for name in names[n]], options.extractor) for n in chosen)
+    extracted = {number: as_extracted(chosen[number], each) for number, each in zip(chosen, stored, strict=True)}
+    return [extracted.get(number, shard) for number, shard in enumerate(plan.shards)]
+
+
+@stage(version=1)
+def extract(sink: Sink, shard: TextShard, paths: list[str], extractor: str) -> ExtractFacts:
+    """In: a shard of pages or whole files. Out: their documents, as JSONL."""
+    return store_documents(sink, shard, paths, extractor)
+
+
+def tokenize_shards(run: Run, options: CorpusOptions, plan: CorpusPlan, applied: Applied) -> list[Tokens]:
+    """Without a tokenizer, the records themselves take the place of the tokens."""
+    shards = applied.shards
+    if not options.tokenizer:
+        added = [(name, n) for n, step in enumerate(plan.steps) if isinstance(step, Measure) for name in step.adds]
+        return run.each(
+            serialize(shard, [(name, applied.results[n][at]) for name, n in added]) for at, shard in enumerate(shards)
+        )
     # The tokenizer's fingerprint covers its ids, but not which of them is the unknown token.
     tokens = run.each(tokenize(shard, plan.tokenizer, options.engine, unknown_id(plan.tokenizer)) for shard in shards)
     [lines] = lines_of(shards, run.lines())
@@ -96,6 +126,19 @@ def select(sink: Sink, shard: Tokens, kept: Receipt, selection: Selection) -> Se
 def select_all(sink: Sink, shard: Tokens, wrapping: Wrapping, appends_eod: bool, is_neox: bool) -> SelectionFacts:
     """In: a shard's tokens. Out: its sentences as items, and the number of them in each document, even if it is 0."""
     return select_sentences(sink, shard, wrapping, appends_eod, is_neox)
+
+
+def format_for(run: Run, plan: CorpusPlan, tokens: list[Tokens]) -> TokenFormat:
+    """In: all records. Out: the format, which for Parquet of text has the types of their fields."""
+    if not isinstance(plan.format, Parquet):
+        return plan.format
+    return plan.format.with_columns(each.facts["types"] for each in run.each(map(field_types, tokens)))
+
+
+@stage(version=1, batch=4)
+def field_types(sink: Sink, records: Tokens) -> dict[str, dict[str, str]]:
+    """In: a shard's records. Out: the type of each of their fields."""
+    return {"types": types_in(records["tokens"].tobytes())}
 
 
 def with_later_drops(run: Run, kept: Kept, sets: Sets, written: Written) -> Kept:

@@ -56,14 +56,14 @@ def find_overlap(
     return Repeats(run.each(overlap(originals, originals_name, shards, name, part) for part in parts))
 
 
-@stage(version=1)
+@stage(version=2)
 def duplicates(sink: Sink, shards: Sequence[Receipt], name: str, part: Slices) -> RepeatFacts:
     """In: some slices of every shard's hashes. Out: the rows that repeat an earlier record."""
     records = HashedRecords(shards, name, part)
     return records.write(sink, records.later_occurrences(), originals=records)
 
 
-@stage(version=1)
+@stage(version=2)
 def overlap(
     sink: Sink, originals: Sequence[Receipt], originals_name: str, shards: Sequence[Receipt], name: str, part: Slices
 ) -> RepeatFacts:
@@ -111,7 +111,7 @@ def match_hashes(sink: Sink, bucket: Bucket, original_shards: int, cuts: list[in
     return write_pile(sink, repeats_among(bucket.unsorted(), original_shards), cuts)
 
 
-@stage(version=1, batch=16)
+@stage(version=2, batch=16)
 def collect_repeats(sink: Sink, bucket: Bucket, first_shard: int, stop_shard: int) -> RepeatFacts:
     """In: all repeats in consecutive shards. Out: their rows, shard by shard."""
     return store_repeats(sink, bucket.load(), first_shard, stop_shard)

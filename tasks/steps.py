@@ -6,7 +6,6 @@ then combines the verdicts, so turning a filter on or off never tokenizes again.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
@@ -22,9 +21,7 @@ from shardmill.steps.base import Compare, Lookup, Measure, RecordError, Rewrite,
 from shardmill.steps.drops import (
     Kept,
     check_any_kept,
-    excerpt,
     filters_of,
-    first_dropped,
     first_reasons,
     listing_files,
     reasons_in,
@@ -32,12 +29,12 @@ from shardmill.steps.drops import (
 )
 from shardmill.steps.duplicate import Duplicate
 from shardmill.steps.findings import Found
-from shardmill.steps.results import DuplicateVerdict, Edits, Verdict, store_result
+from shardmill.steps.results import DuplicateVerdict, Edits, Places, Verdict, store_result
 from shardmill.storage.cache import NoFacts, Receipt, Sink
-from shardmill.storage.inputs.lines import split_lines
-from shardmill.storage.inputs.shards import first_rows
-from shardmill.tasks.dropped import list_drops
+from shardmill.storage.inputs.shards import Span, first_rows
+from shardmill.tasks.dropped import Explanation, list_drops, list_lines
 from shardmill.tasks.repeats import find_clusters, find_repeats
+from shardmill.tasks.review import Seen, first_excerpts, review_steps
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,8 @@ class Applied:
     shards: list[TextShard]
     # For each step that has run, by its number, the result for every shard.
     results: dict[int, list[Receipt]]
+    # For each of those, the shards as it saw them.
+    seen: dict[int, list[TextShard]]
 
 
 def apply_steps(
@@ -55,10 +54,12 @@ def apply_steps(
 ) -> Applied:
     """In: the shards. Out: what each step that runs on text has measured or changed in them."""
     results: dict[int, list[Receipt]] = {}
+    seen, shards = {}, list(shards)
     numbers = [n for n, step in enumerate(steps) if not step.runs_on_tokens and not isinstance(step, Duplicate)]
     group: list[int] = []
     for number in numbers:
         group.append(number)
+        seen[number] = shards
         # The steps up to a rewriting one see the same text, so they share a task, in which a shard is read once.
         if (rewrites := isinstance(steps[number], Rewrite)) or number == numbers[-1]:
             prepared = [_prepared(run, steps[each], options.engine) for each in group]
@@ -69,7 +70,7 @@ def apply_steps(
         if rewrites:
             edits = [Edits(steps[number].name, result) for result in results[number]]
             shards = list(map(_edited, shards, edits))
-    return Applied(options, steps, list(shards), results)
+    return Applied(options, steps, shards, results, seen)
 
 
 def _prepared(run: Run, step: Step, engine: Engine) -> tuple[Step, Sequence[Receipt]]:
@@ -87,7 +88,7 @@ def _edited(shard: TextShard, edits: Edits) -> TextShard:
     return with_chat(shard, edits=edits) if isinstance(shard.reader, ChatReader) else shard.rewritten(edits)
 
 
-@stage(version=1, batch=8)
+@stage(version=2, batch=8)
 def index_texts(sink: Sink, shard: TextShard, step: Lookup, engine: Engine) -> dict[str, list[str]]:
     """In: a shard of an evaluation set. Out: what a step needs in order to look for its texts."""
     batch = replace(shard.read(), engine=engine)
@@ -97,7 +98,7 @@ def index_texts(sink: Sink, shard: TextShard, step: Lookup, engine: Engine) -> d
     return {"warnings": [skipped] * bool(batch.dropped)}
 
 
-@stage(version=1)
+@stage(version=2)
 def apply_step(
     sink: Sink, shard: TextShard, step: Step, index: Sequence[Receipt], engine: Engine, keeps_empty: bool
 ) -> dict[str, bool]:
@@ -106,7 +107,7 @@ def apply_step(
         shard = with_chat(shard, gives="messages")
 
     def read() -> TextBatch:
-        batch = replace(shard.read(), engine=engine)
+        batch = replace(shard.read(), engine=engine, dropped={})
         return batch.take(np.all([side.lengths > 0 for side in batch.sides], axis=0) | keeps_empty)
 
     batch = once_per_task(shard, read)
@@ -120,7 +121,7 @@ def apply_step(
     return {"is_for_one_run": step.is_for_one_run}
 
 
-@stage(version=1, batch=16)
+@stage(version=2, batch=16)
 def apply_to_tokens(sink: Sink, batch: Tokenized, step: Step, index: Sequence[Receipt]) -> NoFacts:
     """In: a shard's tokenized records. Out: one step's measures of them."""
     store_result(sink, step, batch, index)
@@ -132,36 +133,49 @@ def drop_records(run: Run, applied: Applied, tokenized: Sequence[Tokenized]) -> 
     records = [each.records for each in tokenized]
     check_any_kept(records)
     lines = lines_of(applied.shards, run.lines())
-    verdicts: list[list[Verdict | DuplicateVerdict]] = []
+    seen: list[Seen] = []
 
     def kept_so_far() -> Sequence[Receipt[CountFacts]]:
-        return (
-            run.each(drop(shard, rest) for shard, *rest in zip(records, *verdicts, strict=True))
-            if verdicts
-            else records
-        )
+        verdicts = [each.verdicts for each in seen]
+        return run.each(drop(shard, rest) for shard, *rest in zip(records, *verdicts, strict=True)) if seen else records
 
     for number, step in enumerate(applied.steps):
-        if isinstance(step, Duplicate):
-            repeats = find_repeats(run, kept_so_far(), RECORD)
-            verdicts.append([DuplicateVerdict(step.name, repeats.parts_for(n), n) for n in range(len(records))])
-            continue
         results: Sequence[Receipt] = applied.results.get(number, [])
+        verdicts: list[Verdict | DuplicateVerdict]
         if step.runs_on_tokens:
             prepared = _prepared(run, step, applied.options.engine)
-            units = [apply_to_tokens(each, *prepared) for each in tokenized]
-            results = list(run.each(units))
-        if isinstance(step, Compare):
-            results = find_clusters(run, results, kept_so_far(), first_rows(lines[0]), applied.options.shard_bytes)
-        verdicts.append([Verdict(step.name, each, step if isinstance(step, Measure) else None) for each in results])
-    kept = kept_so_far()
+            measured = run.each(apply_to_tokens(each, *prepared) for each in tokenized)
+            results = measured
+        if isinstance(step, Duplicate):
+            repeats = find_repeats(run, kept_so_far(), RECORD)
+            verdicts = [DuplicateVerdict(step.name, repeats.parts_for(n), n) for n in range(len(records))]
+        elif isinstance(step, Compare):
+            clusters = find_clusters(run, results, kept_so_far(), first_rows(lines[0]), applied.options.shard_bytes)
+            verdicts = [Verdict(step.name, each) for each in clusters]
+        else:
+            verdicts = [Verdict(step.name, each, step if isinstance(step, Measure) else None) for each in results]
+        seen.append(Seen(step, applied.seen.get(number, applied.shards), results, verdicts))
+    kept, review = kept_so_far(), review_steps(run, seen, records, lines[0])
     check_any_kept(kept)
 
     is_deduplicated = any(step.name in ("duplicate", "near_duplicate") for step in applied.steps)
     duplicates = Found() if is_deduplicated else Found.among(find_repeats(run, kept, RECORD), lines[0], lines[0])
     filters = filters_of(applied.steps)
-    listings = list_drops(run, reasons_in(kept, list(filters)), kept, *lines)
-    return Kept(kept, lines, duplicates, filters, listing_files(listings), _excerpts(run, applied, kept))
+    listings = list_drops(
+        run, reasons_in(kept, list(filters)), kept, *lines, explanations=_explanations(run, seen, lines[0])
+    )
+    excerpts = first_excerpts(run, seen, applied.shards, kept)
+    return Kept(kept, lines, duplicates, filters, listing_files(listings), excerpts, review)
+
+
+def _explanations(run: Run, seen: Sequence[Seen], lines: list[list[Span]]) -> dict[str, list[list[Explanation]]]:
+    explanations: dict[str, list[list[Explanation]]] = {}
+    for step, _, _, verdicts in seen:
+        named = lines_of(step.within, run.lines())[0] if isinstance(step, Lookup) else lines
+        places = Places(None if isinstance(step, Measure | Rewrite) else run.one(list_lines(named)))
+        for of_shard, verdict in zip(explanations.setdefault(step.name, [[] for _ in lines]), verdicts, strict=True):
+            of_shard.append(Explanation(verdict, places))
+    return explanations
 
 
 @stage(version=1, batch=64)
@@ -176,34 +190,3 @@ def drop(sink: Sink, records: Receipt[CountFacts], verdicts: Sequence[Verdict | 
     is_kept = np.isin(rows, kept, kind="table")
     write_keys(sink, RECORD, hashes[is_kept], rows[is_kept])
     return store_drops(sink, len(kept), earlier | dropped)
-
-
-def _excerpts(run: Run, applied: Applied, kept: Sequence[Receipt]) -> dict[str, list[str]]:
-    """For the report, the start of each reason's first records. A shard is read once for all reasons."""
-    rewriting = {step.name for step in applied.steps if isinstance(step, Rewrite)}
-    places = {reason: first_dropped(kept, reason) for reason in reasons_in(kept) if reason not in {"empty", *rewriting}}
-    rows: dict[int, list[int]] = {}
-    for number, row in chain(*places.values()):
-        rows.setdefault(number, []).append(row)
-    # A rewriting step may be there to remove private text, so nothing is shown that it has not passed.
-    quoted = run.each(quote(applied.shards[number], rows[number], not rewriting) for number in rows)
-    texts = {
-        number: dict(zip(rows[number], each.facts["texts"], strict=True))
-        for number, each in zip(rows, quoted, strict=True)
-    }
-    return {reason: [texts[number][row] for number, row in of_reason] for reason, of_reason in places.items()}
-
-
-@stage(version=1, batch=4)
-def quote(sink: Sink, shard: TextShard, rows: list[int], may_show_lines: bool) -> dict[str, list[str]]:
-    """In: some rows of a shard. Out: the start of each one's texts, or else of its line."""
-    found = {}
-    if shard.reader.quotes_lines and may_show_lines and not shard.holds_pairs:
-        lines = split_lines(*shard.inputs).texts.take(np.array(rows))
-        found = dict(zip(rows, map(excerpt, lines.as_bytes()), strict=True))
-    if not isinstance(shard.reader, ChatReader):
-        batch = shard.read()
-        batch = batch.take(np.isin(batch.rows, rows))
-        for row, *sides in zip(batch.rows.tolist(), *(side.as_bytes() for side in batch.sides), strict=True):
-            found[row] = " → ".join(map(excerpt, filter(None, sides)))
-    return {"texts": [found.get(row, "") for row in rows]}

@@ -1,10 +1,12 @@
 """The stage that tokenizes documents, conversations and sentences."""
 
+import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import orjson
 
 from shardmill.arrange.records import MASK
 from shardmill.arrange.repeats import RECORD, write_keys
@@ -15,19 +17,20 @@ from shardmill.corpus.scripts import Sentences
 from shardmill.formats.indexed import dtype_for
 from shardmill.options.common import Engine
 from shardmill.ragged import Array, Ragged, Texts, occurrences, offsets_of
-from shardmill.readers.text.base import TextBatch, TextShard
+from shardmill.readers.text.base import Fields, TextBatch, TextShard
+from shardmill.readers.text.extracting import NO_MAIN_TEXT, NOT_A_PAGE
 from shardmill.runtime.stage import stage
 from shardmill.steps.drops import store_drops
 from shardmill.steps.filtered import Filtered
 from shardmill.steps.findings import tallied
 from shardmill.steps.pairs.checks import as_uint16
-from shardmill.storage.cache import Sink
+from shardmill.storage.cache import Receipt, Sink
 from shardmill.text.engines import Encoded, encode_in_portions, encode_texts
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tokenization import TokenFacts, density
 
 
-@stage(version=8)
+@stage(version=9)
 def tokenize(
     sink: Sink, shard: TextShard, tokenizer: FrozenTokenizer, engine: Engine, unknown_id: int | None = None
 ) -> TokenFacts:
@@ -48,6 +51,47 @@ def tokenize(
         portions, wrapping = encode_in_portions(tokenizer, batch.texts, engine), Wrapping.usual(tokenizer)
 
     encoded, lengths = _store_tokens(sink, portions, wrapping, dtype_for(tokenizer.vocab_size), unknown_id)
+    return _store_records(sink, shard, batch, encoded, lengths)
+
+
+@stage(version=1)
+def serialize(sink: Sink, shard: TextShard, added: Sequence[tuple[str, Receipt]]) -> TokenFacts:
+    """In: a shard of documents, and the measures to add as fields. Out: as for `tokenize`, with bytes for tokens.
+
+    They are those of each record's line of JSON. So text is split, mixed and shuffled just as tokens are.
+    """
+    batch = shard.read()
+    records = [
+        {"text": text} | fields | {"text": text} for text, fields in zip(batch.strings, batch.fields, strict=True)
+    ]
+    for name, measured in added:
+        values = (
+            dict(zip(measured["rows"].tolist(), measured[f"column_{name}"].tolist(), strict=True))
+            if measured.blobs["rows"].rows
+            else {}
+        )
+        for row, record in zip(batch.rows.tolist(), records, strict=True):
+            record[name] = values.get(row)
+    lines = Texts.from_bytes([_line(record) if record["text"] else b"" for record in records])
+    as_ids = Encoded(
+        Ragged(np.frombuffer(lines.data, np.uint8), offsets_of(lines.lengths)),
+        "",
+        spells_special=np.zeros(len(lines), bool),
+    )
+    encoded, lengths = _store_tokens(sink, [as_ids], Wrapping((), ()), "|u1", None)
+    fields = list(dict.fromkeys(name for record in records for name in record))
+    return {**_store_records(sink, shard, batch, encoded, lengths), "fields": fields}
+
+
+def _line(record: Fields) -> bytes:
+    try:
+        return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+    except orjson.JSONEncodeError:
+        # Another field may hold a lone surrogate or a huge integer.
+        return json.dumps(record, ensure_ascii=False).encode(errors="replace") + b"\n"
+
+
+def _store_records(sink: Sink, shard: TextShard, batch: TextBatch, encoded: Encoded, lengths: Array) -> TokenFacts:
     sink.array("rows", batch.rows.astype(np.uint32))
     sink.array("hashes", batch.texts.hashes())
     kept = batch.dropping("empty", lengths == 0)
@@ -106,7 +150,7 @@ def _tokenize_side(sink: Sink, side: TextShard, tokenizer: FrozenTokenizer, engi
 def _facts(
     sink: Sink, shard: TextShard, kept: TextBatch, texts: Texts, rows: Array, encoded: Encoded, lengths: Array
 ) -> TokenFacts:
-    on_purpose = {Filtered.name, UNWANTED, "empty", *(each.reason for each in shard.rewrites)}
+    on_purpose = {Filtered.name, UNWANTED, NOT_A_PAGE, NO_MAIN_TEXT, "empty", *(each.reason for each in shard.rewrites)}
     broken = [int(found[0]) for reason, found in kept.dropped.items() if reason not in on_purpose]
     return {
         **store_drops(sink, len(kept), kept.dropped),
@@ -117,4 +161,5 @@ def _facts(
         "engine": encoded.engine,
         "warnings": encoded.warnings,
         "slow_bytes": encoded.slow_bytes,
+        "fields": [],
     }

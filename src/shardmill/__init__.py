@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from shardmill.api import run
-    from shardmill.errors import InputError, OutageError, ProgrammingError, RunError, ShardmillError, VerificationError
+    from shardmill.errors import (
+        Drop,
+        InputError,
+        OutageError,
+        ProgrammingError,
+        RunError,
+        ShardmillError,
+        VerificationError,
+    )
     from shardmill.outputs.inspection import Item, Overview, inspect
     from shardmill.outputs.verification import Verified, verify
     from shardmill.report.summary import Summary
@@ -13,6 +21,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Drop",
     "InputError",
     "Item",
     "OutageError",
@@ -32,7 +41,15 @@ __all__ = [
 # Each name is imported at its first use, so that `import shardmill` loads no other library.
 _NAMES_BY_MODULE = {
     "api": ("run",),
-    "errors": ("InputError", "OutageError", "ProgrammingError", "RunError", "ShardmillError", "VerificationError"),
+    "errors": (
+        "Drop",
+        "InputError",
+        "OutageError",
+        "ProgrammingError",
+        "RunError",
+        "ShardmillError",
+        "VerificationError",
+    ),
     "outputs.inspection": ("Item", "Overview", "inspect"),
     "outputs.verification": ("Verified", "verify"),
     "report.summary": ("Summary",),

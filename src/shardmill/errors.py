@@ -6,6 +6,8 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import NamedTuple
 
 # In a chain such as zip://a::https://b, each link is a URL of its own. So is each half of SRC,TRG.
 _URL = re.compile(
@@ -138,12 +140,15 @@ def _save_traceback(error: Exception) -> str:
     return f"Its traceback is in {file.name}"
 
 
+def require(extra: str, reason: str, *modules: str) -> None:
+    """`reason` is a sentence that says what needs these modules."""
+    if not all(map(find_spec, modules)):
+        raise InputError(f"{reason} Install shardmill with its `{extra}` extra.")
+
+
 def require_pyarrow(reason: str) -> None:
-    """`reason` is a sentence that says what needs it."""
-    try:
-        import pyarrow.parquet  # noqa: F401
-    except ImportError:
-        raise InputError(f"{reason} Install shardmill with its `parquet` extra.") from None
+    require("parquet", reason, "pyarrow")
+    import pyarrow.parquet  # noqa: F401
 
 
 @contextmanager
@@ -157,3 +162,9 @@ def arrow_errors_as_bad_input(message: Callable[[Exception], str]) -> Iterator[N
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         raise InputError(message(error)) from None
+
+
+class Drop(NamedTuple):
+    """What a --filter function returns to drop a record, and to have the reason listed."""
+
+    reason: str

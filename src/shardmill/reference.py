@@ -17,6 +17,7 @@ from shardmill.options.declare import Location, Locations, Option, Switch, by_gr
 from shardmill.options.filters import Function
 from shardmill.options.flags import default_as_typed, value_name
 from shardmill.steps.base import Step
+from shardmill.steps.choosing import key_of
 from shardmill.tables import Table
 
 _OPTIONS_HEAD = """# Options
@@ -114,10 +115,13 @@ def _tables() -> Iterator[Table[Any]]:
 
 def _settings(part: type) -> str:
     settings = dataclasses.fields(part) if issubclass(part, Step) else ()
-    return ", ".join(
-        f"`{each.name}`" if each.default in (dataclasses.MISSING, None, "", ()) else f"`{each.name}={each.default}`"
-        for each in settings
-    )
+    return ", ".join(f"`{key_of(each)}={_setting(each.default)}`".replace("=`", "`") for each in settings)
+
+
+def _setting(default: object) -> str:
+    if isinstance(default, tuple):
+        return "+".join(map(str, default))
+    return "" if default in (dataclasses.MISSING, None) else str(default)
 
 
 def keywords_source() -> str:

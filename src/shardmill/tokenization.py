@@ -38,6 +38,8 @@ class TokenFacts(CountFacts, DensityFacts):
     warnings: list[str]
     # By reason, how much text the reference engine had to take.
     slow_bytes: dict[str, int]
+    # Where the records are written as text, the names of their fields.
+    fields: list[str]
 
 
 # The `tokens` of a shard's records, the `hashes` of their texts, and the rows that are `dropped_<reason>`.

@@ -54,7 +54,7 @@ class Repeats:
         return place, original
 
     def parts_for(self, shard: int) -> list[Receipt[RepeatFacts]]:
-        """What `repeated_rows` needs for this shard. A task that took all parts would grow with the data."""
+        """What `repeats_of` needs for this shard. A task that took all parts would grow with the data."""
         return self._parts_by_shard.get(shard, [])
 
     @cached_property
@@ -97,13 +97,15 @@ def runs_per_task(shards: Sequence[Receipt], name: str) -> list[range]:
     return [range(first, stop) for first, stop in pairwise([*firsts, len(shards)])]
 
 
-def repeated_rows(found: Sequence[Receipt[RepeatFacts]], shard: int) -> Array:
-    def rows(part: Receipt[RepeatFacts]) -> Array:
+def repeats_of(found: Sequence[Receipt[RepeatFacts]], shard: int, column: str) -> Array:
+    """The `rows` of a shard's repeats, or the places of their `originals`, in one and the same order."""
+
+    def read(part: Receipt[RepeatFacts]) -> Array:
         at = _shards_of(part).index(shard)
-        return part.blobs["rows"].array(*part.blobs["offsets"].array(at, at + 2).tolist())
+        return part.blobs[column].array(*part.blobs["offsets"].array(at, at + 2).tolist())
 
     parts = [part for part in found if shard in _shards_of(part)]
-    return np.sort(np.concatenate([np.zeros(0, np.uint32), *files.in_threads(rows, parts, files.SMALL_REQUESTS)]))
+    return np.concatenate([np.zeros(0, np.uint32), *files.in_threads(read, parts, files.SMALL_REQUESTS)])
 
 
 def _whole(hashes: Array) -> Array:
@@ -139,19 +141,26 @@ class HashedRecords:
         return suspects[is_among(_whole(self._hashes[suspects]), np.sort(_whole(rivals)))]
 
     def write(self, sink: Sink, repeats: Array, originals: "HashedRecords") -> RepeatFacts:
-        """Store the `rows` of these records, and the `offsets` at which each shard's rows begin."""
-        offsets = np.searchsorted(repeats, self._starts)
+        """Store the `rows` of these records, their `originals`, and the `offsets` at which each shard's rows begin."""
+        hashes = self._hashes[repeats]
+        rivals = np.flatnonzero(is_among(originals._hashes[:, 0], np.sort(hashes[:, 0])))
+        distinct, firsts = np.unique(_whole(originals._hashes[rivals]), return_index=True)
+        places, earlier = (
+            self._places(repeats),
+            originals._places(rivals[firsts[distinct.searchsorted(_whole(hashes))]]),
+        )
         sink.array("rows", self._rows[repeats])
-        sink.array("offsets", offsets)
+        sink.array("originals", earlier)
+        sink.array("offsets", np.searchsorted(repeats, self._starts))
         if not len(repeats):
             return {}
-        in_first_shard = repeats[: offsets[offsets > 0][0]]
-        first = in_first_shard[self._rows[in_first_shard].argmin()]
-        original = np.argmax(_whole(originals._hashes) == _whole(self._hashes)[first])
-        return {"first": [self._place(first), originals._place(original)]}
+        first = np.array([places.min(), earlier[places.argmin()]])
+        return {"first": np.column_stack(shards_and_rows(first)).tolist()}
 
-    def _place(self, index: np.intp) -> Place:
-        return [int(np.searchsorted(self._starts, index, side="right")) - 1, int(self._rows[index])]
+    def _places(self, indexes: Array) -> Array:
+        shards = np.searchsorted(self._starts, indexes, side="right") - 1
+        places: Array = ((shards << _ROW_BITS) + self._rows[indexes]).astype(np.uint64)
+        return places
 
 
 # Finding repeats by two exchanges: one brings equal hashes together, and one takes each repeat back to its shard.
@@ -195,15 +204,16 @@ def repeats_among(records: Records, original_shards: int) -> Records:
 
 def store_repeats(sink: Sink, ordered: Records, first_shard: int, stop_shard: int) -> RepeatFacts:
     """Store the `rows` of repeats that are sorted by place, and the `offsets` at which each shard's rows begin."""
-    shards, rows = _shards_and_rows(ordered.arrays[KEY])
+    shards, rows = shards_and_rows(ordered.arrays[KEY])
     sink.array("rows", rows)
+    sink.array("originals", ordered.arrays["original"])
     sink.array("offsets", np.searchsorted(shards, np.arange(first_shard, stop_shard + 1)))
     first = np.concatenate([ordered.arrays[KEY][:1], ordered.arrays["original"][:1]])
-    return {"first": np.column_stack(_shards_and_rows(first)).tolist(), "shards": [first_shard, stop_shard]}
+    return {"first": np.column_stack(shards_and_rows(first)).tolist(), "shards": [first_shard, stop_shard]}
 
 
-def _shards_and_rows(places: Array) -> tuple[Array, Array]:
-    return (places >> np.uint64(_ROW_BITS)).astype(np.int64), places.astype(np.uint32)
+def shards_and_rows(places: Array) -> tuple[Array, Array]:
+    return (places.astype(np.uint64) >> np.uint64(_ROW_BITS)).astype(np.int64), places.astype(np.uint32)
 
 
 # Clusters of documents that share a key, across all shards, with no task holding more than a shard's share.

@@ -115,6 +115,11 @@ def _item_text(item: dict[str, Any]) -> str:
         rows = [("source", "\n".join(item["source"]))] if item["source"] else []
     if "frame" in item:
         rows += [("shard", redact(item["shard"])), *_frame_rows(item["frame"])]
+    elif "record" in item:
+        rows += [
+            (name, each if isinstance(each, str) else json.dumps(each, ensure_ascii=False))
+            for name, each in item["record"].items()
+        ]
     else:
         rows += [("tokens", f"{len(item['ids']):,}"), ("ids", " ".join(map(str, item["ids"])))]
         if "text" in item:

@@ -15,18 +15,20 @@ from shardmill.errors import InputError
 from shardmill.formats.tokens.base import TokenFormat
 from shardmill.formats.tokens.infoxlm import examples_in
 from shardmill.options.corpus import CorpusOptions
-from shardmill.readers.text.base import Keys, TextShard
-from shardmill.readers.text.jsonl import Jsonl, field_at
+from shardmill.readers.text.base import Keys, TextShard, field_at
+from shardmill.readers.text.jsonl import Jsonl
 from shardmill.readers.text.opening import first_record, text_shards
+from shardmill.readers.text.sampling import sampled
 from shardmill.runtime.run import Plan
 from shardmill.steps.base import Rewrite, Step
-from shardmill.steps.choosing import chosen_steps
+from shardmill.steps.choosing import chosen_steps, with_flags
 from shardmill.steps.duplicate import Duplicate
 from shardmill.steps.filtered import Filtered
 from shardmill.steps.text import TEXT_STEPS
 from shardmill.steps.text.excluded import Excluded
 from shardmill.steps.text.near_duplicate import NearDuplicate
 from shardmill.storage.workspace import Workspace
+from shardmill.text.byte_vocabulary import BYTES
 from shardmill.text.frozen import FrozenTokenizer
 from shardmill.tokenization import readable_by_workers, resolved_tokenizer, special_id
 
@@ -54,7 +56,7 @@ class CorpusPlan(Plan):
 
 def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     options = space.options
-    tokenizer = resolved_tokenizer(space, options.tokenizer)
+    tokenizer = resolved_tokenizer(space, options.tokenizer or BYTES)
     wrapping, form = _wrapping(space, tokenizer), options.token_format.for_tokenizer(tokenizer, space.warnings)
     form.check(options, space.warnings)
     has_validation = options.valid_fraction or form.needs_validation_set
@@ -62,14 +64,19 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     scatters_pieces = options.shuffles and not form.reads_across_items
     packing = None if options.pack == "none" else Packing(options.pack, options.seq_len, scatters_pieces)
     template = chat_template(space, tokenizer) if options.chat_key else None
-    shards_by_source = {name: source_shards(space, name, template) for name in options.inputs_by_source}
+    steps = _chosen_steps(options)
+    with_fields = not options.tokenizer or any(
+        step.reads_fields or getattr(step, "takes_records", False) for step in steps
+    )
+    opened = {name: source_shards(space, name, template, with_fields) for name in options.inputs_by_source}
+    shards_by_source = sampled(space, opened)
     shards = list(chain(*shards_by_source.values()))
     if options.copies_a_script and options.keep_empty:
         shards = as_the_script_reads(space, tokenizer, shards)
     return CorpusPlan(
         claim=form.claim(stems, packed=bool(packing), labelled=bool(template)),
         width=len(shards),
-        steps=_steps(space),
+        steps=with_flags(steps, _steps_of_flags(space)),
         shards=shards,
         tokenizer=readable_by_workers(space, tokenizer),
         wrapping=wrapping,
@@ -83,17 +90,18 @@ def plan_corpus(space: Workspace[CorpusOptions]) -> CorpusPlan:
     )
 
 
-def _steps(space: Workspace[CorpusOptions]) -> list[Step]:
-    options = space.options
+def _chosen_steps(options: CorpusOptions) -> list[Step]:
     function = (FilteredMessages if options.chat_key else Filtered).of(options.filter, options.filter_version)
-    evaluation = evaluation_shards(space)
-    of_flags: list[Step] = [Excluded(within=evaluation, ngram=options.exclude_ngram)] if evaluation else []
-    of_flags += [Duplicate()] if options.dedup else []
-    of_flags += [NearDuplicate()] if options.near_dedup else []
-    steps = chosen_steps(TEXT_STEPS, options.steps, of_flags)
+    steps = chosen_steps(TEXT_STEPS, options.steps)
     if options.chat_key and (rewriting := [step.name for step in steps if isinstance(step, Rewrite)]):
         raise InputError(f"--steps {rewriting[0]} rewrites plain text. To change conversations, use --filter.")
     return [*function, *steps]
+
+
+def _steps_of_flags(space: Workspace[CorpusOptions]) -> list[Step]:
+    options, evaluation = space.options, evaluation_shards(space)
+    steps: list[Step] = [Excluded(within=evaluation, ngram=options.exclude_ngram)] if evaluation else []
+    return steps + [Duplicate()] * options.dedup + [NearDuplicate()] * options.near_dedup
 
 
 def _longest_record(options: CorpusOptions) -> int:
@@ -134,11 +142,16 @@ def _wrapping(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -> Wr
     return Wrapping(before, after, separator)
 
 
-def source_shards(space: Workspace[CorpusOptions], source: str, template: ChatTemplate | None) -> list[TextShard]:
+def source_shards(
+    space: Workspace[CorpusOptions], source: str, template: ChatTemplate | None, with_fields: bool
+) -> list[TextShard]:
     options = space.options
     patterns, key = options.inputs_by_source[source], options.key_of(source)
     if not template:
-        return text_shards(space, patterns, Keys((key,), "--text_key", "document"), options.input_format)
+        keys = Keys(
+            (key,), "--text_key", "document", with_fields, "line" if options.copies_a_script else options.document
+        )
+        return text_shards(space, patterns, keys, options.input_format)
     keys = conversation_keys(key, "--chat_key")
     shards = text_shards(space, patterns, keys, options.input_format)
     return [shard._replace(reader=ChatReader(keys, _whole_records(shard), template)) for shard in shards]

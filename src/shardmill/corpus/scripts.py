@@ -10,8 +10,8 @@ import orjson
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.ragged import Array, Texts, offsets_of
-from shardmill.readers.text.base import SKIP, BrokenRecord, Faults, TextBatch, TextShard, parsed_lines
-from shardmill.readers.text.jsonl import Jsonl, field_at
+from shardmill.readers.text.base import SKIP, BrokenRecord, Faults, TextBatch, TextShard, field_at, parsed_lines
+from shardmill.readers.text.jsonl import Jsonl
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer

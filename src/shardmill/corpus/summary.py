@@ -10,7 +10,7 @@ from shardmill.corpus.plan import CorpusPlan
 from shardmill.errors import InputError
 from shardmill.options.corpus import CorpusOptions
 from shardmill.report.drops import listing_name
-from shardmill.report.plots import Bins, Histogram
+from shardmill.report.plots import Bins, Histogram, Plot
 from shardmill.runtime.run import Outcome
 from shardmill.steps.drops import Kept
 from shardmill.steps.findings import Found
@@ -26,6 +26,7 @@ from shardmill.tokenization import (
 )
 
 _TALLIES: tuple[Literal["unknown", "truncated", "unlabelled"], ...] = ("unknown", "truncated", "unlabelled")
+_QUALITY_STEPS = ("gopher_quality", "c4", "fineweb_quality", "classifier")
 _UNLABELLED = "Conversations dropped because their first answer does not end within --seq_len"
 
 
@@ -66,12 +67,21 @@ def summarize(
         "records_with_special_text": special.count,
         "tokenizer": tokenizer_details(plan.tokenizer),
         "engine": engines_used(tokens),
-        **_what_was_checked(kept.filters),
+        **_what_was_checked(kept.filters, bool(options.tokenizer)),
     }
     if options.chat_key:
         for stem, parts in written.parts.items():
             details[stem] = {**totals[stem], "labels": sum(part.facts["labels"] for part in parts)}
         details["truncated_conversations"] = truncated.count
+    plots: list[Plot] = [
+        Histogram("Document lengths", "tokens" if options.tokenizer else "bytes", plotted, lengths, is_log2=True)
+    ]
+    if options.tokenizer:
+        plots.append(density_plot("Tokens per byte", "documents read", tokens))
+    else:
+        details = _in_bytes(details) | {
+            "fields": ", ".join(dict.fromkeys(name for each in tokens for name in each.facts["fields"]))
+        }
     empty_sets = [stem for stem in totals if not totals[stem]["items"]]
     return Outcome(
         files=files,
@@ -93,15 +103,12 @@ def summarize(
             *of_trainer,
             *unlabelled.finding(counts.read, _UNLABELLED, "Raise --seq_len to keep them.", least_share=0),
         ],
-        plots=[
-            Histogram("Document lengths", "tokens", plotted, lengths, is_log2=True),
-            density_plot("Tokens per byte", "documents read", tokens),
-            *mixture.plots(),
-        ],
+        plots=[*plots, *mixture.plots()],
         traces=written.traces(kept.all_lines),
         train_command=train_command,
         excerpts=kept.excerpts,
         filters=kept.filters,
+        review=kept.review,
     )
 
 
@@ -109,10 +116,24 @@ def special_text(tokens: Sequence[Tokens], spans: list[list[Span]]) -> Found:
     return Found.in_shards((shard.facts["spells_special"] for shard in tokens), spans)
 
 
-def _what_was_checked(steps: Collection[str]) -> dict[str, str]:
+def _in_bytes(details: dict[str, Any]) -> dict[str, Any]:
+    """Where text is written, a token was a byte of a record."""
+    return {
+        "bytes" if name == "tokens" else name: _in_bytes(value) if isinstance(value, dict) else value
+        for name, value in details.items()
+        if name not in ("unknown_tokens", "records_with_special_text", "tokenizer", "engine")
+    }
+
+
+def _what_was_checked(steps: Collection[str], has_tokens: bool) -> dict[str, str]:
     filters = {"near duplicates": "near_duplicate", "overlap with evaluation sets": "excluded"}
     on, off = ([name for name, step in filters.items() if (step in steps) == is_on] for is_on in (True, False))
+    of_text = {"language": "language" in steps, "quality": any(step in steps for step in _QUALITY_STEPS)}
+    for listed, is_on in (on, True), (off, False):
+        if aspects := " and ".join(name for name, is_checked in of_text.items() if is_checked == is_on):
+            listed.append(f"the {aspects} of the text")
+    of_tokens = ["unknown tokens", "text that spells a special token"] * has_tokens
     return {
-        "checked": ", ".join(["exact duplicates", *on, "unknown tokens", "text that spells a special token"]),
-        "not_checked": ", ".join([*off, "the language and quality of the text"]),
+        "checked": ", ".join(["exact duplicates", *on, *of_tokens]),
+        "not_checked": ", ".join(off) or "nothing else",
     }

@@ -56,6 +56,8 @@ def find_set(source: Location, stems: Sequence[str]) -> "StampedSet":
     if files.exists(f"{stem}.idx"):
         return StampedSet("", pair_at("", stem))
     prefix, record = published(source)
+    if record and "fields" in record["details"]:
+        raise InputError(f"{prefix} holds text, and no tokens. Write it with --tokenizer.")
     sets = token_sets(record["files"] if record else _unlisted_names(prefix, stems), record)
     for stem in stems:
         if stem in sets:

@@ -184,4 +184,4 @@ class WritesToFolder:
 
     @property
     def output_prefix(self) -> str:
-        return f"{self.output}/"
+        return f"{self.output}/sample/" if getattr(self, "sample", 0) else f"{self.output}/"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from shardmill.formats.documents import DOCUMENT_FORMATS
 from shardmill.formats.tokens import TOKEN_FORMATS
 from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, NamedValues, Parts, Switch, declared, option, options_class
@@ -66,6 +67,7 @@ class ChatOptions(CommonOptions):
         return self
 
 
+_NEED_TOKENS = ("pack", "seq_len", "append_eod", "eod_token", "keep_empty", "legacy", "match", "chat_key")
 # Any other option of the flow drops, moves or joins documents.
 _GO_WITH_KEEP_EMPTY = {
     *("input", "sources", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),
@@ -76,28 +78,37 @@ _GO_WITH_KEEP_EMPTY = {
 
 @options_class
 class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
-    """Turn documents into tokens for Megatron, GPT-NeoX or fairseq."""
+    """Turn documents or web pages into tokens for a language model, or into clean text."""
 
     flow: ClassVar[str] = "corpus"
 
     input: Locations = option(
         [],
-        "Files, globs or folders of JSONL, Parquet, Arrow, CSV, TSV, or plain text with one document per line. "
-        "Parquet and Arrow need the `parquet` extra.",
+        "Files, globs, folders or archives of JSONL, JSON, Parquet, Arrow, CSV, TSV, WARC, HTML, source code, or "
+        "plain text with one document per line.",
     )
-    output: Location = option("", "Folder for the tokenized data.", required=True)
+    output: Location = option("", "Folder for the training set.", required=True)
     tokenizer: Location = option(
         "",
         "A Hugging Face name, a folder, `bytes`, or a file: tokenizer.json, a SentencePiece .model, vocab.json, "
         "vocab.txt#cased, or a tiktoken file followed by the name of its splitting pattern, as in "
-        "tokenizer.model#llama3.",
-        required=True,
+        "tokenizer.model#llama3. Without one, the documents are written as text.",
     )
-    format: Annotated[str, Parts(TOKEN_FORMATS)] = option("megatron", "Output format.")
+    format: Annotated[str, Parts(TOKEN_FORMATS, also=("auto",))] = option(
+        "auto", "Output format. `auto` is `megatron` for tokens, and `jsonl` for text, which can also be `parquet`."
+    )
     input_format: Annotated[str, Parts(READERS, also=("auto",))] = option(
         "auto",
         "How to read files other than Parquet and Arrow. "
         "`auto` decides by the file extension, and then by the first line.",
+    )
+    document: Literal["auto", "line", "paragraph", "file"] = option(
+        "auto",
+        "What one document is in a text file. `auto` takes the whole file for source code and Markdown, the main text "
+        "for a web page, and otherwise each line.",
+    )
+    extractor: Literal["accurate", "fast"] = option(
+        "accurate", "What finds the main text of a web page: trafilatura (`accurate`) or Resiliparse (`fast`)."
     )
     text_key: str = option(
         "text",
@@ -174,12 +185,23 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     )
 
     @model_validator(mode="after")
+    def _text_needs_no_tokenizer(self) -> Self:
+        if self.tokenizer:
+            return self
+        if self.format_name not in DOCUMENT_FORMATS.names:
+            raise ValueError(f"--format {self.format} needs --tokenizer. Text is written as jsonl or parquet")
+        for name in _NEED_TOKENS:
+            if getattr(self, name) != declared(type(self))[name].default:
+                raise ValueError(f"--{name} needs --tokenizer")
+        return self
+
+    @model_validator(mode="after")
     def _conversations_are_consistent(self) -> Self:
         if not self.chat_key:
             return self
         if not self.token_format.stores_labels:
             raise ValueError(
-                f"--format {self.format} cannot store labels, so --chat_key needs {_formats_that('stores_labels')}"
+                f"--format {self.format_name} cannot store labels, so --chat_key needs {_formats_that('stores_labels')}"
             )
         if self.text_key != "text" or self.input_format == "text":
             raise ValueError("--chat_key reads messages, so it cannot go with --text_key or --input_format text")
@@ -225,7 +247,11 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
             raise ValueError(f"--keep_empty needs --format {_formats_that('stores_documents')}")
         others = [each for each in declared(type(self)).values() if each.name not in _GO_WITH_KEEP_EMPTY]
         changed = [each.name for each in others if getattr(self, each.name) != each.default]
-        if names := [name for name in changed if name != "shuffle" or self.shuffles]:
+        if names := [
+            name
+            for name in changed
+            if (name != "shuffle" or self.shuffles) and (name, self.format) != ("format", "megatron")
+        ]:
             raise ValueError(f"--keep_empty keeps every document in its place, so it cannot go with --{names[0]}")
         return self
 
@@ -308,11 +334,15 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
 
     @property
     def token_format(self) -> "TokenFormat":
-        return TOKEN_FORMATS.load(self.format)()
+        return (TOKEN_FORMATS if self.tokenizer else DOCUMENT_FORMATS).load(self.format_name)()
+
+    @property
+    def format_name(self) -> str:
+        return self.format if self.format != "auto" else "megatron" if self.tokenizer else "jsonl"
 
     @property
     def output_prefix(self) -> str:
-        return f"{self.output}/{self.prefix}"
+        return super().output_prefix + self.prefix
 
     @property
     def mixes(self) -> bool:

@@ -34,6 +34,7 @@ class TlmAndCorpusKeywords(CommonKeywords, total=False):
     on_error: Literal["fail", "skip"] | None
     filter_version: str | None
     special_tokens: Literal["auto", "text", "parse"] | None
+    sample: int | None
     shuffle: bool | Literal["auto"] | None
     seed: int | None
     sources: Sequence[str] | None
@@ -125,8 +126,10 @@ class CorpusKeywords(TlmAndCorpusKeywords, CommonKeywords, total=False):
     input: Location | Sequence[Location] | None
     output: Location | None
     tokenizer: Location | None
-    format: Literal["megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] | None
-    input_format: Literal["auto", "text", "tsv", "csv", "jsonl", "tmx", "parquet", "arrow"] | None
+    format: Literal["auto", "megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] | None
+    input_format: Literal["auto", "text", "paragraphs", "tsv", "csv", "jsonl", "json", "tmx", "file", "html", "warc", "parquet", "arrow"] | None
+    document: Literal["auto", "line", "paragraph", "file"] | None
+    extractor: Literal["accurate", "fast"] | None
     text_key: str | None
     source_keys: Sequence[str] | None
     add_special_tokens: bool | None

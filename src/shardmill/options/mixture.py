@@ -28,6 +28,11 @@ class MixtureOptions(CommonOptions):
         "What becomes of text that spells a special token, such as <|endoftext|>: it stays `text`, or `parse` turns it "
         "into that token. `auto` keeps it as text, but stops the run if over 1% of the records have some.",
     )
+    sample: int = option(
+        0,
+        "Try the job on about this many records from across the input. The result goes in OUTPUT/sample.",
+        ge=0,
+    )
     shuffle: Switch = option(
         "auto",
         "Shuffle the training items globally, across all files and sources. "

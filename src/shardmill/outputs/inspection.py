@@ -74,6 +74,8 @@ class Item(TypedDict):
     # Only for a conversation. `learned` has the text of each span of tokens that counts in the loss.
     labels: NotRequired[list[int]]
     learned: NotRequired[list[str]]
+    # Only where the output is text.
+    record: NotRequired[dict[str, Any]]
     frame: NotRequired[dict[str, Any]]
     shard: NotRequired[str]
 
@@ -194,9 +196,12 @@ class DataSets:
     def _tokens(self, name: str, number: int) -> dict[str, Any]:
         tokens = token_sets(self.sets[name], self.manifest)[name].open(self.output.prefix)
         try:
-            columns = {column: values.tolist() for column, values in tokens[number].items()}
+            item = tokens[number]
         except IndexError:
             raise IndexError(len(tokens)) from None
+        if "record" in item:
+            return item
+        columns = {column: values.tolist() for column, values in item.items()}
         return {"ids": columns.pop("input_ids"), **columns}
 
     def _text(self, name: str, ids: list[int]) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from shardmill.errors import InputError, OutageError
+from shardmill.formats.documents import DOCUMENT_FORMATS
 from shardmill.formats.frame_sets import frame_files
 from shardmill.formats.tokens import TOKEN_FORMATS
 from shardmill.formats.tokens.base import TokenFormat, TokenSet
@@ -105,7 +106,10 @@ class StoredSet(NamedTuple):
 def token_sets(names: Collection[str], record: manifest.Manifest | None = None) -> dict[str, StoredSet]:
     """By stem. Unless the manifest names another package's format, the files' names tell the format."""
     named = record["options"].get("format") if record else None
-    is_added = bool(record and record["flow"] == "corpus" and named not in TOKEN_FORMATS.built_in)
+    if record and "fields" in record["details"]:
+        form = DOCUMENT_FORMATS.load("jsonl" if named == "auto" else str(named))()
+        return {stem: StoredSet(form, found) for stem, found in form.sets_in(names).items()}
+    is_added = bool(record and record["flow"] == "corpus" and named not in ("auto", *TOKEN_FORMATS.built_in))
     if is_added and named not in TOKEN_FORMATS.names:
         raise InputError(f"This output is in the format `{named}`. Install the package that adds it.")
     formats = [TOKEN_FORMATS.load(name)() for name in ([str(named)] if is_added else TOKEN_FORMATS.built_in)]

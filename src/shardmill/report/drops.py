@@ -16,6 +16,9 @@ _MEANINGS = {
     "no_text": "The field that should hold the text is missing, null or not text.",
     "lone_surrogate": "The text has half of a UTF-16 surrogate pair, which is no character.",
     "not_utf8": "The line has bytes that are not valid in the file's encoding.",
+    "not_a_page": "The crawl's record is no HTML page, or the server answered with an error or a redirection.",
+    "no_main_text": "The page has no main text.",
+    "too_large": "The page or file is past one of the stated limits.",
     "not_sampled": "The mixture needs less than its source has. These records are sound, so they are not listed.",
     "packing_tail": "It lay in the last tokens of the set, which did not fill an item.",
     "no_messages": "The field that --chat_key names holds no list of messages.",
@@ -47,7 +50,7 @@ _MEANINGS = {
     "singular_cell": "Its periodic cell has no volume.",
 }
 # Besides those of the steps, the reasons that a user asks for. Any other means that the record was unusable.
-FILTERS = {"packing_tail", "no_label", "unwanted_answer"}
+FILTERS = {"packing_tail", "no_label", "unwanted_answer", "no_main_text"}
 # A filter is meant to drop records. But one that takes most of them was probably set wrong.
 MOST_FILTERED = 0.5
 # A smaller input counts as this large, so that a stray blank line in a tiny file is no finding.

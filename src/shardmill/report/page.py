@@ -13,6 +13,7 @@ from shardmill.options.declare import declared
 from shardmill.report.drops import Drop
 from shardmill.report.figures import draw
 from shardmill.report.plots import Plot
+from shardmill.report.review import Threshold
 from shardmill.report.summary import (
     Cells,
     Summary,
@@ -40,6 +41,8 @@ def as_html(
     kind: type[CommonOptions],
     drops: Sequence[Drop] = (),
     name_prefix: str = "",
+    funnel: Sequence[Plot] = (),
+    thresholds: Sequence[Threshold] = (),
 ) -> bytes:
     """`record` is the manifest, less its files. `name_prefix` stands before the name of each file in its folder."""
     defaults = {name: option.default for name, option in declared(kind).items()}
@@ -54,6 +57,8 @@ def as_html(
         details=details,
         drops=drops,
         name_prefix=name_prefix,
+        funnel=list(map(draw, funnel)),
+        thresholds=[(each, draw(each.plot)) for each in thresholds],
         figures=list(map(draw, plots)),
         flow=record["flow"],
         created=record["created"].replace("T", " ").replace("+00:00", " UTC"),

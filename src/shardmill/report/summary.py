@@ -11,9 +11,9 @@ from shardmill.errors import InputError, printable
 # From this share on, the headline says how much was dropped, even by filters that the user asked for.
 _NOTABLE_DROP = 0.1
 # These are no loss: an isolated atom becomes an E0, a sample was asked for, and a force field's steps were never data.
-NOT_LOST = {"isolated_atom", "not_sampled", "predicted"}
+NOT_LOST = {"isolated_atom", "not_sampled", "predicted", "not_a_page"}
 Cells = list[list[str]]
-_FORMATS = {"records": ",", "tokens": ",", "share": ".1%", "passes": ",.2f"}
+_FORMATS = {"records": ",", "tokens": ",", "bytes": ",", "share": ".1%", "passes": ",.2f"}
 
 
 class Summary(TypedDict):
@@ -190,14 +190,15 @@ def _counted(count: int, noun: str) -> str:
 def sources_table(details: Mapping[str, Any]) -> Cells:
     """The sources of a mixture: a heading, and a row per source. Empty if the run mixed nothing."""
     try:
+        columns = [column for column in _FORMATS if column != ("tokens" if "fields" in details else "bytes")]
         rows = [
-            [name, *(format(source[column], style) for column, style in _FORMATS.items())]
+            [name, *(format(source[column], _FORMATS[column]) for column in columns)]
             for name, source in details["sources"].items()
         ]
     except (KeyError, AttributeError, TypeError, ValueError):
         # A flow of the user's own may mean something else by `sources`.
         return []
-    return [["name", *_FORMATS], *rows] if rows else []
+    return [["name", *columns], *rows] if rows else []
 
 
 def _aligned(table: Cells) -> str:

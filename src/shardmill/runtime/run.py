@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from shardmill.report.drops import Filter
 from shardmill.report.plots import Plot
+from shardmill.report.review import Review
 from shardmill.report.summary import Counts
 from shardmill.runtime.stage import Batch, Work
 from shardmill.storage.blobs import Blob, Files
@@ -74,6 +75,7 @@ class Outcome:
     excerpts: dict[str, list[str]] = field(default_factory=dict)
     # The run's steps, by name.
     filters: dict[str, Filter] = field(default_factory=dict)
+    review: Review = field(default_factory=Review)
 
 
 class Run:

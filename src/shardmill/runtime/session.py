@@ -16,6 +16,7 @@ from shardmill.errors import InputError, naming_memory_errors, redact
 from shardmill.options.resolve import Options
 from shardmill.report.drops import drops_of, loss_findings
 from shardmill.report.page import as_html
+from shardmill.report.review import funnel
 from shardmill.report.summary import Summary
 from shardmill.runtime.prefect.artifacts import show_progress_in_prefect, show_summary_in_prefect
 from shardmill.runtime.run import Outcome, Plan, Run, run_inline, show_progress
@@ -118,7 +119,8 @@ def _finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confi
     }
     description = _describe_run(space, plan, run, summary)
     drops = with_retries(lambda: drops_of(outcome.counts.dropped, outcome.files, outcome.excerpts, outcome.filters))
-    report = as_html(summary, outcome.plots, description, type(space.options), drops, name_prefix=space.output.stem)
+    steps = funnel(outcome.counts, outcome.filters, outcome.review), outcome.review.thresholds
+    report = as_html(summary, outcome.plots, description, type(space.options), drops, space.output.stem, *steps)
     manifest = publish(changes, report, description, confirm_lock, space.cache)
     with_retries(lambda: origins.record(space.output, outcome.traces, manifest, outcome.notes))
     with_retries(lambda: repoint_receipts(space.output, outcome.files, run.receipts, space.cache))
@@ -132,7 +134,7 @@ def _finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confi
     summary["listings"] = [space.output.stem + name for drop in drops for name in drop.listings]
     summary["replaced"] = changes.replaced
     summary["removed_indexes"] = outdated_indexes
-    if outcome.train_command:
+    if outcome.train_command and not getattr(space.options, "sample", 0):
         summary["train_command"] = outcome.train_command
     return summary
 
@@ -161,7 +163,10 @@ def _used_entries(space: Workspace[Any], plan: Plan, run: Run) -> set[tuple[str,
 
 def _input_digests(run: Run) -> list[InputEntry]:
     blocks: dict[str, list[InputBlock]] = {}
+    copies = {blob.url for receipt in run.receipts for blob in receipt.blobs.values()}
     for piece, (digest, lines) in run.piece_digests.items():
+        if piece.source.url in copies:
+            continue
         block: InputBlock = {"start": piece.start, "size": piece.stop - piece.start, "lines": lines, "digest": digest}
         blocks.setdefault(piece.source.name, []).append(block)
     return [{"file": name, "blocks": file_blocks} for name, file_blocks in blocks.items()]

@@ -6,10 +6,11 @@ its docstring explains them in `--help` and in the report.
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, NoReturn, Self, TypeVar, dataclass_transform
 
@@ -20,7 +21,8 @@ from shardmill.errors import InputError
 from shardmill.ragged import Array
 from shardmill.report.summary import CountFacts
 from shardmill.steps.user_code import USER_ERRORS, UserCode, explained
-from shardmill.storage.blobs import digest_of
+from shardmill.storage import files
+from shardmill.storage.blobs import digest_of_blocks
 from shardmill.storage.cache import Receipt
 
 if TYPE_CHECKING:
@@ -52,6 +54,8 @@ class Step:
     is_loss: ClassVar[bool] = True
     # Whether its batch is `Tokenized`, instead of text.
     runs_on_tokens: ClassVar[bool] = False
+    # Whether it uses `batch.fields`, for which a table or Parquet file must be read whole.
+    reads_fields: ClassVar[bool] = False
     # Only for a step from outside shardmill.
     code: ClassVar[UserCode | None] = None
 
@@ -63,6 +67,10 @@ class Step:
     def is_for_one_run(self) -> bool:
         """Whether no later run can use its results, which are then removed from the cache."""
         return False
+
+    def settled(self, earlier: Sequence["Step"]) -> list["Step"]:
+        """The steps that run in its place. It is asked once, before the run, and may refuse with a ValueError."""
+        return [self]
 
     def fingerprint(self) -> object:
         settings = {name: _by_content(value) for name, value in self.settings.items()}
@@ -82,11 +90,24 @@ class Step:
             raise InputError(f"{place()}: the step {self.code.name} raised {explained(error)}.") from None
 
 
+def settled_in_turn(steps: Sequence[Step], earlier: Sequence[Step]) -> list[Step]:
+    """For a step that stands for several."""
+    settled: list[Step] = []
+    for each in steps:
+        settled += each.settled([*earlier, *settled])
+    return settled
+
+
 def _by_content(setting: object) -> object:
     """A file that a setting names may change while its name does not."""
     if isinstance(setting, Path):
-        return digest_of(setting.read_bytes()) if setting.is_file() else str(setting)
+        return _digest(str(setting), files.stat(str(setting))) if setting.is_file() else str(setting)
     return sorted(setting, key=repr) if isinstance(setting, set | frozenset) else setting
+
+
+@lru_cache(maxsize=16)
+def _digest(path: str, _state: object) -> str:
+    return digest_of_blocks(files.read_through(path))
 
 
 def _rebuilt(kind: type[Step] | UserCode, settings: dict[str, Any]) -> Step:
@@ -119,36 +140,69 @@ def step(*, version: int) -> Callable[[type[Declared]], type[Declared]]:
     return declare
 
 
+class Rule(NamedTuple):
+    """One part of a verdict. The arrays have an entry per record."""
+
+    # Usually that of the setting.
+    name: str
+    values: Array
+    failing: Mask
+    # Where it is a threshold.
+    limit: float | None = None
+
+
 class Measure(Step, Generic[Batch]):
     """Measures each record, and then gives a verdict on the measures.
 
     A field called `min_X` or `max_X` is a threshold. Only `keep` may read it, so a new value never measures again.
     """
 
+    # Further fields that only the verdict reads.
+    verdict_settings: ClassVar[tuple[str, ...]] = ()
+    # The columns that become fields of a record that is written as text.
+    adds: ClassVar[tuple[str, ...]] = ()
+
     def measure(self, batch: Batch) -> Columns:
         raise NotImplementedError
 
     def keep(self, columns: Columns) -> Mask:
-        """By default, the records whose column X lies between `min_X` and `max_X`, for each such field."""
+        """By default, the records that fail none of the `rules`."""
         kept = np.ones(len(next(iter(columns.values()))), bool)
-        for side, column, limit in self.thresholds():
-            if column not in columns:
-                raise ValueError(f"a threshold needs the column `{column}`, but there are only {', '.join(columns)}")
-            within = columns[column] >= limit if side == "min" else columns[column] <= limit
-            kept &= within.all(axis=tuple(range(1, within.ndim)))
+        for rule in self.rules(columns):
+            if not len(rule.values) and len(kept):
+                raise ValueError(f"a threshold needs the column `{rule.name}`, but there are only {', '.join(columns)}")
+            kept &= ~rule.failing
         return kept
 
-    def thresholds(self) -> list[tuple[str, str, float]]:
-        """`min` or `max`, the column and the value of each one that is set. A bare `max` bounds the step's namesake."""
+    def rules(self, columns: Columns) -> list[Rule]:
+        """By default, that column X lies between `min_X` and `max_X`. Of a row of values, the worst counts."""
+        rules = []
+        for name, side, column, limit in self.thresholds():
+            try:
+                values = columns[column]
+            except KeyError:
+                rules.append(Rule(column, np.zeros(0), np.zeros(0, bool)))
+                continue
+            worst = getattr(values, side)(axis=tuple(range(1, values.ndim)))
+            rules.append(Rule(name, worst, ~(worst >= limit if side == "min" else worst <= limit), limit))
+        return rules
+
+    def objection(self, means: Mapping[str, float]) -> str:
+        """Why the run must stop, if it must, given each column's mean over the records that reach this step."""
+        return ""
+
+    def thresholds(self) -> list[tuple[str, str, str, float]]:
+        """The name, `min` or `max`, column and value of each that is set. A bare `max` bounds the step's namesake."""
         found = ((_THRESHOLD.fullmatch(name), value) for name, value in self.settings.items())
-        return [(match[1], match[2] or self.name, value) for match, value in found if match and value is not None]
+        return [
+            (match[0], match[1], match[2] or self.name, value) for match, value in found if match and value is not None
+        ]
 
     def without_thresholds(self) -> Self:
         """The step as it measures, and as it goes into the cache key of its measures."""
         hidden = copy(self)
-        vars(hidden).update(
-            {name: ThresholdThatOnlyKeepMayRead() for name in self.settings if _THRESHOLD.fullmatch(name)}
-        )
+        names = [name for name in self.settings if _THRESHOLD.fullmatch(name) or name in self.verdict_settings]
+        vars(hidden).update(dict.fromkeys(names, ThresholdThatOnlyKeepMayRead()))
         return hidden
 
     def columns_of(self, batch: Batch, records: int) -> Columns:
@@ -179,6 +233,9 @@ class ThresholdThatOnlyKeepMayRead:
 class Rewrite(Step, Generic[Batch]):
     """Changes records. Later steps and the tokenizer see the result. A record that it leaves out is dropped."""
 
+    # If so, the report shows no text that it has not passed, since it may be there to remove private text.
+    may_hide_text: ClassVar[bool] = True
+
     def rewrite(self, batch: Batch) -> Batch:
         raise NotImplementedError
 
@@ -200,11 +257,11 @@ class Lookup(Step, Generic[Batch]):
     within: "Sequence[TextShard]"
 
     def index(self, batch: "TextBatch") -> Columns:
-        """Flat arrays that describe some of those texts."""
+        """Flat arrays that describe some of those texts. For each of their `hashes`, `rows` has the text's row."""
         raise NotImplementedError
 
-    def look_up(self, batch: Batch, index: Columns) -> Mask:
-        """`index` has the arrays of all those texts, joined and sorted."""
+    def look_up(self, batch: Batch, index: Columns) -> Array:
+        """For each record, a hash that it matches, or 0. `index` has those arrays joined, in order of `hashes`."""
         raise NotImplementedError
 
 

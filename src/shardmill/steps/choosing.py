@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, Field, fields
 from typing import Any, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -15,30 +15,41 @@ from shardmill.tables import Table
 
 def chosen_steps(table: Table[Step], entries: Sequence[str], of_flags: Sequence[Step] = ()) -> list[Step]:
     """The steps that flags such as --dedup add come last, unless --steps has placed the same step."""
-    steps = [_step_of(table, entry) for entry in entries]
+    steps: list[Step] = []
+    for entry in entries:
+        try:
+            steps += _step_of(table, entry).settled(steps)
+        except ValueError as error:
+            raise InputError(f"--steps {entry}: {error}.") from None
+    return with_flags(steps, of_flags)
+
+
+def with_flags(steps: Sequence[Step], of_flags: Sequence[Step]) -> list[Step]:
     return [*steps, *(each for each in of_flags if each not in steps)]
 
 
 def _step_of(table: Table[Step], entry: str) -> Step:
     name, *words = _split(entry, ",")
     cls = _class_of(table, name)
-    known, types = {each.name: each for each in fields(cls)}, get_type_hints(cls, include_extras=True)
+    known, types = {key_of(each): each for each in fields(cls)}, get_type_hints(cls, include_extras=True)
     settings: dict[str, Any] = {}
     for key, has_value, text in (word.partition("=") for word in words):
-        if key not in known or not has_value or key in settings:
+        if key not in known or not has_value or known[key].name in settings:
             takes = f"It takes each of these once, as KEY=VALUE: {', '.join(known)}." if known else "It takes none."
             raise InputError(f"--steps {entry}: `{key}` is not a setting of {name}. {takes}")
         try:
-            settings[key] = _parsed(text, types[key])
+            settings[known[key].name] = _parsed(text, types[known[key].name])
         except ValidationError as error:
             raise InputError(f"--steps {entry}: {key}: {error.errors()[0]['msg']}.") from None
     for key, declared in known.items():
-        if key not in settings and declared.default is MISSING and declared.default_factory is MISSING:
+        if declared.name not in settings and declared.default is MISSING and declared.default_factory is MISSING:
             raise InputError(f"--steps {entry}: this step needs a value for `{key}`, as in {name},{key}=VALUE.")
-    try:
-        return cls(**settings)
-    except ValueError as error:
-        raise InputError(f"--steps {entry}: {error}.") from None
+    return cls(**settings)
+
+
+def key_of(setting: Field[Any]) -> str:
+    """Its name in --steps, which may be one that a field cannot have, such as `keep`."""
+    return str(setting.metadata.get("key", setting.name))
 
 
 def _split(text: str, separator: str) -> list[str]:

@@ -4,6 +4,7 @@ A stage stores the rows that it drops as `dropped_<reason>`.
 """
 
 import csv
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -13,6 +14,7 @@ import numpy as np
 
 from shardmill.ragged import Array
 from shardmill.report.drops import SHOWN_RECORDS, Filter, listing_name
+from shardmill.report.review import Review
 from shardmill.report.summary import CountFacts, Counts
 from shardmill.steps.base import Step
 from shardmill.steps.findings import Found
@@ -25,7 +27,7 @@ from shardmill.tables import summary_of
 Listings = Mapping[str, Sequence[Receipt]]
 # For a claim, since the reasons are known only once the input has been read.
 LISTING_PATTERN = r"dropped_\w+\.tsv"
-_EXCERPT_CHARACTERS = 160
+EXCERPT_CHARACTERS = 160
 
 
 def first_reasons(rows: Array, failing: Iterable[tuple[str, Array]]) -> tuple[Array, dict[str, Array]]:
@@ -73,26 +75,40 @@ def first_dropped(shards: Sequence[Receipt], reason: str) -> list[tuple[int, int
     return list(islice(rows, SHOWN_RECORDS))
 
 
-def excerpt(text: bytes) -> str:
-    start = text[: 4 * _EXCERPT_CHARACTERS + 1].decode(errors="replace")
-    return start if len(start) <= _EXCERPT_CHARACTERS else f"{start[:_EXCERPT_CHARACTERS]}…"
+def excerpt(text: bytes, characters: int = EXCERPT_CHARACTERS) -> str:
+    start = text[: 4 * characters + 1].decode(errors="replace")
+    return start if len(start) <= characters else f"{start[:characters]}…"
 
 
 def listing_files(listings: Listings) -> Files:
     return {listing_name(reason): [part.blobs["tsv"] for part in parts] for reason, parts in listings.items()}
 
 
-def write_listing(path: Path, rows: Array, sides: Sequence[Sequence[Span]], with_header: bool) -> None:
-    """One line per row, with its file and line number on each side."""
+def write_listing(
+    path: Path,
+    rows: Array,
+    sides: Sequence[Sequence[Span]],
+    with_header: bool,
+    notes: Mapping[int, tuple[str, str]] | None = None,
+) -> None:
+    """One line per row, with its file and line number on each side, and the rule and value of any `notes`."""
     header, columns = [], []
     for spans, side in zip(sides, ["source_", "target_"] if len(sides) == 2 else [""], strict=True):
         span_numbers, lines = locate(spans, rows)
         header += [f"{side}file", side + ("frame" if spans[0].unit == "frame" else "line")]
         columns += [[spans[number].file for number in span_numbers.tolist()], lines.tolist()]
+    if notes is not None:
+        header += ["rule", "value"]
+        columns += [[_as_cell(notes.get(row, ("", ""))[at]) for row in rows.tolist()] for at in (0, 1)]
     with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
         writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
         writer.writerows([header] * with_header)
         writer.writerows(zip(*columns, strict=True))
+
+
+def _as_cell(text: str) -> str:
+    """A spreadsheet would run such a text as a formula."""
+    return f"'{text}" if re.match(r"\s*[=+@]|\s*-(?![\d.e+-]+$|inf$)", text) else text
 
 
 def total_counts(shards: Iterable[Receipt[CountFacts]]) -> Counts:
@@ -116,6 +132,7 @@ class Kept:
     filters: dict[str, Filter]
     listings: Files
     excerpts: dict[str, list[str]]
+    review: Review
 
     @property
     def counts(self) -> Counts:

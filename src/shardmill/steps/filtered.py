@@ -6,11 +6,12 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
-from shardmill.errors import InputError
+from shardmill.errors import Drop, InputError
 from shardmill.options.declare import shortened
 from shardmill.options.filters import GivenFunction
 from shardmill.readers.text.base import TextBatch
@@ -49,6 +50,8 @@ class Filtered(Rewrite[TextBatch]):
     """Your --filter function dropped it."""
 
     function: UserFunction
+    # Whether its one parameter is called `record`. Then it gets the text and the other fields as a dict.
+    takes_records: bool = False
 
     # The function's parameters, and what a replacement must be, for messages.
     parameters: ClassVar[tuple[str, ...]] = ("text",)
@@ -70,29 +73,36 @@ class Filtered(Rewrite[TextBatch]):
                 function = UserFunction(code.name, version, run_id, code)
         except USER_ERRORS as error:
             raise InputError(f"--filter {option} cannot be loaded: {explained(error)}.") from None
+        names = []
         try:
-            inspect.signature(function.load()).bind(*cls.parameters)
+            names = list(inspect.signature(function.load()).bind(*cls.parameters).arguments)
         except TypeError as error:
             raise InputError(
                 f"--filter {option} must be a function of ({', '.join(cls.parameters)}): {error}."
             ) from None
         except ValueError:
             pass  # Some built-in functions have no signature.
-        return [cls(function=function)]
+        return [cls(function=function, takes_records=cls is Filtered and names == ["record"])]
 
     @property
     def is_for_one_run(self) -> bool:
         return not self.function.version
 
     def rewrite(self, batch: TextBatch) -> TextBatch:
-        call, name, kept = self.function.load(), self.function.name, []
-        for row, *record in zip(batch.rows.tolist(), *(side.as_bytes() for side in batch.sides), strict=True):
+        call, name, kept, reasons = self.function.load(), self.function.name, [], dict[str, list[int]]()
+        fields = batch.fields if self.takes_records else repeat(None)
+        for row, more, *record in zip(
+            batch.rows.tolist(), fields, *(side.as_bytes() for side in batch.sides), strict=False
+        ):
+            arguments = list(map(self.argument, record))
             try:
-                answer = call(*map(self.argument, record))
+                answer = call(*arguments) if more is None else call({**more, "text": arguments[0]})
             except USER_ERRORS as error:
                 fault = f"raised {explained(error)}. Fix the function, or have it return False for such a record."
                 raise RecordError(row, f"--filter {name} {fault}") from None
-            if answer is None or isinstance(answer, bool | np.bool_):
+            if isinstance(answer, Drop):
+                reasons.setdefault(str(answer.reason), []).append(row)
+            elif answer is None or isinstance(answer, bool | np.bool_):
                 kept += [(row, record)] * bool(answer)
             elif texts := self.replacement(answer):
                 kept.append((row, texts))
@@ -102,7 +112,9 @@ class Filtered(Rewrite[TextBatch]):
                     f"--filter {name} returned {shortened(answer)}. Return True to keep the record, "
                     f"False or None to drop it, or {self.wanted} to replace it.",
                 )
-        return TextBatch.of(kept, len(batch.sides))
+        return replace(
+            TextBatch.of(kept, len(batch.sides)), dropped={why: np.array(rows) for why, rows in reasons.items()}
+        )
 
     def argument(self, side: bytes) -> object:
         return side.decode()

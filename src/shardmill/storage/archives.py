@@ -1,5 +1,6 @@
 """Zip and tar files as file systems. One that could be listed only in part is refused."""
 
+import gzip
 import lzma
 import os
 import tarfile
@@ -27,7 +28,15 @@ def damage_as_bad_input(url: str) -> Iterator[None]:
     except (ShardmillError, FileNotFoundError):
         raise
     # zipfile raises a RuntimeError for an encrypted member, or for a method that it lacks.
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
+    except (
+        zipfile.BadZipFile,
+        tarfile.TarError,
+        gzip.BadGzipFile,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        RuntimeError,
+    ) as error:
         raise InputError(f"{url}: the archive cannot be read ({error}). Download it again, or unpack it.") from None
 
 
@@ -59,8 +68,15 @@ def _open_zip(url: str, open_stream: Opener) -> Any:
 
 def _open_tar(url: str, open_stream: Opener) -> Any:
     filesystem = fsspec.filesystem("tar", fo=open_stream(url), compression=infer_compression(url))
-    # tarfile takes a damaged or missing header for the end of the archive.
-    filesystem.fo.seek(filesystem.tar.offset)
-    if filesystem.fo.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        raise tarfile.ReadError("it is truncated or damaged")
+    check_tar_end(filesystem.tar)
     return filesystem
+
+
+def check_tar_end(tar: Any) -> None:
+    """Once all members are listed. tarfile takes a damaged or missing header for the end of the archive."""
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise tarfile.ReadError("it is truncated or damaged")
+    # A compressed stream has its checksum at the very end.
+    while tar.fileobj.read(1 << 20):
+        pass

@@ -19,8 +19,10 @@ from shardmill.storage.inputs.finding import (
     missing_parts,
 )
 from shardmill.storage.inputs.lines import cut_aligned, index_lines
+from shardmill.storage.inputs.members import is_archive, members_of
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, check_not_empty, open_text
+from shardmill.storage.inputs.trees import is_whole_file
 from shardmill.storage.publishing import usage
 from shardmill.storage.publishing.output import Output
 from shardmill.storage.threads import Item, ParallelMap, Result, in_threads
@@ -48,13 +50,19 @@ class Workspace(Generic[Options]):
         for pattern in self.options.input_patterns:
             self._expand(pattern)
 
-    def files(self, patterns: list[str]) -> list[InputFile]:
+    def files(self, patterns: list[str], unpacks: bool = False) -> list[InputFile]:
         """Each file once, sorted by code point, so that a glob gives one order whether or not a shell expands it.
 
         They are to be the whole of one split, so test files beside training files stay out.
+        With `unpacks`, an archive stands for its members.
         """
         expansions = [self._expand(pattern) for pattern in patterns]
         found, repeats = each_once(file for expansion in expansions for file in expansion.files)
+        if archives := [file for file in found if unpacks and is_archive(file)]:
+            unpacked = self.with_cache(partial(members_of, self._takes_trees), archives)
+            members = {archive: each.files for archive, each in zip(archives, unpacked, strict=True)}
+            found = [member for file in found for member in members.get(file, [file])]
+            expansions += unpacked
         if not self.reads_evaluation_sets:
             found = self._without_held_out(found, expansions)
             self._check_series(found)
@@ -77,16 +85,22 @@ class Workspace(Generic[Options]):
         other.reads_evaluation_sets = True
         return other
 
+    @property
+    def _takes_trees(self) -> bool:
+        return getattr(self.options, "document", "") in ("auto", "file") and not self.reads_evaluation_sets
+
     def _expand(self, pattern: str) -> Expansion:
         if pattern not in self._expansions:
-            expansion = expansion_of(pattern, lambda url: url in self._ours or self.cache.holds(url))
+            expansion = expansion_of(pattern, lambda url: url in self._ours or self.cache.holds(url), self._takes_trees)
             self._expansions[pattern], self.inputs[pattern] = expansion, expansion.files
         return self._expansions[pattern]
 
     def _without_held_out(self, found: list[InputFile], expansions: list[Expansion]) -> list[InputFile]:
-        held_out = set() if self.options.read_held_out else held_out_beside_training([file.url for file in found])
+        # In a tree of source code, test_model.py beside train.py is no test data.
+        data_files = [file.name for file in found if not (file.is_in_tree or is_whole_file(file.name))]
+        held_out = set() if self.options.read_held_out else held_out_beside_training(data_files)
         # The user may have meant a path that holds nothing else, or a shell may have expanded a glob into it.
-        of_each = ({file.url for file in expansion.files} for expansion in expansions)
+        of_each = ({file.name for file in expansion.files} for expansion in expansions)
         if named := [url for urls in of_each if urls <= held_out for url in urls]:
             raise InputError(
                 f"The input has training files, and also test or validation files: {listed(named, most=3)}. "
@@ -96,7 +110,7 @@ class Workspace(Generic[Options]):
             self.warnings.append(
                 f"Left out as test or validation data: {listed(held_out)}. --read_held_out trains on them too."
             )
-        return [file for file in found if file.url not in held_out]
+        return [file for file in found if file.name not in held_out]
 
     def _check_series(self, found: list[InputFile]) -> None:
         searched = {file.name for file in found if not file.named}

@@ -87,7 +87,7 @@ class Splitter:
         hashes = []
         for text in self._texts.take(rows).strings():
             text = _without_symbols("".join(map(folded, text)))
-            hashes.append([_word_hash(text[word.start() : word.end()]) for word in pattern.finditer(_kinds(text))])
+            hashes.append([word_hash(text[word.start() : word.end()]) for word in pattern.finditer(_kinds(text))])
         return Ragged.from_rows(hashes, np.uint64)
 
 
@@ -100,7 +100,7 @@ def _without_symbols(text: str) -> str:
     return "".join(" " if at in gaps else "" if kind_of(each) == SYMBOL else each for at, each in enumerate(text))
 
 
-def _word_hash(word: str) -> int:
+def word_hash(word: str) -> int:
     value = 0
     for character in word:
         value = (value + ord(character)) * int(MULTIPLIER) % 2**64

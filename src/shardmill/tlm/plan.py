@@ -16,6 +16,7 @@ from shardmill.readers.text.base import Keys, Reader, TextShard, some_names
 from shardmill.readers.text.cells import without_quotes
 from shardmill.readers.text.opening import plain_texts, text_shards
 from shardmill.readers.text.plain import PlainText
+from shardmill.readers.text.sampling import sampled
 from shardmill.runtime.run import Plan
 from shardmill.steps.base import Step
 from shardmill.steps.choosing import chosen_steps
@@ -50,7 +51,7 @@ class TlmPlan(Plan):
 
 def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     options = space.options
-    by_source = shards_by_source(space)
+    by_source = sampled(space, shards_by_source(space))
     shards = list(chain(*by_source.values()))
     tokenizer = resolved_tokenizer(space, options.model_name)
     layout = ItemLayout(

@@ -85,6 +85,7 @@ def summarize(
         traces=written.traces(kept.all_lines),
         excerpts=kept.excerpts,
         filters=kept.filters,
+        review=kept.review,
     )
 
 

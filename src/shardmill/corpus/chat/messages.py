@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
-from shardmill.readers.text.base import SKIP, BrokenRecord, Keys, some_names
-from shardmill.readers.text.jsonl import field_at, field_names, without_nulls
+from shardmill.readers.text.base import SKIP, BrokenRecord, Keys, field_at, some_names
+from shardmill.readers.text.jsonl import field_names, without_nulls
 
 Message = dict[str, Any]
 # `pair` is for a chosen and a rejected answer. The others are a rating of the last answer.

@@ -18,7 +18,8 @@ from shardmill.corpus.chat.messages import (
 from shardmill.corpus.chat.rendering import Quoting, Rendered, Renderer, check_is_written
 from shardmill.corpus.chat.template import MARK_TURNS, ChatTemplate
 from shardmill.corpus.chat.turns import Answer, TurnsNotFoundError
-from shardmill.readers.text.base import BrokenRecord, Faults, Reader, TextBatch, TextShard, parsed_lines
+from shardmill.ragged import Array
+from shardmill.readers.text.base import BrokenRecord, Faults, Fields, Reader, TextBatch, TextShard, parsed_lines
 from shardmill.readers.text.jsonl import Jsonl
 from shardmill.steps.filtered import Filtered
 from shardmill.steps.results import Edits
@@ -74,6 +75,9 @@ class ChatReader(Reader):
         rendered = [(number, row.text, row.turns) for number, row in rows]
         batch = TextBatch.of((number, [text]) for number, text, _ in rendered)
         return Conversations(batch.sides, batch.rows, turns=[turns for _, _, turns in rendered])
+
+    def fields(self, shard: Shard, rows: Array) -> list[Fields]:
+        return self.records.fields(shard, rows)
 
     def _conversation(self, line: bytes) -> Conversation | None:
         return None if (record := self.records.record(line)) is None else conversation_of(record, self.keys.names[0])

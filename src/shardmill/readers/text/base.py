@@ -4,8 +4,9 @@ Most readers subclass `records.RecordReader`, and only yield a file's records. O
 subclasses `Reader`, as `plain.PlainText` does.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from dataclasses import fields as dataclass_fields
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
@@ -13,17 +14,20 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from shardmill.errors import InputError
-from shardmill.ragged import Array, Texts
+from shardmill.ragged import Array, Texts, offsets_of
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.lines import not_utf8, split_lines, stripped
-from shardmill.storage.inputs.shards import LineMap, Shard, Span, cut
+from shardmill.storage.inputs.shards import LineMap, Piece, Shard, Span, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.unpacking import suffix_of
 from shardmill.storage.workspace import Workspace
 from shardmill.tables import identity_of
+from shardmill.text.prose import Prose
 from shardmill.text.word_hashes import Words
 
 Parsed = TypeVar("Parsed")
+# JSON values by name.
+Fields = dict[str, Any]
 
 SKIP = "Fix it, or pass --on_error skip."
 # A list of sentences is one document, with a sentence per line.
@@ -45,6 +49,8 @@ class TextBatch:
     dropped: Mapping[str, Array] = field(default_factory=dict)
     # The value of --engine, for `words`.
     engine: str = field(default="auto", kw_only=True)
+    # Gives the other fields of the records in these rows.
+    load_fields: Callable[[Array], list[Fields]] | None = field(default=None, kw_only=True)
 
     @staticmethod
     def of(records: Iterable[tuple[int, list[bytes]]], sides: int = 1) -> "TextBatch":
@@ -68,6 +74,23 @@ class TextBatch:
     @cached_property
     def words(self) -> Words:
         return Words(self.texts, self.engine)
+
+    @cached_property
+    def strings(self) -> list[str]:
+        return self.texts.strings()
+
+    @cached_property
+    def prose(self) -> Prose:
+        return Prose(self.texts, self.engine)
+
+    @cached_property
+    def fields(self) -> list[Fields]:
+        """Each record's fields other than its text. A step that uses them must set `reads_fields`."""
+        return self.load_fields(self.rows) if self.load_fields else [{} for _ in self.rows]
+
+    def values_of(self, key: str) -> list[Any]:
+        """Each record's value for a field, or None. A nested one is written `a.b`."""
+        return [found[0][found[1]] if (found := field_at(record, key)) else None for record in self.fields]
 
     @cached_property
     def words_by_side(self) -> list[Words]:
@@ -101,6 +124,10 @@ class Keys:
     flag: str
     # `line` is for an option that takes plain text only.
     holds: Literal["document", "pair", "conversation", "line"]
+    # Whether it also wants the record's other fields.
+    with_fields: bool = False
+    # The value of --document.
+    document: str = "line"
 
 
 def column_index(name: str) -> int | None:
@@ -111,6 +138,22 @@ def column_index(name: str) -> int | None:
 def splits(key: str) -> Iterator[tuple[str, str]]:
     """Each way to read a key as an outer name and a key within it. A name may hold dots, so the longest is first."""
     return ((key[:at], key[at + 1 :]) for at in reversed(range(len(key))) if key[at] == ".")
+
+
+def field_at(record: object, key: str) -> tuple[dict[str, Any], str] | None:
+    """The object that holds the field of a dotted key, and the field's name there."""
+    if not isinstance(record, dict):
+        return None
+    if key in record:
+        return record, key
+    return next(filter(None, (field_at(record.get(outer), inner) for outer, inner in splits(key))), None)
+
+
+def piece_at(shard: Shard, row: int) -> tuple[Piece, int]:
+    """For pieces that know their `rows`: the one that holds a row, and the row's number there, counted from 1."""
+    firsts = offsets_of([piece.rows for piece in shard.pieces])
+    number = int(np.searchsorted(firsts, row, side="right")) - 1
+    return shard.pieces[number], row - int(firsts[number]) + 1
 
 
 def some_names(names: Iterable[str]) -> str:
@@ -132,15 +175,25 @@ class Faults:
 
     where: Callable[[int], str]
     skip: bool
+    # The only rows to read, if not all. A reader may pass over the others to save time.
+    only: Collection[int] | None = None
     dropped: dict[str, list[int]] = field(default_factory=dict)
 
+    def wants(self, row: int) -> bool:
+        return self.only is None or row in self.only
+
+    def among(self, rows: Array) -> Array:
+        """Those of the rows that are to be read."""
+        return rows if self.only is None else rows[np.isin(rows, list(self.only))]
+
     def add(self, row: int, fault: BrokenRecord) -> None:
-        if not self.skip:
+        if not self.skip and self.wants(row):
             raise InputError(f"{self.where(row)}: {fault}") from None
         self.drop(row, fault.reason)
 
     def drop(self, row: int, reason: str) -> None:
-        self.dropped.setdefault(reason, []).append(row)
+        if self.wants(row):
+            self.dropped.setdefault(reason, []).append(row)
 
 
 def decoded(data: bytes, explain: Callable[[int], str] = not_utf8) -> str:
@@ -153,7 +206,7 @@ def decoded(data: bytes, explain: Callable[[int], str] = not_utf8) -> str:
 def parsed_lines(shard: Shard, faults: Faults, parse: Callable[[bytes], Parsed | None]) -> Iterator[tuple[int, Parsed]]:
     """The row and the content of each sound record. `parse` gives None for a line that is no record."""
     lines = split_lines(shard).texts
-    rows = np.flatnonzero(lines.lengths)
+    rows = faults.among(np.flatnonzero(lines.lengths))
     for row, line in zip(rows.tolist(), lines.take(rows).as_bytes(), strict=True):
         try:
             if (found := parse(line)) is not None:
@@ -222,12 +275,18 @@ class Reader:
         """The sound records. Each other one goes to `faults`."""
         raise NotImplementedError
 
+    def fields(self, shard: Shard, rows: Array) -> list[Fields]:
+        """The other fields of some sound records."""
+        if self.has_fields:
+            raise TypeError("a step that uses `batch.fields` must set `reads_fields = True`")
+        return [{} for _ in rows]
+
     def where(self, shard: Shard, row: int) -> str:
         """The file and line, for a message."""
         return split_lines(shard).where(row, shard.unit)
 
     def fingerprint(self) -> object:
-        return identity_of(type(self)), self.version, [getattr(self, each.name) for each in fields(self)]
+        return identity_of(type(self)), self.version, [getattr(self, each.name) for each in dataclass_fields(self)]
 
 
 class Rewriting(Protocol):
@@ -249,6 +308,8 @@ class TextShard(NamedTuple):
     side: int | None = None
     # They are applied in turn to what the reader gives.
     rewrites: tuple[Rewriting, ...] = ()
+    # The only rows to read, as for --sample. None means all.
+    only: tuple[int, ...] | None = None
 
     @property
     def holds_pairs(self) -> bool:
@@ -269,15 +330,20 @@ class TextShard(NamedTuple):
     def sides(self) -> list["TextShard"]:
         """The source and the target of its pairs, each by itself and as the reader gives it."""
         if len(self.inputs) == 2:
-            return [TextShard((each,), self.reader, self.skip) for each in self.inputs]
-        return [TextShard(self.inputs, self.reader, self.skip, side) for side in (0, 1)]
+            return [self._replace(inputs=(each,), rewrites=()) for each in self.inputs]
+        return [self._replace(side=side, rewrites=()) for side in (0, 1)]
 
     def where(self, row: int) -> str:
         return self.reader.where(self.inputs[0], row)
 
+    def faults(self, shard: Shard) -> Faults:
+        return Faults(partial(self.reader.where, shard), self.skip, None if self.only is None else set(self.only))
+
     def _read(self, shard: Shard) -> TextBatch:
-        faults = Faults(partial(self.reader.where, shard), self.skip)
-        batch = self.reader.read(shard, faults)
+        batch = self.reader.read(shard, faults := self.faults(shard))
+        if len(wanted := faults.among(batch.rows)) < len(batch):
+            batch = batch.take(np.isin(batch.rows, wanted))
+        batch = replace(batch, load_fields=partial(self.reader.fields, shard))
         reasons = [*filter(faults.dropped.get, _REASONS if self.holds_pairs else ()), *faults.dropped]
         batch = replace(batch, dropped={reason: np.array(faults.dropped[reason], np.int64) for reason in reasons})
         return self._trimmed(batch if self.side is None else batch.with_texts(batch.sides[self.side]))

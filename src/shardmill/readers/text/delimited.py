@@ -5,7 +5,7 @@ TSV without quoting is read where it lies. Anywhere else a cell may hold a line 
 
 import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -71,7 +71,7 @@ class Csv(RecordReader):
         if self.keys.holds == "conversation":
             return Jsonl(self.keys).open(source, cache)
         layout = _layout_of(source, self.keys, self.usual_delimiter)
-        if layout.dialect.is_quoted:
+        if layout.dialect.is_quoted or self.keys.with_fields:
             opened = self.copied(source, cache, self.unit, partial(layout.records, source, self.keys))
         else:
             opened = Opened(layout.below_header(source), _TabSeparated(self.keys, layout.columns))
@@ -143,14 +143,19 @@ class _Layout:
     warning: str = ""
 
     def records(self, source: Source, keys: Keys) -> Iterator[Numbered]:
+        others: dict[int, str] = {}
         with source.stream() as stream:
             for line, cells in rows_of(stream, self.dialect, width=self.columns.width):
+                if line == self.header_line and keys.with_fields and isinstance(cells, list):
+                    others = {at: name for at, name in enumerate(cells) if name and at not in self.columns.indexes}
                 if line <= self.header_line:
                     continue
                 try:
                     if isinstance(cells, BrokenRecord):
                         raise cells
-                    wanted = zip(keys.names, self.columns.of(cells), strict=True)
+                    wanted: Iterable[tuple[str, str]] = zip(keys.names, self.columns.of(cells), strict=True)
+                    if others:
+                        wanted = [*((name, cells[at]) for at, name in others.items() if at < len(cells)), *wanted]
                     yield line, {name: decoded(cell.encode(errors="surrogateescape")) for name, cell in wanted}
                 except BrokenRecord as fault:
                     yield line, fault

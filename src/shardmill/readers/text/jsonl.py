@@ -3,31 +3,31 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import orjson
 
-from shardmill.errors import InputError
-from shardmill.ragged import Texts
+from shardmill.ragged import Array, Texts
 from shardmill.readers.text.base import (
     SENTENCE_SEPARATOR,
     SKIP,
     BrokenRecord,
     Faults,
+    Fields,
     Keys,
     Opened,
     Reader,
     TextBatch,
     decoded,
+    field_at,
     some_names,
-    splits,
 )
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.lines import split_lines
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source
-from shardmill.storage.inputs.unpacking import suffix_of
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 100
@@ -68,17 +68,20 @@ class Jsonl(Reader):
         return [name for name in field_names(self.first_record(source)) if name.startswith(TRANSLATION)]
 
     def open(self, source: Source, cache: Cache) -> Opened:
-        head = source.head().lstrip()
-        if head.startswith(b"[") and (head[1:].lstrip().startswith(b"{") or suffix_of(source.name) == "json"):
-            raise InputError(
-                f"{source.name} is a JSON array, not JSONL. Write one object per line, as `jq -c '.[]'` does."
-            )
-        return Opened(source, self)
+        # The fields are there in any case, so a step that wants them leaves the cached tokens valid.
+        return Opened(source, replace(self, keys=replace(self.keys, with_fields=False)))
+
+    def fields(self, shard: Shard, rows: Array) -> list[Fields]:
+        records = [self.record(line) or {} for line in split_lines(shard).texts.take(rows).as_bytes()]
+        for record in records:
+            if found := field_at(record, self.keys.names[0]):
+                del found[0][found[1]]
+        return records
 
     def read(self, shard: Shard, faults: Faults) -> TextBatch:
         """Top-level strings are taken at once. Any other line goes the general way, which also explains a fault."""
         lines, names, texts, rows = split_lines(shard).texts, self.keys.names, list[bytes](), []
-        data, filled = memoryview(lines.data), np.flatnonzero(lines.lengths)
+        data, filled = memoryview(lines.data), faults.among(np.flatnonzero(lines.lengths))
         # A dotted name is seldom at the top, and trying would parse each line twice.
         is_flat = not any("." in name for name in names)
         for row, start, stop in zip(
@@ -190,15 +193,6 @@ def _conversation_field(record: dict[str, Any]) -> str | None:
         if isinstance(first, dict) and ({"role", "content"} <= first.keys() or {"from", "value"} <= first.keys()):
             return name
     return None
-
-
-def field_at(record: object, key: str) -> tuple[dict[str, Any], str] | None:
-    """The object that holds the field of a dotted key, and the field's name there."""
-    if not isinstance(record, dict):
-        return None
-    if key in record:
-        return record, key
-    return next(filter(None, (field_at(record.get(outer), inner) for outer, inner in splits(key))), None)
 
 
 def field_names(record: dict[str, Any], depth: int = _LISTED_DEPTH) -> Iterator[str]:

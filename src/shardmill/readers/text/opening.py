@@ -9,13 +9,17 @@ from typing import Any
 from shardmill.errors import InputError
 from shardmill.readers.text import READERS
 from shardmill.readers.text.base import Keys, Opened, Reader, TextShard
+from shardmill.readers.text.extracting import Extracting
 from shardmill.readers.text.plain import PlainText
+from shardmill.readers.text.sampling import sampled_files
 from shardmill.readers.text.tmx import declared_encoding
 from shardmill.storage.cache import Cache
-from shardmill.storage.inputs.finding import InputFile
+from shardmill.storage.inputs.finding import InputFile, listed
 from shardmill.storage.inputs.sources import Source, as_text, check_not_empty, open_binary
+from shardmill.storage.inputs.trees import is_binary
 from shardmill.storage.workspace import Workspace
 
+_FIRST_FILES = 16
 # Settles the keys of one file, once its reader is known.
 ChooseKeys = Callable[[Reader, Source], Keys]
 
@@ -24,9 +28,18 @@ def text_shards(
     space: Workspace[Any], patterns: list[str], keys: Keys, chosen: str = "auto", choose_keys: ChooseKeys | None = None
 ) -> list[TextShard]:
     """`chosen` is the value of --input_format. Neighbouring files share a shard only if they are read in one way."""
-    found = space.with_cache(partial(_open, keys, chosen, space.options.encoding, choose_keys), space.files(patterns))
-    space.warnings += check_not_empty([source for source, _ in found])
-    opened = [file for _, file in found if file]
+    inputs = sampled_files(space, space.files(patterns, unpacks=True))
+    found = space.with_cache(partial(_open, keys, chosen, space.options.encoding, choose_keys), inputs)
+    if binary := [file.name for file, (source, _) in zip(inputs, found, strict=True) if not source]:
+        space.warnings.append(f"Left out as binary files: {listed(binary)}.")
+    if len(binary) == len(inputs):
+        raise InputError(f"{inputs[0].name} is a binary file, and there is no other input.")
+    space.warnings += check_not_empty([source for source, _ in found if source])
+    # Pages and other whole files come last, each kind together, since only files of one kind can share a shard.
+    opened = sorted(
+        (file for _, file in found if file),
+        key=lambda file: type(file.reader).__name__ if isinstance(file.reader, Extracting) else "",
+    )
     space.warnings += _warnings(opened)
     # A header without rows is a fault only where the user has named its columns.
     hollow = [file.source for file in opened if file.source.is_empty and file.reader.keys.names]
@@ -53,9 +66,15 @@ def plain_texts(space: Workspace[Any], inputs: list[InputFile], remedy: str) -> 
 
 def first_record(space: Workspace[Any], pattern: str, keys: Keys) -> dict[str, Any]:
     """Of the first file that is not empty."""
-    found = space.with_cache(partial(_recognised, keys, "auto", space.options.encoding), space.files([pattern]))
+    found = space.with_cache(
+        partial(_recognised, keys, "auto", space.options.encoding), space.files([pattern], unpacks=True)[:_FIRST_FILES]
+    )
     filled = ((reader, source) for reader, source in found if not source.is_empty)
     return next((reader.first_record(reader.prepared(source, space.cache)) for reader, source in filled), {})
+
+
+class _BinaryFile(Exception):
+    """Among files that are each a document."""
 
 
 def _recognised(keys: Keys, chosen: str, encoding: str, cache: Cache, file: InputFile) -> tuple[Reader, Source]:
@@ -63,7 +82,11 @@ def _recognised(keys: Keys, chosen: str, encoding: str, cache: Cache, file: Inpu
     readers = [READERS.load(name)(keys) for name in reversed(READERS.names)]
     named = None if chosen == "auto" else READERS.load(chosen)(keys)
     source = open_binary(file, cache)
-    reader = next((each for each in readers if each.is_binary and each.recognises(source)), named)
+    by_content = (each for each in readers if each.is_binary and not (named and isinstance(each, Extracting)))
+    reader = next((each for each in by_content if each.recognises(source)), named)
+    is_one_document = keys.document == "file" or (keys.document == "auto" and file.is_in_tree)
+    if is_one_document and not isinstance(reader, Extracting) and is_binary(source.head()):
+        raise _BinaryFile
     if reader and reader.is_binary:
         return reader, source
     source = as_text(source, encoding, cache)
@@ -77,8 +100,12 @@ def _recognised(keys: Keys, chosen: str, encoding: str, cache: Cache, file: Inpu
 
 def _open(
     keys: Keys, chosen: str, encoding: str, choose_keys: ChooseKeys | None, cache: Cache, file: InputFile
-) -> tuple[Source, Opened | None]:
-    reader, source = _recognised(keys, chosen, encoding, cache, file)
+) -> tuple[Source | None, Opened | None]:
+    """No source stands for a binary file that is left out."""
+    try:
+        reader, source = _recognised(keys, chosen, encoding, cache, file)
+    except _BinaryFile:
+        return None, None
     if source.is_empty:
         return source, None
     prepared = reader.prepared(source, cache)

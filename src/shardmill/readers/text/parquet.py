@@ -6,12 +6,10 @@ Nested fields, lists of sentences, pairs and conversations are copied first.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import Any
 
-import numpy as np
-
 from shardmill.errors import InputError
-from shardmill.ragged import offsets_of
 from shardmill.readers.text.base import (
     SENTENCE_SEPARATOR,
     SKIP,
@@ -22,6 +20,7 @@ from shardmill.readers.text.base import (
     TextBatch,
     column_index,
     decoded,
+    piece_at,
     some_names,
     splits,
 )
@@ -68,7 +67,7 @@ class Parquet(RecordReader):
     def open(self, source: Source, cache: Cache) -> Opened:
         with opened(source) as file:
             is_column = any(each.name == self.keys.names[0] and is_text_type(each.type) for each in file.schema_arrow)
-        is_read_in_place = is_column and self.keys.holds == "document"
+        is_read_in_place = is_column and self.keys.holds == "document" and not self.keys.with_fields
         return Opened(source, self, self.unit) if is_read_in_place else super().open(source, cache)
 
     def cut(self, space: Workspace[Any], sources: list[Source]) -> list[Shard]:
@@ -80,10 +79,8 @@ class Parquet(RecordReader):
         return valid_texts(texts, faults, nulls, _not_utf8)
 
     def where(self, shard: Shard, row: int) -> str:
-        firsts = offsets_of([piece.rows for piece in shard.pieces])
-        number = int(np.searchsorted(firsts, row, side="right")) - 1
-        piece = shard.pieces[number]
-        return f"{piece.source.name}, {self.row_name(piece, row - firsts[number] + 1)}"
+        piece, number = piece_at(shard, row)
+        return f"{piece.source.name}, {self.row_name(piece, number)}"
 
     def row_name(self, piece: Piece, row: int) -> str:
         group, rows_before = piece.copied_from or (piece.row_group, 0)
@@ -112,13 +109,15 @@ def _conversations(source: Source, file: Any, keys: Keys) -> Iterator[dict[str, 
 def _texts(source: Source, file: Any, keys: Keys) -> Iterator[dict[str, str] | BrokenRecord]:
     fields = [_text_field(source, file.schema_arrow, name, keys) for name in keys.names]
     columns = [".".join(field.path) for field in fields]
+    others = [name for name in file.schema_arrow.names if keys.with_fields and name != fields[0].path[0]]
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         size = min(max(_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1), 1), _BATCH_ROWS)
-        for batch in file.iter_batches(size, row_groups=[number], columns=columns, use_threads=False):
-            for values in zip(*(field.values(batch) for field in fields), strict=True):
+        for batch in file.iter_batches(size, row_groups=[number], columns=columns + others, use_threads=False):
+            rest = batch.select(others).to_pylist() if others else repeat({})
+            for more, *values in zip(rest, *(field.values(batch) for field in fields), strict=False):
                 try:
-                    yield {name: _text(name, value) for name, value in zip(keys.names, values, strict=True)}
+                    yield more | {name: _text(name, value) for name, value in zip(keys.names, values, strict=True)}
                 except BrokenRecord as fault:
                     yield fault
 

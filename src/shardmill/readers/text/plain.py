@@ -8,6 +8,7 @@ import numpy as np
 from shardmill.errors import InputError
 from shardmill.ragged import Array, Texts
 from shardmill.readers.text.base import SKIP, BrokenRecord, Faults, Reader, TextBatch, decoded
+from shardmill.readers.text.paragraphs import wrapping_width
 from shardmill.readers.text.tmx import is_xml
 from shardmill.storage.inputs.lines import not_utf8, split_lines, stripped
 from shardmill.storage.inputs.shards import Shard
@@ -34,6 +35,11 @@ class PlainText(Reader):
             raise InputError(
                 f"{source.name} is XML, so each line would be a document, tags included. Extract the text first, "
                 "or pass --input_format text if you want the markup."
+            )
+        if self.keys.document == "auto" and (width := wrapping_width(source)):
+            raise InputError(
+                f"{source.name} is wrapped at about {width} characters, so each line would be a document that ends in "
+                "the middle of a sentence. Pass --document paragraph, --document file or --document line."
             )
         return True
 

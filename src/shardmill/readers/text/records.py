@@ -11,9 +11,11 @@ from typing import Any, ClassVar
 
 import orjson
 
-from shardmill.readers.text.base import BrokenRecord, Opened, Reader
+from shardmill.ragged import Array
+from shardmill.readers.text.base import SKIP, BrokenRecord, Fields, Opened, Reader
 from shardmill.readers.text.jsonl import Jsonl
 from shardmill.storage.cache import Cache, key_of
+from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source, converted
 
 _VERSION = 3
@@ -31,7 +33,8 @@ class RecordReader(Reader):
     def records(self, source: Source) -> Iterable[Numbered]:
         """Each record in order, as JSON values by field. `source.stream()` opens the file.
 
-        The result is cached by the file's content, and not by its name. It needs only the fields in `self.keys.names`.
+        The result is cached by the file's content, and not by its name. It needs only the fields in `self.keys.names`,
+        unless `self.keys.with_fields` is set.
         """
         raise NotImplementedError
 
@@ -51,21 +54,30 @@ class RecordReader(Reader):
                 for number, record in records():
                     if number <= lines:
                         raise _SharedLine
-                    entry = record if isinstance(record, dict) else [record.reason, str(record)]
-                    line = orjson.dumps(entry, default=str, option=orjson.OPT_APPEND_NEWLINE)
-                    stream.write(b"\n" * (number - lines - 1) + line)
+                    stream.write(b"\n" * (number - lines - 1) + line_of(record))
                     lines = number
 
         copy = converted(source, cache, f"records {key_of(_VERSION, self, unit)}", write)
-        return Opened(copy, _Copy(self.keys), unit)
+        return Opened(copy, Copy(self.keys), unit)
 
 
 class _SharedLine(Exception):
     """Two records start on one line."""
 
 
-class _Copy(Jsonl):
+def line_of(record: Fields | BrokenRecord) -> bytes:
+    entry = record if isinstance(record, dict) else [record.reason, str(record)]
+    try:
+        return orjson.dumps(entry, default=str, option=orjson.OPT_APPEND_NEWLINE)
+    except orjson.JSONEncodeError as error:
+        return line_of(BrokenRecord("malformed", f"the record cannot be stored ({error}). {SKIP}"))
+
+
+class Copy(Jsonl):
     quotes_lines = False
+
+    def fields(self, shard: Shard, rows: Array) -> list[Fields]:
+        return super().fields(shard, rows) if self.keys.with_fields else Reader.fields(self, shard, rows)
 
     def record(self, line: bytes) -> dict[str, Any]:
         entry: dict[str, Any] | list[str] = orjson.loads(line)

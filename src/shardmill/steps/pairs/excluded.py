@@ -4,9 +4,9 @@ import unicodedata
 
 import numpy as np
 
-from shardmill.ragged import Texts, is_among
+from shardmill.ragged import Array, Texts, is_among
 from shardmill.readers.text.base import TextBatch
-from shardmill.steps.base import Columns, Lookup, Mask, Tokenized, step
+from shardmill.steps.base import Columns, Lookup, Tokenized, step
 
 
 @step(version=1)
@@ -18,12 +18,18 @@ class Excluded(Lookup[Tokenized]):
 
     def index(self, batch: TextBatch) -> Columns:
         """Each line, and each of its tab-separated fields."""
-        sentences = {field.strip() for line in batch.texts.strings() for field in (line, *line.split("\t"))} - {""}
-        # A set that was saved on another system may compose its accents differently.
-        sentences |= {unicodedata.normalize(form, sentence) for sentence in sentences for form in ("NFC", "NFD")}
-        return {"hashes": np.sort(Texts.from_strings(sentences).fingerprints()[:, 0])}
+        rows: dict[str, int] = {}
+        for row, line in zip(batch.rows.tolist(), batch.strings, strict=True):
+            for sentence in filter(None, (field.strip() for field in (line, *line.split("\t")))):
+                # A set that was saved on another system may compose its accents differently.
+                for spelling in sentence, *(unicodedata.normalize(form, sentence) for form in ("NFC", "NFD")):
+                    rows.setdefault(spelling, row)
+        return {
+            "hashes": Texts.from_strings(rows).fingerprints()[:, 0],
+            "rows": np.array(list(rows.values()), np.int64),
+        }
 
-    def look_up(self, batch: Tokenized, index: Columns) -> Mask:
-        source, target = (is_among(side["hashes"][batch.rows, 0], index["hashes"]) for side in batch.sides)
-        found: Mask = source | target
+    def look_up(self, batch: Tokenized, index: Columns) -> Array:
+        source, target = (side["hashes"][batch.rows, 0] for side in batch.sides)
+        found: Array = np.where(is_among(source, index["hashes"]), source, target * is_among(target, index["hashes"]))
         return found

@@ -17,7 +17,8 @@ from typing import NamedTuple
 from shardmill.errors import InputError, redact
 from shardmill.storage import files
 from shardmill.storage.files import Kind, entries
-from shardmill.storage.inputs.unpacking import plain_name
+from shardmill.storage.inputs.trees import RECORD_SUFFIXES, is_tree
+from shardmill.storage.inputs.unpacking import plain_name, suffix_of
 from shardmill.storage.publishing.output import STATE
 from shardmill.storage.urls import child, real_path, split_archive
 
@@ -39,7 +40,6 @@ _SIDE_NAME = re.compile(
 )
 # A folder called "license" or "citation" may well hold data.
 _SIDE_FOLDER = re.compile(r"\..*|_[^.=]*|lost\+found", re.DOTALL)
-_RECORDS = (".parquet", ".jsonl", ".ndjson", ".arrow", ".tmx", ".xyz", ".extxyz")
 # Plain text is input too, so these are side files only beside files of records.
 _DOCUMENTATION = (
     ".md",
@@ -71,7 +71,7 @@ def is_side_name(name: str, is_folder: bool) -> bool:
 def documentation_beside_records(names: Iterable[str]) -> set[str]:
     """The notes, pictures and scripts among these names, if the rest include files of records."""
     plain = {name: plain_name(name).lower() for name in names}
-    if not any(name.endswith(_RECORDS) for name in plain.values()):
+    if not any(suffix_of(name) in RECORD_SUFFIXES for name in plain.values()):
         return set()
     return {name for name in plain if plain[name].endswith(_DOCUMENTATION)}
 
@@ -111,7 +111,7 @@ class _Visit(NamedTuple):
 class Search:
     """Making one carries it out. `names` gives each data file's name below the root, by its URL."""
 
-    def __init__(self, url: str, is_folder: bool, is_ours: Callable[[str], bool]) -> None:
+    def __init__(self, url: str, is_folder: bool, is_ours: Callable[[str], bool], takes_trees: bool = False) -> None:
         self.names: dict[str, str] = {}
         self.side_files: list[str] = []
         self.repeats: list[str] = []
@@ -119,14 +119,24 @@ class Search:
         self._root, parts = (url, _EVERYTHING) if is_folder else _split_glob(url)
         self._waiting = [_Visit(self._root, "", parts)]
         self._seen: set[tuple[str, tuple[str, ...]]] = set()
-        while self._waiting:
-            steps = [step for step in self._next_steps() if self._is_new(step)]
-            for step, found in zip(steps, files.in_threads(_list, steps, files.threads_for(url)), strict=True):
-                for name, kind in found:
-                    self._match(step, name, kind, step.parts)
-        documentation = documentation_beside_records(self.names.values())
+        self._underscored: list[_Visit] = []
+        self._visit_all()
+        self.is_tree = takes_trees and is_tree(self.names.values())
+        # Hadoop's `_temporary` is no data, but a package's `_internal` is source code.
+        while self.is_tree and self._underscored:
+            self._waiting, self._underscored = self._underscored, []
+            self._visit_all()
+        self.side_files += [step.url for step in self._underscored]
+        documentation = set() if self.is_tree else documentation_beside_records(self.names.values())
         self.side_files += [found for found, name in self.names.items() if name in documentation]
         self.names = {found: name for found, name in self.names.items() if name not in documentation}
+
+    def _visit_all(self) -> None:
+        while self._waiting:
+            steps = [step for step in self._next_steps() if self._is_new(step)]
+            for step, found in zip(steps, files.in_threads(_list, steps, files.threads_for(self._root)), strict=True):
+                for name, kind in found:
+                    self._match(step, name, kind, step.parts)
 
     def _next_steps(self) -> list[_Visit]:
         """Links wait until last, so that a folder is found under its own name if it has one."""
@@ -157,12 +167,15 @@ class Search:
         url = child(step.url, name)
         if name == STATE or self._is_ours(url) or (files.is_local(url) and self._is_ours(os.path.realpath(url))):
             return
+        visit = _Visit(url, f"{step.name}{name}/", parts if part == "**" else rest or _EVERYTHING)
         if kind == "loop":
             self.repeats.append(url)
+        elif _is_side(name, kind, part) and kind == "folder" and name.startswith("_") and name != "__pycache__":
+            self._underscored.append(visit)
         elif _is_side(name, kind, part):
             self.side_files.append(url)
         elif kind == "folder":
-            self._waiting.append(_Visit(url, f"{step.name}{name}/", parts if part == "**" else rest or _EVERYTHING))
+            self._waiting.append(visit)
         else:
             self.names[url] = step.name + name
 
@@ -216,10 +229,14 @@ class InputFile:
     stamp: str
     # False for a member of a glob or folder.
     named: bool = True
+    # Whether it is one of a tree of documents. See `trees`.
+    is_in_tree: bool = False
+    # For a member of an archive, whose `url` is that of its copy in the cache: `ARCHIVE/MEMBER`.
+    member: str = ""
 
     @property
     def name(self) -> str:
-        return redact(self.url)
+        return self.member or redact(self.url)
 
     @cached_property
     def real_url(self) -> str:
@@ -255,7 +272,7 @@ class Expansion:
     repeats: list[str] = field(default_factory=list)
 
 
-def expansion_of(pattern: str, is_ours: Callable[[str], bool]) -> Expansion:
+def expansion_of(pattern: str, is_ours: Callable[[str], bool], takes_trees: bool = False) -> Expansion:
     """A file, or the data files of a glob or folder in sorted order, less those that `is_ours`."""
     url = files.absolute(pattern)
     try:
@@ -267,7 +284,7 @@ def expansion_of(pattern: str, is_ours: Callable[[str], bool]) -> Expansion:
     # The ? that starts a signed URL's query is no wildcard.
     if not kind and not glob.has_magic(redact(pattern)):
         raise InputError(f"{pattern}: no such file or folder.")
-    search = Search(url, is_folder=bool(kind), is_ours=is_ours)
+    search = Search(url, is_folder=bool(kind), is_ours=is_ours, takes_trees=takes_trees)
     if not search.names:
         but = (
             f" except hidden or non-data files, which are read only if named explicitly: {listed(search.side_files)}"
@@ -275,7 +292,9 @@ def expansion_of(pattern: str, is_ours: Callable[[str], bool]) -> Expansion:
             else ""
         )
         raise InputError(f"{pattern}: {'the folder has' if kind else 'the glob matches'} no files{but}.")
-    described = files.in_threads(lambda found: _describe(found, named=False), search.names, files.SMALL_REQUESTS)
+    described = files.in_threads(
+        lambda found: _describe(found, False, search.is_tree), search.names, files.SMALL_REQUESTS
+    )
     kept, repeats = each_once(described)
     return Expansion(kept, search.side_files, search.repeats + repeats)
 
@@ -303,12 +322,12 @@ def listed(urls: Iterable[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _describe(url: str, named: bool) -> InputFile:
+def _describe(url: str, named: bool, is_in_tree: bool = False) -> InputFile:
     if files.is_local(url) and not os.access(url, os.R_OK):
         cause = "a link to a missing file" if os.path.islink(url) and not os.path.exists(url) else "permission denied"
         raise InputError(f"{url} cannot be read: {cause}.")
     files.refuse_pipe(url)
     try:
-        return InputFile(url, *files.stat(url), named)
+        return InputFile(url, *files.stat(url), named, is_in_tree)
     except FileNotFoundError:
         raise InputError(f"{url} appears in its folder's listing, but cannot be opened.") from None

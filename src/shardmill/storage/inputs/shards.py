@@ -4,7 +4,7 @@ Shards depend on the input and the shard size alone.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -114,19 +114,25 @@ def cut(
     stretches = files.in_threads(partial(_split, record_end, _SHARDS_PER_STRETCH * shard_size), large)
     in_order = iter(files.in_threads(partial(_split, record_end, shard_size), chain(*stretches), files.SMALL_REQUESTS))
     split_files = (list(chain(*islice(in_order, len(file_stretches)))) for file_stretches in stretches)
+    whole = (Piece(source, source.start, source.stop) for source in sources)
+    by_file = (
+        next(split_files) if each.stop - each.start > shard_size else [each] for each in whole if each.start < each.stop
+    )
+    return grouped(by_file, shard_size)
+
+
+def grouped(pieces_by_file: Iterable[list[Piece]], shard_size: int) -> list[Shard]:
+    """Files of one piece share shards."""
     shards: list[Shard] = []
     room = 0
-    for source in sources:
-        size = source.stop - source.start
-        if size > shard_size:
-            room = 0
-            shards += [Shard([piece]) for piece in next(split_files)]
-        elif size:
-            if size > room:
-                shards.append(Shard([]))
-                room = shard_size
-            shards[-1].pieces.append(Piece(source, source.start, source.stop))
+    for pieces in pieces_by_file:
+        size = sum(piece.stop - piece.start for piece in pieces)
+        if len(pieces) == 1 and size <= room:
+            shards[-1].pieces.append(pieces[0])
             room -= size
+        elif pieces:
+            shards += [Shard([piece]) for piece in pieces]
+            room = shard_size - size if len(pieces) == 1 else 0
     return shards
 
 

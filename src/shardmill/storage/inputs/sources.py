@@ -105,11 +105,14 @@ def _is_read_in_place(file: InputFile) -> bool:
     return files.is_local(file.url) or (has_version(file.stamp) and files.serves_ranges(file.url))
 
 
+def in_place(file: InputFile, cache: Cache) -> Source:
+    """The file as it is, or a copy if it cannot be read by range."""
+    return Source(file, file.url, file.size, 0, file.size) if _is_read_in_place(file) else _copied(file, cache)
+
+
 def open_binary(file: InputFile, cache: Cache) -> Source:
-    source = Source(file, file.url, size=file.size, start=0, stop=file.size)
-    if not _is_read_in_place(file):
-        source = _copied(file, cache)
-    if file.size < 10 and unpacking.plain_name(file.url) != file.url:
+    source = in_place(file, cache)
+    if file.size < 10 and unpacking.plain_name(file.name) != file.name:
         raise InputError(f"{file.name}: the archive is empty or truncated. Download it again.")
     layers = 0
     while unpacking.is_compressed(head := source.head()):

@@ -10,19 +10,20 @@ import json
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from zlib_ng import zlib_ng as zlib
+
 from shardmill.errors import InputError
 from shardmill.storage import files
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _FIRST_STEP = 4096
 _PROBES_AT_ONCE = 8
@@ -79,7 +80,7 @@ def without_endless_line(blocks: Iterable[bytes], name: str, limit: int) -> Iter
     has_lines, end, allowed, line, length = True, b"", 0, 1, 0
     for block in blocks:
         if not allowed:
-            has_lines = not block.startswith((b"PAR1", *ARROW_MAGICS))  # Parquet and Arrow have none.
+            has_lines = not block.startswith((b"PAR1", b"WARC/", *ARROW_MAGICS))  # These formats are not read by line.
             encoding = json.detect_encoding(block)
             bytes_per_letter = 4 if encoding.startswith("utf-32") else 2 if encoding.startswith("utf-16") else 1
             allowed = bytes_per_letter * (limit + UNCOUNTED_BYTES)
@@ -129,7 +130,7 @@ def _read_zstd(raw: IO[bytes]) -> Iterator[bytes]:
 
 
 class _GzipDecompressor:
-    """zlib's, with the interface of bz2's and lzma's."""
+    """That of zlib-ng, which is quicker than zlib, with the interface of bz2's and lzma's."""
 
     def __init__(self) -> None:
         self._zlib = zlib.decompressobj(16 + zlib.MAX_WBITS)

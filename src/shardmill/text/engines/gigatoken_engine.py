@@ -225,7 +225,7 @@ def _offsets_in(view: Array, start: int, stop: int) -> Array:
     leads = start + np.flatnonzero((block == 0xCD) | (block - np.uint8(0xDF) <= 3) | (block == 0xEA) | (block == 0xF0))
     leads = leads[begins[view[leads].astype(np.uint16) << 8 | view.take(leads + 1, mode="clip")]]
     if not len(leads):
-        return leads
+        return np.zeros(0, np.int64)
     characters = view.take(leads[:, None] + np.arange(4), mode="clip")
     lengths = 2 + (characters[:, :1] >= 0xE0) + (characters[:, :1] >= 0xF0)
     characters[np.arange(4) >= lengths] = 0

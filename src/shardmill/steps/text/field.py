@@ -1,0 +1,55 @@
+"""The step `field`."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from shardmill.readers.text.base import TextBatch
+from shardmill.steps.base import Columns, Measure, Rule, step
+
+# A longer value equals none that a user would list.
+_LONGEST_VALUE = 100
+
+
+@step(version=1)
+class Field(Measure[TextBatch]):
+    """Drops a document whose field `key`, such as a quality score, is missing or outside `min`, `max` or `values`."""
+
+    key: str
+    min: float | None = None
+    max: float | None = None
+    values: tuple[str, ...] = ()
+
+    reads_fields = True
+    verdict_settings = ("values",)
+
+    def __post_init__(self) -> None:
+        if self.min is None and self.max is None and not self.values:
+            raise ValueError("give min, max or values, as in field,key=score,min=3")
+
+    def measure(self, batch: TextBatch) -> Columns:
+        found = batch.values_of(self.key)
+        return {
+            "field": np.array(list(map(_number, found))),
+            "value": np.array(
+                [(each if isinstance(each, str) else json.dumps(each))[:_LONGEST_VALUE] for each in found]
+            ),
+            "is_missing": np.array([each is None for each in found]),
+        }
+
+    def rules(self, columns: Columns) -> list[Rule]:
+        listed = [Rule("values", columns["value"], ~np.isin(columns["value"], self.values))] if self.values else []
+        return [*super().rules(columns), *listed]
+
+    def objection(self, means: Mapping[str, float]) -> str:
+        return f"no record has the field `{self.key}`" if means["is_missing"] == 1 else ""
+
+
+def _number(value: object) -> float:
+    """A table holds its numbers as text."""
+    with suppress(ValueError, OverflowError):
+        return float(value) if isinstance(value, int | float | str) else math.nan
+    return math.nan
