@@ -15,6 +15,7 @@ demo: $(VENV)/runtime $(COMPILER)
 	$(BIN)/shardmill tlm --config examples/tlm/job.yaml
 	$(BIN)/python examples/atoms/make_structures.py demo-output/structures
 	$(BIN)/shardmill atoms --config examples/atoms/job.yaml
+	$(BIN)/shardmill corpus --config examples/pages/job.yaml
 	$(BIN)/shardmill corpus --config examples/corpus/job.yaml
 	$(BIN)/shardmill corpus --config examples/mixture/job.yaml
 	$(BIN)/python examples/asm/make_functions.py demo-output/functions
@@ -62,7 +63,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/runtime: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[clean]'
 	touch $@
 
 $(VENV)/development: $(VENV)/runtime

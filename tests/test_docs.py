@@ -44,7 +44,16 @@ def test_the_pretraining_guide_runs(tmp_path, monkeypatch):
                 done = command(*words, *(["--runner", "inline", "--json"] if words[0] == "corpus" else []))
                 assert done.returncode == 0, done.stderr
                 summaries += [json.loads(done.stdout)] if words[0] == "corpus" else []
-    assert ["tokenize" in computed(summary) for summary in summaries] == [True, False, False]
+    assert summaries[0]["counts"]["dropped"] == {
+        "language": 1,
+        "gopher_repetition": 1,
+        "gopher_quality": 1,
+        "near_duplicate": 1,
+    }
+    cleaned = Path("demo-output/pages/corpus.jsonl").read_text()
+    assert "email@example.com" in cleaned
+    assert not re.search("cookies|Shop|tours@", cleaned)
+    assert ["tokenize" in computed(summary) for summary in summaries[1:]] == [True, False, False]
     assert names["train"][-1] == names["val"][-1] == 50256
     assert 10 < names["loss"].item() < 12
     traced = re.findall(r"tokens \d+-\d+ +(\S+), line (\d+)", done.stdout)
