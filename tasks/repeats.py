@@ -3,7 +3,7 @@
 Each shard has stored its records' hashes under `name`, in slices that each cover one range of hash values.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from shardmill.arrange.repeats import (
     RepeatFacts,
     Repeats,
     Slices,
+    answered,
     are_kept,
     first_place,
     hashed_records,
@@ -23,6 +24,7 @@ from shardmill.arrange.repeats import (
     links_of,
     matches,
     matches_in_shard,
+    questions,
     repeats_among,
     runs_per_task,
     slices_per_task,
@@ -31,7 +33,7 @@ from shardmill.arrange.repeats import (
     to_firsts,
 )
 from shardmill.runtime.run import Run
-from shardmill.runtime.stage import stage
+from shardmill.runtime.stage import Work, stage
 from shardmill.storage.cache import Receipt, Sink
 from shardmill.tasks.arrange import into_buckets
 
@@ -130,12 +132,19 @@ def find_clusters(
     clusters = run.each(partition_keys(*shard, by_hash.cuts()) for shard in zip(keyed, kept, first_rows, strict=True))
     buckets = into_buckets(run, clusters, by_hash, bucket_bytes)
     piles = run.each(match_keys(bucket, by_shard.cuts()) for bucket in buckets if bucket.packets)
-    # Links only move to earlier shards, so the rounds end.
-    while piles:
-        arrived = {n: each for n, each in enumerate(into_buckets(run, piles, by_shard, bucket_bytes)) if each.packets}
-        piles = run.each(cluster(clusters[n], links, first_rows[n], by_shard.cuts()) for n, links in arrived.items())
-        for number, pile in zip(arrived, piles, strict=True):
-            clusters[number] = pile
+
+    def pass_on(piles: list[Receipt[PileFacts]], work: Callable[..., Work[PileFacts]]) -> None:
+        # Links and questions only move to earlier shards, so the rounds end.
+        while piles:
+            buckets = into_buckets(run, piles, by_shard, bucket_bytes)
+            arrived = {n: each for n, each in enumerate(buckets) if each.packets}
+            piles = run.each(work(clusters[n], each, first_rows[n], by_shard.cuts()) for n, each in arrived.items())
+            for number, pile in zip(arrived, piles, strict=True):
+                clusters[number] = pile
+
+    pass_on(piles, cluster)
+    dropping = [n for n, each in enumerate(clusters) if each.blobs["dropped"].rows]
+    pass_on(run.each(follow_links(clusters[n], None, first_rows[n], by_shard.cuts()) for n in dropping), follow_links)
     return list(clusters)
 
 
@@ -161,3 +170,14 @@ def cluster(sink: Sink, known: Receipt, arrived: Bucket, first_row: int, cuts: l
     links, for_earlier = joined(links_of(known[KEY], known[EARLIER]), arrived.unsorted(), first_row)
     store_links(sink, links, first_row)
     return write_pile(sink, for_earlier, cuts)
+
+
+@stage(version=1, batch=16)
+def follow_links(sink: Sink, known: Receipt, arrived: Bucket | None, first_row: int, cuts: list[int]) -> PileFacts:
+    """In: a shard's clusters, and any questions and answers about their firsts. Out: the same, one round later."""
+    links = links_of(known[KEY], known[EARLIER])
+    if arrived is None:
+        return write_pile(sink, questions(links, first_row), cuts)
+    links, sent = answered(links, arrived.unsorted(), first_row)
+    store_links(sink, links, first_row)
+    return write_pile(sink, sent, cuts)

@@ -147,7 +147,7 @@ def require(extra: str, reason: str, *modules: str) -> None:
 
 
 def require_pyarrow(reason: str) -> None:
-    require("parquet", reason, "pyarrow")
+    require("parquet", reason, "pyarrow", "pyarrow.parquet")
     import pyarrow.parquet  # noqa: F401
 
 

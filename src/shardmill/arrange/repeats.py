@@ -274,6 +274,40 @@ def joined(known: Records, arrived: Records, first_row: int) -> tuple[Records, R
     return links, links.take(np.flatnonzero((later < first_row) & ~np.isin(later, known.arrays[KEY])))
 
 
+# A link may then still lead to a dropped document of an earlier shard. So each shard asks where its links end.
+# A question goes from shard to shard along the links, and from the first of the cluster an answer comes back.
+
+_ASKED, _IS_ANSWER = "asked", "is_answer"
+
+
+def questions(links: Records, first_row: int) -> Records:
+    """One for each document of an earlier shard that this shard's own are linked to."""
+    later, earlier = links.arrays[KEY], links.arrays[EARLIER]
+    leaves = (later >= first_row) & (earlier < first_row)
+    asked, at = np.unique(earlier[leaves], return_index=True)
+    is_answer = np.zeros(len(asked), np.uint8)
+    return Records({KEY: asked, _ASKED: asked, DOCUMENT: later[leaves][at], _IS_ANSWER: is_answer})
+
+
+def answered(links: Records, arrived: Records, first_row: int) -> tuple[Records, Records]:
+    """A shard's links with the answers that have arrived, and what it sends on for the questions.
+
+    A question goes to the shard of its KEY, and DOCUMENT is the one that asks. In an answer, the two change places.
+    """
+    answers, asking = (arrived.take(np.flatnonzero(arrived.arrays[_IS_ANSWER] == each)).arrays for each in (1, 0))
+    later, earlier = links.arrays[KEY], _replaced(links.arrays[EARLIER], answers[_ASKED], answers[DOCUMENT])
+    reached, asker = _replaced(asking[KEY], later, earlier), asking[DOCUMENT]
+    is_first = reached >= first_row
+    sent = {KEY: np.where(is_first, asker, reached), DOCUMENT: np.where(is_first, reached, asker)}
+    return links_of(later, earlier), Records({**asking, **sent, _IS_ANSWER: is_first.astype(np.uint8)})
+
+
+def _replaced(values: Array, old: Array, new: Array) -> Array:
+    order, is_old, result = np.argsort(old), np.isin(values, old), values.copy()
+    result[is_old] = new[order[old[order].searchsorted(values[is_old])]]
+    return result
+
+
 def store_links(sink: Sink, links: Records, first_row: int) -> None:
     """Store a shard's links, and as `dropped` the rows of its own documents that are linked to an earlier one."""
     links.store(sink)

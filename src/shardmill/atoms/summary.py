@@ -61,7 +61,7 @@ def summarize(plan: AtomsPlan, heads: list[tuple[PreparedHead, Files]], training
         details=whole.details | _SCOPE_OF_CHECKS,
         findings=[*training_findings(plan), *whole.findings],
         train_command=training_command(plan, prepared),
-        filters=filters_of([*plan.heads[0].checks, *(each.step for each in plan.heads[0].filters)]),
+        filters=filters_of([*(each.step for each in plan.heads[0].filters), *plan.heads[0].checks]),
     )
 
 

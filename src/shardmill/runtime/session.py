@@ -14,7 +14,7 @@ from prefect.context import FlowRunContext
 from shardmill import __version__
 from shardmill.errors import InputError, naming_memory_errors, redact
 from shardmill.options.resolve import Options
-from shardmill.report.drops import drops_of, loss_findings
+from shardmill.report.drops import drops_of, listing_name, loss_findings
 from shardmill.report.page import as_html
 from shardmill.report.review import funnel
 from shardmill.report.summary import Summary
@@ -119,7 +119,11 @@ def _finish(space: Workspace[Any], plan: Plan, run: Run, outcome: Outcome, confi
     }
     description = _describe_run(space, plan, run, summary)
     drops = with_retries(lambda: drops_of(outcome.counts.dropped, outcome.files, outcome.excerpts, outcome.filters))
-    steps = funnel(outcome.counts, outcome.filters, outcome.review), outcome.review.thresholds
+    # A check that only reports is no step of the funnel.
+    applied = [
+        name for name in outcome.filters if name in outcome.counts.dropped or listing_name(name) in outcome.files
+    ]
+    steps = funnel(outcome.counts, applied, outcome.review), outcome.review.thresholds
     report = as_html(summary, outcome.plots, description, type(space.options), drops, space.output.stem, *steps)
     manifest = publish(changes, report, description, confirm_lock, space.cache)
     with_retries(lambda: origins.record(space.output, outcome.traces, manifest, outcome.notes))

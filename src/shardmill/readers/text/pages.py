@@ -10,13 +10,14 @@ from shardmill.readers.text.base import SKIP, BrokenRecord, Fields, Opened
 from shardmill.readers.text.extracting import NO_MAIN_TEXT, Extracting, Settings
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.sources import Source
-from shardmill.storage.inputs.trees import PAGE_SUFFIXES
+from shardmill.storage.inputs.trees import PAGE_SUFFIXES, RECORD_SUFFIXES
 from shardmill.storage.inputs.unpacking import suffix_of
 
 # Parsing takes time with the square of the depth.
 MOST_DEPTH = 5000
 # Below 255 levels, trafilatura's parser loses the rest of the page in silence.
 _DEEPEST_FOR_LXML = 240
+_DATA_SUFFIXES = (*RECORD_SUFFIXES, "json", "csv", "tsv")
 _OPENING = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype\s+html|html[\s>])", re.IGNORECASE)
 # The first two characters of the tags that need not be closed, such as <br>, <p> and <li>.
 _UNCLOSED = np.frombuffer(b"brhriminmeliopp>p patdthtrdddtwbcociusstrear", np.uint16)
@@ -30,7 +31,9 @@ class Html(Extracting):
     most_bytes = 20 << 20
 
     def recognises(self, source: Source) -> bool:
-        is_page = suffix_of(source.name) in PAGE_SUFFIXES or bool(_OPENING.match(source.head()))
+        suffix = suffix_of(source.name)
+        # Under the name of a data file, a page is what a failed download has left.
+        is_page = suffix in PAGE_SUFFIXES or (suffix not in _DATA_SUFFIXES and bool(_OPENING.match(source.head())))
         return is_page and self.keys.document in ("auto", "file")
 
     def open(self, source: Source, cache: Cache) -> Opened:

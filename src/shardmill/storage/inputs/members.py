@@ -19,6 +19,7 @@ from shardmill.storage.inputs.finding import Expansion, InputFile, documentation
 from shardmill.storage.inputs.sources import content_key, in_place
 from shardmill.storage.inputs.trees import is_tree
 from shardmill.storage.inputs.unpacking import zstd
+from shardmill.storage.urls import split_archive
 
 _VERSION = 1
 _NAME = re.compile(r"\.(zip|tgz|tar(\.(gz|bz2|xz|zst))?)$", re.IGNORECASE)
@@ -33,7 +34,9 @@ class _Names(TypedDict):
 
 
 def is_archive(file: InputFile) -> bool:
-    return bool(_NAME.search(file.name.partition("?")[0])) and not file.is_in_tree
+    # Of zip://MEMBER::ARCHIVE, only the member is meant.
+    name, _ = split_archive(file.name)
+    return bool(_NAME.search(name.partition("?")[0])) and not file.is_in_tree
 
 
 def members_of(takes_trees: bool, cache: Cache, archive: InputFile) -> Expansion:
