@@ -36,7 +36,7 @@ def test_a_reader_a_step_and_a_format_from_another_package(package, tmp_path):
     done = command("corpus", *job, "--output", "out")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "out/train.ids").read_text() == "109 105 108 108\n87 104 101 101 108\n"
-    assert (tmp_path / "out/dropped_capitals.tsv").read_text().endswith("in.notes\t2\n")
+    assert (tmp_path / "out/dropped_capitals.tsv").read_text().endswith("in.notes\t2\tmax_share\t1\n")
     report = (tmp_path / "out/report.html").read_text()
     assert "Drops a document that is mostly in capital letters." in report
     assert "LOUD" in report

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from shardmill.arrange import repeats
-from shardmill.arrange.repeats import repeated_rows, write_keys
+from shardmill.arrange.repeats import repeats_of, shards_and_rows, write_keys
 from shardmill.runtime.run import Run, run_inline
 from shardmill.runtime.stage import stage
 from shardmill.tasks.repeats import find_overlap, find_repeats
@@ -52,6 +52,7 @@ def test_repeats_are_those_that_a_plain_search_finds(
     assert found.count == len(expected)
     assert not expected or found.first == expected[0]
     for number in range(len(shards)):
-        rows = [row for (shard, row), _ in expected if shard == number]
-        assert repeated_rows(found.parts_for(number), number).tolist() == rows
-        assert repeated_rows(found.found, number).tolist() == rows
+        wanted = [(row, *first) for (shard, row), first in expected if shard == number]
+        for parts in found.parts_for(number), found.found:
+            columns = repeats_of(parts, number, "rows"), *shards_and_rows(repeats_of(parts, number, "originals"))
+            assert sorted(zip(*(column.tolist() for column in columns), strict=True)) == wanted

@@ -9,6 +9,7 @@ import pyarrow.feather
 import pyarrow.parquet
 
 from helpers.conversations import chat, write_chats
+from helpers.crawls import article, page, response, write_warc
 from helpers.stage_jobs import JOBS as STAGE_JOBS
 from helpers.support import WORDS, gzipped, sentences, write_lines
 
@@ -76,6 +77,8 @@ def _documents(folder, edition):
     pyarrow.parquet.write_table(pyarrow.table({"text": texts}), folder / "documents.parquet", row_group_size=30)
     (folder / "lines.txt.gz").write_bytes(gzipped("\n".join(sentences(20, 2)).encode()))
     write_lines(folder / "vocab.txt", ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])
+    pages = [page(article(seed, 1 + seed % 3)) for seed in [*range(8 + 2 * edition), 1]]
+    write_warc(folder / "crawl.warc.gz", [response(f"https://example.org/{n}", each) for n, each in enumerate(pages)])
     write_chats(folder / "chats.jsonl", [chat("the mill ?", text) for text in texts if text])
     write_lines(folder / "chat.jinja", ["{% for turn in messages %}<s> {{ turn.content }} </s> {% endfor %}"])
 

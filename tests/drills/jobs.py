@@ -81,6 +81,12 @@ JOBS = {
         | {"filter": "drill_rules:keep", "exclude": "in/held.txt", "dedup": True, "near_dedup": True},
         [{"exclude_ngram": 4}, {"near_dedup": False}, {"shard_size": "3kB"}],
     ),
+    "corpus from a crawl, as text": Job(
+        "corpus",
+        {"input": "in/crawl.warc.gz", "extractor": "fast", "tokenizer": "", "format": "parquet"}
+        | {"steps": ["length,min_words=60", "pii"], "dedup": True},
+        [{"format": "jsonl"}, {"steps": ["length,min_words=100"]}, {"valid_fraction": 0.3}],
+    ),
     "corpus of conversations": Job(
         "corpus",
         _CHAT | {"pack": "whole", "seq_len": 48},

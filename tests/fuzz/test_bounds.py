@@ -13,7 +13,7 @@ from shardmill.text.engines import word_cache
 from shardmill.text.engines.intrinsics import STRIDE, copy_block, distance_to_space, load
 
 PROPERTIES = [
-    *(f"tests/fuzz/test_{name}.py" for name in ("tokenizers", "assembly", "frames", "neighbours", "words")),
+    *(f"tests/fuzz/test_{name}.py" for name in ("tokenizers", "assembly", "frames", "neighbours", "words", "prose")),
     *(f"tests/text/engines/test_{name}.py" for name in ("word_cache", "byte_bpe", "pipeline")),
     *(f"tests/{name}.py" for name in ("readers/frames/test_engines", "frames/test_neighbours", "atoms/test_split")),
 ]

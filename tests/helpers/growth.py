@@ -25,7 +25,7 @@ _WORDS_PER_LINE = 100
 # The stages that are counted together. The rounds of `repartition` count towards the step that they belong to.
 _STEPS = {
     "duplicates": ["duplicates", "overlap", "partition_hashes", "match_hashes", "collect_repeats"],
-    "near duplicates": ["apply_step", "partition_keys", "match_keys", "cluster"],
+    "near duplicates": ["apply_step", "partition_keys", "match_keys", "cluster", "follow_links"],
     "mixing": ["select", "sample"],
     "shuffle": ["scatter"],
     "packing and writing": ["blocks", "binarize", "write", "index"],

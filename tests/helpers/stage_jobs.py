@@ -27,13 +27,13 @@ def _tlm():
     inputs = {
         "memory://job/a.txt": _lines([*sources, "", sources[0], "mill", "the </s> mill"]),
         "memory://job/b.txt": _lines([*targets, "Korn", targets[0], "mill", "Korn über Nacht"]),
-        "held.txt": _lines([sources[3]]),
+        "memory://job/held.txt": _lines([sources[3]]),
         "tokenizer.json": _tokenizer(),
     }
     options = {
         "input_src": "memory://job/a.txt",
         "input_trg": "memory://job/b.txt",
-        "exclude": "held.txt",
+        "exclude": "memory://job/held.txt",
         "dedup": True,
         "max_ratio": 6,
     }
@@ -104,9 +104,18 @@ def _keeping_empty(texts=("a mill", "", "grinds"), **more):
 def _filters():
     texts = [" ".join(f"w{number}x{word}" for word in range(30)) for number in range(8)]
     lines = [*texts, f"{texts[0]} more", texts[1].upper(), texts[2], "水车转动，水车不停地转动", "drop me"]
-    inputs = {"memory://job/in.txt": _lines(lines), "held.txt": _lines([texts[3]]), "tokenizer.json": _tokenizer()}
+    inputs = {
+        "memory://job/in.txt": _lines(lines),
+        "memory://job/held.txt": _lines([texts[3]]),
+        "tokenizer.json": _tokenizer(),
+    }
     inputs["rules.py"] = "def keep(text):\n    return 'drop' not in text and text.replace('w7', 'mill ')\n"
-    options = {"input": "memory://job/in.txt", "filter": "rules:keep", "exclude": "held.txt", "near_dedup": True}
+    options = {
+        "input": "memory://job/in.txt",
+        "filter": "rules:keep",
+        "exclude": "memory://job/held.txt",
+        "near_dedup": True,
+    }
     options |= {
         "filter_version": "1",
         "dedup": True,
@@ -115,6 +124,15 @@ def _filters():
         "shard_size": "1kB",
     }
     return {"flow": "corpus", "options": options, "inputs": inputs}
+
+
+def _whole_files():
+    """One is too short, one is a copy, and one has an address to hide."""
+    texts = [f"# {text}\nmill = {number}\n" for number, text in enumerate(sentences(4, 9))]
+    texts += ["pass\n", texts[0], "# Write to miller@example.org about the mill.\n"]
+    inputs = {f"memory://job/code/{number}.py": text for number, text in enumerate(texts)}
+    options = {"input": list(inputs), "steps": ["length,min_words=3", "pii"], "dedup": True}
+    return {"flow": "corpus", "options": options | {"format": "parquet", "output": "out"}, "inputs": inputs}
 
 
 def _conversations():
@@ -228,6 +246,7 @@ JOBS = {
     "corpus as Megatron's script": _keeping_empty([["a mill", "", "grinds"], "", []], legacy="megatron"),
     "corpus for nanoGPT": _corpus("nanogpt"),
     "corpus filtered": _filters(),
+    "corpus of whole files, as text": _whole_files(),
     "corpus of conversations": _conversations(),
     "atoms": _atoms(),
     "atoms in ASE's formats": _atoms(format=["extxyz", "aselmdb"]),

@@ -84,7 +84,9 @@ def items_of(prefix):
 def listed_lines(path):
     """The line numbers in a list of dropped records."""
     header, *rows = (line.split("\t") for line in Path(path).read_text().splitlines())
-    assert header in (["file", "line"], ["source_file", "source_line", "target_file", "target_line"])
+    places = ["file", "line"], ["source_file", "source_line", "target_file", "target_line"]
+    # The list of a step has two more columns.
+    assert header in (*places, *([*each, "rule", "value"] for each in places))
     return [int(row[1]) for row in rows]
 
 

@@ -224,7 +224,10 @@ def test_the_output_is_as_pinned(job, tmp_path, monkeypatch):
 
     stable = tmp_path / "stable"
     stable.mkdir()
-    (stable / "plots").write_text("".join(re.findall(r"(?s)<svg.*?</svg>", Path("out/report.html").read_text())))
+    for section in Path("out/report.html").read_text().split("<h2>"):
+        if plots := re.findall(r"(?s)<svg.*?</svg>", section):
+            with (stable / ("funnel" if section.startswith("Steps<") else "plots")).open("a") as stream:
+                stream.writelines(plots)
     for name in [name for name in found if name.startswith("file ")]:
         path = Path("out", name.removeprefix("file "))
         if path.suffix == ".aselmdb" or (path.suffix == ".h5" and options.get("engine") == "reference"):

@@ -166,9 +166,8 @@ BROKEN_FILES = {
     "empty.jsonl": ("", "is empty"),
     "blank.txt": ("\n \n", "is empty"),
     "hollow.jsonl": ('{"text": ""}\n', "Nothing is left to write: read 1, kept 0, dropped 1 empty"),
-    "array.jsonl": (json.dumps(ARRAY), "is a JSON array"),
-    "array": (json.dumps(ARRAY, indent=2), "is a JSON array"),
-    "strings.json": (json.dumps(TEXTS), "is a JSON array"),
+    "cut.json": (json.dumps(ARRAY)[:-3], f"element {len(ARRAY)}: not valid JSON"),
+    "strings.json": (json.dumps(TEXTS), "element 1: not a JSON object"),
     "indented.json": (json.dumps(ARRAY[0], indent=2), "one complete object per line"),
     "table.csv": ("id,body\n1,a\n", "no column `text`. Its first row is: id, body"),
     "page.parquet": ("<html>Not found</html>\n", "valid Parquet"),
@@ -183,6 +182,12 @@ def test_a_bad_file_is_named_and_leaves_the_earlier_output_whole(tmp_path, name)
     with pytest.raises(InputError, match=message):
         read(tmp_path, saved(tmp_path / name, content))
     assert snapshot(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize(("name", "indent"), [("array.jsonl", None), ("array", 2)])
+def test_a_json_array_is_known_by_its_content(tmp_path, name, indent):
+    summarize(tmp_path, saved(tmp_path / name, json.dumps(ARRAY, indent=indent)))
+    assert documents(tmp_path) == TEXTS
 
 
 def test_a_glob_must_match(tmp_path):

@@ -68,6 +68,7 @@ FILES = {
     "excel.csv": (("sep=;\r\n" + table(ROWS, delimiter=";").decode()).encode("utf-16"), ["en", "de"], "line 6", 7),
     "nested.jsonl": (b"\n" + jsonl(TRANSLATIONS), KEYS, "line 4", 5),
     "own.jsonl": (jsonl(TRANSLATIONS), [], "line 3", 4),
+    "array.json": (json.dumps(TRANSLATIONS).encode(), KEYS, "element 3", 4),
     "struct.parquet": (parquet(TRANSLATIONS), KEYS, "row 3", 4),
     "map.parquet": (parquet(TRANSLATIONS, MAP), KEYS, "row 3", 4),
     "flat.parquet": (parquet([{"a.b": en, "c": de} for en, de in PAIRS]), ["a.b", "2"], "row 3", 4),
@@ -87,8 +88,9 @@ def test_a_file_of_pairs_gives_the_plain_result_and_its_own_places(tmp_path, cle
         summary = run_tlm(tmp_path, input_pairs=source, columns=columns, dedup=True, shard_size=shard_size)
         assert pairs_in(tmp_path) == clean
         assert (summary["counts"]["read"], summary["counts"]["kept"]) == (4, 3)
-        assert (tmp_path / "out/dropped_duplicate.tsv").read_text().endswith(f"{name}\t{fourth}\n")
-        [place] = DataSets.at(str(tmp_path / "out")).item("train.0", 2)["source"]
+        [first], [place] = (DataSets.at(str(tmp_path / "out")).item("train.0", n)["source"] for n in (0, 2))
+        listing = (tmp_path / "out/dropped_duplicate.tsv").read_text()
+        assert listing.endswith(f"{name}\t{fourth}\trepeats\t{first}\n")
         assert place.endswith(f"{name}, {third}")
 
 
@@ -163,7 +165,6 @@ REFUSED = {
     "hollow.tsv": (b"en\tde\n", ["en", "de"], "has no rows"),
     "key.jsonl": (jsonl(TRANSLATIONS), ["en", "de"], "The fields are: id, translation.en, translation.de"),
     "key.parquet": (parquet(TRANSLATIONS), ["en", "de"], "Its columns are: id, translation.en, translation.de"),
-    "array.json": (json.dumps(TRANSLATIONS).encode(), KEYS, "is a JSON array"),
     "text.parquet": (jsonl(TRANSLATIONS), KEYS, "is not valid Parquet or Arrow"),
     "joined.arrow": (arrow(TRANSLATIONS) * 2, KEYS, "marker is missing or misplaced"),
     "cut.arrow": (arrow(TRANSLATIONS)[:-30], KEYS, "the Arrow file is truncated"),

@@ -37,7 +37,7 @@ def test_a_named_function_keeps_drops_and_replaces(folder):
     (folder / "rules.py").write_text(RULES)
     assert run("rules:keep")["counts"] == {"read": 6, "kept": 4, "dropped": {"empty": 1, "filtered": 1}}
     assert written() == ["one", "two words", "SHOUT THIS", "five"]
-    assert (folder / "out/dropped_filtered.tsv").read_text().endswith("in.txt\t4\n")
+    assert (folder / "out/dropped_filtered.tsv").read_text().endswith("in.txt\t4\t\t\n")
     assert set(computed(run("rules.py:keep"))) == {"apply_step"}
     assert not list(folder.glob("out/.shardmill/cache/call_filter/*"))
 
@@ -119,7 +119,7 @@ def test_a_function_of_pairs_gives_what_editing_the_files_would(folder):
     assert summary["counts"]["dropped"] == {"empty": 1}
     targets[3] = "x"
     assert pairs("out", TEXTS, targets, filter=keep, dedup=True)["counts"]["dropped"] == {"empty": 1, "filtered": 1}
-    assert (folder / "out/dropped_filtered.tsv").read_text().split()[5::2] == ["4", "4"]
+    assert (folder / "out/dropped_filtered.tsv").read_text().split()[7::2] == ["4", "4"]
     with pytest.raises(InputError, match=r"a.txt, line 1: .*a pair of strings"):
         pairs("out", TEXTS, targets, filter=lambda source, target: "ab")
     pairs("expected", ["one", "two words", "shout this", "five"], ["eins", "zwei Wörter", "RUF DAS", "zwei"])

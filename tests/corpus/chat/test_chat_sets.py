@@ -190,7 +190,8 @@ def test_a_filter_keeps_drops_and_replaces_conversations(job, tmp_path):
     chats = [asked, chat("a", "b", system="Be brief."), chat("no answer"), [*chat("d", "e"), CALL], chat("A", "B")]
     summary = job(chats, filter=keep, on_error="skip", near_dedup=True)
     assert summary["counts"]["dropped"] == {"filtered": 1, "no_assistant_turn": 1, "near_duplicate": 1}
-    assert (tmp_path / "out/dropped_filtered.tsv").read_text() == f"file\tline\n{tmp_path / 'in.jsonl'}\t1\n"
+    listing = (tmp_path / "out/dropped_filtered.tsv").read_text()
+    assert listing == f"file\tline\trule\tvalue\n{tmp_path / 'in.jsonl'}\t1\t\t\n"
     assert "in.jsonl, line 3" in str(summary["warnings"])
     job([chat("a", "b"), chat("d", "e")], "expected")
     assert job.rows() == job.rows("expected/train")
