@@ -159,7 +159,7 @@ def _repetition(all_words: Array, offsets: Array, all_lengths: Array, found: Arr
                 else:
                     counts[first] += 1
                     if counts[first] > counts[best] or (counts[first] == counts[best] and first < best):
-                        best = first
+                        best = int(first)
                 at += 1
             if size < _FIRST_REPEATED:
                 covered = counts[best] * (lengths[best : best + size].sum() + size - 1)

@@ -107,9 +107,15 @@ def _spans(stream: IO[bytes], size: int) -> Iterator[tuple[int, int, bool]]:
             if not _NO_DOCUMENT.search(header[0]):
                 yield start, stop, True
         else:
-            stop = start + 1
+            stated_end, stop = stop, start + 1
             while (found := (block := read(stop, 1 << 16)).find(b"WARC/1.")) < 0 and len(block) > 8:
                 stop += len(block) - 8
             stop = stop + found if found >= 0 else size
-            yield start, stop, False
+            # A record that ends properly is not at fault for what follows it.
+            if header and stated_end + 4 < stop and read(stated_end, 4) == b"\r\n\r\n":
+                stop = stated_end + 4
+                if not _NO_DOCUMENT.search(header[0]):
+                    yield start, stop, True
+            else:
+                yield start, stop, False
         start = stop

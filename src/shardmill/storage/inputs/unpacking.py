@@ -213,7 +213,7 @@ def decompress(url: str, name: str, head: bytes, target: Path, line_limit: int) 
     with files.open_stream(url) as raw, target.open("wb") as plain:
         try:
             plain.writelines(without_endless_line(unpacker(raw), name, line_limit))
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]
             # bz2 reports bad data as an OSError, but without the number that real I/O errors have.
             if getattr(error, "errno", None):
                 raise
