@@ -115,9 +115,10 @@ def _raise_objection(step: Step, facts: Sequence[StepFacts]) -> None:
 def _threshold(step: Step, parts: list[RuleFacts], examples: list[list[Example]]) -> Threshold:
     name, limit, is_log2 = parts[0]["name"], parts[0]["limit"], parts[0]["is_log2"]
     measure = name.partition("_")[2].replace("_", " ") or step.name
-    axis = measure if is_log2 or limit <= 0 else f"{measure} (capped at {_REACH * limit:g} in this plot)"
     bins = Bins.total(part["bins"] for part in parts)
-    plot = Histogram(f"{step.name},{name}={limit:g}", axis, "records", bins, is_log2, mark=(limit, "threshold"))
+    is_capped = not is_log2 and 0 < _REACH * limit <= bins.edges[-1]
+    axis = f"{measure} (capped at {_REACH * limit:g} in this plot)" if is_capped else measure
+    plot = Histogram(f"{step.name}: {name}={limit:g}", axis, "records", bins, is_log2, mark=(limit, "threshold"))
     return Threshold(step.name, name, limit, sum(part["failing"] for part in parts), plot, *examples)
 
 

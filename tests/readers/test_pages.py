@@ -51,6 +51,18 @@ def test_a_page_gives_its_main_text_in_its_own_encoding(extractor):
     assert summary["counts"]["dropped"] == {"no_main_text": 1}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_long_scripts_around_the_text_do_not_hide_its_encoding(encoding):
+    script, text = f"<script>{'var a = 1; ' * 20_000}</script>", f"{article(1)} The café’s crème brûlée – déjà vu."
+    write_tree({"a.html": (page(text, script) + script).encode(encoding)})
+    assert clean("in")[1] == [{"text": text, "path": "a.html"}]
+
+
+def test_document_file_keeps_markup_and_any_line_end_is_one_line_break():
+    write_tree({"a.html": "<p>{{ name }}</p>\r\n"})
+    assert clean("in", document="file")[1] == [{"text": "<p>{{ name }}</p>\n", "path": "a.html"}]
+
+
 def test_a_crawl_gives_the_same_records_for_any_shard_size_and_runner():
     body = page(f"{article(50)} Привет.")
     others = [

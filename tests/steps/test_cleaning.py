@@ -138,6 +138,19 @@ def test_url_and_field_read_the_other_fields(form):
         clean(f"in.{form}", steps=["field,key=scor,min=3"])
 
 
+def test_field_takes_a_value_in_any_spelling():
+    write_records("in.jsonl", [{"text": "a", "x": value} for value in (True, "True", 2, "2.0", "no", 20)])
+    assert [each["x"] for each in clean("in.jsonl", steps=["field,key=x,values=true+2.0"])[1]] == [
+        True,
+        "True",
+        2,
+        "2.0",
+    ]
+    write_records("in.jsonl", [{"text": "a", "x": "high"}])
+    with pytest.raises(InputError, match="`x` holds no numbers"):
+        clean("in.jsonl", steps=["field,key=x,min=1"])
+
+
 def test_a_fasttext_model_classifies_and_identifies():
     import fasttext
 

@@ -36,6 +36,7 @@ def _step_of(table: Table[Step], entry: str) -> Step:
     for key, has_value, text in (word.partition("=") for word in words):
         if key not in known or not has_value or known[key].name in settings:
             takes = f"It takes each of these once, as KEY=VALUE: {', '.join(known)}." if known else "It takes none."
+            takes += "" if has_value else " Put + between the items of a list."
             raise InputError(f"--steps {entry}: `{key}` is not a setting of {name}. {takes}")
         try:
             settings[known[key].name] = _parsed(text, types[known[key].name])

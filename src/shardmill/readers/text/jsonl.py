@@ -157,7 +157,8 @@ def _parsed_leniently(text: str) -> object:
         return json.loads(text, parse_int=_integer, strict=False)
     except json.JSONDecodeError as error:
         hint = "JSONL has one complete object per line. " if text == "{" else ""
-        raise BrokenRecord("malformed", f"not valid JSON at column {error.colno}: {error.msg}. {hint}{SKIP}") from None
+        cause = error.msg.replace("starting at", "starting there")
+        raise BrokenRecord("malformed", f"not valid JSON at column {error.colno}: {cause}. {hint}{SKIP}") from None
     except RecursionError:
         raise BrokenRecord("malformed", f"the JSON is nested too deeply. {SKIP}") from None
 

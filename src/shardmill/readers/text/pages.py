@@ -1,5 +1,6 @@
 """HTML, of which the main text is the document. The result depends on the page alone, and on no time-out."""
 
+import logging
 import re
 import warnings
 
@@ -34,7 +35,7 @@ class Html(Extracting):
         suffix = suffix_of(source.name)
         # Under the name of a data file, a page is what a failed download has left.
         is_page = suffix in PAGE_SUFFIXES or (suffix not in _DATA_SUFFIXES and bool(_OPENING.match(source.head())))
-        return is_page and self.keys.document in ("auto", "file")
+        return is_page and self.keys.document == "auto"
 
     def open(self, source: Source, cache: Cache) -> Opened:
         require("clean", f"{source.name} holds web pages.", "resiliparse", "trafilatura", "fastwarc")
@@ -45,12 +46,12 @@ class Html(Extracting):
         return {"text": text, "path": settings.path} if text else NO_MAIN_TEXT
 
     def main_text(self, page: bytes, charset: str | None, extractor: str) -> str:
-        from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+        from resiliparse.parse.encoding import bytes_to_str
 
         self.check_size(page, "page")
         if (depth := _depth(page)) > MOST_DEPTH:
             raise BrokenRecord("too_large", f"the page is nested over {MOST_DEPTH:,} levels deep. {SKIP}")
-        html = bytes_to_str(page, charset or detect_encoding(page, from_html_meta=True) or "utf-8")
+        html = bytes_to_str(page, charset or _own_encoding(page))
         if extractor == "fast" or depth > _DEEPEST_FOR_LXML:
             from resiliparse.extract.html2text import extract_plain_text
 
@@ -59,10 +60,23 @@ class Html(Extracting):
         with warnings.catch_warnings(action="ignore"):
             from trafilatura import extract
 
+        # It logs each page that has no text, which we count.
+        logging.getLogger("trafilatura").setLevel(logging.CRITICAL)
         try:
             return extract(html, fast=True, include_comments=False, deduplicate=False) or ""
         except RecursionError:
             raise BrokenRecord("too_large", f"the page is nested too deeply. {SKIP}") from None
+
+
+def _own_encoding(page: bytes) -> str:
+    """The library guesses from the two ends of a page, which are often only ASCII scripts."""
+    from resiliparse.parse.encoding import detect_encoding
+
+    try:
+        page.decode()
+    except UnicodeDecodeError:
+        return detect_encoding(page, max_len=len(page), from_html_meta=True) or "utf-8"
+    return "utf-8"
 
 
 def _depth(page: bytes) -> int:

@@ -16,4 +16,4 @@ class WholeFile(Extracting):
 
     def document(self, record: bytes, settings: Settings) -> Fields:
         self.check_size(record, "file")
-        return {"text": decoded(record), "path": settings.path}
+        return {"text": decoded(record).replace("\r\n", "\n"), "path": settings.path}

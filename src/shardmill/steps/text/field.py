@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from shardmill.steps.base import Columns, Measure, Rule, step
 _LONGEST_VALUE = 100
 
 
-@step(version=1)
+@step(version=2)
 class Field(Measure[TextBatch]):
     """Drops a document whose field `key`, such as a quality score, is missing or outside `min`, `max` or `values`."""
 
@@ -32,20 +33,35 @@ class Field(Measure[TextBatch]):
 
     def measure(self, batch: TextBatch) -> Columns:
         found = batch.values_of(self.key)
+        numbers = np.array(list(map(_number, found)))
         return {
-            "field": np.array(list(map(_number, found))),
-            "value": np.array(
-                [(each if isinstance(each, str) else json.dumps(each))[:_LONGEST_VALUE] for each in found]
-            ),
+            "field": numbers,
+            "value": np.array(list(map(_spelt, found))),
+            "is_number": ~np.isnan(numbers),
             "is_missing": np.array([each is None for each in found]),
         }
 
     def rules(self, columns: Columns) -> list[Rule]:
-        listed = [Rule("values", columns["value"], ~np.isin(columns["value"], self.values))] if self.values else []
+        listed = (
+            [Rule("values", columns["value"], ~np.isin(columns["value"], list(map(_spelt, self.values))))]
+            if self.values
+            else []
+        )
         return [*super().rules(columns), *listed]
 
     def objection(self, means: Mapping[str, float]) -> str:
-        return f"no record has the field `{self.key}`" if means["is_missing"] == 1 else ""
+        if means["is_missing"] == 1:
+            return f"no record has the field `{self.key}`"
+        needs_numbers = self.min is not None or self.max is not None
+        return f"the field `{self.key}` holds no numbers" if needs_numbers and not means["is_number"] else ""
+
+
+def _spelt(value: object) -> str:
+    """Alike for a table's text and JSON's own values, so that `True` equals true, and 2.0 equals 2."""
+    text = (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_VALUE]
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return re.sub(r"(?<=\d)\.0+$", "", text)
 
 
 def _number(value: object) -> float:
