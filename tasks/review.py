@@ -239,7 +239,7 @@ def quote(
     if not (isinstance(shard.reader, ChatReader) and found):
         batch = replace(shard.read(), engine="reference")
         for step in later:
-            batch = step.rewrite(batch.take(np.all([side.lengths > 0 for side in batch.sides], axis=0)))
+            batch = step.rewrite(batch.without_empty())
         for row, *sides in zip(batch.rows.tolist(), *(side.as_bytes() for side in batch.sides), strict=True):
             found[str(row)] = " → ".join(excerpt(side, characters) for side in sides if side)
     return {"texts": found}

@@ -29,7 +29,16 @@ from shardmill.steps.drops import (
 )
 from shardmill.steps.duplicate import Duplicate
 from shardmill.steps.findings import Found
-from shardmill.steps.results import DuplicateVerdict, Edits, Places, Verdict, store_result
+from shardmill.steps.results import (
+    DuplicateVerdict,
+    Edits,
+    Places,
+    SourceOfPairs,
+    Verdict,
+    store_result,
+    store_texts,
+    stored_texts,
+)
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Span, first_rows
 from shardmill.tasks.dropped import Explanation, list_drops, list_lines
@@ -50,7 +59,12 @@ class Applied:
 
 
 def apply_steps(
-    run: Run, options: CommonOptions, shards: Sequence[TextShard], steps: Sequence[Step], keeps_empty: bool = False
+    run: Run,
+    options: CommonOptions,
+    shards: Sequence[TextShard],
+    steps: Sequence[Step],
+    sources: Sequence[SourceOfPairs] = (),
+    keeps_empty: bool = False,
 ) -> Applied:
     """In: the shards. Out: what each step that runs on text has measured or changed in them."""
     results: dict[int, list[Receipt]] = {}
@@ -62,8 +76,12 @@ def apply_steps(
         seen[number] = shards
         # The steps up to a rewriting one see the same text, so they share a task, in which a shard is read once.
         if (rewrites := isinstance(steps[number], Rewrite)) or number == numbers[-1]:
-            prepared = [_prepared(run, steps[each], options.engine) for each in group]
-            units = (apply_step(shard, *step, options.engine, keeps_empty) for shard in shards for step in prepared)
+            prepared = [_for_each_shard(run, steps[each], options.engine, shards, sources) for each in group]
+            units = (
+                apply_step(shard, *step, options.engine, keeps_empty)
+                for shard, *of_shard in zip(shards, *prepared, strict=True)
+                for step in of_shard
+            )
             done = run.each(units, per_task=len(group))
             results |= {each: list(done[at :: len(group)]) for at, each in enumerate(group)}
             group = []
@@ -71,6 +89,47 @@ def apply_steps(
             edits = [Edits(steps[number].name, result) for result in results[number]]
             shards = list(map(_edited, shards, edits))
     return Applied(options, steps, shards, results, seen)
+
+
+def _for_each_shard(
+    run: Run, step: Step, engine: Engine, shards: Sequence[TextShard], sources: Sequence[SourceOfPairs]
+) -> list[tuple[Step, Sequence[Receipt], tuple[str, ...]]]:
+    """As `_prepared`, with the shard's languages. What a step learns from a source takes the place of the index."""
+    bare, index = _prepared(run, step, engine)
+    if isinstance(bare, Measure) and bare.learns:
+        samples = run.groups(
+            {
+                n: [
+                    take_sample(shards[at]._replace(only=rows))
+                    for at, rows in zip(source.shards, source.sample, strict=True)
+                ]
+                for n, source in enumerate(sources)
+            }
+        )
+        learned = run.each(learn(sample, bare, engine) for sample in samples.values())
+        return [
+            (bare, [each], source.languages * step.reads_languages)
+            for source, each in zip(sources, learned, strict=True)
+            for _ in source.shards
+        ]
+    if step.reads_languages:
+        return [(bare, index, source.languages) for source in sources for _ in source.shards]
+    return [(bare, index, ())] * len(shards)
+
+
+@stage(version=1, batch=4)
+def take_sample(sink: Sink, shard: TextShard) -> NoFacts:
+    """In: some rows of a shard. Out: the texts of those that have text on each side."""
+    store_texts(sink, shard.read().without_empty())
+    return {}
+
+
+@stage(version=1)
+def learn(sink: Sink, samples: Sequence[Receipt], step: Measure, engine: Engine) -> NoFacts:
+    """In: a sample of one source. Out: what a step has learned from it."""
+    for name, column in step.learn(replace(stored_texts(samples), engine=engine)).items():
+        sink.array(name, column)
+    return {}
 
 
 def _prepared(run: Run, step: Step, engine: Engine) -> tuple[Step, Sequence[Receipt]]:
@@ -100,7 +159,13 @@ def index_texts(sink: Sink, shard: TextShard, step: Lookup, engine: Engine) -> d
 
 @stage(version=2)
 def apply_step(
-    sink: Sink, shard: TextShard, step: Step, index: Sequence[Receipt], engine: Engine, keeps_empty: bool
+    sink: Sink,
+    shard: TextShard,
+    step: Step,
+    index: Sequence[Receipt],
+    languages: tuple[str, ...],
+    engine: Engine,
+    keeps_empty: bool,
 ) -> dict[str, bool]:
     """In: a shard's text. Out: one step's measures, keys or edits. A step does not see empty records."""
     if isinstance(step, Rewrite) and isinstance(shard.reader, ChatReader):
@@ -108,9 +173,10 @@ def apply_step(
 
     def read() -> TextBatch:
         batch = replace(shard.read(), engine=engine, dropped={})
-        return batch.take(np.all([side.lengths > 0 for side in batch.sides], axis=0) | keeps_empty)
+        return batch if keeps_empty else batch.without_empty()
 
-    batch = once_per_task(shard, read)
+    learned = {name: each[name] for each in index if isinstance(step, Measure) for name in each.blobs}
+    batch = once_per_task(shard, read).given(languages, learned)
     try:
         with step.explaining_errors(
             lambda: f"In the batch that starts at {shard.where(int(batch.rows[0]) if batch else 0)}"
@@ -128,7 +194,9 @@ def apply_to_tokens(sink: Sink, batch: Tokenized, step: Step, index: Sequence[Re
     return {}
 
 
-def drop_records(run: Run, applied: Applied, tokenized: Sequence[Tokenized]) -> Kept:
+def drop_records(
+    run: Run, applied: Applied, tokenized: Sequence[Tokenized], without: type[Step] | tuple[()] = ()
+) -> Kept:
     """In: the steps' results, and the tokenized records. Out: the records that are kept, and lists of the others."""
     records = [each.records for each in tokenized]
     check_any_kept(records)
@@ -140,6 +208,8 @@ def drop_records(run: Run, applied: Applied, tokenized: Sequence[Tokenized]) -> 
         return run.each(drop(shard, rest) for shard, *rest in zip(records, *verdicts, strict=True)) if seen else records
 
     for number, step in enumerate(applied.steps):
+        if isinstance(step, without):
+            continue
         results: Sequence[Receipt] = applied.results.get(number, [])
         verdicts: list[Verdict | DuplicateVerdict]
         if step.runs_on_tokens:
@@ -158,7 +228,7 @@ def drop_records(run: Run, applied: Applied, tokenized: Sequence[Tokenized]) -> 
     kept, review = kept_so_far(), review_steps(run, seen, records, lines[0])
     check_any_kept(kept)
 
-    is_deduplicated = any(step.name in ("duplicate", "near_duplicate") for step in applied.steps)
+    is_deduplicated = any(step.name in ("duplicate", "near_duplicate", "near_duplicates") for step in applied.steps)
     duplicates = Found() if is_deduplicated else Found.among(find_repeats(run, kept, RECORD), lines[0], lines[0])
     filters = filters_of(applied.steps)
     listings = list_drops(

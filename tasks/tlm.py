@@ -18,8 +18,9 @@ from shardmill.steps.base import Tokenized
 from shardmill.steps.drops import Kept, first_reasons, store_drops
 from shardmill.steps.findings import Found, tallied
 from shardmill.steps.pairs.checks import EXTREME_RATIO, as_uint16, exceeds_ratio, pair_hashes
+from shardmill.steps.pairs.near_duplicates import letter_hashes
 from shardmill.steps.results import Edits
-from shardmill.storage.cache import Receipt, Sink
+from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import first_rows
 from shardmill.tasks.tokenizing import tokenize
 from shardmill.tlm.items import CutFacts, Cuts, ItemLayout, PairForm, Pairs, SelectedPairs, Sides
@@ -65,23 +66,52 @@ def pair(sink: Sink, sides: Sides, layout: ItemLayout, unk_id: int | None) -> Co
     return store_drops(sink, len(rows), dropped)
 
 
-def truncate_pairs(run: Run, options: TlmOptions, plan: TlmPlan, pairs: Sequence[Tokenized], kept: Kept) -> list[Cuts]:
+def split_pairs(run: Run, options: TlmOptions, shards: Sequence[TextShard]) -> list[Receipt | None]:
+    """In: every shard. Out: the rows that are held out, or None without --valid_fraction."""
+    if not options.valid_fraction:
+        return [None] * len(shards)
+    return list(run.each(hold_out(shard, options.valid_fraction) for shard in shards))
+
+
+@stage(version=1)
+def hold_out(sink: Sink, shard: TextShard, fraction: float) -> NoFacts:
+    """In: a shard. Out: the `rows` for validation. Near duplicates have one hash, so they never straddle the split."""
+    batch = shard.read()
+    sink.array("rows", batch.rows[letter_hashes(batch) < np.uint64(min(int(fraction * 2**64), 2**64 - 1))])
+    return {}
+
+
+def truncate_pairs(
+    run: Run,
+    options: TlmOptions,
+    plan: TlmPlan,
+    pairs: Sequence[Tokenized],
+    kept: Kept,
+    held_out: Sequence[Receipt | None],
+) -> list[Cuts]:
+    """Out: every shard's training pairs, and then any validation pairs of each."""
     cuts = run.each(
-        truncate(each.records, of_shard, plan.pair_form) for each, of_shard in zip(pairs, kept.shards, strict=True)
+        truncate(each.records, of_shard, plan.pair_form, held, is_validation)
+        for is_validation in (False, True)[: 1 + bool(options.valid_fraction)]
+        for each, of_shard, held in zip(pairs, kept.shards, held_out, strict=True)
     )
-    special = Found.in_shards((shard.facts["spells_special"] for shard in cuts), kept.lines[0])
+    special = Found.in_shards((shard.facts["spells_special"] for shard in cuts[: len(pairs)]), kept.lines[0])
     check_special_text(options, special, kept.counts.read)
     return cuts
 
 
 @stage(version=5, batch=64)
-def truncate(sink: Sink, pairs: Pairs, kept: Receipt[CountFacts], form: PairForm) -> CutFacts:
+def truncate(
+    sink: Sink, pairs: Pairs, kept: Receipt[CountFacts], form: PairForm, held_out: Receipt | None, is_validation: bool
+) -> CutFacts:
     """In: a shard's pairs, and which are kept. Out: each side's length after truncation, and the checks' counts."""
     rows, lengths, marks = pairs["rows"], pairs["lengths"], pairs["marks"]
     # Copies count too, as they do for `corpus`, since the share of such records shows how the input was written.
     is_copy = is_among(rows, kept["dropped_duplicate"]) if "dropped_duplicate" in kept.blobs else False
     is_kept = are_kept(kept, rows) if kept.facts["kept"] < len(rows) else np.ones(len(rows), bool)
     special = tallied(rows, marks[:, 2] * (is_kept | is_copy))
+    if held_out:
+        is_kept = is_kept & (is_among(rows, held_out["rows"]) == is_validation)
     if not is_kept.all():
         places = np.flatnonzero(is_kept)
         rows, lengths, marks = rows[places], lengths[places], marks[places]
@@ -103,11 +133,16 @@ def truncate(sink: Sink, pairs: Pairs, kept: Receipt[CountFacts], form: PairForm
     }
 
 
-def by_source(
+def by_set(
     plan: TlmPlan, pairs: Sequence[Tokenized], cuts: Sequence[Cuts], kept: Kept
-) -> dict[str, list[SizedChunk]]:
-    chunks = [
-        SizedChunk(SelectedPairs(each.sides, each.records, cut, plan.pair_form, first_row), cut)
-        for each, cut, first_row in zip(pairs, cuts, first_rows(kept.lines[0]), strict=True)
-    ]
-    return {name: chunks[numbers.start : numbers.stop] for name, numbers in plan.source_shards.items()}
+) -> tuple[dict[str, list[SizedChunk]], dict[str, list[SizedChunk]]]:
+    """Each source's training pairs, and its validation pairs, which are empty without a split."""
+
+    def by_source(of_set: Sequence[Cuts]) -> dict[str, list[SizedChunk]]:
+        chunks = [
+            SizedChunk(SelectedPairs(each.sides, each.records, cut, plan.pair_form, first_row), cut)
+            for each, cut, first_row in zip(pairs, of_set, first_rows(kept.lines[0]), strict=False)
+        ]
+        return {name: chunks[each.shards.start : each.shards.stop] for name, each in plan.sources.items() if chunks}
+
+    return by_source(cuts[: len(pairs)]), by_source(cuts[len(pairs) :])

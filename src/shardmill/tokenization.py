@@ -136,3 +136,12 @@ def check_special_text(options: MixtureOptions, found: Found, records: int) -> N
 def parsed_finding(found: Found, records: int) -> list[str]:
     what = "Records whose text spells a special token, and was turned into that token"
     return found.finding(records, what, "A trainer takes it for a boundary or a mask.", least_share=0)
+
+
+def in_bytes(details: dict[str, Any]) -> dict[str, Any]:
+    """Where text is written, a token was a byte of a record."""
+    return {
+        "bytes" if name == "tokens" else name: in_bytes(value) if isinstance(value, dict) else value
+        for name, value in details.items()
+        if name not in ("unknown_tokens", "records_with_special_text", "tokenizer", "engine", "dtype")
+    }

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypedDict
 import numpy as np
 
 from shardmill.arrange.mixing import scrambled
-from shardmill.arrange.records import IDS, MASK, ORIGIN, RECORDS, Chunk, CountedChunk, Records
+from shardmill.arrange.records import IDS, MASK, ORIGIN, RECORDS, TARGET, Chunk, CountedChunk, Records
 from shardmill.formats.tokens.base import IGNORED
 from shardmill.ragged import Array, Ragged, join, offsets_of, positions_of
 from shardmill.runtime.stage import once_per_task
@@ -46,7 +46,8 @@ class Window(NamedTuple):
         ragged = {
             name: Ragged(each.values[edges[0] : edges[-1]], edges - edges[0]) for name, each in items.ragged.items()
         }
-        return Records({ORIGIN: items.arrays[ORIGIN][first:last], "starts_here": offsets[first:last] >= start}, ragged)
+        arrays = {name: each[first:last] for name, each in items.arrays.items()}
+        return Records(arrays | {"starts_here": offsets[first:last] >= start}, ragged)
 
 
 def windows_of(chunks: Sequence[CountedChunk], seq_len: int, cuts_items: bool) -> list[Window]:
@@ -100,7 +101,7 @@ class Packed:
     def labels(self) -> Ragged | None:
         """Unshifted. A piece's first token is masked, since it would be predicted from another conversation."""
         if MASK not in self.columns:
-            return None
+            return self.columns.get(TARGET)
         labels = self.columns[IDS].values.astype(np.int32)
         labels[self.columns[MASK].values == 0] = IGNORED
         labels[offsets_of(self.piece_lengths.values)[:-1]] = IGNORED

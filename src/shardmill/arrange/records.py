@@ -99,6 +99,8 @@ class Records:
 IDS = "ids"
 # In a conversation, whether each token is the assistant's.
 MASK = "mask"
+# For a translation model, once the items are in their final order: the labels, which have lengths of their own.
+TARGET = "target"
 ORIGIN = "origin"
 RECORDS = "records"
 

@@ -19,6 +19,7 @@ from shardmill.tokenization import (
     Tokens,
     density_plot,
     engines_used,
+    in_bytes,
     parsed_finding,
     skip_warnings,
     slow_path_warnings,
@@ -79,7 +80,7 @@ def summarize(
     if options.tokenizer:
         plots.append(density_plot("Tokens per byte", "documents read", tokens))
     else:
-        details = _in_bytes(details) | {
+        details = in_bytes(details) | {
             "fields": ", ".join(dict.fromkeys(name for each in tokens for name in each.facts["fields"]))
         }
     empty_sets = [stem for stem in totals if not totals[stem]["items"]]
@@ -114,15 +115,6 @@ def summarize(
 
 def special_text(tokens: Sequence[Tokens], spans: list[list[Span]]) -> Found:
     return Found.in_shards((shard.facts["spells_special"] for shard in tokens), spans)
-
-
-def _in_bytes(details: dict[str, Any]) -> dict[str, Any]:
-    """Where text is written, a token was a byte of a record."""
-    return {
-        "bytes" if name == "tokens" else name: _in_bytes(value) if isinstance(value, dict) else value
-        for name, value in details.items()
-        if name not in ("unknown_tokens", "records_with_special_text", "tokenizer", "engine")
-    }
 
 
 def _what_was_checked(steps: Collection[str], has_tokens: bool) -> dict[str, str]:

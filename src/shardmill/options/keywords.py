@@ -31,6 +31,7 @@ class CommonKeywords(TypedDict, total=False):
 
 
 class TlmAndCorpusKeywords(CommonKeywords, total=False):
+    output: Location | None
     on_error: Literal["fail", "skip"] | None
     filter_version: str | None
     special_tokens: Literal["auto", "text", "parse"] | None
@@ -49,11 +50,14 @@ class TlmKeywords(TlmAndCorpusKeywords, CommonKeywords, total=False):
     input_src: Location | Sequence[Location] | None
     input_trg: Location | Sequence[Location] | None
     input_tsv: Location | Sequence[Location] | None
-    output: Location | None
     model_name: Location | None
     max_pos: int | None
     max_length: int | None
-    layout: Literal["tlm", "xlco"] | None
+    layout: Literal["tlm", "xlco", "translation"] | None
+    languages: Sequence[str] | None
+    format: Literal["fairseq", "text", "parquet"] | None
+    valid_fraction: float | None
+    train_tokenizer: int | None
     directions: Literal["both", "forward"] | None
     legacy: bool | None
     bos_token: str | None
@@ -124,7 +128,6 @@ class AtomsKeywords(CommonKeywords, total=False):
 
 class CorpusKeywords(TlmAndCorpusKeywords, CommonKeywords, total=False):
     input: Location | Sequence[Location] | None
-    output: Location | None
     tokenizer: Location | None
     format: Literal["auto", "megatron", "fairseq", "jsonl", "parquet", "nanogpt", "infoxlm"] | None
     input_format: Literal["auto", "text", "paragraphs", "tsv", "csv", "jsonl", "json", "tmx", "file", "html", "warc", "parquet", "arrow"] | None

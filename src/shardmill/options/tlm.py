@@ -1,19 +1,22 @@
+import re
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from shardmill.options.common import WritesToFolder
-from shardmill.options.declare import Location, Locations, NamedValues, Parts, option, options_class
+from shardmill.options.declare import Location, Locations, NamedValues, Parts, declared, option, options_class
 from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, STEPS_HELP, Function, StepEntries
 from shardmill.options.mixture import MixtureOptions
 from shardmill.steps.pairs import PAIR_STEPS
 
+_CODE = r"[A-Za-z]{2,8}([-_][A-Za-z0-9]{2,8})*"
 _PAIRS = "Files of pairs"
+_TRANSLATION = "The translation layout"
 
 
 @options_class
 class TlmOptions(WritesToFolder, MixtureOptions):
-    """Turn parallel text into fairseq .bin/.idx files for translation language modelling."""
+    """Turn parallel text into the data of a translation model, or of InfoXLM."""
 
     flow: ClassVar[str] = "tlm"
 
@@ -22,7 +25,7 @@ class TlmOptions(WritesToFolder, MixtureOptions):
     input_tsv: Locations = option(
         [], "Files with one tab-separated source and target per line, instead of --input_src and --input_trg."
     )
-    output: Location = option("", "Folder for train.0.bin and train.0.idx.", required=True)
+    output: Location = option("", "Folder for the training set.", required=True)
     model_name: Location = option(
         "FacebookAI/xlm-roberta-base", "The tokenizer: a Hugging Face name, a folder or a tokenizer file."
     )
@@ -34,8 +37,28 @@ class TlmOptions(WritesToFolder, MixtureOptions):
         ge=0,
         lt=2**31,
     )
-    layout: Literal["tlm", "xlco"] = option(
-        "tlm", "`tlm` joins a pair into one item. `xlco` writes its sides as two items, for InfoXLM's --xlco_data."
+    layout: Literal["tlm", "xlco", "translation"] = option(
+        "tlm",
+        "`tlm` joins a pair into one item. `xlco` writes its sides as two items, for InfoXLM's --xlco_data. "
+        "`translation` keeps the sides apart and whole, in one direction.",
+    )
+    languages: NamedValues = option(
+        [], "The codes of the source's and the target's language, such as `en de`. A source named `en-de` has its own."
+    )
+    format: Literal["fairseq", "text", "parquet"] = option(
+        "fairseq",
+        "A folder for fairseq-train, plain text for Marian or OpenNMT, or Parquet for transformers' Seq2SeqTrainer.",
+        group=_TRANSLATION,
+    )
+    valid_fraction: float = option(
+        0.0, "Fraction of the pairs to hold out, chosen by a hash of their letters.", ge=0, lt=1, group=_TRANSLATION
+    )
+    train_tokenizer: int = option(
+        0,
+        "Train a joint SentencePiece vocabulary of this many pieces on the training pairs, in place of --model_name.",
+        ge=0,
+        le=1_000_000,
+        group=_TRANSLATION,
     )
     directions: Literal["both", "forward"] = option(
         "both",
@@ -115,6 +138,38 @@ class TlmOptions(WritesToFolder, MixtureOptions):
         if self.max_length and self.layout == "xlco":
             raise ValueError("with --layout xlco an item is one side, so use --max_pos in place of --max_length")
         return self
+
+    @field_validator("languages")
+    @classmethod
+    def _are_two_codes(cls, codes: list[str]) -> list[str]:
+        if codes and not (len(codes) == 2 and all(re.fullmatch(_CODE, code) for code in codes)):
+            raise ValueError("expected two codes, such as `en de`")
+        return codes
+
+    @model_validator(mode="after")
+    def _options_suit_the_layout(self) -> Self:
+        changed = {name for name, each in declared(type(self)).items() if getattr(self, name) != each.default}
+        if self.layout != "translation":
+            if names := sorted(changed & {"format", "valid_fraction", "train_tokenizer"}):
+                raise ValueError(f"--{names[0]} needs --layout translation")
+            return self
+        if names := sorted(changed & {"max_pos", "max_length", "legacy", "bos_token", "eos_token", "match"}):
+            advice = ". A cut pair is no translation, so drop long ones with --steps length" * names[0].startswith(
+                "max"
+            )
+            raise ValueError(f"--{names[0]} cannot go with --layout translation{advice}")
+        if not self.languages or self.languages[0] == self.languages[1]:
+            raise ValueError("--layout translation names its files by two different --languages, such as `en de`")
+        if "model_name" in changed and (self.train_tokenizer or self.format == "text"):
+            raise ValueError("--model_name is not used with --train_tokenizer or --format text")
+        if self.max_ratio and self.format == "text":
+            raise ValueError("--max_ratio counts tokens, so with --format text use --steps ratio")
+        return self
+
+    def languages_of(self, source: str) -> list[str]:
+        """Empty if they are not known. A name that is no pair of ISO codes, such as `web-crawl`, tells nothing."""
+        own = re.fullmatch("([a-z]{2}|[a-z]{3}_[A-Z][a-z]{3})-([a-z]{2}|[a-z]{3}_[A-Z][a-z]{3})", source)
+        return list(own.groups()) if own else self.languages
 
     @model_validator(mode="after")
     def _sources_have_one_or_two_paths(self) -> Self:

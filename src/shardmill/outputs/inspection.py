@@ -206,6 +206,8 @@ class DataSets:
 
     def _text(self, name: str, ids: list[int]) -> str:
         recorded = self.manifest["details"].get("tokenizer") if self.manifest else None
+        if recorded and self.manifest and self.manifest["options"].get("train_tokenizer"):
+            return _decoded_by_tokenizer(self.output.prefix + recorded["name"], ids, recorded["digest"])
         if recorded:
             return _decoded_by_tokenizer(recorded["name"], ids, recorded["digest"])
         dictionary = self.output.prefix + fairseq_dictionary.name_for(name)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from shardmill.errors import InputError, OutageError
 from shardmill.formats.documents import DOCUMENT_FORMATS
 from shardmill.formats.frame_sets import frame_files
+from shardmill.formats.pairs import Lines, Seq2Seq
 from shardmill.formats.tokens import TOKEN_FORMATS
 from shardmill.formats.tokens.base import TokenFormat, TokenSet
 from shardmill.formats.tokens.binary import BinaryFormat
@@ -106,6 +107,9 @@ class StoredSet(NamedTuple):
 def token_sets(names: Collection[str], record: manifest.Manifest | None = None) -> dict[str, StoredSet]:
     """By stem. Unless the manifest names another package's format, the files' names tell the format."""
     named = record["options"].get("format") if record else None
+    if record and record["options"].get("layout") == "translation" and named != "fairseq":
+        of_pairs = Lines() if named == "text" else Seq2Seq()
+        return {stem: StoredSet(of_pairs, found) for stem, found in of_pairs.sets_in(names).items()}
     if record and "fields" in record["details"]:
         form = DOCUMENT_FORMATS.load("jsonl" if named == "auto" else str(named))()
         return {stem: StoredSet(form, found) for stem, found in form.sets_in(names).items()}

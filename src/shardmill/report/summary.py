@@ -190,12 +190,16 @@ def _counted(count: int, noun: str) -> str:
 def sources_table(details: Mapping[str, Any]) -> Cells:
     """The sources of a mixture: a heading, and a row per source. Empty if the run mixed nothing."""
     try:
-        columns = [column for column in _FORMATS if column != ("tokens" if "fields" in details else "bytes")]
+        columns = [
+            column
+            for column in _FORMATS
+            if column != ("bytes" if "tokens" in next(iter(details["sources"].values())) else "tokens")
+        ]
         rows = [
             [name, *(format(source[column], _FORMATS[column]) for column in columns)]
             for name, source in details["sources"].items()
         ]
-    except (KeyError, AttributeError, TypeError, ValueError):
+    except (StopIteration, KeyError, AttributeError, TypeError, ValueError):
         # A flow of the user's own may mean something else by `sources`.
         return []
     return [["name", *columns], *rows] if rows else []

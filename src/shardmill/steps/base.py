@@ -56,6 +56,8 @@ class Step:
     runs_on_tokens: ClassVar[bool] = False
     # Whether it uses `batch.fields`, for which a table or Parquet file must be read whole.
     reads_fields: ClassVar[bool] = False
+    # Whether it uses `batch.languages`, which must then be known.
+    reads_languages: ClassVar[bool] = False
     # Only for a step from outside shardmill.
     code: ClassVar[UserCode | None] = None
 
@@ -161,6 +163,12 @@ class Measure(Step, Generic[Batch]):
     verdict_settings: ClassVar[tuple[str, ...]] = ()
     # The columns that become fields of a record that is written as text.
     adds: ClassVar[tuple[str, ...]] = ()
+
+    # If so, it gets a fixed sample of each source to `learn` from, and measures with what that gave as `batch.learned`.
+    learns: ClassVar[bool] = False
+
+    def learn(self, sample: Batch) -> Columns:
+        raise NotImplementedError
 
     def measure(self, batch: Batch) -> Columns:
         raise NotImplementedError

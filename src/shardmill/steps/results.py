@@ -71,9 +71,33 @@ def _store_edits(sink: Sink, before: TextBatch, after: TextBatch) -> None:
     listed = json.dumps([rules.get(row, "") for row in before.rows[~is_kept].tolist()])
     sink.array("rules", np.frombuffer(listed.encode(), np.uint8))
     sink.array("replaced", after.rows[differs])
-    for number, side in enumerate(after.take(differs).sides):
+    store_texts(sink, after.take(differs))
+
+
+def store_texts(sink: Sink, batch: TextBatch) -> None:
+    for number, side in enumerate(batch.sides):
         data = np.frombuffer(b"".join(side.as_bytes()), np.uint8)
         sink.ragged(f"side{number}", Ragged(data, offsets_of(side.lengths)))
+
+
+def stored_texts(parts: Sequence[Receipt]) -> TextBatch:
+    """What `store_texts` has stored, as one batch."""
+    sides = [
+        Ragged.concatenate([part.ragged(name) for part in parts])
+        for name in ("side0", "side1")
+        if name in parts[0].blobs
+    ]
+    texts = tuple(Texts(side.values.tobytes(), side.offsets[:-1], side.offsets[1:]) for side in sides)
+    return TextBatch(texts, np.arange(len(sides[0])))
+
+
+class SourceOfPairs(NamedTuple):
+    # The numbers of its shards.
+    shards: range
+    # Empty if they are not known.
+    languages: tuple[str, ...]
+    # For each shard, the rows that steps learn from. Empty if no step learns.
+    sample: Sequence[tuple[int, ...] | None]
 
 
 class Edits(NamedTuple):

@@ -2,8 +2,11 @@
 
 import re
 from functools import cache, lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import langcodes
 
 from shardmill.errors import InputError, require
 
@@ -11,6 +14,8 @@ UNKNOWN = "un"
 # CLD2's own names.
 _RENAMED = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "no": "nb"}
 _ALIASES = _RENAMED | {"fil": "tl", "zh-Hans": "zh"}
+# The identifier often takes these for one another.
+_RELATIVES = ("nb nn da", "hr bs sr sr-ME", "ms id", "cs sk", "es gl", "pt gl", "zu xh", "hi bh", "af nl", "bg mk")
 # CLD2 refuses a text that has one of these.
 _NONCHARACTERS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
 _REFUSED = re.compile(f"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]")
@@ -25,11 +30,22 @@ def _codes() -> dict[str, str]:
     return {_RENAMED.get(code, code): code for name, code in reversed(pycld2.LANGUAGES) if name in detected}
 
 
+def usual_code(code: str) -> str:
+    """Such as `pt` for `pt_BR` or `por_Latn`."""
+    bare = re.split("[-_]", code.strip("_"))[0].lower()
+    if len(bare) == 3 and langcodes.tag_is_valid(bare):
+        bare = langcodes.standardize_tag(bare, macro=True)
+    return _ALIASES.get(bare, bare)
+
+
+def can_identify(code: str) -> bool:
+    return bool(find_spec("pycld2")) and usual_code(code) in _codes()
+
+
 def known_language(code: str, where: str) -> str:
-    """The usual code for one that a user has given, such as `pt` for `pt_BR`."""
+    """The usual code for one that a user has given."""
     require("clean", f"{where} needs a language identifier.", "pycld2")
-    bare = re.split("[-_]", code)[0].lower()
-    if (found := _ALIASES.get(bare, bare)) not in _codes():
+    if (found := usual_code(code)) not in _codes():
         known = " ".join(sorted(each for each in _codes() if not each.startswith("xx")))
         raise InputError(f"{where}: the language identifier does not know `{code}`. It knows: {known}.")
     return found
@@ -42,13 +58,24 @@ def identify(text: bytes, expected: str = "") -> tuple[str, float]:
     """
     import pycld2
 
-    hint = {"hintLanguage": _codes()[expected]} if expected else {}
+    hint = {"hintLanguage": _codes()[expected], "bestEffort": True} if expected else {}
     try:
         is_reliable, _, found = pycld2.detect(text, isPlainText=True, **hint)
     except pycld2.error:
         is_reliable, _, found = pycld2.detect(_REFUSED.sub(" ", text.decode()), isPlainText=True, **hint)
     _, code, percent, _ = found[0]
     return (_RENAMED.get(code, code), percent / 100) if is_reliable else (UNKNOWN, 0.0)
+
+
+def foreign_share(text: bytes, expected: str) -> float:
+    """The share of the text's main language, or 0 if that is the expected one, is close to it, or is in doubt."""
+    language, share = identify(text, expected)
+    return 0.0 if is_close(language, expected) else share
+
+
+@cache
+def is_close(language: str, other: str) -> bool:
+    return language == other or any({language, other} <= set(group.split()) for group in _RELATIVES)
 
 
 def fasttext_file(model: Path, where: str) -> Path:

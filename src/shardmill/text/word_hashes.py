@@ -165,6 +165,13 @@ class Words:
         return ((some, self.hashes(some)) for some in self._texts.batches(1 << 20))
 
     @cached_property
+    def every(self) -> Ragged:
+        """The hashes of all texts at once, for steps that share them."""
+        return self.hashes(slice(None))
+
+    @cached_property
     def counts(self) -> Array:
         """The number of words in each text."""
+        if "every" in vars(self):
+            return self.every.lengths
         return np.concatenate([np.zeros(0, np.int64), *(words.lengths for _, words in self.in_portions())])

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardmill.arrange.mixing import Passes
 from shardmill.arrange.packing import PackedChunk
-from shardmill.arrange.records import IDS, ORIGIN, Chunk, CountedChunk, Records, SizeFacts
+from shardmill.arrange.records import IDS, ORIGIN, TARGET, Chunk, CountedChunk, Records, SizeFacts
 from shardmill.ragged import Array, Ragged, join, spans
 from shardmill.report.plots import StoredBins
 from shardmill.report.summary import CountFacts
@@ -22,7 +22,9 @@ from shardmill.tokenization import Tokens
 
 _SPECIALS_PER_ITEM = 3
 _SPECIALS_PER_XLCO_ITEM = 2
-_FIRST_LENGTH = "first_length"
+FIRST_LENGTH = "first_length"
+# The ids before a text, and those after it.
+Wrapping = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class ItemLayout:
     eos: int
     dtype: str
     # InfoXLM's script encodes each side with the tokenizer's special tokens: these, before and after.
-    legacy_wrapping: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    legacy_wrapping: Wrapping | None = None
 
     @property
     def is_legacy(self) -> bool:
@@ -71,9 +73,13 @@ class PairForm:
     directions: int
     max_pos: int
     max_length: int
+    # In the translation layout, the ids before and after the source, and those of the target. Nothing is then cut.
+    wrappings: tuple[Wrapping, Wrapping] | None = None
 
     def truncated(self, lengths: Array) -> Array:
         """`max_length` removes one token at a time from the longer side, and from the target on a tie."""
+        if self.wrappings:
+            return lengths
         lengths = np.minimum(lengths, self.max_pos - 2)
         if not self.max_length:
             return lengths
@@ -83,6 +89,8 @@ class PairForm:
 
     def sizes(self, side_lengths: Array) -> Array:
         specials = 2 * _SPECIALS_PER_XLCO_ITEM if self.is_xlco else _SPECIALS_PER_ITEM
+        if self.wrappings:
+            specials = sum(len(ids) for side in self.wrappings for ids in side)
         sizes: Array = self.directions * (side_lengths.sum(axis=1, dtype=np.int64) + specials)
         return sizes
 
@@ -120,10 +128,16 @@ class SelectedPairs(NamedTuple):
             spans(layout.side(self.sides[side].ragged("tokens")).values, starts[:, side], lengths[:, side])
             for side in ((1, 0) if self.reverse else (0, 1))
         )
+        if self.form.wrappings:
+            (before, after), (before_target, after_target) = self.form.wrappings
+            arrays[FIRST_LENGTH] = lengths[:, 0] + len(before) + len(after)
+            return Records(
+                arrays, {IDS: join([*before, first, *after, *before_target, second, *after_target], layout.dtype)}
+            )
         between = [layout.eos]
         if self.form.is_xlco:
             between.append(layout.bos)
-            arrays[_FIRST_LENGTH] = lengths[:, 0] + _SPECIALS_PER_XLCO_ITEM
+            arrays[FIRST_LENGTH] = lengths[:, 0] + _SPECIALS_PER_XLCO_ITEM
         return Records(arrays, {IDS: join([layout.bos, first, *between, second, layout.eos], layout.dtype)})
 
 
@@ -136,8 +150,22 @@ class XlcoItems(NamedTuple):
         pairs = self.pairs.load()
         ids = pairs.ragged[IDS]
         offsets = np.repeat(ids.offsets, 2)[:-1]
-        offsets[1::2] += pairs.arrays[_FIRST_LENGTH]
+        offsets[1::2] += pairs.arrays[FIRST_LENGTH]
         return Records({ORIGIN: np.repeat(pairs.arrays[ORIGIN], 2)}, {IDS: Ragged(ids.values, offsets)})
+
+
+class SidesApart(NamedTuple):
+    """Pairs in their final order, as one of their sides or, with no `side`, as sources with the targets for labels."""
+
+    pairs: Chunk
+    side: int | None
+
+    def load(self) -> Records:
+        items = XlcoItems(self.pairs).load()
+        source, target = (items.take(np.arange(side, len(items), 2)) for side in (0, 1))
+        if self.side is None:
+            return Records(source.arrays, source.ragged | {TARGET: target.ragged[IDS]})
+        return target if self.side else source
 
 
 # The source and the target of a shard.

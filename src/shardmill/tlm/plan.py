@@ -1,5 +1,6 @@
 """What the tlm flow settles before its first task: its tokenizer, its steps, and the shards of its pairs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
@@ -16,24 +17,30 @@ from shardmill.readers.text.base import Keys, Reader, TextShard, some_names
 from shardmill.readers.text.cells import without_quotes
 from shardmill.readers.text.opening import plain_texts, text_shards
 from shardmill.readers.text.plain import PlainText
-from shardmill.readers.text.sampling import sampled
+from shardmill.readers.text.sampling import sampled, some_rows
 from shardmill.runtime.run import Plan
-from shardmill.steps.base import Step
+from shardmill.steps.base import Measure, Step
 from shardmill.steps.choosing import chosen_steps
 from shardmill.steps.duplicate import Duplicate
 from shardmill.steps.filtered import FilteredPairs
 from shardmill.steps.pairs import PAIR_STEPS
 from shardmill.steps.pairs.excluded import Excluded
-from shardmill.steps.pairs.ratio import Ratio
+from shardmill.steps.pairs.token_ratio import Ratio
+from shardmill.steps.results import SourceOfPairs
 from shardmill.storage.inputs.finding import InputFile, as_kept
 from shardmill.storage.inputs.shards import cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.unpacking import plain_name, suffix_of
 from shardmill.storage.workspace import Workspace
+from shardmill.text.byte_vocabulary import BYTES
 from shardmill.text.frozen import FrozenTokenizer
+from shardmill.text.languages import usual_code
 from shardmill.tlm.items import ItemLayout, PairForm
+from shardmill.tlm.languages import checked_languages
+from shardmill.tlm.translation import translation_claim, translation_format, wrappings
 from shardmill.tokenization import readable_by_workers, resolved_tokenizer, special_id
 
+_LEARNED_PAIRS = 50_000
 _STRUCTURED = (".csv", ".json", ".jsonl", ".parquet", ".sgm", ".tmx", ".xlsx", ".xml")
 
 
@@ -45,15 +52,42 @@ class TlmPlan(Plan):
     format: TokenFormat
     pair_form: PairForm
     mixing: MixingRule
-    # For each source, the numbers of its shards.
-    source_shards: dict[str, range]
+    sources: dict[str, SourceOfPairs]
+    # Makes a trained tokenizer readable by the workers.
+    for_workers: Callable[[FrozenTokenizer], FrozenTokenizer]
 
 
 def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     options = space.options
     by_source = sampled(space, shards_by_source(space))
     shards = list(chain(*by_source.values()))
-    tokenizer = resolved_tokenizer(space, options.model_name)
+    # Until a vocabulary has been trained, the bytes stand in for it.
+    is_text = options.format == "text" or options.train_tokenizer
+    tokenizer = resolved_tokenizer(space, BYTES if is_text else options.model_name)
+    if options.layout == "translation":
+        form, least_pairs = translation_format(options, tokenizer), 0
+        layout = ItemLayout(bos=0, eos=0, dtype=dtype_for(max(tokenizer.vocab_size, options.train_tokenizer)))
+        pair_form = PairForm(layout, False, 1, options.max_pos, 0, wrappings(options, tokenizer))
+    else:
+        form, pair_form, least_pairs = _for_infoxlm(space, tokenizer)
+    steps = _steps(space)
+    return TlmPlan(
+        claim=translation_claim(options, form) if pair_form.wrappings else form.claim([TRAINING_STEM]),
+        width=2 * len(shards),
+        shards=shards,
+        tokenizer=readable_by_workers(space, tokenizer),
+        steps=steps,
+        format=form,
+        mixing=mixing_rule(space, tokenizer, least_items=least_pairs),
+        sources=_sources(space, by_source, steps),
+        pair_form=pair_form,
+        for_workers=partial(readable_by_workers, space),
+    )
+
+
+def _for_infoxlm(space: Workspace[TlmOptions], tokenizer: FrozenTokenizer) -> tuple[TokenFormat, PairForm, int]:
+    """The last is the number of pairs that --match asks for."""
+    options = space.options
     layout = ItemLayout(
         bos=special_id(tokenizer, flag="bos_token", token=options.bos_token, own_id=tokenizer.cls_id, role="CLS"),
         eos=special_id(tokenizer, flag="eos_token", token=options.eos_token, own_id=tokenizer.sep_id, role="SEP"),
@@ -65,17 +99,7 @@ def plan_tlm(space: Workspace[TlmOptions]) -> TlmPlan:
     directions = 2 if options.directions == "both" and not is_xlco else 1
     examples = examples_in(options.match, tokenizer)
     least_pairs = examples * XLCO_ITEMS_PER_EXAMPLE // 2 if is_xlco else -(-examples // directions)
-    return TlmPlan(
-        claim=form.claim([TRAINING_STEM]),
-        width=2 * len(shards),
-        shards=shards,
-        tokenizer=readable_by_workers(space, tokenizer),
-        steps=_steps(space),
-        format=form,
-        mixing=mixing_rule(space, tokenizer, least_items=least_pairs),
-        source_shards=_shard_numbers(by_source),
-        pair_form=PairForm(layout, is_xlco, directions, options.max_pos, options.max_length),
-    )
+    return form, PairForm(layout, is_xlco, directions, options.max_pos, options.max_length), least_pairs
 
 
 def _steps(space: Workspace[TlmOptions]) -> list[Step]:
@@ -87,9 +111,20 @@ def _steps(space: Workspace[TlmOptions]) -> list[Step]:
     return [*function, *chosen_steps(PAIR_STEPS, options.steps, of_flags)]
 
 
-def _shard_numbers(by_source: dict[str, list[TextShard]]) -> dict[str, range]:
-    edges = offsets_of([len(shards) for shards in by_source.values()]).tolist()
-    return {name: range(first, stop) for name, (first, stop) in zip(by_source, pairwise(edges), strict=True)}
+def _sources(
+    space: Workspace[TlmOptions], by_source: dict[str, list[TextShard]], steps: list[Step]
+) -> dict[str, SourceOfPairs]:
+    edges, sources = offsets_of([len(shards) for shards in by_source.values()]).tolist(), {}
+    learns = any(isinstance(step, Measure) and step.learns for step in steps)
+    for (name, shards), (first, stop) in zip(by_source.items(), pairwise(edges), strict=True):
+        languages = checked_languages(space.options, name, shards, steps)
+        if space.options.layout == "translation" and languages != tuple(map(usual_code, space.options.languages)):
+            raise InputError(
+                f"The source `{name}` is not in the --languages, and --layout translation has one direction."
+            )
+        sample = [shard.only for shard in some_rows(space, shards, _LEARNED_PAIRS)] if learns else []
+        sources[name] = SourceOfPairs(range(first, stop), languages, sample)
+    return sources
 
 
 def shards_by_source(space: Workspace[TlmOptions]) -> dict[str, list[TextShard]]:

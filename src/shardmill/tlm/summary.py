@@ -1,5 +1,6 @@
 """The tlm flow's outcome: its findings, figures and plots."""
 
+from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
@@ -7,18 +8,21 @@ import numpy as np
 
 from shardmill.arrange.mixing import Mixture
 from shardmill.arrange.written import Written
-from shardmill.formats.tokens.infoxlm import POSITIONS, TRAINING_STEM, unreadable_findings
+from shardmill.formats.tokens.infoxlm import POSITIONS, unreadable_findings
 from shardmill.options.tlm import TlmOptions
 from shardmill.report.plots import Bins, Histogram, Plot
 from shardmill.runtime.run import Outcome
 from shardmill.steps.drops import Kept
 from shardmill.steps.findings import Found
 from shardmill.steps.pairs.checks import Misalignment, OddPairs, alignment_findings, what_was_checked
+from shardmill.storage.blobs import Files
 from shardmill.tlm.items import Cuts, Sides
 from shardmill.tlm.plan import TlmPlan
+from shardmill.tlm.translation import SETS, stems_of, train_command
 from shardmill.tokenization import (
     density_plot,
     engines_used,
+    in_bytes,
     parsed_finding,
     skip_warnings,
     slow_path_warnings,
@@ -37,21 +41,24 @@ def summarize(
     cuts: list[Cuts],
     mixture: Mixture,
     written: Written,
+    trained: Files,
 ) -> Outcome:
     def found(name: _Counted) -> Found:
-        return Found.in_shards((shard.facts[name] for shard in cuts), kept.lines[0])
+        return Found.in_shards((shard.facts[name] for shard in cuts), kept.lines[0] * (len(cuts) // len(sides)))
 
-    counts, totals, every_side = kept.counts, written.totals[TRAINING_STEM], list(chain(*sides))
-    odd_pairs, special = OddPairs(kept.duplicates, found("identical"), found("ratio")), found("spells_special")
+    counts, totals, every_side = kept.counts, next(iter(written.totals.values())), list(chain(*sides))
+    odd_pairs = OddPairs(kept.duplicates, found("identical"), found("ratio"))
+    special = Found.in_shards((shard.facts["spells_special"] for shard in cuts[: len(sides)]), kept.lines[0])
     # Dropping the worst of misaligned pairs would only hide the rest.
     ratio_remedy = "Fix the alignment first." if misaligned else "--max_ratio drops them."
     # The contrastive task joins two items, and removes the second one's start token.
     longest_example = 2 * totals["longest"] - 1 if options.layout == "xlco" else totals["longest"]
-    return Outcome(
-        files=kept.listings | written.files,
+    is_translation = options.layout == "translation"
+    outcome = Outcome(
+        files=kept.listings | written.files | trained,
         counts=mixture.counted(counts),
         details={
-            **totals,
+            **(written.totals if is_translation else totals),
             **mixture.details(),
             "slipped_stretches": sum(not stretch.is_unrelated for stretch in misaligned),
             "unrelated_stretches": sum(stretch.is_unrelated for stretch in misaligned),
@@ -61,7 +68,7 @@ def summarize(
             "truncated_pairs": found("truncated").count,
             "unknown_tokens": found("unknown").count,
             "records_with_special_text": special.count,
-            "dtype": np.dtype(plan.format.dtype).name,
+            "dtype": np.dtype(plan.format.dtype or "<i4").name,
             "tokenizer": tokenizer_details(plan.tokenizer),
             "engine": engines_used(every_side),
             **what_was_checked(
@@ -79,7 +86,11 @@ def summarize(
             *found("truncated").finding(counts.kept, "Truncated pairs", _length_remedy(options)),
             *found("unknown").unknown_finding(sum(shard.facts["uncut_tokens"] for shard in cuts)),
             *(parsed_finding(special, counts.kept) if options.parses_special_tokens else []),
-            *unreadable_findings(longest_example, plan.format.dtype, "Leave out --max_pos."),
+            *(
+                []
+                if is_translation
+                else unreadable_findings(longest_example, plan.format.dtype, "Leave out --max_pos.")
+            ),
         ],
         plots=[*_plots(options, sides, cuts, mixture), *mixture.plots()],
         traces=written.traces(kept.all_lines),
@@ -87,6 +98,22 @@ def summarize(
         filters=kept.filters,
         review=kept.review,
     )
+    return _for_translation(options, outcome, cuts, len(sides)) if is_translation else outcome
+
+
+def _for_translation(options: TlmOptions, outcome: Outcome, cuts: list[Cuts], shards: int) -> Outcome:
+    has_validation = any(shard.facts["items"] for shard in cuts[shards:])
+    unmet = ["No pair was assigned to the valid set, so it is not written."] * (
+        options.valid_fraction > 0 and not has_validation
+    )
+    details = {name: value for name, value in outcome.details.items() if name != "truncated_pairs"}
+    longest = max(details[stem]["longest"] for name in SETS for stem in stems_of(options, name) if stem in details)
+    plots = outcome.plots
+    if options.format == "text":
+        details = in_bytes(details)
+        plots = [replace(each, x_label="bytes") for each in plots[:2] if isinstance(each, Histogram)]
+    command = train_command(options, longest, has_validation)
+    return replace(outcome, details=details, warnings=outcome.warnings + unmet, plots=plots, train_command=command)
 
 
 def _length_remedy(options: TlmOptions) -> str:
@@ -98,7 +125,8 @@ def _length_remedy(options: TlmOptions) -> str:
 def _plots(options: TlmOptions, sides: list[Sides], cuts: list[Cuts], mixture: Mixture) -> list[Plot]:
     # Under --max_length, a side that takes no more than its half of the room is never cut.
     longest = min(options.max_pos - 2, (options.max_length - 3) // 2 if options.max_length else options.max_pos)
-    mark = longest, "truncated above" if longest == options.max_pos - 2 else "may be truncated above"
+    label = "truncated above" if longest == options.max_pos - 2 else "may be truncated above"
+    mark = None if options.layout == "translation" else (longest, label)
     axis = f"tokens (capped at {2 * options.max_pos - 1:,} in this plot)"
     source_lengths = Bins.total(shard.facts["source"] for shard in cuts)
     target_lengths = Bins.total(shard.facts["target"] for shard in cuts)

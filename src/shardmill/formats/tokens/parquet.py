@@ -83,8 +83,8 @@ class ParquetItems:
     Once it has seen that a group's values lie in the file as they are, it reads the group's items from there.
     """
 
-    def __init__(self, urls: Sequence[str]) -> None:
-        self._urls = list(urls)
+    def __init__(self, urls: Sequence[str], has_label_per_token: bool = True) -> None:
+        self._urls, self._has_label_per_token = list(urls), has_label_per_token
         groups = [
             (file, number, rows, tokens)
             for file, sizes in enumerate(files.in_threads(_group_sizes, self._urls))
@@ -111,7 +111,7 @@ class ParquetItems:
         row = item - int(self._first_items[group])
         if group == self._last_read[0] or not (layout := self._layouts.get(group)):
             columns = self._group(group)
-            if group not in self._layouts:
+            if group not in self._layouts and self._has_label_per_token:
                 file, number = self._places[group].tolist()
                 self._layouts[group] = _layout_of(self._urls[file], number, columns)
             return {name: column[row] for name, column in columns.items()}
@@ -149,7 +149,7 @@ class ParquetItems:
             file, number = self._places[group].tolist()
             if self.before_reading:
                 self.before_reading(file)
-            columns = _read_group(self._urls[file], number)
+            columns = _read_group(self._urls[file], number, self._has_label_per_token)
             ids = columns["input_ids"]
             stated = [int(firsts[group + 1] - firsts[group]) for firsts in (self._first_items, self._first_tokens)]
             if [len(ids), len(ids.values)] != stated:
@@ -202,7 +202,7 @@ def _group_sizes(url: str) -> list[tuple[int, int]]:
         return [(group.num_rows, group.column(column).num_values) for group in groups]
 
 
-def _read_group(url: str, number: int) -> dict[str, Ragged]:
+def _read_group(url: str, number: int, has_label_per_token: bool) -> dict[str, Ragged]:
     with _opened(url) as file:
         names = [name for name in _COLUMNS if name in file.schema_arrow.names]
         # Arrow's threads do not survive the fork of a loader's worker.
@@ -210,7 +210,7 @@ def _read_group(url: str, number: int) -> dict[str, Ragged]:
         lists = {name: table[name].combine_chunks() for name in names}
         columns = {name: Ragged(each.values.to_numpy(), each.offsets.to_numpy()) for name, each in lists.items()}
     for name, column in columns.items():
-        if not np.array_equal(column.offsets, columns["input_ids"].offsets):
+        if has_label_per_token and not np.array_equal(column.offsets, columns["input_ids"].offsets):
             raise InputError(f"{url}: {name} does not have one value for each token of input_ids.")
     return columns
 

@@ -49,6 +49,9 @@ class TextBatch:
     dropped: Mapping[str, Array] = field(default_factory=dict)
     # The value of --engine, for `words`.
     engine: str = field(default="auto", kw_only=True)
+    # For a step that asks for them: the language of each side, and what the step has learned from a sample.
+    languages: tuple[str, ...] = field(default=(), kw_only=True)
+    learned: Mapping[str, Array] = field(default_factory=dict, kw_only=True)
     # Gives the other fields of the records in these rows.
     load_fields: Callable[[Array], list[Fields]] | None = field(default=None, kw_only=True)
 
@@ -96,8 +99,16 @@ class TextBatch:
     def words_by_side(self) -> list[Words]:
         return [Words(side, self.engine) for side in self.sides]
 
+    def given(self, languages: tuple[str, ...], learned: Mapping[str, Array]) -> Self:
+        """The same batch for another step. Unlike `replace`, this keeps the words that are already split."""
+        vars(self).update(languages=languages, learned=learned)
+        return self
+
     def take(self, mask: Array) -> Self:
         return replace(self, sides=tuple(side.take(mask) for side in self.sides), rows=self.rows[mask])
+
+    def without_empty(self) -> Self:
+        return self.take(np.all([side.lengths > 0 for side in self.sides], axis=0))
 
     def with_texts(self, *sides: Texts) -> Self:
         return replace(self, sides=sides)

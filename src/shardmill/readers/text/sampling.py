@@ -27,13 +27,17 @@ def sampled(space: Workspace[Any], by_source: dict[str, list[TextShard]]) -> dic
     """Each source gives the same number of rows, if it has as many."""
     if not (size := -(-space.options.sample // len(by_source))):
         return by_source
-    chosen = {}
-    for name, shards in by_source.items():
-        firsts = offsets_of(space.with_cache(_rows_in, shards))
-        rows = np.sort(np.random.default_rng(0).choice(firsts[-1], min(size, firsts[-1]), replace=False))
-        of_shards = zip(shards, np.split(rows, np.searchsorted(rows, firsts[1:-1])), firsts, strict=False)
-        chosen[name] = [shard._replace(only=tuple((own - first).tolist())) for shard, own, first in of_shards]
-    return chosen
+    return {name: some_rows(space, shards, size) for name, shards in by_source.items()}
+
+
+def some_rows(space: Workspace[Any], shards: list[TextShard], size: int) -> list[TextShard]:
+    """The same rows, however the input is cut. A sample is not sampled again."""
+    if shards[0].only is not None:
+        return shards
+    firsts = offsets_of(space.with_cache(_rows_in, shards))
+    rows = np.sort(np.random.default_rng(0).choice(firsts[-1], min(size, firsts[-1]), replace=False))
+    of_shards = zip(shards, np.split(rows, np.searchsorted(rows, firsts[1:-1])), firsts, strict=False)
+    return [shard._replace(only=tuple((own - first).tolist())) for shard, own, first in of_shards]
 
 
 def _rows_in(cache: Cache, shard: TextShard) -> int:

@@ -12,7 +12,14 @@ PAIR_STEPS: "Table[Step]" = Table(
     "shardmill.steps",
     {
         "length": "pairs.length:Length",
-        "duplicate": "duplicate:Duplicate",
         "ratio": "pairs.ratio:Ratio",
+        "language": "pairs.language:Language",
+        "copied": "pairs.copied:Copied",
+        "numbers": "pairs.numbers:Numbers",
+        "noise": "pairs.noise:Noise",
+        "alignment": "pairs.alignment:Alignment",
+        "duplicate": "duplicate:Duplicate",
+        "near_duplicates": "pairs.near_duplicates:NearDuplicates",
+        "clean": "pairs.clean:Clean",
     },
 )

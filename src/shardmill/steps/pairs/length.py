@@ -14,4 +14,4 @@ class Length(Measure[TextBatch]):
     max_words: int = 250
 
     def measure(self, batch: TextBatch) -> Columns:
-        return {"words": np.column_stack([side.counts for side in batch.words_by_side])}
+        return {"words": np.column_stack([side.every.lengths for side in batch.words_by_side])}

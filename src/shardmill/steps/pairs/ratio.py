@@ -1,24 +1,31 @@
-"""The step `ratio`, which --max_ratio adds."""
+"""The step `ratio`."""
 
 import numpy as np
 
-from shardmill.steps.base import Columns, Measure, Tokenized, step
+from shardmill.readers.text.base import TextBatch
+from shardmill.steps.base import Columns, Measure, step
+
+# Added to both sides, in bytes of the source, since short texts differ more by chance.
+_SMOOTHING = 20
 
 
 @step(version=1)
-class Ratio(Measure[Tokenized]):
-    """Drops a pair if one side has more than `max` times as many tokens as the other."""
+class Ratio(Measure[TextBatch]):
+    """Drops a pair whose sides' lengths differ over `max` times as much as is usual for the two languages."""
 
-    max: float = 3.0
+    max: float = 1.8
 
-    runs_on_tokens = True
+    learns = True
 
     def __post_init__(self) -> None:
         if self.max < 1:
             raise ValueError("max must be at least 1: it is the longer side over the shorter")
 
-    def measure(self, batch: Tokenized) -> Columns:
-        shorter, longer = np.sort(batch.records["lengths"]).T
-        # --legacy keeps pairs with an empty side. Their ratio is infinite, unless both sides are empty.
-        with np.errstate(divide="ignore"):
-            return {"ratio": np.maximum(longer, 1) / np.where(longer, shorter, 1)}
+    def learn(self, sample: TextBatch) -> Columns:
+        source, target = (side.lengths for side in sample.sides)
+        return {"usual": np.array([np.median(target / source) if len(sample) else 1.0])}
+
+    def measure(self, batch: TextBatch) -> Columns:
+        source, target = (side.lengths for side in batch.sides)
+        ratios = (source + _SMOOTHING) / (target / batch.learned["usual"] + _SMOOTHING)
+        return {"ratio": np.maximum(ratios, 1 / ratios)}
