@@ -45,9 +45,6 @@ def extract_documents(run: Run, options: CorpusOptions, plan: CorpusPlan) -> lis
     names = {number: [piece.source.name for piece in shard.inputs[0].pieces] for number, shard in chosen.items()}
     # A path must not depend on where the input lies.
     above = commonprefix(list(chain(*names.values()))).rfind("/") + 1  # noqa: RUF071
-    # All fields are extracted in any case, so asking for them must not change the cache's key.
-    for number, shard in chosen.items():
-        chosen[number] = shard._replace(reader=replace(shard.reader, keys=replace(shard.reader.keys, with_fields=True)))
     stored = run.each(extract(chosen[n], [name[above:] for name in names[n]], options.extractor) for n in chosen)
     extracted = {number: as_extracted(chosen[number], each) for number, each in zip(chosen, stored, strict=True)}
     return [extracted.get(number, shard) for number, shard in enumerate(plan.shards)]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from helpers.support import XLMR
+
 
 @dataclass(frozen=True)
 class Job:
@@ -42,6 +44,13 @@ JOBS = {
     ),
     "tlm mixed": Job("tlm", _MIXED_PAIRS, [{"seed": 1}, {"alpha": 0.2}, {"shuffle": False}]),
     "tlm for XlCo": Job("tlm", _MIXED_PAIRS | {"layout": "xlco"}, [{"seed": 1}, {"max_pos": 12}]),
+    "tlm for translation": Job(
+        "tlm",
+        _PAIRS
+        | {"layout": "translation", "languages": ["qq", "zz"], "train_tokenizer": 310, "valid_fraction": 0.2}
+        | {"model_name": XLMR, "bos_token": "", "eos_token": "", "steps": ["ratio,max=4", "near_duplicates"]},
+        [{"train_tokenizer": 320}, {"format": "text"}, {"valid_fraction": 0.3}],
+    ),
     "tlm from records": Job(
         "tlm",
         _SHARDS | {"input_pairs": "in/pairs.csv", "columns": ["en", "de"], "on_error": "skip"},

@@ -42,6 +42,20 @@ def _tlm():
     return {"flow": "tlm", "options": options | {"output": "out", "shard_size": "1kB"}, "inputs": inputs}
 
 
+def _translation():
+    job = _tlm()
+    unused = ("model_name", "bos_token", "eos_token", "max_pos")
+    job["options"] = {name: value for name, value in job["options"].items() if name not in unused}
+    job["options"] |= {
+        "layout": "translation",
+        "languages": ["qq", "zz"],
+        "train_tokenizer": 310,
+        "valid_fraction": 0.2,
+    }
+    job["options"]["steps"] = ["ratio,max=9", "numbers,max_conflicts=9,max_unmatched_per_word=9", "near_duplicates"]
+    return job
+
+
 def _tlm_mixture(**options):
     job = _tlm()
     job["inputs"]["memory://job/pairs.tsv"] = _lines(map("\t".join, zip(sentences(4, 5), sentences(4, 6), strict=True)))
@@ -236,6 +250,7 @@ JOBS = {
     "tlm with many records": _tlm() | {"constants": {"shardmill.arrange.repeats.RECORDS_PER_TASK": 1}},
     "tlm mixed": _tlm_mixture(),
     "tlm mixed for XlCo": _tlm_mixture(layout="xlco"),
+    "tlm for translation": _translation(),
     "tlm filtered": _tlm_filtered(),
     "tlm from records": _tlm_records(),
     "corpus for fairseq": _corpus("fairseq"),

@@ -137,7 +137,7 @@ def test_pairs_take_steps_on_the_workers(tmp_path, monkeypatch):
     write_lines(tmp_path / "all.tsv", ["a cat\tthe dog", "cat\ta a a a", "spam\tdog", "the cat\tdog", "a\tb c d e f g"])
     write_lines(tmp_path / "kept.tsv", ["a cat\tdog", "cat\tdog"])
     job = ["tlm", "--model_name", BERT, "--no-shuffle", "--max_dropped", "1"]
-    steps = ["length,max_words=5", "own:Without,words=the", "ratio,max=2"]
+    steps = ["length,max_words=5", "own:Without,words=the"]
     summary = summary_of(*job, "--input_tsv", "all.tsv", "--output", "out", "--steps", *steps)
     assert summary["counts"]["dropped"] == {"length": 1, "without": 1, "ratio": 1}
     shardmill.run("tlm", input_tsv="kept.tsv", model_name=BERT, shuffle=False, output="kept", runner="inline")

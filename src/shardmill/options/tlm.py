@@ -162,6 +162,8 @@ class TlmOptions(WritesToFolder, MixtureOptions):
             raise ValueError("--layout translation names its files by two different --languages, such as `en de`")
         if "model_name" in changed and (self.train_tokenizer or self.format == "text"):
             raise ValueError("--model_name is not used with --train_tokenizer or --format text")
+        if self.train_tokenizer and self.format == "parquet":
+            raise ValueError("--format parquet takes the model's own tokenizer as --model_name, not --train_tokenizer")
         if self.max_ratio and self.format == "text":
             raise ValueError("--max_ratio counts tokens, so with --format text use --steps ratio")
         return self

@@ -72,7 +72,7 @@ def summarize(
             "tokenizer": tokenizer_details(plan.tokenizer),
             "engine": engines_used(every_side),
             **what_was_checked(
-                counts.read, "duplicates, identical sides, length ratios, truncation and unknown tokens"
+                counts.read, "duplicates, identical sides, length ratios, truncation and unknown tokens", kept.filters
             ),
         },
         warnings=[

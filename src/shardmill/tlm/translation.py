@@ -61,7 +61,7 @@ def wrappings(options: TlmOptions, tokenizer: FrozenTokenizer) -> tuple[Wrapping
     """For Parquet, the ids that transformers puts around a source and a target."""
     if options.format == "text":
         return ((), ()), ((), ())
-    if options.format == "fairseq" or options.train_tokenizer:
+    if options.format == "fairseq":
         return ((), (EOS,)), ((), (EOS,))
     own = tokenizer.prefix_ids, tokenizer.suffix_ids
     tokens = [token for token in tokenizer.special_tokens() if re.fullmatch(r"(__)?[a-z]{2,3}(_[A-Z]\w+|__)", token)]
@@ -125,8 +125,6 @@ def train_command(options: TlmOptions, longest: int, has_validation: bool) -> st
         return ""
     if options.format == "parquet":
         collator = "DataCollatorForSeq2Seq(tokenizer, model)"
-        if options.train_tokenizer:
-            collator = f"DataCollatorForSeq2Seq(a tokenizer whose pad_token_id is {PAD}, model)"
         return f"Seq2SeqTrainer(model, args, train_dataset=load_dataset({folder!r})['train'], data_collator={collator})"
     positions = max(longest, FAIRSEQ_POSITIONS)
     limits = f" --max-source-positions {positions} --max-target-positions {positions}" * (longest > FAIRSEQ_POSITIONS)

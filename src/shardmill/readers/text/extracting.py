@@ -15,6 +15,7 @@ from shardmill.storage.cache import Receipt, Sink
 from shardmill.storage.inputs.shards import Piece, Shard, cut
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.workspace import Workspace
+from shardmill.tables import identity_of
 
 # The reasons for which a sound record holds no document.
 NOT_A_PAGE, NO_MAIN_TEXT = "not_a_page", "no_main_text"
@@ -37,6 +38,10 @@ class Extracting(Reader):
 
     has_fields = True
     most_bytes = 256 << 20
+
+    def fingerprint(self) -> object:
+        """Without the keys, since all fields are extracted in any case."""
+        return identity_of(type(self)), self.version
 
     def records(self, data: bytes) -> Iterator[bytes]:
         """The bytes of each row of a piece."""

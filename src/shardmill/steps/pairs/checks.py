@@ -4,7 +4,7 @@ Misaligned lines are found from their lengths alone. A sentence and its translat
 lengths correlate at some lag, and hardly at lag 0, the target is that many lines away from its source.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
@@ -65,12 +65,15 @@ class OddPairs(NamedTuple):
         ]
 
 
-def what_was_checked(pairs: int, others: str) -> dict[str, str]:
+def what_was_checked(pairs: int, others: str, steps: Collection[str] = ()) -> dict[str, str]:
     """For the summary, since "No findings" would otherwise seem to vouch for each translation."""
-    unchecked = "the language of each side, and whether a single pair is a translation"
+    by_step = {"language": "the language of each side", "alignment": "whether a single pair is a translation"}
+    others = ", ".join([*(what for name, what in by_step.items() if name in steps), others])
+    unchecked = [", and ".join(what for name, what in by_step.items() if name not in steps)]
     if pairs < WINDOW:
-        return {"checked": others, "not_checked": f"alignment, which needs {WINDOW} pairs, {unchecked}"}
-    return {"checked": f"ranges of misaligned lines, {others}", "not_checked": unchecked}
+        unchecked.insert(0, f"alignment, which needs {WINDOW} pairs")
+    checked = others if pairs < WINDOW else f"ranges of misaligned lines, {others}"
+    return {"checked": checked, "not_checked": ", ".join(filter(None, unchecked)) or "nothing else"}
 
 
 class Misalignment(NamedTuple):

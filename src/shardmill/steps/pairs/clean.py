@@ -12,12 +12,7 @@ from shardmill.steps.pairs.noise import Noise
 from shardmill.steps.pairs.numbers import Numbers
 from shardmill.steps.pairs.ratio import Ratio
 
-_STRICT = (
-    Ratio(max=1.35),
-    Language(max_foreign_share=0.3, max_other_side=-0.17, max_accented_words=0),
-    Numbers(max_unmatched_per_word=0),
-    Alignment(min_score=5),
-)
+_STRICT = Ratio(max=1.3), Language(max_other_side=-0.2, max_accented_words=0), Numbers(max_unmatched_per_word=0)
 
 
 @step(version=1)
@@ -30,5 +25,5 @@ class Clean(Step):
     strict: bool = False
 
     def settled(self, earlier: Sequence[Step]) -> list[Step]:
-        ratio, language, numbers, alignment = _STRICT if self.strict else (Ratio(), Language(), Numbers(), Alignment())
-        return [Length(), ratio, language, Copied(), numbers, Noise(), alignment, NearDuplicates()]
+        ratio, language, numbers = _STRICT if self.strict else (Ratio(), Language(), Numbers())
+        return [Length(), ratio, language, Copied(), numbers, Noise(), Alignment(), NearDuplicates()]
