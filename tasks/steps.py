@@ -78,9 +78,9 @@ def apply_steps(
         if (rewrites := isinstance(steps[number], Rewrite)) or number == numbers[-1]:
             prepared = [_for_each_shard(run, steps[each], options.engine, shards, sources) for each in group]
             units = (
-                apply_step(shard, *step, options.engine, keeps_empty)
+                apply_step(shard, step, index, languages, options.engine, keeps_empty)
                 for shard, *of_shard in zip(shards, *prepared, strict=True)
-                for step in of_shard
+                for step, index, languages in of_shard
             )
             done = run.each(units, per_task=len(group))
             results |= {each: list(done[at :: len(group)]) for at, each in enumerate(group)}

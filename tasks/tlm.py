@@ -70,7 +70,8 @@ def split_pairs(run: Run, options: TlmOptions, shards: Sequence[TextShard]) -> l
     """In: every shard. Out: the rows that are held out, or None without --valid_fraction."""
     if not options.valid_fraction:
         return [None] * len(shards)
-    return list(run.each(hold_out(shard, options.valid_fraction) for shard in shards))
+    held_out = run.each(hold_out(shard, options.valid_fraction) for shard in shards)
+    return list(held_out)
 
 
 @stage(version=1)

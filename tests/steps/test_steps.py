@@ -138,7 +138,7 @@ def test_pairs_take_steps_on_the_workers(tmp_path, monkeypatch):
     write_lines(tmp_path / "kept.tsv", ["a cat\tdog", "cat\tdog"])
     job = ["tlm", "--model_name", BERT, "--no-shuffle", "--max_dropped", "1"]
     steps = ["length,max_words=5", "own:Without,words=the"]
-    summary = summary_of(*job, "--input_tsv", "all.tsv", "--output", "out", "--steps", *steps)
+    summary = summary_of(*job, "--input_tsv", "all.tsv", "--output", "out", "--max_ratio", 2, "--steps", *steps)
     assert summary["counts"]["dropped"] == {"length": 1, "without": 1, "ratio": 1}
     shardmill.run("tlm", input_tsv="kept.tsv", model_name=BERT, shuffle=False, output="kept", runner="inline")
     assert items_of(tmp_path / "out/train.0") == items_of(tmp_path / "kept/train.0")

@@ -91,7 +91,7 @@ def train_vocabulary(sentences: Iterable[bytes], size: int) -> bytes:
     """Its special ids are fairseq's, so that a piece has the same id for every trainer."""
     import sentencepiece
 
-    model, special = io.BytesIO(), {"bos_id": BOS, "pad_id": PAD, "eos_id": EOS, "unk_id": UNK}
+    model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sentences),
@@ -102,7 +102,10 @@ def train_vocabulary(sentences: Iterable[bytes], size: int) -> bytes:
             # With this, no character is unknown.
             byte_fallback=True,
             minloglevel=2,
-            **special,
+            bos_id=BOS,
+            pad_id=PAD,
+            eos_id=EOS,
+            unk_id=UNK,
         )
     except RuntimeError as error:
         if most := re.search(r"<= (\d+)", str(error)):
