@@ -51,19 +51,26 @@ def tokenize(
         portions, wrapping = encode_in_portions(tokenizer, batch.texts, engine), Wrapping.usual(tokenizer)
 
     encoded, lengths = _store_tokens(sink, portions, wrapping, dtype_for(tokenizer.vocab_size), unknown_id)
-    return _store_records(sink, shard, batch, encoded, lengths)
+    return _store_records(sink, shard, batch, encoded, lengths, batch.texts)
 
 
 @stage(version=1)
 def serialize(sink: Sink, shard: TextShard, added: Sequence[tuple[str, Receipt]]) -> TokenFacts:
-    """In: a shard of documents, and the measures to add as fields. Out: as for `tokenize`, with bytes for tokens.
+    """In: a shard of records, and the measures to add as fields. Out: as for `tokenize`, with bytes for tokens.
 
     They are those of each record's line of JSON. So text is split, mixed and shuffled just as tokens are.
     """
-    batch = shard.read()
-    records = [
-        {"text": text} | fields | {"text": text} for text, fields in zip(batch.strings, batch.fields, strict=True)
-    ]
+    batch: TextBatch
+    if shard.reader.keys.holds == "conversation":
+        batch = conversations = read_rendered(shard)
+        # Records that share a prompt go to one set.
+        records, split_by = list(map(json.loads, batch.strings)), Texts.from_bytes(conversations.prompts)
+    else:
+        batch = shard.read()
+        split_by = batch.texts
+        records = [
+            {"text": text} | fields | {"text": text} for text, fields in zip(batch.strings, batch.fields, strict=True)
+        ]
     for name, measured in added:
         values = (
             dict(zip(measured["rows"].tolist(), measured[f"column_{name}"].tolist(), strict=True))
@@ -72,7 +79,7 @@ def serialize(sink: Sink, shard: TextShard, added: Sequence[tuple[str, Receipt]]
         )
         for row, record in zip(batch.rows.tolist(), records, strict=True):
             record[name] = values.get(row)
-    lines = Texts.from_bytes([_line(record) if record["text"] else b"" for record in records])
+    lines = Texts.from_bytes([_line(record) if record.get("text") != "" else b"" for record in records])
     as_ids = Encoded(
         Ragged(np.frombuffer(lines.data, np.uint8), offsets_of(lines.lengths)),
         "",
@@ -80,7 +87,7 @@ def serialize(sink: Sink, shard: TextShard, added: Sequence[tuple[str, Receipt]]
     )
     encoded, lengths = _store_tokens(sink, [as_ids], Wrapping((), ()), "|u1", None)
     fields = list(dict.fromkeys(name for record in records for name in record))
-    return {**_store_records(sink, shard, batch, encoded, lengths), "fields": fields}
+    return {**_store_records(sink, shard, batch, encoded, lengths, split_by), "fields": fields}
 
 
 def _line(record: Fields) -> bytes:
@@ -91,9 +98,11 @@ def _line(record: Fields) -> bytes:
         return json.dumps(record, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
-def _store_records(sink: Sink, shard: TextShard, batch: TextBatch, encoded: Encoded, lengths: Array) -> TokenFacts:
+def _store_records(
+    sink: Sink, shard: TextShard, batch: TextBatch, encoded: Encoded, lengths: Array, split_by: Texts
+) -> TokenFacts:
     sink.array("rows", batch.rows.astype(np.uint32))
-    sink.array("hashes", batch.texts.hashes())
+    sink.array("hashes", split_by.hashes())
     kept = batch.dropping("empty", lengths == 0)
     write_keys(sink, RECORD, kept.texts.fingerprints(), kept.rows)
     return _facts(sink, shard, kept, batch.texts, batch.rows, encoded, lengths)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from shardmill.arrange.mixing import Mixture
 from shardmill.arrange.written import Written
+from shardmill.corpus.chat.trl import MIXED_SHAPES, settings_for_records, settings_for_tokens
 from shardmill.corpus.items import Sets
 from shardmill.corpus.plan import CorpusPlan
 from shardmill.errors import InputError
@@ -70,7 +71,8 @@ def summarize(
         "engine": engines_used(tokens),
         **_what_was_checked(kept.filters, bool(options.tokenizer)),
     }
-    if options.chat_key:
+    if plan.has_conversations and options.tokenizer:
+        train_command = settings_for_tokens(options)
         for stem, parts in written.parts.items():
             details[stem] = {**totals[stem], "labels": sum(part.facts["labels"] for part in parts)}
         details["truncated_conversations"] = truncated.count
@@ -80,9 +82,10 @@ def summarize(
     if options.tokenizer:
         plots.append(density_plot("Tokens per byte", "documents read", tokens))
     else:
-        details = in_bytes(details) | {
-            "fields": ", ".join(dict.fromkeys(name for each in tokens for name in each.facts["fields"]))
-        }
+        fields = dict.fromkeys(name for each in tokens for name in each.facts["fields"])
+        details = in_bytes(details) | {"fields": ", ".join(fields)}
+        if plan.has_conversations and not (train_command := settings_for_records(fields)):
+            of_trainer = [*of_trainer, MIXED_SHAPES]
     empty_sets = [stem for stem in totals if not totals[stem]["items"]]
     return Outcome(
         files=files,

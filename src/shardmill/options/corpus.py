@@ -28,8 +28,18 @@ _OMISSIBLE = ("tools", "reasoning", "system", "documents", "text")
 class ChatOptions(CommonOptions):
     chat_key: str = option(
         "",
-        "The field or column that holds a conversation, such as `messages`. Only the assistant's tokens get labels.",
+        "The field or column that holds a conversation. Only the assistant's tokens get labels. "
+        "Records in the usual shapes, such as `messages`, ShareGPT or Alpaca, need no key.",
         group=_CONVERSATIONS,
+    )
+    columns: NamedValues = option(
+        [],
+        "The fields that hold a prompt and its completion, as in `question answer`. "
+        "With more than two, all but the last are joined into the prompt, with a line break between them.",
+        group=_CONVERSATIONS,
+    )
+    train_on: Literal["all", "last"] = option(
+        "all", "Which answers of a conversation are learned.", group=_CONVERSATIONS
     )
     chat_template: Location = option(
         "", "A Jinja file, in place of the tokenizer's chat template.", group=_CONVERSATIONS
@@ -39,7 +49,8 @@ class ChatOptions(CommonOptions):
     )
     preference: Literal["refuse", "chosen"] = option(
         "refuse",
-        "What to do with DPO's or KTO's records: `refuse` calls them broken, and `chosen` learns the good answers.",
+        "What to do with DPO's or KTO's records: `chosen` keeps only the good answers, for supervised training. "
+        "`refuse` calls them broken with a tokenizer, and without one writes them whole.",
         group=_CONVERSATIONS,
     )
     allow_unwritten: NamedValues = option(
@@ -59,15 +70,23 @@ class ChatOptions(CommonOptions):
 
     @model_validator(mode="after")
     def _has_conversations(self) -> Self:
-        for name in "chat_template", "chat_date", "preference", "allow_unwritten":
-            if not self.chat_key and getattr(self, name) != declared(type(self))[name].default:
-                raise ValueError(f"--{name} needs --chat_key, which names the field that holds the messages")
+        if self.columns and not (len(self.columns) == len(set(self.columns)) > 1 and all(self.columns)):
+            raise ValueError("--columns takes the prompt's field and the completion's, as in --columns question answer")
+        if self.columns and self.chat_key:
+            raise ValueError("give --chat_key or --columns, not both")
         if not set(self.allow_unwritten) <= set(_OMISSIBLE):
             raise ValueError(f"--allow_unwritten takes any of {', '.join(_OMISSIBLE)}")
         return self
 
+    @property
+    def chat_settings(self) -> list[str]:
+        """The options that are given and mean nothing for plain documents."""
+        names = (*_OF_TEMPLATES, "preference", "train_on")
+        return [name for name in names if getattr(self, name) != declared(type(self))[name].default]
 
-_NEED_TOKENS = ("pack", "seq_len", "append_eod", "eod_token", "keep_empty", "legacy", "match", "chat_key")
+
+_OF_TEMPLATES = ("chat_template", "chat_date", "allow_unwritten")
+_NEED_TOKENS = ("pack", "seq_len", "append_eod", "eod_token", "keep_empty", "legacy", "match", *_OF_TEMPLATES)
 # Any other option of the flow drops, moves or joins documents.
 _GO_WITH_KEEP_EMPTY = {
     *("input", "sources", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),
@@ -140,7 +159,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     filter: Function = option(
         "",
         "Your own `module:function`. It is called with each document's text, and returns True to keep it, False to "
-        "drop it, or a string to replace it. With --chat_key, it gets and may replace the list of messages.",
+        "drop it, or a string to replace it. For fine-tuning records, it gets and may replace the list of messages.",
         group=FILTERS_GROUP,
     )
     filter_version: str = option("", FILTER_VERSION_HELP, group=FILTERS_GROUP)
@@ -197,17 +216,28 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
 
     @model_validator(mode="after")
     def _conversations_are_consistent(self) -> Self:
-        if not self.chat_key:
+        if not (self.chat_key or self.columns):
             return self
-        if not self.token_format.stores_labels:
-            raise ValueError(
-                f"--format {self.format_name} cannot store labels, so --chat_key needs {_formats_that('stores_labels')}"
-            )
+        if fault := self.unfit_for_conversations:
+            raise ValueError(fault)
         if self.text_key != "text" or self.input_format == "text":
-            raise ValueError("--chat_key reads messages, so it cannot go with --text_key or --input_format text")
-        if self.pack != "none" and 0 < self.seq_len < 3:
-            raise ValueError("--seq_len must be at least 3 for conversations")
+            flag = "--chat_key" if self.chat_key else "--columns"
+            raise ValueError(
+                f"{flag} reads fine-tuning records, so it cannot go with --text_key or --input_format text"
+            )
+        if self.columns and self.source_keys:
+            raise ValueError("--columns holds for every source, so it cannot go with --source_keys")
         return self
+
+    @property
+    def unfit_for_conversations(self) -> str:
+        """Why fine-tuning records cannot be written with these options, or nothing."""
+        if self.tokenizer and not self.token_format.stores_labels:
+            formats = _formats_that("stores_labels")
+            return f"--format {self.format_name} cannot store labels, so fine-tuning records need {formats}"
+        if self.pack != "none" and 0 < self.seq_len < 3:
+            return "--seq_len must be at least 3 for conversations"
+        return ""
 
     prefix: str = option(
         "",
@@ -361,9 +391,8 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
     def appends_eod(self) -> bool:
         if self.append_eod != "auto":
             return self.append_eod
-        # A chat template ends each turn with a token of its own.
         is_joined = self.token_format.needs_separator or self.pack != "none"
-        return not self.chat_key and not self.copies_a_script and (is_joined or bool(self.eod_token))
+        return not self.copies_a_script and (is_joined or bool(self.eod_token))
 
     @property
     def item_length(self) -> int:

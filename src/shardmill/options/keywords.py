@@ -153,6 +153,8 @@ class CorpusKeywords(TlmAndCorpusKeywords, CommonKeywords, total=False):
     keep_empty: bool | None
     legacy: Literal["none", "megatron", "neox"] | None
     chat_key: str | None
+    columns: Sequence[str] | None
+    train_on: Literal["all", "last"] | None
     chat_template: Location | None
     chat_date: str | None
     preference: Literal["refuse", "chosen"] | None

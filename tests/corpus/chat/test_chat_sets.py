@@ -159,7 +159,7 @@ def test_filters_compare_the_dialogue_and_not_the_system_prompt(job, tmp_path):
     ("options", "message"),
     [
         *(({"format": name}, "cannot store labels") for name in ("fairseq", "nanogpt", "infoxlm")),
-        ({"chat_key": "", "chat_template": "t.jinja"}, "needs --chat_key"),
+        ({"chat_key": "", "input_format": "text", "chat_template": "t.jinja"}, "needs --chat_key"),
         ({"keep_empty": True, "format": "megatron"}, "cannot go with --chat_key"),
         ({"text_key": "body"}, "cannot go with --text_key"),
     ],

@@ -14,11 +14,11 @@ Message = dict[str, Any]
 Verdict = Literal["", "pair", "good", "bad"]
 
 ASSISTANT = "assistant"
-_RATINGS = ("label", "kto_tag")
+RATINGS = ("label", "kto_tag")
 _PROMPTS = ("prompt", "question")
 _ANSWERS = ("chosen", "rejected", "completion")
 # The fields of a record that are read, besides its messages.
-_OTHER_FIELDS = ("system", "tools", "documents", "chat_template_kwargs", *_PROMPTS, *_ANSWERS, *_RATINGS)
+OTHER_FIELDS = ("system", "tools", "documents", "chat_template_kwargs", *_PROMPTS, *_ANSWERS, *RATINGS)
 _SPEAKERS = {
     **dict.fromkeys([ASSISTANT, "gpt", "chatgpt", "ai", "bot", "chatbot", "model", "bing", "bard"], ASSISTANT),
     **dict.fromkeys(["user", "human", "prompter"], "user"),
@@ -27,8 +27,9 @@ _SPEAKERS = {
 }
 _CALL = "function_call"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-_WEIGHT_KEYS = ("weight", "loss_weight", "loss", "train", "training")
+WEIGHT_KEYS = ("weight", "loss_weight", "loss", "train", "training")
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_OTHER_PARTS = ("reasoning", "tool_call")
 
 
 class BrokenConversationError(BrokenRecord):
@@ -44,14 +45,27 @@ class Conversation:
     # What else the record gives the template, such as `documents`.
     variables: dict[str, Any] = field(default_factory=dict)
     verdict: Verdict = ""
+    # How many of the last messages the record gave as its completion. 0 if it gave one list.
+    completion_length: int = 0
+    # Whether the record is just two strings, which need no chat template.
+    is_plain: bool = False
 
     @property
     def answers(self) -> list[Message]:
         return [message for message in self.messages if message["role"] == ASSISTANT]
 
-    def dialogue(self) -> bytes:
-        """The text of every message but the system's."""
-        return "\n".join(each["content"] for each in self.messages if each["role"] != "system").encode(errors="replace")
+    @property
+    def last_answer(self) -> int:
+        return max(at for at, message in enumerate(self.messages) if message["role"] == ASSISTANT)
+
+    def prompt_and_completion(self) -> tuple[list[Message], list[Message]]:
+        at = -self.completion_length or self.last_answer
+        return self.messages[:at], self.messages[at:]
+
+
+def dialogue(messages: list[Message]) -> bytes:
+    """The text of every message but the system's."""
+    return "\n".join(each["content"] for each in messages if each["role"] != "system").encode(errors="replace")
 
 
 def has_calls(messages: list[Message]) -> bool:
@@ -61,7 +75,7 @@ def has_calls(messages: list[Message]) -> bool:
 def is_learned(answer: Message) -> bool:
     if len(answer) == 2:
         return True
-    weights = (parsed(answer[key]) for key in _WEIGHT_KEYS if key in answer)
+    weights = (parsed(answer[key]) for key in WEIGHT_KEYS if key in answer)
     return parsed(answer.get("masked")) is not True and not any(isinstance(w, int | float) and w <= 0 for w in weights)
 
 
@@ -70,14 +84,14 @@ def as_context(messages: list[Message]) -> list[Message]:
 
 
 def conversation_keys(key: str, flag: str) -> Keys:
-    return Keys((key, *_OTHER_FIELDS), flag, "conversation")
+    return Keys((key, *OTHER_FIELDS), flag, "conversation")
 
 
 def conversation_of(record: dict[str, Any], key: str) -> Conversation:
     """Of a pair of answers it takes the chosen one. The `verdict` says so."""
     holder, name, turns = _turns_at(record, key)
     # Under a nested key, these stand beside the turns or at the top of the record.
-    fields = {each: value for each, value in (record | holder).items() if each in _OTHER_FIELDS and value is not None}
+    fields = {each: value for each, value in (record | holder).items() if each in OTHER_FIELDS and value is not None}
     messages = _with_answer(_with_prompt(_messages(turns), fields, name), fields, name)
     if ASSISTANT not in {message["role"] for message in messages}:
         roles = ", ".join(dict.fromkeys(message["role"][:40] for message in messages)) or "none"
@@ -112,11 +126,11 @@ def _turns_at(record: dict[str, Any], key: str, flag: str = "--chat_key") -> tup
 
 
 def _verdict(fields: dict[str, Any], name: str) -> Verdict:
-    if name == "rejected" or any(fields.get(rating) is False for rating in _RATINGS):
+    if name == "rejected" or any(fields.get(rating) is False for rating in RATINGS):
         return "bad"
     if "chosen" in fields and name != "chosen":
         return "pair"
-    return "good" if any(fields.get(rating) is True for rating in _RATINGS) else ""
+    return "good" if any(fields.get(rating) is True for rating in RATINGS) else ""
 
 
 def _with_prompt(messages: list[Message], fields: dict[str, Any], name: str) -> list[Message]:
@@ -156,6 +170,12 @@ def _turns(value: Any) -> list[Any] | None:
     return None
 
 
+def messages_in(value: list[Any] | dict[str, Any]) -> list[Message]:
+    """Of a list of messages, or of a single one."""
+    turns = _turns(value)
+    return _messages([value] if turns is None else turns)
+
+
 def _messages(turns: list[Any]) -> list[Message]:
     messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
     return without_nulls(messages) if has_calls(messages) and _is_from_a_table(turns) else messages
@@ -177,11 +197,13 @@ def _message(turn: Any, number: int) -> Message:
     if not isinstance(role := message.get("role"), str):
         raise bad_message(number, "has neither `role` and `content`, nor `from` and `value`")
     message["role"] = _SPEAKERS.get(role.strip().lower(), role)
-    for key in _WEIGHT_KEYS if message["role"] == ASSISTANT else ():
+    for key in WEIGHT_KEYS if message["role"] == ASSISTANT else ():
         if parsed(message.get(key, 1)) not in (0, 1):
             raise bad_message(
                 number, f"has the `{key}` {str(message[key])[:20]}, but an answer can only be learned (1) or not (0)"
             )
+    if isinstance(message.get("content"), list):
+        message |= _from_valued_parts(message["content"], number)
     calls = parsed(message.pop("tool_calls", None)) or _calls_in(message.pop(_CALL, None) or [], number)
     if calls:
         message["tool_calls"] = calls
@@ -190,6 +212,21 @@ def _message(turn: Any, number: int) -> Message:
     if name := next((name for name in _REASONING_KEYS if name in message), None):
         return {"thinking": message[name], **message, "reasoning_content": message[name]}
     return message
+
+
+def _from_valued_parts(parts: list[Any], number: int) -> Message:
+    """In LLaMA-Factory's newer files, each part has a `value`, and may be reasoning or a tool call."""
+    if not all(isinstance(part, dict) and isinstance(part.get("value"), str) for part in parts):
+        return {}
+    thoughts, calls = ([part["value"] for part in parts if part.get("type") == kind] for kind in _OTHER_PARTS)
+    found: Message = {
+        "content": [part | {"text": part["value"]} for part in parts if part.get("type") not in _OTHER_PARTS]
+    }
+    if thoughts:
+        found["reasoning_content"] = "".join(thoughts)
+    if calls:
+        found["tool_calls"] = [call for value in calls for call in _calls_in(value, number)]
+    return found if parts else {}
 
 
 def _text(content: Any, role: str, number: int) -> str:

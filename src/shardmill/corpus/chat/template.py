@@ -14,9 +14,17 @@ from shardmill.options.corpus import CorpusOptions
 from shardmill.storage import files
 from shardmill.storage.workspace import Workspace
 from shardmill.text.frozen import FrozenTokenizer
+from shardmill.tokenization import special_id
 
 MARK_TURNS = "Put {% generation %} and {% endgeneration %} around the assistant's text, and pass --chat_template."
+GIVE_A_TEMPLATE = "Give the name or folder of a chat model, or --chat_template FILE."
 _DEFAULT, _WITH_TOOLS = "default", "tool_use"
+# The end of a text follows the completion, so that a model learns to stop.
+_JOINING = (
+    "{% for message in messages %}{% if message.role == 'assistant' %}"
+    "{% generation %}{{ message.content + eos_token }}{% endgeneration %}"
+    "{% else %}{{ message.content }}{% endif %}{% endfor %}"
+)
 
 
 class Compiled(NamedTuple):
@@ -38,9 +46,10 @@ class ChatTemplate:
     # Whether a special token that a message spells is that token.
     parses_special: bool
     date: str
-    takes_chosen: bool
     # The kinds of content that the template may leave out.
     may_omit: tuple[str, ...]
+    # Whether it stands in for a missing template, and only joins a prompt and its completion.
+    only_joins: bool = False
 
     def compiled(self, has_tools: bool) -> Compiled:
         return _compiled(self, has_tools and bool(self.source_with_tools))
@@ -64,20 +73,22 @@ def chat_template(space: Workspace[CorpusOptions], tokenizer: FrozenTokenizer) -
             "writes. Give the model's Hugging Face name or its folder."
         )
     sources = {_DEFAULT: _read(path)} if path else dict(tokenizer.chat_templates)
-    if _DEFAULT not in sources:
-        raise InputError(
-            f"{tokenizer.name} has no chat template. Give the name or folder of a chat model, or --chat_template FILE."
-        )
+    named_tokens = _named_tokens(tokenizer)
+    if only_joins := _DEFAULT not in sources:
+        if options.chat_key:
+            raise InputError(f"{tokenizer.name} has no chat template. {GIVE_A_TEMPLATE}")
+        named_tokens = _tokens_around_a_text(options, tokenizer)
+        sources = {_DEFAULT: "{{ bos_token }}" + _JOINING}
     name = f"The chat template {redact(path)}" if path else f"The chat template of {tokenizer.name}"
     template = ChatTemplate(
         source=sources[_DEFAULT],
         source_with_tools=sources.get(_WITH_TOOLS, ""),
-        named_tokens=_named_tokens(tokenizer),
+        named_tokens=named_tokens,
         special_tokens=tuple(sorted(tokenizer.special_tokens())),
         parses_special=tokenizer.parses_special,
         date=options.chat_date,
-        takes_chosen=options.preference == "chosen",
         may_omit=tuple(sorted(options.allow_unwritten)),
+        only_joins=only_joins,
     )
     if not _tried(template, name).finder.has_end_token:
         raise InputError(
@@ -93,6 +104,16 @@ def _named_tokens(tokenizer: FrozenTokenizer) -> tuple[tuple[str, str], ...]:
     spelled = {index: token for token, index in tokenizer.special_tokens().items()}
     ids = {"bos_token": next(iter(tokenizer.prefix_ids), None), "eos_token": tokenizer.eod_id}
     return tokenizer.named_tokens or tuple((name, spelled[index]) for name, index in ids.items() if index in spelled)
+
+
+def _tokens_around_a_text(options: CorpusOptions, tokenizer: FrozenTokenizer) -> tuple[tuple[str, str], ...]:
+    """GPT-2 names a `bos_token`, but starts no text with it."""
+    spelled = {index: token for token, index in tokenizer.special_tokens().items()}
+    end = special_id(
+        tokenizer, flag="eod_token", token=options.eod_token, own_id=tokenizer.eod_id, role="end-of-document"
+    )
+    before = tokenizer.prefix_ids if options.add_special_tokens else ()
+    return ("bos_token", "".join(spelled.get(index, "") for index in before)), ("eos_token", spelled.get(end, ""))
 
 
 def _tried(template: ChatTemplate, name: str) -> Compiled:

@@ -22,7 +22,7 @@ class Megatron(BinaryFormat):
         return replace(super().claim(stems, packed, labelled), trainer="megatron")
 
     def advice(self, options: CorpusOptions, sets: Mapping[str, ItemFacts], repeats: bool) -> tuple[str, list[str]]:
-        if options.chat_key or options.copies_a_script:
+        if options.copies_a_script:
             return "", []
         training, *valid = (shlex.quote(redact(options.output_prefix + stem)) for stem in sets if sets[stem]["items"])
         if valid:

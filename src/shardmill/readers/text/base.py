@@ -271,6 +271,10 @@ class Reader:
         """For a format that can hold conversations. It shows whether an evaluation set does."""
         return {}
 
+    def top_fields(self, source: Source) -> list[str]:
+        """The names in the header or the first record. They show whether a file holds fine-tuning records."""
+        return [name for name, value in self.first_record(source).items() if value is not None]
+
     def languages(self, source: Source) -> list[str]:
         """The keys of the languages that a file of pairs names for itself, in its own order."""
         return []

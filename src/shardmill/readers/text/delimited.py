@@ -38,7 +38,6 @@ from shardmill.readers.text.cells import (
     without_header,
     without_quotes,
 )
-from shardmill.readers.text.jsonl import Jsonl
 from shardmill.readers.text.plain import valid_lines
 from shardmill.readers.text.records import Numbered, RecordReader
 from shardmill.storage.cache import Cache
@@ -60,16 +59,28 @@ class Csv(RecordReader):
 
     def recognises(self, source: Source) -> bool:
         """Sentences have commas too, so only the name tells CSV. Among them, a tab in the first line overrules it."""
-        if not super().recognises(source) or self.keys.holds == "document":
+        if not super().recognises(source) or self.keys.holds in ("document", "conversation"):
             return super().recognises(source)
         return b"\t" not in head_of(source).strip().partition(b"\n")[0]
 
     def format_of(self, source: Source) -> str:
         return "CSV (judging by its name)"
 
+    def top_fields(self, source: Source) -> list[str]:
+        sample = head_of(source)
+        delimiters = dict.fromkeys(self.usual_delimiter + _DELIMITERS)
+        # Only the header is wanted, and telling a dialect properly may take a pass over the file.
+        rows = (
+            row for each in delimiters for _, row in _first_rows(sample.lstrip().partition(b"\n")[0], Dialect(each))
+        )
+        return [name.strip() for name in max(rows, key=len, default=[])]
+
     def open(self, source: Source, cache: Cache) -> Opened:
         if self.keys.holds == "conversation":
-            return Jsonl(self.keys).open(source, cache)
+            (first, *others), header = self.keys.names, self.top_fields(source)
+            keys = replace(self.keys, names=(first, *(name for name in others if _places(name, header))))
+            layout = _layout_of(source, keys, self.usual_delimiter)
+            return self.copied(source, cache, self.unit, partial(layout.records, source, keys))
         layout = _layout_of(source, self.keys, self.usual_delimiter)
         if layout.dialect.is_quoted or self.keys.with_fields:
             opened = self.copied(source, cache, self.unit, partial(layout.records, source, self.keys))
@@ -87,7 +98,9 @@ class Tsv(Csv):
 
     def recognises(self, source: Source) -> bool:
         """It takes every file of pairs that no other reader does."""
-        return self.keys.holds == "pair" or (self.keys.holds == "document" and super().recognises(source))
+        return self.keys.holds == "pair" or (
+            self.keys.holds in ("document", "conversation") and super().recognises(source)
+        )
 
     def open(self, source: Source, cache: Cache) -> Opened:
         if self.keys.names:

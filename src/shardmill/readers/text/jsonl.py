@@ -28,6 +28,7 @@ from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.lines import split_lines
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source
+from shardmill.storage.inputs.unpacking import suffix_of
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 100
@@ -50,7 +51,9 @@ class Jsonl(Reader):
         """A sentence may begin with a brace, so among sentences it takes more than that."""
         if self.keys.holds == "document":
             return super().recognises(source) or bool(_RECORD_OPENING.match(source.head()))
-        if self.keys.holds == "conversation" or (self.keys.holds == "pair" and super().recognises(source)):
+        if self.keys.holds == "conversation":
+            return suffix_of(source.name) not in ("csv", "tsv") or bool(_RECORD_OPENING.match(source.head()))
+        if self.keys.holds == "pair" and super().recognises(source):
             return True
         return bool(_evident_format(source))
 

@@ -60,6 +60,10 @@ class Parquet(RecordReader):
         with opened(source) as file:
             return next((dict(row) for batch in file.iter_batches(1) for row in batch.to_pylist()), {})
 
+    def top_fields(self, source: Source) -> list[str]:
+        with opened(source) as file:
+            return list(file.schema_arrow.names)
+
     def languages(self, source: Source) -> list[str]:
         with opened(source) as file:
             return [name for name in _names(file.schema_arrow) if name.startswith(TRANSLATION)]
@@ -101,7 +105,8 @@ def _conversations(source: Source, file: Any, keys: Keys) -> Iterator[dict[str, 
         raise InputError(
             f"{source.name} has no column `{key}`. Its columns are: {some_names(names)}. Choose one with {keys.flag}."
         )
-    columns = [name for name in names if name in (*holders, *others)]
+    wanted = {*holders, *others, *(outer for other in others for outer, _ in splits(other))}
+    columns = [name for name in names if name in wanted]
     for batch in file.iter_batches(_BATCH_CONVERSATIONS, columns=columns, use_threads=False):
         yield from map(without_nulls, batch.to_pylist())
 
