@@ -149,6 +149,7 @@ def test_a_record_with_the_text_field_is_a_document(text, suffix):
         (ALPACA | {"messages": ASKED + GOOD}, "fits two shapes: `messages`, and `instruction` with `output`"),
         ({"question": "a"}, "no known fine-tuning shape. Its fields are: question"),
         (ALPACA | {"text": "a"}, "plain document"),
+        (ALPACA | {"images": ["a.png"]}, "has `images`, and only text"),
         (ALPACA | {"history": ["a"]}, "`history` is not a list"),
         ({"prompt": "", "completion": "a"}, "prompt is missing or empty"),
         ({"prompt": "a", "completion": " "}, "empty answer"),

@@ -27,7 +27,8 @@ _ALPACA, _COMPLETION = ("instruction", "output"), ("prompt", "completion")
 _PAIRS = (("chosen", "rejected"), ("chosen_messages", "rejected_messages"))
 # Each shape is the fields that a record must have.
 _SHAPES = (*((key,) for key in USUAL_CHAT_KEYS), _ALPACA, _COMPLETION, *_PAIRS)
-_FIELDS = tuple(dict.fromkeys([*(name for shape in _SHAPES for name in shape), "input", "history", *OTHER_FIELDS]))
+_MEDIA = ("images", "videos", "audios")
+_FIELDS = (*(name for shape in _SHAPES for name in shape), "input", "history", *_MEDIA, *OTHER_FIELDS)
 _SETTINGS = ("system", "tools", "documents", "chat_template_kwargs")
 # A CSV file has only strings.
 _RATED = {"true": True, "1": True, "false": False, "0": False}
@@ -86,6 +87,9 @@ class Shapes:
         if field_at(fields, self.text_key):
             cause = f"the record has `{self.text_key}`, so it is a plain document among fine-tuning records."
             raise BrokenConversationError("wrong_shape", cause)
+        # Otherwise a model would learn to describe what it was never shown.
+        if media := next((name for name in _MEDIA if parsed(fields.get(name))), None):
+            raise BrokenConversationError("bad_message", f"the record has `{media}`, and only text can be read.")
         if not (shapes := _fitting(fields)):
             cause = f"the record has no known fine-tuning shape. Its fields are: {some_names(field_names(fields))}."
             raise BrokenConversationError("wrong_shape", cause)
