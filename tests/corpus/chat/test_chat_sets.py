@@ -159,14 +159,15 @@ def test_filters_compare_the_dialogue_and_not_the_system_prompt(job, tmp_path):
     ("options", "message"),
     [
         *(({"format": name}, "cannot store labels") for name in ("fairseq", "nanogpt", "infoxlm")),
-        ({"chat_key": "", "input_format": "text", "chat_template": "t.jinja"}, "needs --chat_key"),
+        ({"tokenizer": "", "chat_template": "t.jinja"}, "--chat_template needs --tokenizer"),
+        ({"columns": ["q", "a"]}, "--chat_key or --columns, not both"),
         ({"keep_empty": True, "format": "megatron"}, "cannot go with --chat_key"),
         ({"text_key": "body"}, "cannot go with --text_key"),
     ],
 )
 def test_options_that_cannot_go_together_are_refused(job, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        job([chat("a", "b")], tokenizer=SMOL, **options)
+        job([chat("a", "b")], **{"tokenizer": SMOL} | options)
     assert not (tmp_path / "out").exists()
 
 
