@@ -62,7 +62,7 @@ def train_tokenizer(
         for name, source in plan.sources.items()
         for n in source.shards
     )
-    model = run.one(vocabulary(samples, options.train_tokenizer))
+    model = run.one(vocabulary(samples, options.train_tokenizer, may_be_smaller=bool(options.sample)))
     trained = {MODEL_FILE: [model.blobs["model"]]}
     if options.format == "text":
         return plan, trained
@@ -83,9 +83,12 @@ def sample_pairs(
 
 
 @stage(version=1, publishes=True)
-def vocabulary(sink: Sink, samples: Sequence[Receipt], size: int) -> NoFacts:
+def vocabulary(sink: Sink, samples: Sequence[Receipt], size: int, may_be_smaller: bool) -> NoFacts:
     """In: a sample of pairs. Out: a SentencePiece model of both their sides."""
-    sink.part("model", train_vocabulary(chain(*(side.as_bytes() for side in stored_texts(samples).sides)), size))
+    sink.part(
+        "model",
+        train_vocabulary(chain(*(side.as_bytes() for side in stored_texts(samples).sides)), size, may_be_smaller),
+    )
     return {}
 
 

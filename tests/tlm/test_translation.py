@@ -68,6 +68,18 @@ def test_a_trained_vocabulary_sees_only_clean_training_pairs():
         run(train_tokenizer=32000)
 
 
+def test_a_sample_may_have_a_smaller_vocabulary():
+    assert run(train_tokenizer=32000, sample=50)["details"]["tokenizer"]["vocabulary"] < 1000
+
+
+def test_the_languages_name_the_columns():
+    Path("in.csv").write_text("zz,id,qq\nb,1,a\n")
+    options = {"languages": ["qq", "zz"], "layout": "translation", "format": "text", "runner": "inline"}
+    summary = shardmill.run("tlm", input_pairs="in.csv", output="out", **options)
+    assert written("train") == [("a", "b")]
+    assert summary["warnings"][0].startswith("The side `qq` was not checked")
+
+
 def mbart():
     """A tiny tokenizer with mBART's language tokens."""
     from transformers import MBartTokenizer
@@ -114,6 +126,7 @@ def test_parquet_equals_the_tokenizer_of_transformers(model, codes):
     [
         ({"languages": []}, "two different --languages"),
         ({"max_pos": 50}, "A cut pair is no translation"),
+        ({"format": "parquet"}, "needs your model's own tokenizer"),
         ({"model_name": T5}, "Pass --train_tokenizer"),
         ({"layout": "tlm", "valid_fraction": 0.1}, "needs --layout translation"),
     ],

@@ -159,11 +159,13 @@ class TlmOptions(WritesToFolder, MixtureOptions):
             )
             raise ValueError(f"--{names[0]} cannot go with --layout translation{advice}")
         if not self.languages or self.languages[0] == self.languages[1]:
-            raise ValueError("--layout translation names its files by two different --languages, such as `en de`")
+            raise ValueError(
+                "--layout translation has one direction, and needs two different --languages, such as `en de`"
+            )
         if "model_name" in changed and (self.train_tokenizer or self.format == "text"):
             raise ValueError("--model_name is not used with --train_tokenizer or --format text")
-        if self.train_tokenizer and self.format == "parquet":
-            raise ValueError("--format parquet takes the model's own tokenizer as --model_name, not --train_tokenizer")
+        if self.format == "parquet" and (self.train_tokenizer or "model_name" not in changed):
+            raise ValueError("--format parquet needs your model's own tokenizer as --model_name")
         if self.max_ratio and self.format == "text":
             raise ValueError("--max_ratio counts tokens, so with --format text use --steps ratio")
         return self

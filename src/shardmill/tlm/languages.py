@@ -9,6 +9,7 @@ from shardmill.errors import InputError
 from shardmill.options.tlm import TlmOptions
 from shardmill.readers.text.base import TextShard
 from shardmill.steps.base import Step
+from shardmill.storage.workspace import Workspace
 from shardmill.text.languages import UNKNOWN, can_identify, identify, is_close, known_language, usual_code
 
 _CHECKED_ROWS = 2000
@@ -17,10 +18,10 @@ _SIDES = ("source", "target")
 
 
 def checked_languages(
-    options: TlmOptions, name: str, shards: Sequence[TextShard], steps: Sequence[Step]
+    space: Workspace[TlmOptions], name: str, shards: Sequence[TextShard], steps: Sequence[Step]
 ) -> tuple[str, ...]:
     """As the identifier calls them. Without a step that needs them, one that it does not know is only a name."""
-    codes = options.languages_of(name)
+    options, codes = space.options, space.options.languages_of(name)
     if needing := [step.name for step in steps if step.reads_languages]:
         if not codes:
             raise InputError(
@@ -28,6 +29,11 @@ def checked_languages(
             )
         for code in codes:
             known_language(code, "--languages")
+    space.warnings += [
+        f"The side `{code}` was not checked: the identifier does not know it, or the `clean` extra is missing."
+        for code in options.languages
+        if not can_identify(code)
+    ]
     if any(map(can_identify, codes)) and not options.legacy:
         _check_sides(shards, codes)
     return tuple(map(usual_code, codes))
@@ -45,14 +51,10 @@ def _check_sides(shards: Sequence[TextShard], codes: Sequence[str]) -> None:
         [(language, count)] = clear.most_common(1)
         if count > len(found) / 2 and not is_close(language, expected[number]):
             place = shard.reader.where(shard.inputs[-number], int(batch.rows[np.argmax(found == language)]))
-            remedy = (
-                "The sides are in the other order: swap the inputs, or"
-                if is_close(language, expected[1 - number])
-                else "Check the input, and"
-            )
+            order = " The sides may be in the other order." * is_close(language, expected[1 - number])
             raise InputError(
                 f"{place}: the {_SIDES[number]} is in `{language}`, as in {count:,} of the first {len(found):,} pairs, "
-                f"but should be in `{codes[number]}`. {remedy} the languages."
+                f"but should be in `{codes[number]}`. Check the inputs, any --columns, and the languages.{order}"
             )
     for each in shard.inputs:
         each.release()

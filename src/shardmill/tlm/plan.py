@@ -117,10 +117,11 @@ def _sources(
     edges, sources = offsets_of([len(shards) for shards in by_source.values()]).tolist(), {}
     learns = any(isinstance(step, Measure) and step.learns for step in steps)
     for (name, shards), (first, stop) in zip(by_source.items(), pairwise(edges), strict=True):
-        languages = checked_languages(space.options, name, shards, steps)
+        languages = checked_languages(space, name, shards, steps)
         if space.options.layout == "translation" and languages != tuple(map(usual_code, space.options.languages)):
             raise InputError(
-                f"The source `{name}` is not in the --languages, and --layout translation has one direction."
+                f"The source `{name}` is not in the --languages, and --layout translation has one direction. "
+                "Give it a run of its own, or name it otherwise and give its sides in that order."
             )
         sample = [shard.only for shard in some_rows(space, shards, _LEARNED_PAIRS)] if learns else []
         sources[name] = SourceOfPairs(range(first, stop), languages, sample)
@@ -146,27 +147,31 @@ def shards_by_source(space: Workspace[TlmOptions]) -> dict[str, list[TextShard]]
 def _files_of_pairs(space: Workspace[TlmOptions], patterns: list[str], columns: list[str]) -> list[TextShard]:
     options = space.options
     remedy = "--columns NAME=A,B" if options.sources else "--input_pairs FILE --columns A B"
-    keys_of_file = partial(_keys_of_file, remedy, not options.input_tsv)
+    keys_of_file = partial(_keys_of_file, remedy, not options.input_tsv, options.languages)
     shards = text_shards(space, patterns, Keys(tuple(columns), "--columns", "pair"), choose_keys=keys_of_file)
     for names in dict.fromkeys(shard.reader.keys.names for shard in shards):
-        if names and not columns:
+        if names and not (columns or options.languages):
             space.warnings.append(
                 f"Without --columns, `{names[0]}` was taken as the source and `{names[1]}` as the target."
             )
     return shards
 
 
-def _keys_of_file(remedy: str, takes_languages: bool, reader: Reader, source: Source) -> Keys:
+def _keys_of_file(remedy: str, takes_languages: bool, languages: list[str], reader: Reader, source: Source) -> Keys:
     """Without --columns, a file must show which its two sides are."""
     if not reader.is_binary and suffix_of(source.name) in ("arrow", "parquet"):
         raise InputError(f"{source.name} is not valid Parquet or Arrow. Download it again.")
     if reader.keys.names or reader.knows_its_columns:
         return reader.keys
-    if len(own := reader.languages(source) if takes_languages else []) != 2:
-        languages = f" Its languages are: {some_names(own)}." if own else ""
+    own = reader.languages(source) if takes_languages else []
+    if languages and takes_languages:
+        by_code = {usual_code(name.rpartition(".")[2]): name for name in own}
+        return replace(reader.keys, names=tuple(by_code.get(usual_code(code), code) for code in languages))
+    if len(own) != 2:
+        listed = f" Its languages are: {some_names(own)}." if own else ""
         raise InputError(
             f"{source.name} is {reader.format_of(source)}, not plain text. "
-            f"Name its source and target with {remedy}.{languages}"
+            f"Name its source and target with {remedy}.{listed}"
         )
     return replace(reader.keys, names=tuple(own))
 

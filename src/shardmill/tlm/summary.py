@@ -16,9 +16,10 @@ from shardmill.steps.drops import Kept
 from shardmill.steps.findings import Found
 from shardmill.steps.pairs.checks import Misalignment, OddPairs, alignment_findings, what_was_checked
 from shardmill.storage.blobs import Files
+from shardmill.text.languages import can_identify
 from shardmill.tlm.items import Cuts, Sides
 from shardmill.tlm.plan import TlmPlan
-from shardmill.tlm.translation import SETS, stems_of, train_command
+from shardmill.tlm.translation import train_command
 from shardmill.tokenization import (
     density_plot,
     engines_used,
@@ -53,6 +54,7 @@ def summarize(
     ratio_remedy = "Fix the alignment first." if misaligned else "--max_ratio drops them."
     # The contrastive task joins two items, and removes the second one's start token.
     longest_example = 2 * totals["longest"] - 1 if options.layout == "xlco" else totals["longest"]
+    knows_languages = all(each.languages and all(map(can_identify, each.languages)) for each in plan.sources.values())
     is_translation = options.layout == "translation"
     outcome = Outcome(
         files=kept.listings | written.files | trained,
@@ -72,7 +74,10 @@ def summarize(
             "tokenizer": tokenizer_details(plan.tokenizer),
             "engine": engines_used(every_side),
             **what_was_checked(
-                counts.read, "duplicates, identical sides, length ratios, truncation and unknown tokens", kept.filters
+                counts.read,
+                "duplicates, identical sides, length ratios, truncation and unknown tokens",
+                kept.filters,
+                knows_languages,
             ),
         },
         warnings=[
@@ -98,16 +103,21 @@ def summarize(
         filters=kept.filters,
         review=kept.review,
     )
-    return _for_translation(options, outcome, cuts, len(sides)) if is_translation else outcome
+    return _for_translation(options, outcome, written) if is_translation else outcome
 
 
-def _for_translation(options: TlmOptions, outcome: Outcome, cuts: list[Cuts], shards: int) -> Outcome:
-    has_validation = any(shard.facts["items"] for shard in cuts[shards:])
+def _for_translation(options: TlmOptions, outcome: Outcome, written: Written) -> Outcome:
+    has_validation = any(each["items"] for stem, each in written.totals.items() if stem.startswith("valid"))
     unmet = ["No pair was assigned to the valid set, so it is not written."] * (
         options.valid_fraction > 0 and not has_validation
     )
     details = {name: value for name, value in outcome.details.items() if name != "truncated_pairs"}
-    longest = max(details[stem]["longest"] for name in SETS for stem in stems_of(options, name) if stem in details)
+    for stem, parts in written.parts.items():
+        if not details[stem]["items"]:
+            del details[stem]
+        elif options.format == "parquet":
+            details[stem] = details[stem] | {"labels": sum(part.facts["labels"] for part in parts)}
+    longest = max(each["longest"] for each in written.totals.values())
     plots = outcome.plots
     if options.format == "text":
         details = in_bytes(details)

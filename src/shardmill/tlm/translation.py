@@ -87,7 +87,7 @@ def _language_token(code: str, tokens: list[str]) -> str:
     return fitting[0]
 
 
-def train_vocabulary(sentences: Iterable[bytes], size: int) -> bytes:
+def train_vocabulary(sentences: Iterable[bytes], size: int, may_be_smaller: bool) -> bytes:
     """Its special ids are fairseq's, so that a piece has the same id for every trainer."""
     import sentencepiece
 
@@ -99,6 +99,7 @@ def train_vocabulary(sentences: Iterable[bytes], size: int) -> bytes:
             # Unigram takes many times as long to train, and its result depends on the number of threads.
             model_type="bpe",
             vocab_size=size,
+            hard_vocab_limit=not may_be_smaller,
             # With this, no character is unknown.
             byte_fallback=True,
             minloglevel=2,

@@ -65,9 +65,13 @@ class OddPairs(NamedTuple):
         ]
 
 
-def what_was_checked(pairs: int, others: str, steps: Collection[str] = ()) -> dict[str, str]:
+def what_was_checked(
+    pairs: int, others: str, steps: Collection[str] = (), knows_languages: bool = False
+) -> dict[str, str]:
     """For the summary, since "No findings" would otherwise seem to vouch for each translation."""
     by_step = {"language": "the language of each side", "alignment": "whether a single pair is a translation"}
+    if knows_languages:
+        by_step["language"], others = "the language of single pairs", f"the main language of each side, {others}"
     others = ", ".join([*(what for name, what in by_step.items() if name in steps), others])
     unchecked = [", and ".join(what for name, what in by_step.items() if name not in steps)]
     if pairs < WINDOW:
