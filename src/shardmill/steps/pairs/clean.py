@@ -12,7 +12,7 @@ from shardmill.steps.pairs.noise import Noise
 from shardmill.steps.pairs.numbers import Numbers
 from shardmill.steps.pairs.ratio import Ratio
 
-_STRICT = Ratio(max=1.3), Language(max_other_side=-0.2, max_accented_words=0), Numbers(max_unmatched_per_word=0)
+_STRICT = Ratio(max=1.27), Language(max_other_side=-0.2, max_accented_words=0), Numbers(max_unmatched_per_word=0)
 
 
 @step(version=1)

@@ -9,8 +9,8 @@ from shardmill.readers.text.base import TextBatch
 from shardmill.steps.base import Columns, Measure, step
 
 _DIGITS = re.compile(r"\d+")
-# The first bytes of the digits of ASCII, Arabic, the Indic scripts, Burmese, Khmer, and the wide ones.
-_MAY_HOLD_DIGIT = re.compile(rb"[0-9]|\xd9[\xa0-\xa9]|\xdb[\xb0-\xb9]|\xe0|\xe1[\x81\x9f]|\xef\xbc")
+# All but the ASCII digits, and the first bytes of those of Arabic, the Indic scripts, Burmese, Khmer, and wide text.
+_NO_DIGITS = bytes(set(range(256)) - set(b"0123456789\xd9\xdb\xe0\xe1\xef"))
 
 
 @step(version=1)
@@ -26,7 +26,8 @@ class Numbers(Measure[TextBatch]):
     def measure(self, batch: TextBatch) -> Columns:
         unmatched = np.zeros((len(batch), 2), np.int32)
         for row, (source, target) in enumerate(zip(*(side.as_bytes() for side in batch.sides), strict=True)):
-            if _MAY_HOLD_DIGIT.search(source) or _MAY_HOLD_DIGIT.search(target):
+            digits = source.translate(None, _NO_DIGITS)
+            if digits != target.translate(None, _NO_DIGITS) or not digits.isascii():
                 ours, theirs = _DIGITS.findall(source.decode()), _DIGITS.findall(target.decode())
                 if ours != theirs:
                     unmatched[row] = _unmatched(ours, theirs), _unmatched(theirs, ours)
