@@ -66,6 +66,7 @@ def compile_filters(folder: Path, lines: list[str]) -> None:
         output=str(folder / "filtered"),
         tokenizer="bytes",
         exclude=str(folder / "evaluation.txt"),
+        steps=["gopher_repetition"],
         near_dedup=True,
         runner="inline",
     )
