@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from shardmill.options.cores import usable_cores
-from shardmill.options.declare import Location, Locations, option, options_class
+from shardmill.options.declare import Location, Locations, declared, option, options_class
 from shardmill.options.yaml_files import Setting
 
 _WHOLE_NUMBER_OR_SWITCH = re.compile("0|[1-9][0-9]*|true|false")
@@ -150,6 +150,11 @@ class CommonOptions:
     def implied_settings(cls, given: Mapping[str, Any], read_file: Callable[[str], bytes]) -> dict[str, Setting]:
         """What a file that the given options name says about the others. The given ones override it."""
         return {}
+
+    @property
+    def changed_options(self) -> list[str]:
+        """The names of those that are not at their default."""
+        return [name for name, each in declared(type(self)).items() if getattr(self, name) != each.default]
 
     @property
     def option_files(self) -> list[str]:

@@ -1,12 +1,12 @@
 """The options of `corpus`."""
 
-from datetime import date
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
 from shardmill.formats.documents import DOCUMENT_FORMATS
 from shardmill.formats.tokens import TOKEN_FORMATS
+from shardmill.options.chat import OF_TEMPLATES, ChatOptions
 from shardmill.options.common import CommonOptions, WritesToFolder
 from shardmill.options.declare import Location, Locations, NamedValues, Parts, Switch, declared, option, options_class
 from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, STEPS_HELP, Function, StepEntries
@@ -20,73 +20,7 @@ if TYPE_CHECKING:
 _PACKING = "Packing"
 _MEGATRON = "File names, and copying Megatron"
 _DEFAULT_NGRAM = 13
-_CONVERSATIONS = "Conversations"
-_OMISSIBLE = ("tools", "reasoning", "system", "documents", "text")
-
-
-@options_class
-class ChatOptions(CommonOptions):
-    chat_key: str = option(
-        "",
-        "The field or column that holds a conversation. Only the assistant's tokens get labels. "
-        "Records in the usual shapes, such as `messages`, ShareGPT or Alpaca, need no key.",
-        group=_CONVERSATIONS,
-    )
-    columns: NamedValues = option(
-        [],
-        "The fields that hold a prompt and its completion, as in `question answer`. "
-        "With more than two, all but the last are joined into the prompt, with a line break between them.",
-        group=_CONVERSATIONS,
-    )
-    train_on: Literal["all", "last"] = option(
-        "all", "Which answers of a conversation are learned.", group=_CONVERSATIONS
-    )
-    chat_template: Location = option(
-        "", "A Jinja file, in place of the tokenizer's chat template.", group=_CONVERSATIONS
-    )
-    chat_date: str = option(
-        "2024-07-26", "The date that a chat template gets if it asks for today's, as YYYY-MM-DD.", group=_CONVERSATIONS
-    )
-    preference: Literal["refuse", "chosen"] = option(
-        "refuse",
-        "What to do with DPO's or KTO's records: `chosen` keeps only the good answers, for supervised training. "
-        "`refuse` calls them broken with a tokenizer, and without one writes them whole.",
-        group=_CONVERSATIONS,
-    )
-    allow_unwritten: NamedValues = option(
-        [],
-        f"What the chat template may leave out of a conversation: any of {', '.join(_OMISSIBLE)}. "
-        "Otherwise such a record is broken.",
-        group=_CONVERSATIONS,
-    )
-
-    @field_validator("chat_date", mode="before")
-    @classmethod
-    def _is_a_date(cls, given: object) -> str:
-        try:
-            return date.fromisoformat(str(given)).isoformat()
-        except ValueError:
-            raise ValueError("expected a date, such as 2025-01-31") from None
-
-    @model_validator(mode="after")
-    def _has_conversations(self) -> Self:
-        if self.columns and not (len(self.columns) == len(set(self.columns)) > 1 and all(self.columns)):
-            raise ValueError("--columns takes the prompt's field and the completion's, as in --columns question answer")
-        if self.columns and self.chat_key:
-            raise ValueError("give --chat_key or --columns, not both")
-        if not set(self.allow_unwritten) <= set(_OMISSIBLE):
-            raise ValueError(f"--allow_unwritten takes any of {', '.join(_OMISSIBLE)}")
-        return self
-
-    @property
-    def chat_settings(self) -> list[str]:
-        """The options that are given and mean nothing for plain documents."""
-        names = (*_OF_TEMPLATES, "preference", "train_on")
-        return [name for name in names if getattr(self, name) != declared(type(self))[name].default]
-
-
-_OF_TEMPLATES = ("chat_template", "chat_date", "allow_unwritten")
-_NEED_TOKENS = ("pack", "seq_len", "append_eod", "eod_token", "keep_empty", "legacy", "match", *_OF_TEMPLATES)
+_NEED_TOKENS = ("pack", "seq_len", "append_eod", "eod_token", "keep_empty", "legacy", "match", *OF_TEMPLATES)
 # Any other option of the flow drops, moves or joins documents.
 _GO_WITH_KEEP_EMPTY = {
     *("input", "sources", "input_format", "text_key", "on_error", "output", "prefix", "name", "keep_empty"),
@@ -210,7 +144,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
         if self.format_name not in DOCUMENT_FORMATS.names:
             raise ValueError(f"--format {self.format} needs --tokenizer. Text is written as jsonl or parquet")
         for name in _NEED_TOKENS:
-            if getattr(self, name) != declared(type(self))[name].default:
+            if name in self.changed_options:
                 raise ValueError(f"--{name} needs --tokenizer")
         return self
 
@@ -275,8 +209,7 @@ class CorpusOptions(WritesToFolder, ChatOptions, MixtureOptions):
             return self
         if not self.token_format.stores_documents:
             raise ValueError(f"--keep_empty needs --format {_formats_that('stores_documents')}")
-        others = [each for each in declared(type(self)).values() if each.name not in _GO_WITH_KEEP_EMPTY]
-        changed = [each.name for each in others if getattr(self, each.name) != each.default]
+        changed = [name for name in self.changed_options if name not in _GO_WITH_KEEP_EMPTY]
         if names := [
             name
             for name in changed

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import field_validator, model_validator
 
 from shardmill.options.common import WritesToFolder
-from shardmill.options.declare import Location, Locations, NamedValues, Parts, declared, option, options_class
+from shardmill.options.declare import Location, Locations, NamedValues, Parts, option, options_class
 from shardmill.options.filters import FILTER_VERSION_HELP, FILTERS_GROUP, STEPS_HELP, Function, StepEntries
 from shardmill.options.mixture import MixtureOptions
 from shardmill.steps.pairs import PAIR_STEPS
@@ -148,7 +148,7 @@ class TlmOptions(WritesToFolder, MixtureOptions):
 
     @model_validator(mode="after")
     def _options_suit_the_layout(self) -> Self:
-        changed = {name for name, each in declared(type(self)).items() if getattr(self, name) != each.default}
+        changed = set(self.changed_options)
         if self.layout != "translation":
             if names := sorted(changed & {"format", "valid_fraction", "train_tokenizer"}):
                 raise ValueError(f"--{names[0]} needs --layout translation")

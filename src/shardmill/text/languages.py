@@ -6,8 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import langcodes
-
 from shardmill.errors import InputError, require
 
 UNKNOWN = "un"
@@ -33,8 +31,11 @@ def _codes() -> dict[str, str]:
 def usual_code(code: str) -> str:
     """Such as `pt` for `pt_BR` or `por_Latn`."""
     bare = re.split("[-_]", code.strip("_"))[0].lower()
-    if len(bare) == 3 and langcodes.tag_is_valid(bare):
-        bare = langcodes.standardize_tag(bare, macro=True)
+    if len(bare) == 3:
+        # Imported only here, since every run of `tlm` loads this module.
+        import langcodes
+
+        bare = langcodes.standardize_tag(bare, macro=True) if langcodes.tag_is_valid(bare) else bare
     return _ALIASES.get(bare, bare)
 
 
