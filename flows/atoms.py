@@ -19,10 +19,10 @@ from shardmill.tasks.atoms import (
     read_frames,
     shuffle_frames,
     split_frames,
-    write_sets,
     write_side_files,
     write_training_file,
 )
+from shardmill.tasks.frame_files import write_sets
 
 
 @pipeline(AtomsOptions, plan_atoms)

@@ -48,7 +48,6 @@ from shardmill.atoms.parsed import (
 from shardmill.atoms.plan import TRAINING_FILE, AtomsPlan, Head, valid_indices_name
 from shardmill.atoms.plots import PlotScales, Scattered, ShardCounts, count_frames, judge, plot_scales
 from shardmill.atoms.split import SplitRule, file_groups
-from shardmill.atoms.summary import data_files
 from shardmill.atoms.training import training_yaml
 from shardmill.errors import InputError
 from shardmill.formats.frames import FRAME_FORMATS
@@ -302,36 +301,6 @@ def scatter(
         store_flags(sink, name, of_check, slots >= 0, order.first)
     pile = write_pile(sink, as_records(frames, slots), cuts)
     return count_frames(frames, columns, order.first, np.flatnonzero(slots >= 0), plotted, scales, pile)
-
-
-def write_sets(run: Run, head: Head, order: Order, buckets: list[Bucket]) -> Files:
-    """In: the buckets. Out: the same shards in each format."""
-    files: Files = {}
-    for name in head.options.format:
-        kind, sizes = FRAME_FORMATS.load(name), order.facts["sets"]
-        code = [kind.version, *identity_of(kind)]
-        written = run.each(
-            write(buckets[first:stop], name, code, sizes[set_name], head.type_weights, head.options.engine)
-            for set_name, first, stop in order.facts["shards"]
-        )
-        files |= data_files(kind, order, written)
-    return files
-
-
-@stage(version=4, batch=4, publishes=True)
-def write(
-    sink: Sink,
-    buckets: list[Bucket],
-    format_name: str,
-    format_code: object,
-    set_size: int,
-    type_weights: dict[str, float],
-    engine: Engine,
-) -> NoFacts:
-    """In: consecutive buckets. Out: one shard of the output, in one format. `format_code` is only for the cache key."""
-    with sink.part_path("part") as path:
-        FRAME_FORMATS.load(format_name).write(path, frames_to_write(buckets, type_weights), set_size, engine)
-    return {}
 
 
 def write_side_files(run: Run, prepared: PreparedHead) -> Files:

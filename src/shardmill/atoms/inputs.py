@@ -36,10 +36,11 @@ class Input:
     readers: list[FrameReader]
 
 
-def plan_inputs(space: Workspace[AtomsOptions], keys: Keys, type_map: tuple[int, ...]) -> list[Input]:
-    """Those for training come first."""
+def plan_inputs(
+    space: Workspace[AtomsOptions], patterns_by_role: dict[str, list[str]], keys: Keys, type_map: tuple[int, ...]
+) -> list[Input]:
     options, inputs, readers = space.options, [], dict[str, FrameReader]()
-    for role, patterns in {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}.items():
+    for role, patterns in patterns_by_role.items():
         _refuse_two_splits(space, role, patterns)
         opened = space.with_cache(partial(_open, options, keys, type_map), space.files(patterns))
         space.warnings += check_not_empty([source for reader, source in opened if not _counts_if_empty(reader)])

@@ -47,7 +47,7 @@ class ChosenFilter(NamedTuple):
 
 
 class OrderFacts(TypedDict):
-    # The number of frames in each set: train, val, and test/TYPE for each config_type.
+    # The number of frames in each set: train, val if there is one, and test/TYPE for each config_type.
     sets: dict[str, int]
     # For each shard of the output: its set, its first bucket, and the one after its last.
     shards: list[tuple[str, int, int]]
@@ -130,7 +130,7 @@ def split_sets(
     """The frames of each set in order, where the validation frames stood among the training frames, and warnings."""
     roles, train, valid = sets.of_frames.copy(), sets.members(TRAIN), sets.members(VALID)
     held, warnings = np.zeros(0, np.int64), list[str]()
-    if not len(valid):
+    if not len(valid) and rule.valid_fraction:
         staying, held, warnings = hold_out(sets, groups, rule)
         train, valid = train[staying], train[held]
     for each in filters:
@@ -148,7 +148,7 @@ def split_sets(
         generator = random.Random(rule.seed)
         _shuffle(train, generator, engine)
         _shuffle(valid, generator, engine)
-    return {"train": train, "val": valid} | _test_sets(sets), held, warnings
+    return {"train": train} | ({"val": valid} if len(valid) else {}) | _test_sets(sets), held, warnings
 
 
 def _shuffle(order: Array, generator: random.Random, engine: Engine) -> None:
@@ -208,7 +208,7 @@ def store_order(
     sink.array("slots", slots)
     sink.array("bucket_edges", np.array(edges))
     # The next run looks for these structures in its training set.
-    valid = members["val"]
+    valid = sets.members(VALID)
     sink.array("valid_hashes", np.unique(frames["hashes"][valid[sets.copies_in_train(valid) == 0]]))
     return shards
 
@@ -236,7 +236,7 @@ class ShardOrder(NamedTuple):
         whole: Receipt = order
         source, sizes = replace(whole, blobs={"slots": order.blobs["slots"]}, facts={}), order.facts["sets"]
         first, stop = order.facts["firsts"][number : number + 2]
-        return cls(source, first, stop, sizes["train"], sizes["val"])
+        return cls(source, first, stop, sizes["train"], sizes.get("val", 0))
 
     def slots(self) -> Array:
         return self.source.blobs["slots"].array(self.first, self.stop)

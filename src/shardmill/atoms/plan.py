@@ -112,10 +112,6 @@ def _plan_head(
     space = copy.copy(space)
     space.options, trainer_energies = _with_energies_settled(by_head[name], config, space.warnings)
     options, defaults = space.options, declared(AtomsOptions)
-    if not options.valid_file and not options.valid_fraction:
-        raise InputError(
-            "--valid_fraction must be above 0 unless there is a --valid_file: the trainer needs both sets."
-        )
     if any(getattr(options, option) != defaults[option].default for option in _WITHOUT_EFFECT):
         space.warnings.append("--batch_size, --scaling and --heads have no effect, here as in mace_prepare_data.")
     chosen = {label: getattr(options, f"{label}_key") for label in Keys().chosen()}
@@ -131,7 +127,9 @@ def _plan_head(
     type_weights = _parse_type_weights(options.config_type_weights)
     checks = cast(list[Check], chosen_steps(FRAME_CHECKS, FRAME_CHECKS.names))
     filters = _filters(options, checks)
-    inputs = plan_inputs(space, keys, tuple(_element("--type_map", name) for name in options.type_map))
+    type_map = tuple(_element("--type_map", name) for name in options.type_map)
+    by_role = {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}
+    inputs = plan_inputs(space, by_role, keys, type_map)
     is_split_by_file = options.split_by == "@file"
     indices = folder.partition("/")[2].replace("/", "_") + valid_indices_name(options)
     return Head(

@@ -1,5 +1,6 @@
 """The atoms flow's outcome: its files, counts, details, findings and plots, for each head and then for all."""
 
+from shardmill.atoms.data_files import traces
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -32,21 +33,6 @@ _SCOPE_OF_CHECKS = {
     "checked": "keys, units, overlapping atoms, outliers, net forces, and copies across the sets",
     "not_checked": "the level of theory, and copies that were translated or rotated",
 }
-
-
-def data_files(kind: type[FrameFormat], order: Order, written: Sequence[Receipt]) -> Files:
-    """`written` has each shard of the output in this format."""
-    shards = [
-        (name, receipt.blobs["part"]) for (name, _, _), receipt in zip(order.facts["shards"], written, strict=True)
-    ]
-    by_set, files = defaultdict(list), defaultdict(list)
-    # Test sets are joined in the order of their names, in which a loader takes their folders.
-    for name, part in shards if kind.divides_tests else sorted(shards, key=lambda shard: shard[0]):
-        by_set[name if kind.divides_tests else name.partition("/")[0]].append(part)
-    for name, parts in by_set.items():
-        for number, part in enumerate(parts):
-            files[kind.name_of(name, number, len(parts))].append(part)
-    return dict(files)
 
 
 def summarize(plan: AtomsPlan, heads: list[tuple[PreparedHead, Files]], training_file: Files) -> Outcome:
@@ -82,7 +68,7 @@ def _head_outcome(plan: AtomsPlan, prepared: PreparedHead, files: Files) -> Outc
             *plots(prepared.scattered, head.checks, prepared.frames, order.facts["plot_scales"]),
             *neighbour_plots(prepared.sums, head.options.r_max),
         ],
-        traces=_traces(order, prepared.locator.all_spans),
+        traces=traces(order, prepared.locator.all_spans),
         notes={VALIDATION_RECORD: order.blobs["valid_hashes"]},
     )
 
@@ -105,15 +91,6 @@ def _details(prepared: PreparedHead) -> dict[str, Any]:
         "statistics": prepared.statistics and prepared.statistics.facts["content"],
     }
     return {name: value for name, value in details.items() if value}
-
-
-def _traces(order: Order, spans: list[Span]) -> dict[str, Trace]:
-    """By set, and under `test` for the formats that do not divide it. Items count over a set's shards in order."""
-    parts = defaultdict(list)
-    for name in sorted(order.facts["sets"]):
-        for each in dict.fromkeys([name, name.partition("/")[0]]):
-            parts[each].append((0, order.blobs[f"origins/{name}"]))
-    return {name: Trace([spans], of_set) for name, of_set in parts.items()}
 
 
 def _refuse_labels_of_no_head(prepared: list[PreparedHead]) -> None:
