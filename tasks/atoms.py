@@ -23,7 +23,6 @@ from shardmill.atoms.order import (
     ShardOrder,
     as_records,
     filter_frames,
-    frames_to_write,
     sets_by_role,
     split_sets,
     store_order,
@@ -35,6 +34,7 @@ from shardmill.atoms.parsed import (
     ParseFacts,
     Refusal,
     frames_of,
+    groups_of,
     has_own_measures,
     isolated_energies,
     own_rows,
@@ -50,7 +50,6 @@ from shardmill.atoms.plots import PlotScales, Scattered, ShardCounts, count_fram
 from shardmill.atoms.split import SplitRule, file_groups
 from shardmill.atoms.training import training_yaml
 from shardmill.errors import InputError
-from shardmill.formats.frames import FRAME_FORMATS
 from shardmill.frames.batch import Frames
 from shardmill.frames.neighbours import SearchTooCostly, count_neighbours
 from shardmill.options.common import Engine
@@ -59,12 +58,11 @@ from shardmill.runtime.run import Run
 from shardmill.runtime.stage import stage
 from shardmill.steps.base import Measure
 from shardmill.steps.drops import listing_files, reasons_in
-from shardmill.steps.frames.all_frames import AllFrames, column_of, columns_of
+from shardmill.steps.frames.all_frames import AllFrames, columns_of
 from shardmill.steps.frames.base import NO_SET, Check, Comparison, mark_of
 from shardmill.storage.blobs import Files
 from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard, Span
-from shardmill.tables import identity_of
 from shardmill.tasks.arrange import into_buckets
 from shardmill.tasks.dropped import list_drops
 
@@ -89,7 +87,7 @@ def read_frames(run: Run, head: Head) -> tuple[list[ParsedShard], Locator]:
     return own, locator
 
 
-@stage(version=13)
+@stage(version=14)
 def parse(
     sink: Sink, shard: Shard, readers: list[FrameReader], checks: list[Check], isolated_types: list[str]
 ) -> ParseFacts:
@@ -180,7 +178,7 @@ def group(sink: Sink, shard: Shard, readers: list[FrameReader], parsed: ParsedSh
     return {}
 
 
-@stage(version=10)
+@stage(version=11)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
@@ -197,7 +195,9 @@ def split(
     """In: the measures of all frames. Out: each frame's set and slot, and what the checks need of the whole."""
     sets = sets_by_role(AllFrames(parsed, file_sizes), roles)
     # Before the filters, so that none of them changes what a file is known by.
-    groups = file_groups(sets, rule) if rule.by_file else column_of(grouped, "groups") if grouped else None
+    groups = (
+        file_groups(sets, rule) if rule.by_file else groups_of(grouped or parsed, np.diff(sets.frames.firsts).tolist())
+    )
     sample = sets.frames.take(filter_frames(sets, filters))
     fits = {check.name: check.fit(sample.of_step(check)) for check in checks}
     members, held_out, warnings = split_sets(sets, groups, filters, rule, engine)

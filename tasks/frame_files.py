@@ -41,5 +41,3 @@ def write(
     with sink.part_path("part") as path:
         FRAME_FORMATS.load(format_name).write(path, frames_to_write(buckets, type_weights), set_size, engine)
     return {}
-
-

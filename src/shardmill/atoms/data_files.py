@@ -33,5 +33,3 @@ def traces(order: Order, spans: list[Span]) -> dict[str, Trace]:
         for each in dict.fromkeys([name, name.partition("/")[0]]):
             parts[each].append((0, order.blobs[f"origins/{name}"]))
     return {name: Trace([spans], of_set) for name, of_set in parts.items()}
-
-

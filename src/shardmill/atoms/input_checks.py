@@ -14,7 +14,7 @@ from shardmill.atoms.plan import Head
 from shardmill.errors import InputError
 from shardmill.frames.batch import LABELS, symbols
 from shardmill.frames.units import ENERGIES, Units
-from shardmill.readers.frames.builder import PREDICTED
+from shardmill.readers.frames.builder import NOT_BROKEN
 from shardmill.readers.frames.keys import Keys
 from shardmill.readers.frames.xyz.header import header_roles
 from shardmill.storage.inputs.finding import listed
@@ -58,14 +58,14 @@ def check_parsed(head: Head, parsed: list[ParsedShard], locator: Locator, has_ot
         names = list(dict.fromkeys(piece.source.name for shard in shards for piece in shard.pieces))
         name = names[0] if len(names) == 1 else f"--{role}_file ({names[0]} and {len(names) - 1} more)"
         if not any(found["frames"] for found in facts):
-            if {reason for found in facts for reason in found["dropped"]} == {PREDICTED}:
-                raise InputError(f"{name} has no DFT step: a machine-learned force field predicted all of them.")
+            if (reasons := {reason for found in facts for reason in found["dropped"]}) <= NOT_BROKEN.keys():
+                raise InputError(f"{name} {NOT_BROKEN[min(reasons)]}.")
             raise InputError(
                 f"Nothing is left of {name}: every frame is broken. Run without --on_error skip to see why."
             )
         located = zip(shards, facts, strict=True)
         if skipped := [locator.where(shard, row) for shard, found in located for row in found["first_dropped"]]:
-            count = sum(n for found in facts for reason, n in found["dropped"].items() if reason != PREDICTED)
+            count = sum(n for found in facts for reason, n in found["dropped"].items() if reason not in NOT_BROKEN)
             damaged = _damaged_files(shards, facts)
             others = f" They are in these files: {listed(damaged)}." if len(damaged) > 1 else ""
             subject = "1 broken frame was" if count == 1 else f"{count:,} broken frames were"
@@ -107,8 +107,8 @@ def _check_cp2k(head: Head, parsed: list[ParsedShard]) -> None:
             if Units.of(head.options).energy != ENERGIES["Hartree"]:
                 raise InputError(
                     f"{name}: CP2K wrote this file, so its energy E is in Hartree, and it has no forces and no cell. "
-                    "To train on that, pass --energy_key E --energy_unit Hartree. For a periodic system, first convert "
-                    "the run to extended xyz with its cell and forces."
+                    "Give the run's folder or its log instead. To train on this file alone, pass --energy_key E "
+                    "--energy_unit Hartree."
                 )
 
 
@@ -191,7 +191,8 @@ def _check_keys(name: str, parts: Sequence[FileFacts], keys: Mapping[str, str], 
             "Choose among them with --energy_key and --forces_key."
         )
     warnings, defaults = [], Keys().chosen()
-    for label in (label for label in absent if any(part["lacking"][label] for part in parts)):
+    # An empty key leaves a label out on purpose.
+    for label in (label for label in absent if keys[label] and any(part["lacking"][label] for part in parts)):
         unused, is_chosen = _unused_keys(label, parts, keys), keys[label] != defaults[label]
         if unused and is_chosen:
             raise InputError(f"--{label}_key: {name} has no {keys[label]}. {listing}")
@@ -212,7 +213,7 @@ def _label_findings(
         lacking, unused = sum(part["lacking"][label] for part in parts), _unused_keys(label, parts, keys)
         # Only some frames of a file may have a stress or a dipole, whatever other keys it has.
         is_covered = label not in _MAIN_LABELS and not own.isdisjoint({label, _SAME_QUANTITY.get(label)})
-        if lacking and unused and _is_missed(label, stored) and not is_covered:
+        if lacking and unused and keys[label] and _is_missed(label, stored) and not is_covered:
             remedy = f"To store it, pass --{label}_key {unused[0]}."
             findings.append(
                 f"{name} has {', '.join(unused)}, which {'is' if len(unused) == 1 else 'are'} not used, while "

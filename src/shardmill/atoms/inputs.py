@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -17,15 +17,18 @@ from shardmill.options.atoms import AtomsOptions
 from shardmill.ragged import offsets_of
 from shardmill.readers.frames.base import FrameReader, reader_of
 from shardmill.readers.frames.keys import Keys
-from shardmill.readers.frames.whole_files import FileReader
+from shardmill.readers.frames.runs import Chosen, files_to_read
+from shardmill.readers.frames.whole_files import FileReader, Part
 from shardmill.storage.cache import Cache
-from shardmill.storage.inputs.finding import InputFile, held_out_beside_training, listed
-from shardmill.storage.inputs.shards import LineMap, Piece, Shard, Span, cut, where
-from shardmill.storage.inputs.sources import Source, check_not_empty, open_binary
+from shardmill.storage.inputs.finding import held_out_beside_training, listed
+from shardmill.storage.inputs.shards import LineMap, Shard, Span, cut, where
+from shardmill.storage.inputs.sources import MAX_LINE_BYTES, Source, check_not_empty, open_binary
+from shardmill.storage.inputs.unpacking import suffix_of
 from shardmill.storage.workspace import Workspace
 
 # ASE takes milliseconds for a file however small it is, so this many make a task of seconds.
 FILES_PER_SHARD = 256
+_LONGEST_JSON = 64 << 30
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ def plan_inputs(
     options, inputs, readers = space.options, [], dict[str, FrameReader]()
     for role, patterns in patterns_by_role.items():
         _refuse_two_splits(space, role, patterns)
-        opened = space.with_cache(partial(_open, options, keys, type_map), space.files(patterns))
+        chosen, warnings = files_to_read(space.files(patterns, unpacks=True))
+        space.warnings += warnings
+        opened = space.with_cache(partial(_open, options, keys, type_map), chosen)
         space.warnings += check_not_empty([source for reader, source in opened if not _counts_if_empty(reader)])
         opened = [
             (reader, source) for reader, source in opened if source.stop > source.start or _counts_if_empty(reader)
@@ -69,18 +74,24 @@ def _refuse_two_splits(space: Workspace[AtomsOptions], role: str, patterns: list
 
 
 def _open(
-    options: AtomsOptions, keys: Keys, type_map: tuple[int, ...], cache: Cache, file: InputFile
+    options: AtomsOptions, keys: Keys, type_map: tuple[int, ...], cache: Cache, chosen: Chosen
 ) -> tuple[FrameReader, Source]:
+    file = chosen.file
+
     def reader_for(source: Source) -> FrameReader:
         return reader_of(source)(keys, options.on_error == "skip", options.engine, Units.of(options), type_map)
 
     try:
-        plain = open_binary(file, cache)
+        # MPtrj is one line.
+        plain = open_binary(file, cache, _LONGEST_JSON if suffix_of(file.name) == "json" else MAX_LINE_BYTES)
     except InputError:
         # A damaged archive. It goes to its reader as an empty file, and is counted there.
         if not _counts_if_empty(reader_for(plain := Source(file, file.url, size=0, start=0, stop=0))):
             raise
-    return reader_for(plain).opened(plain, options.encoding, cache)
+    reader, source = reader_for(plain).opened(plain, options.encoding, cache)
+    if isinstance(reader, FileReader):
+        reader = replace(reader, beside={name: open_binary(each, cache) for name, each in chosen.beside.items()})
+    return reader, source
 
 
 def _counts_if_empty(reader: FrameReader) -> bool:
@@ -92,20 +103,20 @@ def _whole_files(space: Workspace[AtomsOptions], role: str, opened: list[tuple[A
     """Small files share a shard. The pieces of a file that was divided share none."""
     inputs: list[Input] = []
     shard_bytes, room = space.options.shard_bytes, -math.inf
-    for (reader, _), pieces in zip(opened, space.with_cache(partial(_pieces, shard_bytes), opened), strict=True):
-        size = math.inf if pieces[0].copied_from else pieces[0].stop - pieces[0].start
+    for parts in space.with_cache(partial(_parts, shard_bytes), opened):
+        size = math.inf if parts[1:] else parts[0].size
         if size <= room and len(inputs[-1].readers) < FILES_PER_SHARD:
-            inputs[-1].shard.pieces.extend(pieces)
-            inputs[-1].readers.append(reader)
+            inputs[-1].shard.pieces.append(parts[0].piece)
+            inputs[-1].readers.append(parts[0].reader)
             room -= size
         else:
-            inputs += [Input(role, Shard([piece], unit="frame"), [reader]) for piece in pieces]
+            inputs += [Input(role, Shard([part.piece], unit="frame"), [part.reader]) for part in parts]
             room = shard_bytes - size
     return inputs
 
 
-def _pieces(shard_bytes: int, cache: Cache, file: tuple[FileReader, Source]) -> list[Piece]:
-    return file[0].pieces(shard_bytes, cache, file[1])
+def _parts(shard_bytes: int, cache: Cache, file: tuple[FileReader, Source]) -> list[Part]:
+    return file[0].parts(shard_bytes, cache, file[1])
 
 
 def _reader_warnings(options: AtomsOptions, readers: dict[str, FrameReader]) -> Iterator[str]:
@@ -113,18 +124,16 @@ def _reader_warnings(options: AtomsOptions, readers: dict[str, FrameReader]) -> 
     fixed = [name for name, reader in readers.items() if reader.has_fixed_units]
     if fixed and Units.of(options) != AS_GIVEN:
         names = fixed[0] + (f" and {len(fixed) - 1:,} more" if len(fixed) > 1 else "")
-        cause = f"The unit and sign options do not apply to {names}, which ASE already reads in eV and ångströms."
+        cause = f"The unit and sign options do not apply to {names}, whose format fixes its units."
         if len(fixed) == len(readers):
             raise InputError(f"{cause} Leave the options out.")
         yield cause
     if options.energy_unit != "eV" and (options.E0s.lstrip().startswith("{") or options.E0s.endswith(".json")):
         yield f"--E0s is read as eV, not {options.energy_unit}: --energy_unit converts only the frames."
-    for kind in dict.fromkeys(type(reader) for reader in readers.values()):
-        yield from kind.warnings([name for name, reader in readers.items() if type(reader) is kind])
     if "unconverged" in options.drop and not fixed:
         yield (
             "--drop unconverged has no effect on these files. Convergence is checked only in the output of "
-            "VASP and Gaussian."
+            "DFT programs."
         )
 
 

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypedDict
+from itertools import zip_longest
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from shardmill.options.common import Engine
 from shardmill.ragged import Array, offsets_of
 from shardmill.readers.frames import xyz
 from shardmill.readers.frames.base import Parsed
-from shardmill.readers.frames.builder import PREDICTED
+from shardmill.readers.frames.builder import NOT_BROKEN
 from shardmill.steps.base import Measure
 from shardmill.steps.frames.all_frames import common_measures
 from shardmill.steps.frames.base import Check, Filter
@@ -93,6 +94,8 @@ def store_frames(sink: Sink, parsed: Parsed) -> None:
     if parsed.unconverged:
         last_changes[:] = [parsed.unconverged.get(line, np.nan) for line in lines.tolist()]
     columns = frames.columns() | {"lines": lines, "ordinals": parsed.ordinals, "unconverged": last_changes}
+    if parsed.groups:
+        columns["groups"] = np.array([parsed.groups.get(line, 0) for line in lines.tolist()], np.uint64)
     skipped = np.delete(np.arange(sum(parsed.piece_frames)), parsed.ordinals)
     reasons = np.array([reason for _, reason in parsed.dropped])
     columns |= {f"dropped_{reason}": skipped[reasons == reason] for reason in np.unique(reasons)}
@@ -102,7 +105,8 @@ def store_frames(sink: Sink, parsed: Parsed) -> None:
 
 def store_measures(sink: Sink, frames: Frames, shard: Shard, checks: Sequence[Check], engine: Engine) -> None:
     # A shard too small for the parser's kernels does not load numba for this either.
-    is_small = sum(piece.stop - piece.start for piece in shard.pieces) < xyz.TUNED_FROM_BYTES
+    size = max(sum(piece.stop - piece.start for piece in shard.pieces), frames.positions.nbytes + frames.forces.nbytes)
+    is_small = size < xyz.TUNED_FROM_BYTES
     for name, column in common_measures(frames, "reference" if is_small else engine).items():
         sink.array(name, column)
     for check in checks:
@@ -131,7 +135,7 @@ def parse_facts(parsed: Parsed, isolated_types: Sequence[str]) -> ParseFacts:
         "frames": len(frames),
         "piece_frames": parsed.piece_frames,
         "dropped": Counter(reason for _, reason in parsed.dropped),
-        "first_dropped": [row for row, reason in parsed.dropped if reason != PREDICTED][:1],
+        "first_dropped": [row for row, reason in parsed.dropped if reason not in NOT_BROKEN][:1],
         "further": +further,
         "isolated": _isolated_atoms(frames, np.flatnonzero(is_isolated)),
         "lone": _lone_atoms(frames, np.flatnonzero((frames.atoms == 1) & ~is_isolated)),
@@ -218,7 +222,7 @@ def rows_without_isolated_atoms(parsed: ParsedShard) -> Array:
 def skipped_by_reason(parsed: ParsedShard) -> dict[str, Array]:
     """The places in the shard of the frames that the parser dropped."""
     skipped = {reason: parsed[f"dropped_{reason}"] for reason in parsed.facts["dropped"]}
-    if broken := [places for reason, places in skipped.items() if reason != PREDICTED]:
+    if broken := [places for reason, places in skipped.items() if reason not in NOT_BROKEN]:
         skipped[BROKEN] = np.sort(np.concatenate(broken))
     return skipped
 
@@ -230,3 +234,11 @@ def isolated_atoms(training: Sequence[ParsedShard]) -> list[IsolatedAtom]:
 
 def isolated_energies(training: Sequence[ParsedShard]) -> dict[int, float]:
     return {atom["element"]: atom["energy"] for atom in isolated_atoms(training)}
+
+
+def groups_of(shards: Sequence[Receipt[Any]], sizes: Sequence[int]) -> Array | None:
+    """The hash of each frame's group, and 0 for a frame in none. `shards` may end before `sizes` does."""
+    if not any("groups" in shard.blobs for shard in shards):
+        return None
+    stored = [shard["groups"] if "groups" in shard.blobs else None for shard in shards]
+    return np.concatenate([np.zeros(n, np.uint64) if own is None else own for own, n in zip_longest(stored, sizes)])

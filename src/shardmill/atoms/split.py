@@ -35,8 +35,9 @@ class SplitRule:
     seed: int
     shuffle: bool
     method: Literal["blocks", "stable", "mace"] = "blocks"
-    # Whether the groups of --split_by are files.
+    # Whether the groups of --split_by are files, or the values of a key.
     by_file: bool = False
+    by_key: bool = False
 
     @property
     def highest_held_score(self) -> np.uint64:
@@ -44,12 +45,14 @@ class SplitRule:
 
 
 def hold_out(sets: Sets, groups: Array | None, rule: SplitRule) -> tuple[Array, Array, list[str]]:
-    """Moves frames from train to validation, and drops the margin. `groups` has the hashes of --split_by.
+    """Moves frames from train to validation, and drops the margin. `groups` has the hashes of --split_by, or 0.
 
     Returns positions among the training frames, of those that stay and of those for validation, and the warnings.
     """
     train, hashes, warnings = sets.members(TRAIN), sets.frames["hashes"], list[str]()
-    groups = None if groups is None else groups[train]
+    # Beside a format that groups its frames, a frame of any other is a group by itself.
+    is_alone = np.ones(len(train), bool) if groups is None else groups[train] == 0
+    groups = None if groups is None or is_alone.all() else np.where(is_alone, hashes[train], groups[train])
     _check_splittable(len(train), groups, rule)
     if rule.method == "mace":
         staying, held = _hold_out_as_mace(len(train), rule) if groups is None else _hold_out_groups(groups, rule)
@@ -58,8 +61,8 @@ def hold_out(sets: Sets, groups: Array | None, rule: SplitRule) -> tuple[Array, 
     else:
         # Over all frames, so that a filter moves none of the others to another block.
         path, scores = _path_and_scores(sets.structures.steps(), hashes, sets.frames.file_numbers, rule.seed)
-        scores = scores[train] if groups is None else seeded(groups, rule.seed)
-        is_open = _open_ends(path, sets.frames.file_numbers)[train] & (groups is None)
+        scores = scores[train] if groups is None else np.where(is_alone, scores[train], seeded(groups, rule.seed))
+        is_open = _open_ends(path, sets.frames.file_numbers)[train] & is_alone
         staying, held, warnings = _hold_out_apart(
             train, path[train], scores, is_open, sets.structures, rule, is_grouped=groups is not None
         )
@@ -74,7 +77,7 @@ def file_groups(sets: Sets, rule: SplitRule) -> Array:
     """For each frame. A file is known by its first two structures, since many runs may start from the same one."""
     frames, file_numbers = sets.members(TRAIN), sets.frames.file_numbers
     if rule.method == "mace":
-        return file_numbers
+        return file_numbers.astype(np.uint64) + np.uint64(1)
     hashes = sets.frames["hashes"][frames]
     numbers, firsts, sizes = np.unique(file_numbers[frames], return_index=True, return_counts=True)
     of_files = np.zeros(file_numbers[-1] + 1, np.uint64)
@@ -90,6 +93,8 @@ def _check_splittable(count: int, groups: Array | None, rule: SplitRule) -> None
         raise InputError(
             f"--split_by: every training frame {cause}, so none can be held out. "
             "Choose another key, or give a --valid_file."
+            if rule.by_key or rule.by_file
+            else "Every training frame is of the same material, so none can be held out. Give a --valid_file."
         )
 
 

@@ -1,14 +1,13 @@
 """The atoms flow's outcome: its files, counts, details, findings and plots, for each head and then for all."""
 
-from shardmill.atoms.data_files import traces
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from shardmill.atoms.data_files import traces
 from shardmill.atoms.findings import PreparedHead, findings_of, flag_counts, output_warnings
 from shardmill.atoms.input_checks import absent_labels, further_labels_stored, label_details
-from shardmill.atoms.order import Order
 from shardmill.atoms.parsed import ISOLATED, isolated_atoms, own_rows
 from shardmill.atoms.plan import VALIDATION_RECORD, AtomsPlan, valid_indices_name
 from shardmill.atoms.plots import label_counts, neighbour_plots, plots
@@ -20,14 +19,10 @@ from shardmill.atoms.training import (
     training_warnings,
 )
 from shardmill.errors import InputError
-from shardmill.formats.frames.base import FrameFormat
 from shardmill.report.summary import Counts
 from shardmill.runtime.run import Outcome
 from shardmill.steps.drops import filters_of
 from shardmill.storage.blobs import Files
-from shardmill.storage.cache import Receipt
-from shardmill.storage.inputs.shards import Span
-from shardmill.storage.publishing.origins import Trace
 
 _SCOPE_OF_CHECKS = {
     "checked": "keys, units, overlapping atoms, outliers, net forces, and copies across the sets",

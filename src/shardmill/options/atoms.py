@@ -73,7 +73,9 @@ class AtomsOptions(CommonOptions):
     work_dir: Location = option(
         "", "Folder for valid_indices_SEED.txt, the list of held-out frames, if not the output."
     )
-    valid_fraction: float = option(0.1, "Fraction of the training frames held out for validation. 0 holds out none.", ge=0, lt=1)
+    valid_fraction: float = option(
+        0.1, "Fraction of the training frames held out for validation. 0 holds out none.", ge=0, lt=1
+    )
     seed: int = option(123, "Seed of the split and the shuffle.", ge=0, lt=2**32)
     shuffle: bool = option(True, "Shuffle the training and validation frames. Off by default with --train_config.")
     num_process: int = option(
@@ -115,7 +117,9 @@ class AtomsOptions(CommonOptions):
         "The heads that the frames name under --head_key. Each gets its own files, split, E0s and statistics.",
         group=_TRAINING,
     )
-    type_map: Names = option([], "The element of each atom type in LAMMPS dumps and DeePMD systems, in order, such as Cu O.")
+    type_map: Names = option(
+        [], "The element of each atom type in LAMMPS dumps and DeePMD systems, in order, such as Cu O."
+    )
     on_error: Literal["fail", "skip"] = option(
         "fail", "What to do with a broken frame or DFT output: `fail` stops the run, and `skip` drops and lists it."
     )

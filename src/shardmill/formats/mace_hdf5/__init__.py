@@ -18,7 +18,7 @@ from shardmill.storage.urls import is_local
 
 # A frame is a few kilobytes in one place, so reading far ahead would be wasted under a shuffle.
 _REMOTE_BLOCK = 256 << 10
-_FRAME_DATASETS = ("atomic_numbers", "positions", "cell", "pbc", "weight", "config_type")
+_FRAME_PARTS = ("atomic_numbers", "positions", "cell", "pbc", "weight", "config_type", "properties", "property_weights")
 
 
 class ShardFile(FrameFormat):
@@ -55,11 +55,8 @@ class ShardFile(FrameFormat):
 
     def frame(self, index: int) -> dict[str, Any]:
         self._open()
-        group = self._batch[f"{FRAME_PREFIX}{index}"]
-        frame = {name: _value(group[name]) for name in _FRAME_DATASETS}
-        for part in ("properties", "property_weights"):
-            frame[part] = {name: _value(dataset) for name, dataset in group[part].items()}
-        return frame
+        frame = stored_values(self._batch[f"{FRAME_PREFIX}{index}"])
+        return {name: frame[name] for name in _FRAME_PARTS}
 
     def close(self) -> None:
         if self._opened_by == os.getpid():
@@ -114,11 +111,21 @@ class ShardFile(FrameFormat):
         self._opened_by = os.getpid()
 
 
-def _value(dataset: Any) -> Any:
-    value = dataset[()]
-    if not isinstance(value, bytes):
-        return value
-    return None if value == NONE.encode() else value.decode()
+def stored_values(group: Any) -> dict[str, Any]:
+    """All that an `h5py.Group` holds. h5py's own objects would take three times as long as its low-level calls."""
+    from h5py import h5d, h5o, h5s
+
+    def value_of(stored: Any) -> Any:
+        if not isinstance(stored, h5d.DatasetID):
+            names: list[bytes] = []
+            stored.links.iterate(names.append)
+            return {name.decode(): value_of(h5o.open(stored, name)) for name in names}
+        stored.read(h5s.ALL, h5s.ALL, array := np.empty(stored.shape, stored.dtype))
+        if not isinstance(value := array[()], bytes):
+            return value
+        return None if value == NONE.encode() else value.decode()
+
+    return dict(value_of(group.id))
 
 
 def _frame_fault(frame: dict[str, Any]) -> str | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.errors import InputError
-from shardmill.readers.frames.whole_files import ExpectedFrames, FileReader
+from shardmill.readers.frames.whole_files import CALCULATED, ExpectedFrames, FileReader
 
 # By ASE's name for the format, what stands once in each frame.
 _MARKERS = {
@@ -29,11 +29,23 @@ class AseReader(FileReader):
     """Any other format that ASE reads, such as the output of Quantum ESPRESSO, XDATCAR, CIF and PDB."""
 
     has_fixed_units = True
+    own_keys = CALCULATED
     library = "ASE"
 
     @classmethod
     def recognises(cls, name: str, head: Callable[[], bytes]) -> bool:
         return True
+
+    @classmethod
+    def run_of(cls, name: str, head: Callable[[], bytes]) -> str | None:
+        from ase.io.formats import ioformats
+
+        outputs = (each for kind, each in ioformats.items() if kind.endswith(("-out", "-output")))
+        return name if name.endswith(".castep") or any(each.match_magic(head()) for each in outputs) else None
+
+    @classmethod
+    def is_data_set(cls, head: Callable[[], bytes]) -> bool:
+        return False
 
     def contents(self, path: Path) -> tuple[ExpectedFrames, Iterator[Any]]:
         kind, content = ase_format(path), path.read_bytes()
@@ -60,16 +72,12 @@ class AseReader(FileReader):
         with super().explaining_errors(path, name):
             try:
                 yield
-            except Exception as error:
-                if name.endswith((".h5", ".hdf5")) and not getattr(error, "errno", None):
-                    raise InputError("HDF5 cannot be an input. Give the structures that it was made from.") from None
-                if isinstance(error, UnknownFileTypeError):
-                    raise InputError(
-                        "ASE does not recognise its format. If it holds structures, give it the usual name or "
-                        "extension for their format. If not, select the files with a pattern such as "
-                        "'runs/**/vasprun.xml', or pass --on_error skip."
-                    ) from None
-                raise
+            except UnknownFileTypeError:
+                raise InputError(
+                    "ASE does not recognise its format. If it holds structures, give it the usual name or "
+                    "extension for their format. If not, select the files with a pattern such as "
+                    "'runs/**/vasprun.xml', or pass --on_error skip."
+                ) from None
 
 
 def ase_format(path: Path) -> str:

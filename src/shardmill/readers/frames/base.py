@@ -1,11 +1,11 @@
 """What a reader of frames is, and how a shard is read with the readers of its files."""
 
+import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise
-from pathlib import PurePosixPath
 from typing import ClassVar, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from shardmill.ragged import Array, offsets_of
 from shardmill.readers.frames import FRAME_READERS
 from shardmill.readers.frames.keys import KeyFinder, Keys, SeenKeys
 from shardmill.storage.cache import Cache
+from shardmill.storage.inputs.finding import InputFile
 from shardmill.storage.inputs.shards import Shard
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.unpacking import plain_name
@@ -37,6 +38,8 @@ class Parsed:
     undeclared: Array | int = 0
     # By line, the last change of energy of each frame whose SCF loop did not converge.
     unconverged: dict[int, float] = field(default_factory=dict)
+    # By line, the hash of the group of each frame that the format itself puts in one.
+    groups: dict[int, int] = field(default_factory=dict)
 
     @property
     def ordinals(self) -> Array:
@@ -51,9 +54,13 @@ class FrameReader(ABC):
     """Recognises one input format, and gives a shard of it as frames. The fields are the run's options."""
 
     # Raise it whenever the same file gives other frames.
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     # Whether the reader gives eV, ångströms and ASE's signs. If not, the unit options apply to its files.
     has_fixed_units: ClassVar[bool] = False
+    # Globs, from the file's folder, for the other files that are read with it.
+    companions: ClassVar[Sequence[str]] = ()
+    # Whether the program gives its files fixed names, so that all the others in the folder belong to the same run.
+    owns_folder: ClassVar[bool] = False
 
     keys: Keys = field(default_factory=Keys)
     skip_errors: bool = False
@@ -68,9 +75,24 @@ class FrameReader(ABC):
         """`name` has no folder and no suffix of compression. `head` reads the first 64 KiB."""
 
     @classmethod
-    def warnings(cls, names: Sequence[str]) -> Iterable[str]:
-        """About all the files of this format in a run, from their full names."""
-        return ()
+    def has_layout(cls, source: Source) -> bool:
+        """For formats that begin alike, and that `recognises` cannot tell apart."""
+        return True
+
+    @classmethod
+    def run_of(cls, name: str, head: Callable[[], bytes]) -> str | None:
+        """If the file is a program's output, what its run is called within the folder. One file per run is read."""
+        return None
+
+    @classmethod
+    def is_data_set(cls, head: Callable[[], bytes]) -> bool:
+        """If so, a file that is found among the folders of runs is read too."""
+        return True
+
+    @classmethod
+    def merit(cls, file: InputFile) -> int:
+        """Of the outputs of one run, that with the most is read."""
+        return 0
 
     def opened(self, plain: Source, encoding: str, cache: Cache) -> tuple[Self, Source]:
         """The reader for this one file, and what it is to read in place of the decompressed file."""
@@ -91,11 +113,18 @@ class FrameReader(ABC):
         return identity_of(type(self)), self.version, vars(self)
 
 
-def reader_of(source: Source) -> type[FrameReader]:
-    name = plain_name(PurePosixPath(source.name).name)
-    head = cache(lambda: source.read(source.start, min(source.size, source.start + (1 << 16))))
+HEAD_BYTES = 1 << 16
+
+
+def readers_for(file: InputFile, head: Callable[[], bytes]) -> Iterator[type[FrameReader]]:
+    """Those that recognise it, in the order in which they are asked."""
     readers = map(FRAME_READERS.load, sorted(FRAME_READERS.names, key=FRAME_READERS.built_in.__contains__))
-    return next(reader for reader in readers if reader.recognises(name, head))
+    return (reader for reader in readers if reader.recognises(plain_name(posixpath.basename(file.name)), head))
+
+
+def reader_of(source: Source) -> type[FrameReader]:
+    head = cache(lambda: source.read(source.start, min(source.size, source.start + HEAD_BYTES)))
+    return next(reader for reader in readers_for(source.file, head) if reader.has_layout(source))
 
 
 def read_shard(shard: Shard, readers: Sequence[FrameReader]) -> Parsed:
@@ -116,6 +145,7 @@ def read_shard(shard: Shard, readers: Sequence[FrameReader]) -> Parsed:
         piece_frames=counts,
         piece_keys=[part.piece_keys[0] for part in parts],
         unconverged={first + index: change for first, part in placed for index, change in part.unconverged.items()},
+        groups={first + index: group for first, part in placed for index, group in part.groups.items()},
     )
 
 

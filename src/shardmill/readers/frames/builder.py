@@ -38,13 +38,20 @@ MAX_HEADER_BYTES = 1 << 20
 MAX_NAME_BYTES = 255
 MAX_COLUMNS = 10_000
 MAX_KEPT_VALUES = 1024
-# The reason for dropping a step that a force field made, in a run that mixes them with DFT. It is not broken.
-PREDICTED = "predicted"
+# The reasons for which a reader drops a frame that is not broken, and what is said of a file that has no other frame.
+PREDICTED, NOT_COMPUTED, NOT_CONVERGED, NOT_PRINTED = "predicted", "not_computed", "not_converged", "not_printed"
+NOT_BROKEN = {
+    PREDICTED: "has no DFT step: a machine-learned force field predicted all of them",
+    NOT_COMPUTED: "has no frame for which the chosen level of theory was computed",
+    NOT_CONVERGED: "has no step whose SCF loop converged",
+    NOT_PRINTED: "has no step whose positions were written. Raise the program's print level",
+}
 
 _REMEDIES = {
     "no_count": "Start each frame with its number of atoms, alone on a line",
     "no_atoms": "Remove the frame",
     "cut_short": "Download or generate the file again",
+    "unreadable": "Download or generate the file again",
     "wrong_count": "Correct the count or the lines",
     "over_limit": "Shorten or remove the frame",
     "bad_columns": "Correct Properties or the atom lines",
@@ -86,6 +93,14 @@ def numeric(value: object, key: str, shapes: list[tuple[int, ...]] | None, reaso
         expected = " or ".join(map(_shape_in_words, shapes))
         raise Fault(reason, f"{key} has {_shape_in_words(array.shape)}, where MACE takes {expected}")
     return array
+
+
+def table_of(lines: str, first: int, rows: int, width: int = 3) -> Array:
+    """Some numbers from each line of a table in a program's output."""
+    table = [line.split()[first : first + width] for line in lines.strip().splitlines()]
+    if len(table) != rows or len(table[-1]) < width:
+        raise ValueError(f"a table has {len(table):,} whole or partial lines, and not {rows:,}")
+    return np.array(table, float)
 
 
 def is_integer(array: Array, bound: int) -> bool:

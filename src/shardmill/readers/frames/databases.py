@@ -13,11 +13,13 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 from shardmill.errors import InputError
 from shardmill.formats.frames import aselmdb
 from shardmill.readers.frames.ase_files import AseReader, ase_format
+from shardmill.readers.frames.whole_files import Part
 from shardmill.storage.cache import Cache, Sink, key_of
 from shardmill.storage.files import local_copy
 from shardmill.storage.inputs.shards import Piece
@@ -38,10 +40,19 @@ class DatabaseReader(AseReader):
 
     # They hold whatever numbers were put in.
     has_fixed_units = False
+    own_keys = MappingProxyType({})
 
     @classmethod
     def recognises(cls, name: str, head: Callable[[], bytes]) -> bool:
         return name.lower().endswith((".traj", ".db", ".json", ".aselmdb")) or head().startswith(tuple(_SUFFIXES))
+
+    @classmethod
+    def run_of(cls, name: str, head: Callable[[], bytes]) -> str | None:
+        return None
+
+    @classmethod
+    def is_data_set(cls, head: Callable[[], bytes]) -> bool:
+        return head().startswith(tuple(_SUFFIXES)) or b'"positions"' in head() or b"\0" in head()
 
     def opened(self, plain: Source, encoding: str, cache: Cache) -> tuple[Self, Source]:
         reader, _ = super().opened(plain, encoding, cache)
@@ -66,8 +77,8 @@ class DatabaseReader(AseReader):
             atoms.info = {**data.pop("__info__", {}), **data, **row.key_value_pairs}
             yield atoms
 
-    def pieces(self, shard_bytes: int, cache: Cache, source: Source) -> list[Piece]:
-        whole = super().pieces(shard_bytes, cache, source)
+    def parts(self, shard_bytes: int, cache: Cache, source: Source) -> list[Part]:
+        whole = super().parts(shard_bytes, cache, source)
         if source.size <= shard_bytes:
             return whole
         divide = {".traj": _small_trajectories, ".db": _small_sqlite_databases}.get(_suffix_of(source))
@@ -97,7 +108,7 @@ class DatabaseReader(AseReader):
         copied = replace(source, url=blob.url, size=blob.size, stop=blob.size)
         ranges = pairwise(copy.facts["edges"])
         return [
-            Piece(copied, start, stop, rows=last - first, copied_from=(0, first))
+            Part(self, Piece(copied, start, stop, rows=last - first, copied_from=(0, first)), stop - start)
             for (start, first), (stop, last) in ranges
         ] or whole
 

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.readers.frames.builder import Fault
-from shardmill.readers.frames.whole_files import UNCONVERGED, FileReader
+from shardmill.readers.frames.images import UNCONVERGED
+from shardmill.readers.frames.whole_files import CALCULATED, FileReader
 
+_BANNER = b"Entering Gaussian System"
 _ORIENTATION = re.compile(r"^ *(Input|Z-Matrix|Standard) orientation: *$", re.MULTILINE)
 _ENERGY = re.compile(r"^ *(?:SCF Done:|Energy=|Recovered energy=)", re.MULTILINE)
 _ARCHIVE = re.compile(r"^ *1\\1\\GINC.*", re.MULTILINE)
@@ -26,16 +28,25 @@ class GaussianReader(FileReader):
     """Gaussian's logs, with every job in them."""
 
     has_fixed_units = True
+    own_keys = CALCULATED
     library = "ASE"
 
     @classmethod
     def recognises(cls, name: str, head: Callable[[], bytes]) -> bool:
         """Like ASE, it also takes any .log file that shows no sign of another program."""
-        if (has_banner := b"Entering Gaussian System" in head()) or not head() or not name.lower().endswith(".log"):
+        if (has_banner := _BANNER in head()) or not head() or not name.lower().endswith(".log"):
             return has_banner
         from ase.io.formats import ioformats
 
         return not any(each.match_name(name) or each.match_magic(head()) for each in ioformats.values())
+
+    @classmethod
+    def run_of(cls, name: str, head: Callable[[], bytes]) -> str | None:
+        return name if _BANNER in head() else None
+
+    @classmethod
+    def is_data_set(cls, head: Callable[[], bytes]) -> bool:
+        return False
 
     def images(self, path: Path) -> Iterator[Any]:
         """A step that only repeats the one before it is merged into that."""

@@ -3,28 +3,36 @@
 import codecs
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, Self
 from xml.parsers import expat
 
+from shardmill.readers.frames import through_dpdata
 from shardmill.readers.frames.ase_files import AseReader, ase_format, frames_begun, steps_begun
-from shardmill.readers.frames.builder import PREDICTED, Fault
-from shardmill.readers.frames.whole_files import UNCONVERGED, ExpectedFrames
+from shardmill.readers.frames.builder import NOT_PRINTED, PREDICTED, Fault
+from shardmill.readers.frames.images import UNCONVERGED
+from shardmill.readers.frames.whole_files import ExpectedFrames
+from shardmill.storage import files
 from shardmill.storage.cache import Cache
+from shardmill.storage.inputs.finding import InputFile
 from shardmill.storage.inputs.sources import Source
 from shardmill.storage.inputs.unpacking import plain_name
+from shardmill.storage.urls import is_web
 
 _ASCII_ONLY = bytes(range(128)) + b"?" * 128
 # In eV. A vasprun.xml has eight decimals, so it cannot show that a smaller EDIFF was reached.
 _LEAST_EDIFF = 1e-7
 # Stands for a number that VASP printed as stars or NaN.
 _OVERFLOW = 1e30
+# In bytes. An empty file is smaller than this once it is compressed.
+_EMPTY_ARCHIVE = 100
 
 _OUTCAR_STEP_END = b"FREE ENERGIE OF THE ION-ELECTRON SYSTEM"
+_OUTCAR_AFTER_STEP = re.compile(rb"(\n  energy  without entropy=[^\n]*\n)")
+_OUTCAR_TERSE = re.compile(rb"NWRITE = +0 +write-flag")
 _OUTCAR_NELM = re.compile(rb"NELM\s*=\s*(\d{1,9});")
 _OUTCAR_EDIFF = re.compile(rb"EDIFF\s*=\s*(\S+)\s+stopping-criterion")
 # Of the total energy, and of the band energy. VASP wants both below EDIFF.
@@ -41,52 +49,81 @@ _OUTCAR_MARKS = re.compile(rb"(ML )?FREE ENERGIE OF THE ION-ELECTRON SYSTEM")
 _XML_MARKS = re.compile(rb"<calculation>.*?(?:</calculation>|\Z)|(<structure>)", re.DOTALL)
 
 
+@dataclass(frozen=True)
 class VaspReader(AseReader):
     """VASP's OUTCAR and vasprun.xml."""
 
-    @classmethod
-    def recognises(cls, name: str, head: Callable[[], bytes]) -> bool:
-        """By the names that ASE takes for them."""
-        return re.search(r"OUTCAR|vasp.*\.(?i:xml)$", name) is not None
+    owns_folder = True
+
+    # A field, so that a file that was skipped is read again once dpdata is installed.
+    has_dpdata: bool = field(default_factory=through_dpdata.is_installed)
 
     @classmethod
-    def warnings(cls, names: Sequence[str]) -> Iterator[str]:
-        names_by_folder: dict[str, set[str]] = defaultdict(set)
-        for folder, name in map(posixpath.split, map(plain_name, names)):
-            names_by_folder[folder].add(name)
-        if doubled := [folder for folder, found in names_by_folder.items() if found >= {"OUTCAR", "vasprun.xml"}]:
-            others = f" and {len(doubled) - 1:,} more" if len(doubled) > 1 else ""
-            yield (
-                f"Both OUTCAR and vasprun.xml are read from the folder {doubled[0]}{others}, so each step is read "
-                "twice. Select one of the two with a pattern such as 'runs/**/vasprun.xml'."
-            )
+    def recognises(cls, name: str, head: Callable[[], bytes]) -> bool:
+        """By the names that ASE takes for them, and by atomate's, as in vasprun.xml.relax1."""
+        return re.search(r"OUTCAR|vasp.*\.(?i:xml)$|^vasprun\.xml\.", name) is not None
+
+    @classmethod
+    def run_of(cls, name: str, head: Callable[[], bytes]) -> str | None:
+        return re.sub(r"OUTCAR|vasprun|(?i:\.xml)", "", name)
+
+    @classmethod
+    def merit(cls, file: InputFile) -> int:
+        """vasprun.xml has more digits, and every step whatever NWRITE is. But VASP writes it through a buffer."""
+        if "OUTCAR" in posixpath.basename(file.name):
+            return 1 if file.size else -1
+        if plain_name(file.name) != file.name or not file.size or is_web(file.url) or not files.serves_ranges(file.url):
+            return 2 if file.size > _EMPTY_ARCHIVE else 0
+        return 2 if b"</modeling>" in files.read_range(file.url, max(0, file.size - 256), file.size) else 0
 
     def opened(self, plain: Source, encoding: str, cache: Cache) -> tuple[Self, Source]:
         reader, _ = super().opened(plain, encoding, cache)
         # ASE knows vasprun.xml by a pattern that is case-sensitive.
-        return replace(reader, file_name=re.sub(r"(?i)\.xml$", ".xml", reader.file_name)), plain
+        return replace(reader, file_name=re.sub(r"(?i)\.xml$|(?<=^vasprun)\.xml\..*", ".xml", reader.file_name)), plain
+
+    def images(self, path: Path) -> Iterator[Any]:
+        images = super().images(path)
+        try:
+            yield from islice(images, 1)
+        except Exception:
+            # Some builds of VASP print further columns. dpdata passes over a damaged step, so it must find them all.
+            if not (self.has_dpdata and (found := _outcar_by_dpdata(path))):
+                raise
+            images = iter(found)
+        yield from images
 
     def contents(self, path: Path) -> tuple[ExpectedFrames, Iterator[Any]]:
         kind, original = ase_format(path), path.read_bytes()
         # VASP copies the user's title and comments byte for byte, and ASE decodes them by the locale.
         content = original if original.isascii() else original.removeprefix(codecs.BOM_UTF8).translate(_ASCII_ONLY)
-        predicted = _predicted_steps(kind, content)
-        if predicted and kind == "vasp-out":
+        skipped = [PREDICTED if is_predicted else "" for is_predicted in _predicted_steps(kind, content)]
+        if skipped and kind == "vasp-out":
             content = _ML_BLOCK.sub(b"", content)
+        elif kind == "vasp-out" and _OUTCAR_TERSE.search(content):
+            content, skipped = _without_unprinted_steps(content)
         if content != original:
             path.write_bytes(content)
         expected = _expected_in_xml(content) if kind == "vasp-xml" else _expected_in_outcar(content)
         # Without any DFT step, ASE fails or gives the input structure.
-        computed = islice(self.images(path), 0 if predicted and all(predicted) else expected.readable)
-        steps = _all_steps(computed, predicted, unconverged_steps(kind, content))
-        return expected._replace(begun=expected.begun + sum(predicted), readable=None), steps
+        computed = islice(self.images(path), 0 if skipped and all(skipped) else expected.readable)
+        steps = _all_steps(computed, skipped, unconverged_steps(kind, content))
+        return expected._replace(begun=expected.begun + sum(map(bool, skipped)), readable=None), steps
 
 
-def _all_steps(computed: Iterator[Any], predicted: list[bool], unconverged: dict[int, float]) -> Iterator[Any]:
+def _outcar_by_dpdata(path: Path) -> list[Any]:
+    try:
+        found = list(through_dpdata.read("vasp/outcar", path, convergence_check=False))
+    except Exception:
+        return []
+    return found if len(found) == path.read_bytes().count(_OUTCAR_STEP_END) else []
+
+
+def _all_steps(computed: Iterator[Any], skipped: list[str], unconverged: dict[int, float]) -> Iterator[Any]:
+    """`skipped` has for each step the reason why it is not among the `computed`, or nothing."""
     numbered = enumerate(computed)
-    for is_predicted in chain(predicted, repeat(False)):
-        if is_predicted:
-            yield Fault(PREDICTED, "")
+    for reason in chain(skipped, repeat("")):
+        if reason:
+            yield Fault(reason, "")
             continue
         number, image = next(numbered, (0, None))
         if image is None:
@@ -94,6 +131,14 @@ def _all_steps(computed: Iterator[Any], predicted: list[bool], unconverged: dict
         if number in unconverged:
             image.info[UNCONVERGED] = unconverged[number]
         yield image
+
+
+def _without_unprinted_steps(outcar: bytes) -> tuple[bytes, list[str]]:
+    """With NWRITE = 0, only the first and the last step have positions and forces."""
+    *steps, rest = _OUTCAR_AFTER_STEP.split(outcar)
+    whole = [body + end for body, end in zip(steps[::2], steps[1::2], strict=True)]
+    reasons = ["" if not number or b"TOTAL-FORCE" in step else NOT_PRINTED for number, step in enumerate(whole)]
+    return b"".join(step for step, reason in zip(whole, reasons, strict=True) if not reason) + rest, reasons
 
 
 def _predicted_steps(kind: str, content: bytes) -> list[bool]:

@@ -280,7 +280,7 @@ def expansion_of(pattern: str, is_ours: Callable[[str], bool], takes_trees: bool
     except PermissionError:
         raise InputError(f"{pattern} cannot be read: permission denied.") from None
     if kind not in ("", "directory"):
-        return Expansion([_describe(url, named=True)])
+        return Expansion([describe(url, named=True)])
     # The ? that starts a signed URL's query is no wildcard.
     if not kind and not glob.has_magic(redact(pattern)):
         raise InputError(f"{pattern}: no such file or folder.")
@@ -293,7 +293,7 @@ def expansion_of(pattern: str, is_ours: Callable[[str], bool], takes_trees: bool
         )
         raise InputError(f"{pattern}: {'the folder has' if kind else 'the glob matches'} no files{but}.")
     described = files.in_threads(
-        lambda found: _describe(found, False, search.is_tree), search.names, files.SMALL_REQUESTS
+        lambda found: describe(found, False, search.is_tree), search.names, files.SMALL_REQUESTS
     )
     kept, repeats = each_once(described)
     return Expansion(kept, search.side_files, search.repeats + repeats)
@@ -322,7 +322,7 @@ def listed(urls: Iterable[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _describe(url: str, named: bool, is_in_tree: bool = False) -> InputFile:
+def describe(url: str, named: bool, is_in_tree: bool = False) -> InputFile:
     if files.is_local(url) and not os.access(url, os.R_OK):
         cause = "a link to a missing file" if os.path.islink(url) and not os.path.exists(url) else "permission denied"
         raise InputError(f"{url} cannot be read: {cause}.")

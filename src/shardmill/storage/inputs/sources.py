@@ -110,7 +110,7 @@ def in_place(file: InputFile, cache: Cache) -> Source:
     return Source(file, file.url, file.size, 0, file.size) if _is_read_in_place(file) else _copied(file, cache)
 
 
-def open_binary(file: InputFile, cache: Cache) -> Source:
+def open_binary(file: InputFile, cache: Cache, line_limit: int = MAX_LINE_BYTES) -> Source:
     source = in_place(file, cache)
     if file.size < 10 and unpacking.plain_name(file.name) != file.name:
         raise InputError(f"{file.name}: the archive is empty or truncated. Download it again.")
@@ -120,7 +120,7 @@ def open_binary(file: InputFile, cache: Cache) -> Source:
             raise InputError(
                 f"{file.name} has more than {unpacking.MAX_LAYERS} layers of compression. Decompress it first."
             )
-        unpack = partial(unpacking.decompress, source.url, file.name, head, line_limit=MAX_LINE_BYTES)
+        unpack = partial(unpacking.decompress, source.url, file.name, head, line_limit=line_limit)
         source = converted(source, cache, "decompress", unpack)
     return source
 

@@ -42,6 +42,7 @@ _DEVICE_BLOCK = 512
 # The bytes of an empty gzip stream. One of bzip2 that holds any text is longer too.
 _MOST_WITHOUT_TEXT = 20
 
+_DAMAGE: Any = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 _Unpacker = Callable[[IO[bytes]], Iterator[bytes]]
 
 # What `json.detect_encoding` answers for each byte-order mark. Its other answers are guesses, which we do not use.
@@ -207,13 +208,27 @@ def suffix_of(name: str) -> str:
     return plain_name(name).rpartition(".")[2].lower()
 
 
+def peek(url: str, size: int) -> bytes:
+    """The first bytes of a file once it is decompressed, without decompressing the rest. Nothing if it is damaged."""
+    with files.open_stream(url, read_ahead=False) as raw:
+        if not (unpacker := _unpacker(head := raw.read(size))):
+            return head
+        raw.seek(0)
+        try:
+            return next(unpacker(raw), b"")[:size]
+        except _DAMAGE as error:
+            if getattr(error, "errno", None):
+                raise
+            return b""
+
+
 def decompress(url: str, name: str, head: bytes, target: Path, line_limit: int) -> None:
     unpacker = _unpacker(head)
     assert unpacker is not None
     with files.open_stream(url) as raw, target.open("wb") as plain:
         try:
             plain.writelines(without_endless_line(unpacker(raw), name, line_limit))
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]
+        except _DAMAGE as error:
             # bz2 reports bad data as an OSError, but without the number that real I/O errors have.
             if getattr(error, "errno", None):
                 raise

@@ -85,6 +85,11 @@ class XyzReader(FrameReader):
         text = head().decode("utf-16" if is_wide else "utf-8-sig", "replace")
         return _XYZ_START.match(re.sub(r"\r\n?", "\n", text)) is not None
 
+    @classmethod
+    def is_data_set(cls, head: Callable[[], bytes]) -> bool:
+        """DFT programs write xyz too, but not the extended kind."""
+        return b"properties=" in head().replace(b"\0", b"").lower()
+
     def opened(self, plain: Source, encoding: str, cache: Cache) -> tuple[Self, Source]:
         return self, as_text(plain, encoding, cache)
 
