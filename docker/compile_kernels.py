@@ -91,6 +91,7 @@ def compile_atoms(folder: Path, rng: random.Random) -> None:
         h5_prefix=f"{folder}/atoms/",
         E0s="{1: -1.0}",
         compute_statistics=True,
+        select=100,
         runner="inline",
     )
     # A run gets here only with very many frames.

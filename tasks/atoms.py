@@ -12,6 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardmill.arrange.exchange import Bucket, Partition, fan_for, write_pile
+from shardmill.atoms.data_files import by_system
 from shardmill.atoms.dataset_statistics import StatisticsFacts, StatisticsRule, Sums, partial_sums, statistics_of
 from shardmill.atoms.findings import PreparedHead, store_flags, stored_flags, write_flagged
 from shardmill.atoms.heads import Membership, UnknownHeadError, as_seen_by, of_other_heads
@@ -23,6 +24,7 @@ from shardmill.atoms.order import (
     ShardOrder,
     as_records,
     filter_frames,
+    in_order,
     sets_by_role,
     split_sets,
     store_order,
@@ -47,10 +49,12 @@ from shardmill.atoms.parsed import (
 )
 from shardmill.atoms.plan import TRAINING_FILE, AtomsPlan, Head, valid_indices_name
 from shardmill.atoms.plots import PlotScales, Scattered, ShardCounts, count_frames, judge, plot_scales
+from shardmill.atoms.selection import Selection, select
 from shardmill.atoms.split import SplitRule, file_groups
 from shardmill.atoms.training import training_yaml
 from shardmill.errors import InputError
 from shardmill.frames.batch import Frames
+from shardmill.frames.descriptors import descriptors
 from shardmill.frames.neighbours import SearchTooCostly, count_neighbours
 from shardmill.options.common import Engine
 from shardmill.readers.frames.base import FrameReader, KeyMissing, read_header_values, read_shard
@@ -65,6 +69,7 @@ from shardmill.storage.cache import NoFacts, Receipt, Sink
 from shardmill.storage.inputs.shards import Shard, Span
 from shardmill.tasks.arrange import into_buckets
 from shardmill.tasks.dropped import list_drops
+from shardmill.tasks.frame_files import name_systems
 
 # MACE lists the validation frames in a file only from this many on.
 _FEWEST_LISTED = 10
@@ -132,8 +137,36 @@ def measure(sink: Sink, parsed: ParsedShard, step: Measure[Frames]) -> NoFacts:
     return {}
 
 
+def describe_frames(run: Run, head: Head, parsed: list[ParsedShard]) -> Selection | None:
+    """In: the parsed training shards, and those of --select_against. Out: what --select compares."""
+    if not head.options.select:
+        return None
+    candidates = run.each(describe(shard, head.options.engine) for shard in parsed[head.training])
+    against = run.each(describe_known(each.shard, each.readers) for each in head.against)
+    return Selection(head.options.select, candidates, against)
+
+
+@stage(version=1)
+def describe(sink: Sink, parsed: ParsedShard, engine: Engine) -> NoFacts:
+    """In: a parsed shard. Out: the descriptor of each frame."""
+    sink.array("descriptors", descriptors(frames_of(parsed), engine))
+    return {}
+
+
+@stage(version=1)
+def describe_known(sink: Sink, shard: Shard, readers: list[FrameReader]) -> NoFacts:
+    """In: a shard of --select_against. Out: the descriptor of each frame. The frames are not stored."""
+    sink.array("descriptors", descriptors(read_shard(shard, readers).frames, readers[0].engine))
+    return {}
+
+
 def split_frames(
-    run: Run, head: Head, parsed: list[ParsedShard], locator: Locator, filters: list[ChosenFilter]
+    run: Run,
+    head: Head,
+    parsed: list[ParsedShard],
+    locator: Locator,
+    filters: list[ChosenFilter],
+    selection: Selection | None,
 ) -> Order:
     """In: all parsed shards. Out: the order of the output. With --split_by, each group stays in one set."""
     options, key = head.options, "" if head.split.by_file else head.options.split_by
@@ -149,6 +182,8 @@ def split_frames(
             filters=filters,
             checks=head.checks,
             rule=head.split,
+            selection=selection,
+            systems=name_systems(run, head, parsed),
             shard_bytes=options.shard_bytes,
             shards_per_set=options.num_process,
             engine=options.engine,
@@ -178,7 +213,7 @@ def group(sink: Sink, shard: Shard, readers: list[FrameReader], parsed: ParsedSh
     return {}
 
 
-@stage(version=11)
+@stage(version=12)
 def split(
     sink: Sink,
     parsed: list[ParsedShard],
@@ -188,6 +223,8 @@ def split(
     filters: list[ChosenFilter],
     checks: list[Check],
     rule: SplitRule,
+    selection: Selection | None,
+    systems: Sequence[Receipt],
     shard_bytes: int,
     shards_per_set: int,
     engine: Engine,
@@ -200,8 +237,11 @@ def split(
     )
     sample = sets.frames.take(filter_frames(sets, filters))
     fits = {check.name: check.fit(sample.of_step(check)) for check in checks}
-    members, held_out, warnings = split_sets(sets, groups, filters, rule, engine)
+    train, valid, held_out, warnings = split_sets(sets, groups, filters, rule)
     sink.array("held_out", held_out)
+    selected, remarks = select(sink, sets, selection, checks, fits, engine) if selection else (None, [])
+    members = in_order(sets, train, valid, rule, engine)
+    members = by_system(sink, sets.frames, members, systems) if systems else members
     compared = {}
     for check in (check for check in checks if isinstance(check, Comparison)):
         flags = check.compare(sets)
@@ -212,7 +252,8 @@ def split(
         "shards": store_order(sink, sets, members, shard_bytes, shards_per_set),
         "firsts": sets.frames.firsts,
         "dropped": sets.dropped,
-        "warnings": warnings,
+        "warnings": warnings + remarks,
+        "selection": selected,
         "fits": fits,
         "compared": compared,
         "plot_scales": plot_scales(sets, sample, checks, fits),

@@ -50,7 +50,7 @@ class PreparedHead:
     # Each shard's share of the statistics, and statistics.json. Both are empty without --compute_statistics.
     sums: list[Receipt[Sums]]
     statistics: Receipt[StatisticsFacts] | None
-    input_warnings: list[str]
+    warnings: list[str]
 
     @property
     def frames(self) -> int:

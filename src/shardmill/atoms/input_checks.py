@@ -6,6 +6,7 @@ Files that fare alike share one message.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from shardmill.atoms.inputs import Locator
@@ -17,6 +18,7 @@ from shardmill.frames.units import ENERGIES, Units
 from shardmill.readers.frames.builder import NOT_BROKEN
 from shardmill.readers.frames.keys import Keys
 from shardmill.readers.frames.xyz.header import header_roles
+from shardmill.steps.frames.empty_labels import Unlabelled
 from shardmill.storage.inputs.finding import listed
 from shardmill.storage.inputs.shards import Shard
 
@@ -49,6 +51,19 @@ _CELL_KEYS = ("cell", "unit_cell", "box")
 _CP2K_KEYS = {"i", "E"}
 
 
+def are_candidates(head: Head, parsed: list[ParsedShard]) -> bool:
+    """Whether --select is to choose frames that have yet to be labelled."""
+    return bool(head.options.select) and not _labels_in(parsed)
+
+
+def settled_by_labels(head: Head, parsed: list[ParsedShard]) -> Head:
+    """Candidates are no training set yet, so none is held out, and to lack labels is no fault."""
+    if not are_candidates(head, parsed):
+        return head
+    checks = [check for check in head.checks if not isinstance(check, Unlabelled)]
+    return replace(head, split=replace(head.split, valid_fraction=0), checks=checks)
+
+
 def check_parsed(head: Head, parsed: list[ParsedShard], locator: Locator, has_other_heads: bool) -> list[str]:
     """Raises where a role or a file has nothing to learn from. Returns the warnings."""
     warnings = []
@@ -75,7 +90,9 @@ def check_parsed(head: Head, parsed: list[ParsedShard], locator: Locator, has_ot
     _check_cp2k(head, parsed)
     stored = _labels_in(parsed)
     for name, parts in _similar_files(head, parsed):
-        warnings += _check_keys(name, parts, head.keys.chosen(), stored)
+        warnings += _check_keys(name, parts, head.keys.chosen(), stored, needs_labels=not head.options.select)
+    if are_candidates(head, parsed) and "extxyz" not in head.options.format:
+        warnings.append("The selected frames have no labels. To compute those, add --format extxyz, which ASE reads.")
     warnings += _further_key_warnings(head.keys, parsed)
     absent = list(absent_labels(head.keys, parsed).values())
     # A chosen key that these files lack may be meant for another head.
@@ -117,7 +134,8 @@ def file_findings(head: Head, parsed: list[ParsedShard], writes_unlabelled: bool
     for name, parts in _similar_files(head, parsed):
         if not writes_unlabelled:
             parts = [{**part, "unlabelled": 0} for part in parts]
-        yield from _label_findings(name, parts, head.keys.chosen(), _labels_in(parsed))
+        if not are_candidates(head, parsed):
+            yield from _label_findings(name, parts, head.keys.chosen(), _labels_in(parsed))
         if count := sum(part["with_undeclared"] for part in parts):
             columns, frames = max(part["undeclared"] for part in parts), sum(part["frames"] for part in parts)
             yield (
@@ -177,7 +195,9 @@ def _traits(parts: list[FileFacts], keys: dict[str, str]) -> str:
     return repr((labelled, unused, buried, undeclared, unlabelled, _unread_cell(parts)))
 
 
-def _check_keys(name: str, parts: Sequence[FileFacts], keys: Mapping[str, str], stored: Collection[str]) -> list[str]:
+def _check_keys(
+    name: str, parts: Sequence[FileFacts], keys: Mapping[str, str], stored: Collection[str], needs_labels: bool
+) -> list[str]:
     """Warnings for the files called `name`, or an error where a key is plainly wrong.
 
     `stored` has the labels that any file of the run gives.
@@ -185,7 +205,7 @@ def _check_keys(name: str, parts: Sequence[FileFacts], keys: Mapping[str, str], 
     header_keys, column_keys = _keys_of(parts)
     listing = f"Its header keys are: {', '.join(header_keys) or 'none'}. Its columns are: {', '.join(column_keys)}."
     absent = [label for label in LABELS if not any(part["labelled"][label] for part in parts)]
-    if len(absent) == len(LABELS):
+    if needs_labels and len(absent) == len(LABELS):
         raise InputError(
             f"{name} has neither {keys['energy']} nor {keys['forces']}, nor any other chosen key. {listing} "
             "Choose among them with --energy_key and --forces_key."
@@ -196,9 +216,9 @@ def _check_keys(name: str, parts: Sequence[FileFacts], keys: Mapping[str, str], 
         unused, is_chosen = _unused_keys(label, parts, keys), keys[label] != defaults[label]
         if unused and is_chosen:
             raise InputError(f"--{label}_key: {name} has no {keys[label]}. {listing}")
-        if not unused and (is_chosen or label == "energy"):
+        if not unused and (is_chosen or (label == "energy" and stored)):
             warnings.append(f"{name} has no {keys[label]}, so no frame has {label}. {listing}")
-        elif unused and not _is_missed(label, stored) and _SAME_QUANTITY.get(label) not in stored:
+        elif unused and not (stored and _is_missed(label, stored)) and _SAME_QUANTITY.get(label) not in stored:
             warnings.append(f"{name} has {unused[0]}, which is not used. To store it, pass --{label}_key {unused[0]}.")
     return warnings
 

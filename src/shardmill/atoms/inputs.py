@@ -29,11 +29,13 @@ from shardmill.storage.workspace import Workspace
 # ASE takes milliseconds for a file however small it is, so this many make a task of seconds.
 FILES_PER_SHARD = 256
 _LONGEST_JSON = 64 << 30
+# The role of the files of --select_against, which are in no set.
+AGAINST = "against"
 
 
 @dataclass(frozen=True)
 class Input:
-    role: str  # train, valid or test
+    role: str  # train, valid, test or `AGAINST`
     shard: Shard
     # One for the whole shard, or one for each of its files.
     readers: list[FrameReader]
@@ -66,7 +68,7 @@ def plan_inputs(
 def _refuse_two_splits(space: Workspace[AtomsOptions], role: str, patterns: list[str]) -> None:
     """Leaving the held-out files out would be wrong here, where they have options of their own."""
     urls = [file.url for pattern in patterns for file in space.inputs.get(pattern, [])]
-    if not space.options.read_held_out and (held_out := held_out_beside_training(urls)):
+    if role != AGAINST and not space.options.read_held_out and (held_out := held_out_beside_training(urls)):
         raise InputError(
             f"--{role}_file holds both training files and held-out files, such as {listed(held_out, most=1)}. Give "
             "each to --train_file, --valid_file or --test_file, or pass --read_held_out to read them as one set."

@@ -18,6 +18,7 @@ from shardmill.arrange.exchange import KEY, Bucket
 from shardmill.arrange.records import Records
 from shardmill.atoms.parsed import own_rows, rows_without_isolated_atoms
 from shardmill.atoms.plots import PlotScales
+from shardmill.atoms.selection import SelectionFacts
 from shardmill.atoms.split import SplitRule, hold_out
 from shardmill.errors import InputError
 from shardmill.frames.batch import Frames
@@ -60,6 +61,7 @@ class OrderFacts(TypedDict):
     fits: dict[str, Any]
     compared: dict[str, Any]
     plot_scales: PlotScales
+    selection: SelectionFacts | None
 
 
 # It has the `slots` of all frames, the `bucket_edges`, the `origins` of each set, and the flags of the comparisons.
@@ -125,9 +127,9 @@ def _drop(sets: Sets, roles: Array, chosen: ChosenFilter, frames: Array) -> None
 
 
 def split_sets(
-    sets: Sets, groups: Array | None, filters: Sequence[ChosenFilter], rule: SplitRule, engine: Engine
-) -> tuple[dict[str, Array], Array, list[str]]:
-    """The frames of each set in order, where the validation frames stood among the training frames, and warnings."""
+    sets: Sets, groups: Array | None, filters: Sequence[ChosenFilter], rule: SplitRule
+) -> tuple[Array, Array, Array, list[str]]:
+    """The training frames, the validation frames, where those stood among the training frames, and warnings."""
     roles, train, valid = sets.of_frames.copy(), sets.members(TRAIN), sets.members(VALID)
     held, warnings = np.zeros(0, np.int64), list[str]()
     if not len(valid) and rule.valid_fraction:
@@ -144,11 +146,17 @@ def split_sets(
                 )
             _drop(sets, roles, each, frames)
             train, valid, held = train[sets.is_kept[train]], valid[is_kept], held[is_kept] if len(held) else held
+    return train, valid, held, warnings
+
+
+def in_order(sets: Sets, train: Array, valid: Array, rule: SplitRule, engine: Engine) -> dict[str, Array]:
+    """The frames of each set, without those that were dropped since the split."""
+    train = train[sets.is_kept[train]]
     if rule.shuffle:
         generator = random.Random(rule.seed)
         _shuffle(train, generator, engine)
         _shuffle(valid, generator, engine)
-    return {"train": train} | ({"val": valid} if len(valid) else {}) | _test_sets(sets), held, warnings
+    return {"train": train} | ({"val": valid} if len(valid) else {}) | _test_sets(sets)
 
 
 def _shuffle(order: Array, generator: random.Random, engine: Engine) -> None:
@@ -261,10 +269,16 @@ def frames_to_write(buckets: Iterable[Bucket], type_weights: dict[str, float]) -
     """The frames as they are to be written, with only one bucket in memory."""
     for bucket in buckets:
         columns = frame_columns(bucket.load())
-        frames = Frames.load(columns.__getitem__, columns)
-        for config_type, weight in type_weights.items():
-            frames.headers["weight"][frames.config_types == config_type.encode()] *= weight
-        yield frames
+        yield weighted(Frames.load(columns.__getitem__, columns), type_weights)
+
+
+def weighted(frames: Frames, type_weights: dict[str, float]) -> Frames:
+    if not (changed := {name: weight for name, weight in type_weights.items() if weight != 1}):
+        return frames
+    headers = frames.headers.copy()
+    for config_type, weight in changed.items():
+        headers["weight"][frames.config_types == config_type.encode()] *= weight
+    return replace(frames, headers=headers)
 
 
 def frame_columns(records: Records) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from shardmill.atoms.dataset_statistics import StatisticsRule
 from shardmill.atoms.heads import Membership, check_config, errors_naming, membership, options_by_head, unused_settings
-from shardmill.atoms.inputs import Input, plan_inputs
+from shardmill.atoms.inputs import AGAINST, Input, plan_inputs
 from shardmill.atoms.order import ChosenFilter, safe_name
 from shardmill.atoms.split import SplitRule
 from shardmill.errors import InputError
@@ -30,7 +30,7 @@ from shardmill.steps.choosing import chosen_steps
 from shardmill.steps.drops import LISTING_PATTERN
 from shardmill.steps.frames import FRAME_CHECKS, FRAME_STEPS
 from shardmill.steps.frames.base import Check
-from shardmill.steps.frames.selection import MaxForce, OtherConfigTypes, OtherElements, Stride
+from shardmill.steps.frames.subsets import MaxForce, OtherConfigTypes, OtherElements, Stride
 from shardmill.storage import files
 from shardmill.storage.publishing import manifest, origins
 from shardmill.storage.publishing.output import Claim, holds_one_of
@@ -49,6 +49,8 @@ class Head:
     folder: str
     options: AtomsOptions
     inputs: list[Input]
+    # The shards of --select_against.
+    against: list[Input]
     keys: Keys
     # By role. Empty for the head without a name, which takes every frame.
     membership: dict[str, Membership]
@@ -98,7 +100,7 @@ def plan_atoms(space: Workspace[AtomsOptions]) -> AtomsPlan:
     prefix = space.output.prefix
     return AtomsPlan(
         claim=_claim(heads, with_training_file=bool(config)),
-        width=max(len(head.inputs) for head in heads),
+        width=max(max(len(head.inputs), len(head.against)) for head in heads),
         heads=heads,
         trainer_prefix=prefix if files.is_local(prefix) else prefix.removeprefix(space.output.folder),
         config=config,
@@ -129,7 +131,8 @@ def _plan_head(
     filters = _filters(options, checks)
     type_map = tuple(_element("--type_map", name) for name in options.type_map)
     by_role = {"train": options.train_file, "valid": options.valid_file, "test": options.test_file}
-    inputs = plan_inputs(space, by_role, keys, type_map)
+    planned = plan_inputs(space, by_role | {AGAINST: options.select_against}, keys, type_map)
+    inputs = [each for each in planned if each.role != AGAINST]
     is_split_by_file = options.split_by == "@file"
     indices = folder.partition("/")[2].replace("/", "_") + valid_indices_name(options)
     return Head(
@@ -137,6 +140,7 @@ def _plan_head(
         folder=folder,
         options=options,
         inputs=inputs,
+        against=planned[len(inputs) :],
         keys=keys,
         membership={role: membership(name, role, by_head) for role in {each.role for each in inputs} if name},
         filters=filters,

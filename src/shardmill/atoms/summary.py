@@ -11,6 +11,7 @@ from shardmill.atoms.input_checks import absent_labels, further_labels_stored, l
 from shardmill.atoms.parsed import ISOLATED, isolated_atoms, own_rows
 from shardmill.atoms.plan import VALIDATION_RECORD, AtomsPlan, valid_indices_name
 from shardmill.atoms.plots import label_counts, neighbour_plots, plots
+from shardmill.atoms.selection import selection_plots
 from shardmill.atoms.training import (
     other_trainers,
     refuse_merged_heads,
@@ -55,12 +56,13 @@ def _head_outcome(plan: AtomsPlan, prepared: PreparedHead, files: Files) -> Outc
         files=files,
         counts=_counts(prepared),
         details=_details(prepared) | other_trainers(plan, prepared),
-        warnings=[*prepared.input_warnings, *training_warnings(plan, prepared), *output_warnings(prepared)],
+        warnings=[*prepared.warnings, *training_warnings(plan, prepared), *output_warnings(prepared)],
         outside_files=outside,
         unwritten_outside_files=[url] if url and not outside else [],
         findings=findings_of(prepared),
         plots=[
             *plots(prepared.scattered, head.checks, prepared.frames, order.facts["plot_scales"]),
+            *selection_plots(order),
             *neighbour_plots(prepared.sums, head.options.r_max),
         ],
         traces=traces(order, prepared.locator.all_spans),
@@ -80,6 +82,7 @@ def _details(prepared: PreparedHead) -> dict[str, Any]:
     details = {
         "frames": prepared.order.facts["sets"],
         "shards": len(prepared.order.facts["shards"]),
+        "selection": prepared.order.facts["selection"],
         "frames_with_label": label_counts(prepared.scattered),
         **label_details(prepared.head.keys, prepared.parsed),
         "in_flagged.tsv": flag_counts(prepared.flagged),

@@ -14,7 +14,7 @@ from shardmill.atoms.plan import TRAINING_FILE, AtomsPlan
 from shardmill.atoms.plots import label_counts
 from shardmill.errors import InputError
 from shardmill.formats.frames import FRAME_FORMATS
-from shardmill.formats.frames.base import FrameFormat
+from shardmill.formats.frames.base import FrameFormat, TrainerData
 from shardmill.options.train_config import (
     DATA_KEYS,
     FILE_KEYS,
@@ -28,6 +28,7 @@ from shardmill.options.train_config import (
 _REPLACED = (*DATA_KEYS, "statistics_file", "keep_isolated_atoms", "info_keys", "arrays_keys", "heads")
 _UNKNOWN_ENERGIES = "E0S"
 _MOST_LISTED = 20
+_SET_KEYS = {"train_file": "train", "valid_file": "val"}
 _TEST_KEYS = ("test_dir", "test_file")
 
 
@@ -50,15 +51,14 @@ def _trainer_format(plan: AtomsPlan) -> type[FrameFormat] | None:
 
 
 def other_trainers(plan: AtomsPlan, prepared: PreparedHead) -> dict[str, str]:
-    """As JSON, and so as YAML too. They are for the training set, and those of the others differ only in the path."""
+    """As JSON, and so as YAML too."""
     labels = {label for label, count in label_counts(prepared.scattered).items() if count}
     labels |= further_labels_stored(prepared.head.keys, prepared.parsed)
-    stem = plan.trainer_prefix + prepared.head.folder
-    return {
-        f"data_for_{trainer}": json.dumps(settings, ensure_ascii=False)
-        for kind in _formats(plan)
-        for trainer, settings in kind.trainer_settings(stem + kind.path_of("train"), labels).items()
-    }
+    stem, settings = plan.trainer_prefix + prepared.head.folder, {}
+    for kind in _formats(plan) if labels else []:
+        valid = stem + kind.path_of("val") if "val" in prepared.order.facts["sets"] else ""
+        settings |= kind.trainer_settings(TrainerData(stem + kind.path_of("train"), valid, labels, _present(prepared)))
+    return {f"data_for_{trainer}": json.dumps(own, ensure_ascii=False) for trainer, own in settings.items()}
 
 
 def training_yaml(plan: AtomsPlan, prepared: list[PreparedHead]) -> str:
@@ -69,7 +69,7 @@ def training_yaml(plan: AtomsPlan, prepared: list[PreparedHead]) -> str:
 
 
 def training_command(plan: AtomsPlan, prepared: list[PreparedHead]) -> str:
-    if not (kind := _trainer_format(plan)):
+    if not (kind := _trainer_format(plan)) or not any(any(label_counts(each.scattered).values()) for each in prepared):
         return ""
     settings = {"config": plan.trainer_prefix + TRAINING_FILE} if plan.config else _settings(plan, prepared, kind)
     flags = [(f"--{key}", _as_word(value)) for key, value in settings.items()]
@@ -80,6 +80,8 @@ def training_command(plan: AtomsPlan, prepared: list[PreparedHead]) -> str:
     if any(_energies(plan, each, kind) == _UNKNOWN_ENERGIES for each in prepared):
         remedy = f"replace {_UNKNOWN_ENERGIES} with a dict of E0s, or rerun with --E0s average --compute_statistics"
         return f"{command}  # {remedy}"
+    if "in_memory" not in kind.mace_supports and any("val" not in each.order.facts["sets"] for each in prepared):
+        return f"{command}  # add a --valid_file, since MACE holds out frames only from xyz"
     return command
 
 
@@ -167,8 +169,9 @@ def _head_section(config: TrainConfig, name: str, data: Section, keys: Mapping[s
 
 def _data_settings(plan: AtomsPlan, prepared: PreparedHead, kind: type[FrameFormat]) -> Section:
     stem = plan.trainer_prefix + prepared.head.folder
-    settings = {"train_file": stem + kind.path_of("train"), "valid_file": stem + kind.path_of("val")}
-    if len(prepared.order.facts["sets"]) > 2:
+    sets = prepared.order.facts["sets"]
+    settings = {key: stem + kind.path_of(name) for key, name in _SET_KEYS.items() if name in sets}
+    if sets.keys() - _SET_KEYS.values():
         settings |= {key: stem + kind.path_of("test") for key in _TEST_KEYS if key in kind.mace_supports}
     # The one label whose key may not be the trainer's default.
     if "dipole" in kind.keys and label_counts(prepared.scattered)["dipole"]:
@@ -205,5 +208,8 @@ def _energies(plan: AtomsPlan, prepared: PreparedHead, kind: type[FrameFormat]) 
 def _elements(prepared: PreparedHead) -> list[int]:
     if total := prepared.statistics:
         return list(json.loads(total.facts["content"]["atomic_numbers"]))
-    found = {element for shard in prepared.scattered for element, _, _ in shard.facts["elements"]}
-    return prepared.head.statistics.elements or sorted(found)
+    return prepared.head.statistics.elements or _present(prepared)
+
+
+def _present(prepared: PreparedHead) -> list[int]:
+    return sorted({element for shard in prepared.scattered for element, _, _ in shard.facts["elements"]})

@@ -12,8 +12,9 @@ def format_of(name: str) -> type[FrameFormat] | None:
     return next((each for each in map(FRAME_FORMATS.load, reversed(FRAME_FORMATS.names)) if each.owns(name)), None)
 
 
-def open_frames(url: str) -> FrameFormat:
-    if not (kind := format_of(url)):
+def open_frames(url: str, name: str = "") -> FrameFormat:
+    """`name` is the file's name within its output. Only that tells nep/train.xyz from extxyz in a folder `nep`."""
+    if not (kind := format_of(name or url)):
         raise InputError(f"{url} is not named like a file of frames in {', '.join(FRAME_FORMATS.names)}.")
     return kind(url)
 

@@ -1,4 +1,4 @@
-"""The tuned count of neighbours: all pairs in a small frame, and pairs of adjacent bins in a large one.
+"""The tuned search for neighbours: all pairs in a small frame, and pairs of adjacent bins in a large one.
 
 No list is built. For a pair of atoms, both searches find its first image within reach, and then try each further one.
 
@@ -146,10 +146,15 @@ MOST_ATOMS_UNBINNED = 600
 _BATCH = 768
 
 
+def _read_only(array: Array) -> Array:
+    """numba compiles once more for arrays that can be written."""
+    view: Array = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def count_tuned(frames: Frames, lattices: Lattices, cutoff: float, counts: Array) -> None:
-    positions, limit = np.require(frames.positions, np.float64, "C").view(), cutoff * cutoff
-    # numba compiles once more for arrays that can be written.
-    positions.flags.writeable = False
+    positions, limit = _read_only(frames.positions), cutoff * cutoff
     large = frames.headers["atoms"] > MOST_ATOMS_UNBINNED
     geometry = lattices.bases, lattices.periodic, lattices.reaches
     _count_small(np.flatnonzero(~large), positions, frames.offsets, geometry, limit, counts)
@@ -344,3 +349,45 @@ def _search_gathered(cell: Cell, scratch: Array, in_centre: int, gathered: int, 
             nearest[i] = lesser(np.nextafter(limit, 0.0), nearest[i])
         found += images
     return found
+
+
+def add_up_distances(
+    frames: Frames, rows: Array, lattices: Lattices, columns: Array, weights: Array, bin_width: float, sums: Array
+) -> None:
+    """The histograms of `descriptors`, for these rows."""
+    atoms = _read_only(frames.numbers), _read_only(frames.positions), frames.offsets
+    geometry = lattices.bases, lattices.periodic, lattices.reaches
+    _add_up_distances(rows, atoms, geometry, columns, weights, bin_width, sums)
+
+
+@kernel
+def _add_up_distances(
+    rows: Array, atoms: Rows, geometry: Rows, columns: Array, weights: Array, bin_width: float, sums: Array
+) -> None:
+    (all_numbers, positions, offsets), (bases, periodic, reaches) = atoms, geometry
+    last_bin, scale = columns.shape[2] - 1, 1 / bin_width**2
+    for row in rows:
+        start, stop = offsets[row], offsets[row + 1]
+        numbers, scratch, close = all_numbers[start:stop], np.empty((7, stop - start)), np.empty(stop - start, np.int64)
+        u, v, w, x, y, z, squares = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5], scratch[6]
+        cell = to_cell_coordinates(positions[start:stop], bases[row], periodic[row], reaches[row], (u, v, w))
+        na, nb, nc = _steps(cell, 0), _steps(cell, 1), _steps(cell, 2)
+        for i in range(stop - start):
+            for j in range(i + 1):
+                x[j], y[j], z[j] = first_image(cell, u[j] - u[i], v[j] - v[i], w[j] - w[i])
+            for image in range(na * nb * nc):
+                sx, sy, sz = _cartesian(cell, image // (nb * nc), image // nc % nb, image % nc)
+                for j in range(i + 1):
+                    squares[j] = ((x[j] + sx) ** 2 + (y[j] + sy) ** 2 + (z[j] + sz) ** 2) * scale
+                # Gathered without a branch, which the processor could not predict.
+                found = 0
+                for j in range(i + 1):
+                    close[found] = j
+                    found += squares[j] < last_bin**2
+                for j in close[:found]:
+                    place = math.sqrt(squares[j])
+                    at, one, other = min(int(place), last_bin - 1), numbers[i], numbers[j]
+                    # A pair of distinct atoms counts in both directions.
+                    times = 1.0 if j == i else 2.0
+                    sums[row, columns[one, other, at]] += weights[one, other, at] * (at + 1 - place) * times
+                    sums[row, columns[one, other, at + 1]] += weights[one, other, at + 1] * (place - at) * times

@@ -1,5 +1,6 @@
 """Searches for close atoms: the neighbours in MACE's graph, overlaps, and the closest distance between elements."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -95,7 +96,7 @@ def _lattices(frames: Frames, r_max: float) -> Lattices:
     cells[~cells.any(axis=(1, 2))] = np.eye(3)
     # Flat cells divide by zero here, and end with endless images.
     with np.errstate(all="ignore"):
-        bases[rows] = cells = _completed(cells, pbc)
+        bases[rows] = cells = completed_cells(cells, pbc)
         reaches[rows] = r_max / _plane_spacings(cells)
         images = np.where(periodic, 2 * np.ceil(reaches) + 1, 1).prod(axis=1)
     return Lattices(periodic, bases, reaches, images)
@@ -109,7 +110,7 @@ def _refusal(images: float, r_max: float) -> str:
     return f"{cause}, and the limit is {MAX_IMAGES:,}. Check Lattice, pbc and their units."
 
 
-def _completed(cells: Array, pbc: Array) -> Array:
+def completed_cells(cells: Array, pbc: Array) -> Array:
     """Replace the rows that are not periodic. They move no atom, and may be zero."""
     cells = np.where(pbc[:, :, None], cells, 0.0)
     for axis in range(3):
@@ -167,35 +168,51 @@ def _pairs_in_boxes(positions: Array, lattices: Lattices, row: int) -> float:
     return float(counts @ counts)
 
 
-def count_with_ase(positions: Array, basis: Array, periodic: Array, cutoff: float) -> tuple[int, int, float]:
-    """The plain count: build ASE's neighbour list, and measure it."""
+def neighbours_with_ase(
+    positions: Array, basis: Array, periodic: Array, cutoff: float
+) -> Iterator[tuple[Array, Array]]:
+    """The plain search. For each atom in turn, its neighbours and their distances."""
     from ase.neighborlist import PrimitiveNeighborList
 
     if not len(positions):
-        return 0, 0, np.inf
+        return
     # This class searches a k-d tree. ASE's binned list pads every bin to the fullest, which a cluster in a large
     # box turns into gigabytes.
     radii = np.full(len(positions), cutoff / 2)
     neighbours = PrimitiveNeighborList(radii, skin=0.0, self_interaction=False, bothways=True)
     neighbours.update(periodic, basis, positions)
-    pairs, connected, closest = 0, 0, np.inf
     for atom, position in enumerate(positions):
         others, shifts = neighbours.get_neighbors(atom)
+        yield others, np.linalg.norm(positions[others] - position + shifts @ basis, axis=1)
+
+
+def count_with_ase(positions: Array, basis: Array, periodic: Array, cutoff: float) -> tuple[int, int, float]:
+    pairs, connected, closest = 0, 0, np.inf
+    for others, distances in neighbours_with_ase(positions, basis, periodic, cutoff):
         if len(others):
-            distances = np.linalg.norm(positions[others] - position + shifts @ basis, axis=1)
             pairs, connected, closest = pairs + len(others), connected + 1, min(closest, distances.min())
     return pairs, connected, closest
 
 
+def _periodic_edges(frames: Frames) -> Array:
+    """The length of each cell vector, and NaN along an open axis."""
+    with np.errstate(over="ignore"):
+        return np.where(frames.headers["pbc"], np.linalg.norm(frames.headers["cell"], axis=2), np.nan)
+
+
+def within_bounds(frames: Frames) -> Array:
+    """Which frames have no absurd length."""
+    farthest = np.maximum.reduceat(np.abs(frames.positions).ravel(), 3 * frames.offsets[:-1])
+    is_within: Array = (farthest < _LONGEST) & ~(_periodic_edges(frames) >= _LONGEST).any(axis=1)
+    return is_within
+
+
 def overlaps(frames: Frames, engine: Engine) -> Array:
     """Each frame's least distance where that is under `OVERLAP`, and else infinity."""
-    with np.errstate(over="ignore"):
-        edges = np.linalg.norm(frames.headers["cell"], axis=2)
     # An atom is no further than this from its own image, which settles a cell too small to search.
-    shortest = np.where(frames.headers["pbc"], edges, np.inf).min(axis=1)
+    shortest = np.fmin.reduce(_periodic_edges(frames), axis=1)
     least: Array = np.where(shortest < OVERLAP, shortest, np.inf)
-    farthest = np.maximum.reduceat(np.abs(frames.positions).ravel(), 3 * frames.offsets[:-1])
-    wanted = np.isinf(least) & (farthest < _LONGEST) & ((edges < _LONGEST) | ~frames.headers["pbc"]).all(axis=1)
+    wanted = np.isinf(least) & within_bounds(frames)
 
     def search() -> Array:
         return count_neighbours(frames if wanted.all() else frames.take(np.flatnonzero(wanted)), OVERLAP, engine)

@@ -50,11 +50,11 @@ class _OpenShards:
     def __reduce__(self) -> tuple[type["_OpenShards"], tuple[()]]:
         return type(self), ()
 
-    def get(self, shard: Stamped) -> FrameFormat:
+    def get(self, shard: Stamped, name: str) -> FrameFormat:
         if shard.url not in self._files:
             shard.check()
             _close_down_to(self._files, MOST_OPEN_SHARDS - 1)
-            self._files[shard.url] = open_frames(shard.url)
+            self._files[shard.url] = open_frames(shard.url, name)
         self._files.move_to_end(shard.url)
         return self._files[shard.url]
 
@@ -68,8 +68,9 @@ class AtomFrames(Dataset[Frame]):
     """The frames of `train`, `val`, `test` or `test/TYPE`, in the order of the shards, as `ShardFile` gives them."""
 
     def __init__(self, output: Location, split: str = "train") -> None:
-        self._shards = [Stamped(url) for url in _shard_urls(output, "val" if split == "valid" else split)]
-        self._offsets = offsets_of(np.array([_frames_in(shard.url) for shard in self._shards]))
+        prefix, self._names = _shard_names(output, "val" if split == "valid" else split)
+        self._shards = [Stamped(prefix + name) for name in self._names]
+        self._offsets = offsets_of(np.array([_frames_in(prefix + name, name) for name in self._names]))
         self._open = _OpenShards()
 
     def __len__(self) -> int:
@@ -78,10 +79,10 @@ class AtomFrames(Dataset[Frame]):
     def __getitem__(self, index: int) -> Frame:
         index = range(len(self))[index]
         number = int(self._offsets.searchsorted(index, "right")) - 1
-        return self._open.get(self._shards[number])[index - int(self._offsets[number])]
+        return self._open.get(self._shards[number], self._names[number])[index - int(self._offsets[number])]
 
 
-def _shard_urls(output: Location, split: str) -> list[str]:
+def _shard_names(output: Location, split: str) -> tuple[str, list[str]]:
     prefix, record = published(output)
     names = record["files"] if record else [f"{split}/{name}" for name in files.list_files(prefix + split)]
     formats = {name: kind for name in names if (kind := format_of(name))}
@@ -89,13 +90,13 @@ def _shard_urls(output: Location, split: str) -> list[str]:
     quick = [name for name, kind in formats.items() if kind.is_quick_to_read and files.is_local(prefix)]
     for sets in data_sets(quick), data_sets(formats):
         if shards := [name for each in sets if f"{each}/".startswith(f"{split}/") for name in sets[each]]:
-            return [prefix + name for name in shards]
+            return prefix, shards
     remedy = f"The splits are {', '.join(sets)}." if sets else "Give the --h5_prefix of an atoms run."
     raise InputError(f"{prefix}{split} has no frames. {remedy}")
 
 
-def _frames_in(url: str) -> int:
-    shard = open_frames(url)
+def _frames_in(url: str, name: str) -> int:
+    shard = open_frames(url, name)
     try:
         return len(shard)
     except (OSError, KeyError) as error:

@@ -34,6 +34,8 @@ def _format_list(value: object) -> object:
     names = _names(value)
     if not names or not set(names) <= set(FRAME_FORMATS.names):
         raise ValueError(f"takes one or more of {', '.join(FRAME_FORMATS.names)}")
+    if {"hdf5", "deepmd"} <= set(names):
+        raise ValueError("cannot take both hdf5 and deepmd, since MACE would read every file in their shared folders")
     return [name for name in FRAME_FORMATS.names if name in names]
 
 
@@ -158,6 +160,16 @@ class AtomsOptions(CommonOptions):
     stride: int = option(
         1, "Keep every Nth frame of each file, starting with its first.", ge=1, lt=2**62, group=_CLEANING
     )
+    select: int = option(
+        0,
+        "Keep this many training frames, those that cover the data best. They need no labels. 0 keeps all.",
+        ge=0,
+        lt=2**62,
+        group=_CLEANING,
+    )
+    select_against: Locations = option(
+        [], "Structures that you already have. --select prefers frames that are unlike these.", group=_CLEANING
+    )
     elements: Names = option(
         [], "Keep only frames whose elements are all in this list, such as H C O.", group=_CLEANING
     )
@@ -190,6 +202,12 @@ class AtomsOptions(CommonOptions):
         return self
 
     @model_validator(mode="after")
+    def _selects_a_number(self) -> Self:
+        if self.select_against and not self.select:
+            raise ValueError("--select_against needs --select, the number of frames to keep")
+        return self
+
+    @model_validator(mode="after")
     def _drops_known_kinds(self) -> Self:
         kinds = drop_kinds(FRAME_CHECKS.names)
         if unknown := [kind for kind in self.drop if kind not in kinds]:
@@ -217,4 +235,4 @@ class AtomsOptions(CommonOptions):
 
     @property
     def input_patterns(self) -> list[str]:
-        return [*self.train_file, *self.valid_file, *self.test_file]
+        return [*self.train_file, *self.valid_file, *self.test_file, *self.select_against]

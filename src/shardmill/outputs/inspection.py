@@ -172,7 +172,11 @@ class DataSets:
     def item(self, name: str, number: int, tokenizer: str = "") -> dict[str, Any]:
         urls = [self.output.prefix + file for file in self.sets[name]]
         try:
-            content = _frame(urls, number) if format_of(urls[0]) else self._tokens(name, number)
+            content = (
+                _frame(self.output.prefix, self.sets[name], number)
+                if format_of(urls[0])
+                else self._tokens(name, number)
+            )
         except IndexError as error:
             raise InputError(f"{name} has no item {number}: it has {error.args[0]:,}, counted from 0.") from None
         except FileNotFoundError as error:
@@ -234,10 +238,10 @@ def _texts(item: dict[str, Any], decode: Callable[[list[int]], str]) -> dict[str
     return texts
 
 
-def _frame(urls: list[str], number: int) -> dict[str, Any]:
+def _frame(prefix: str, names: list[str], number: int) -> dict[str, Any]:
     frames_before = 0
-    for url in urls:
-        shard = open_frames(url)
+    for name in names:
+        shard = open_frames(url := prefix + name, name)
         try:
             if number - frames_before < len(shard):
                 return {"shard": url, "frame": shard[number - frames_before]}

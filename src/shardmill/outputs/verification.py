@@ -133,7 +133,7 @@ def _attempt(prefix: str, check: Callable[[], str | None]) -> str | None:
 def _read_as_its_format(prefix: str, name: str, sample: int) -> str | None:
     url = prefix + name
     if format_of(name):
-        open_frames(url).check(sample)
+        open_frames(url, name).check(sample)
     elif name.startswith("dict.") and name.endswith(".txt"):
         fairseq_dictionary.read(url)
     elif name.endswith(".json"):

@@ -34,6 +34,7 @@ _MEANINGS = {
     "added_token": "The text spells a token that the copied script adds to the vocabulary.",
     "no_label": "The first answer does not end within --seq_len.",
     "isolated_atom": "The frame gives its element's E0, and is not trained on.",
+    "not_selected": "--select chose other frames.",
     "predicted": "A machine-learned force field made this step, and not DFT.",
     "no_count": "The frame does not start with its number of atoms.",
     "no_atoms": "The frame has no atoms.",

@@ -1,4 +1,4 @@
-"""Drawing a histogram or labelled bars, with a caption, for the page and for Prefect's UI alike.
+"""Drawing a histogram, labelled bars or points, with a caption, for the page and for Prefect's UI alike.
 
 The SVG is built as a tree of elements, so that text from the data can never become markup.
 """
@@ -6,11 +6,14 @@ The SVG is built as a tree of elements, so that text from the data can never bec
 import math
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from itertools import accumulate
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+import numpy as np
+
 from shardmill.errors import printable
-from shardmill.report.plots import MOST_BINS, Bars, Bins, Histogram, Plot, Tail
+from shardmill.report.plots import MOST_BINS, Bars, Bins, Histogram, Plot, Points, Tail
 
 WIDTH = 400
 FONT_SIZE = 12
@@ -49,6 +52,10 @@ class Drawing:
 
     def box(self, x: float, y: float, width: float, height: float, colour: str = BLUE) -> Element:
         return _set(SubElement(self._root, "rect"), x=x, y=y, width=width, height=height, fill=colour)
+
+    def path(self, steps: Iterable[str], colour: str, width: float) -> None:
+        style = {"stroke": colour, "stroke_width": width, "stroke_linecap": "round", "fill": "none"}
+        _set(SubElement(self._root, "path"), d="".join(steps), **style)
 
     def inline(self) -> str:
         return tostring(self._root, encoding="unicode")
@@ -134,6 +141,8 @@ def draw(plot: Plot) -> Drawing:
         return _draw_histogram(plot)
     if isinstance(plot, Bars) and plot.values:
         return _draw_bars(plot)
+    if isinstance(plot, Points):
+        return _draw_curve(plot) if plot.x_label else _draw_map(plot)
     blank = Drawing(plot.title, "", 40)
     blank.text(WIDTH / 2, 24, "No values", "middle", opacity=0.7)
     return blank
@@ -297,4 +306,33 @@ def _draw_bars(plot: Bars) -> Drawing:
         drawing.text(x + label_width + (room if plot.whole else length) + 5, middle + 4, figure, opacity=0.7)
     if left_out:
         drawing.text(label_width, drawing.height - 6, f"and {left_out:,} more", opacity=0.7)
+    return drawing
+
+
+def _draw_curve(plot: Points) -> Drawing:
+    drawing, points = Drawing(plot.title, plot.note, _HEIGHT), np.concatenate(list(plot.kinds.values()))
+    right, top = (highest or 1.0 for highest in points.max(axis=0).tolist())
+    x_scale, y_scale = (_RIGHT - _LEFT) / right, (_BOTTOM - _TOP) / top
+    for value, label in linear_ticks(0, top, 2 * (_BOTTOM - _TOP)):
+        drawing.line(_LEFT, y := _BOTTOM - value * y_scale, _RIGHT, y)
+        drawing.text(_LEFT - 6, y + 4, label, "end", opacity=0.7)
+    for value, label in linear_ticks(0, right, _RIGHT - _LEFT, least_step=1):
+        drawing.text(min(_LEFT + value * x_scale, WIDTH - len(label) * LETTER_WIDTH / 2), _BOTTOM + 17, label, "middle")
+    drawing.text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, plot.x_label, "middle", opacity=0.7)
+    places = [f"{_LEFT + x * x_scale:.1f} {_BOTTOM - y * y_scale:.1f}" for x, y in points.tolist()]
+    drawing.path([f"M{places[0]}", *(f"L{place}" for place in places)], BLUE, 2)
+    return drawing
+
+
+def _draw_map(plot: Points) -> Drawing:
+    drawing, points = Drawing(plot.title, plot.note, _HEIGHT), np.concatenate(list(plot.kinds.values()))
+    low, spread = points.min(axis=0), np.ptp(points, axis=0).clip(1e-12)
+    colours, x = ["#8889", BLUE, RED][-len(plot.kinds) :], 4
+    for (name, own), colour in zip(plot.kinds.items(), colours, strict=True):
+        if len(own):
+            places = (own - low) / spread * [WIDTH - 8, _HEIGHT - _TOP - 8] + [4, _TOP + 4]
+            drawing.path((f"M{across:.1f} {down:.1f}h0" for across, down in places.tolist()), colour, 3.5)
+            drawing.path([f"M{x} 8h0"], colour, 7)
+            drawing.text(x + 8, 12, name)
+            x += LETTER_WIDTH * len(name) + 24
     return drawing

@@ -155,4 +155,14 @@ class Bars:
     decimals: int = 0
 
 
-Plot = Histogram | Bars
+@dataclass(frozen=True)
+class Points:
+    title: str
+    note: str
+    # By name, rows of x and y. The last kind stands out.
+    kinds: Mapping[str, Array]
+    # With a label, the points are joined in a curve, on axes from 0. Without, they are a map that has no scale.
+    x_label: str = ""
+
+
+Plot = Histogram | Bars | Points

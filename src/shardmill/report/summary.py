@@ -11,7 +11,7 @@ from shardmill.errors import InputError, printable
 # From this share on, the headline says how much was dropped, even by filters that the user asked for.
 _NOTABLE_DROP = 0.1
 # These are no loss: an isolated atom becomes an E0, a sample was asked for, and a force field's steps were never data.
-NOT_LOST = {"isolated_atom", "not_sampled", "predicted", "not_a_page"}
+NOT_LOST = {"isolated_atom", "not_sampled", "not_selected", "predicted", "not_a_page"}
 Cells = list[list[str]]
 _FORMATS = {"records": ",", "tokens": ",", "bytes": ",", "share": ".1%", "passes": ",.2f"}
 

@@ -15,5 +15,7 @@ FRAME_FORMATS: "Table[FrameFormat]" = Table(
         "hdf5": "mace_hdf5:ShardFile",
         "extxyz": "frames.extxyz:XyzFile",
         "aselmdb": "frames.aselmdb:LmdbFile",
+        "nep": "frames.nep:NepFile",
+        "deepmd": "frames.deepmd:DeepmdSystem",
     },
 )

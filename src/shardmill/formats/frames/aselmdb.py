@@ -14,7 +14,7 @@ from xxhash import xxh3_128_hexdigest
 
 from shardmill.errors import InputError
 from shardmill.formats.frames.ase_keys import MACE_KEYS, Structure, as_stored, refuse_taken_names, structures
-from shardmill.formats.frames.base import FrameFormat
+from shardmill.formats.frames.base import FrameFormat, TrainerData
 from shardmill.frames.batch import Frames
 from shardmill.options.common import Engine
 from shardmill.storage.files import local_copy
@@ -60,9 +60,9 @@ class LmdbFile(FrameFormat):
         refuse_taken_names(kept_labels)
 
     @classmethod
-    def trainer_settings(cls, path: str, labels: Collection[str]) -> dict[str, Any]:
-        keys = [key for key, label in _FAIRCHEM_KEYS.items() if label in labels]
-        return {"fairchem": {"src": path, "a2g_args": {"r_data_keys": keys}}}
+    def trainer_settings(cls, data: TrainerData) -> dict[str, Any]:
+        keys = [key for key, label in _FAIRCHEM_KEYS.items() if label in data.labels]
+        return {"fairchem": {"src": data.train, "a2g_args": {"r_data_keys": keys}}}
 
     @classmethod
     def name_of(cls, set_name: str, number: int, shards: int) -> str:

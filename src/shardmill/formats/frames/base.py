@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,33 @@ from shardmill.errors import InputError
 from shardmill.formats.frames.ase_keys import MACE_KEYS
 from shardmill.frames.batch import Frames
 from shardmill.options.common import Engine
+from shardmill.ragged import Array
 from shardmill.storage.urls import absolute
 
 CHECKED_FRAMES = 32
 # To train on the format, to tell heads apart in it, and to read a test set from one file or from a folder of sets.
 # `in_memory` is what it does only with data that it loads whole: estimate E0s, and balance it against replay data.
 MaceFeature = Literal["training", "heads", "test_file", "test_dir", "in_memory"]
+
+
+class TrainerData(NamedTuple):
+    """What a trainer's settings say of an output."""
+
+    # The paths of the sets. `valid` is empty if there is none.
+    train: str
+    valid: str
+    labels: Collection[str]
+    elements: list[int]
+
+
+class Fault(NamedTuple):
+    row: int
+    cause: str
+
+
+def first_fault(*rules: tuple[Array, str]) -> Fault | None:
+    """Each rule marks the frames that break it."""
+    return next((Fault(int(marks.argmax()), cause) for marks, cause in rules if marks.any()), None)
 
 
 class FrameFormat(ABC):
@@ -56,8 +77,18 @@ class FrameFormat(ABC):
         """Raise an `InputError` if `what` needs a library that is missing, or if one of the labels cannot be stored."""
 
     @classmethod
-    def trainer_settings(cls, path: str, labels: Collection[str]) -> dict[str, Any]:
-        """For each trainer besides MACE, the settings with which it loads these labels from the set at `path`."""
+    def fault_in(cls, frames: Frames) -> Fault | None:
+        """A frame that the trainer would refuse. It ends the run."""
+        return None
+
+    @classmethod
+    def left_out(cls, frames: Frames) -> set[str]:
+        """The labels and weights of these frames for which the format has no place."""
+        return set()
+
+    @classmethod
+    def trainer_settings(cls, data: TrainerData) -> dict[str, Any]:
+        """For each trainer besides MACE, the settings with which it loads the data."""
         return {}
 
     @classmethod
@@ -135,3 +166,32 @@ class FrameFormat(ABC):
 
     def _damaged(self, fault: str) -> InputError:
         return InputError(f"{self.url}: not a readable {self.file_kind}: {fault}. Write it again.")
+
+
+class System(NamedTuple):
+    """Frames that share a folder, and those of them that are in one chunk."""
+
+    folder: str
+    frames: int
+    # The atomic numbers of the frame that came first in the input.
+    numbers: Array
+    rows: slice
+    starts_here: bool
+
+
+class FormatOfSystems(FrameFormat):
+    """A format with a folder for each kind of frame. Each set is ordered by these systems, in every format of the run."""
+
+    @classmethod
+    @abstractmethod
+    def systems_of(cls, frames: Frames) -> Array:
+        """Each frame's system, as bytes. The first word names the folder, which gets a number if it is shared."""
+
+    @classmethod
+    @abstractmethod
+    def parts(cls, frames: Frames, systems: list[System], elements: list[int]) -> Iterator[tuple[str, bytes]]:
+        """The name of each file that these frames add to, and what they add. `elements` are those of all sets."""
+
+    @classmethod
+    def write(cls, path: Path, chunks: Iterable[Frames], set_size: int, engine: Engine) -> None:
+        raise TypeError("a shard of systems is many files, which `parts` gives")

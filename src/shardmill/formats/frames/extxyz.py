@@ -27,7 +27,7 @@ from shardmill.formats.frames.ase_keys import (
     small_chunks,
     structures,
 )
-from shardmill.formats.frames.base import FrameFormat
+from shardmill.formats.frames.base import FrameFormat, TrainerData
 from shardmill.frames.batch import Frames
 from shardmill.options.common import Engine
 from shardmill.ragged import Array
@@ -73,7 +73,9 @@ class XyzFile(FrameFormat):
         refuse_taken_names(kept_labels)
 
     @classmethod
-    def trainer_settings(cls, path: str, labels: Collection[str]) -> dict[str, Any]:
+    def trainer_settings(cls, data: TrainerData) -> dict[str, Any]:
+        """For the training set. Those of the other sets differ only in the path."""
+        path, labels = data.train, data.labels
         mapping = {XYZ_KEYS.get(label, label): field for label, field in _NEQUIP_FIELDS.items() if label in labels}
         # metatrain takes a stress or a virial, but not both.
         gradients = {"forces": "forces"} | ({"stress": "stress"} if "stress" in labels else {"virial": "virials"})
@@ -112,7 +114,12 @@ class XyzFile(FrameFormat):
         results = getattr(atoms.calc, "results", {})
         # ASE renames a column called `charge`.
         info = {"charge" if key == "charges" else key: value for key, value in results.items()} | atoms.info
-        return as_stored(Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays), XYZ_KEYS)
+        structure = Structure(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, self._info(info), arrays)
+        return as_stored(structure, self.keys)
+
+    def _info(self, info: dict[str, Any]) -> dict[str, Any]:
+        """The values of a frame's header, as `as_stored` takes them."""
+        return info
 
 
 def _text_with_ase(frames: Frames) -> Iterator[bytes]:
@@ -141,15 +148,19 @@ def _keeping_shape(value: object) -> object:
 
 
 def _text_directly(frames: Frames) -> Iterator[bytes]:
-    for chunk in small_chunks(frames):
-        texts = np.empty(len(chunk), object)
-        for group in grouped_by_keys(chunk, XYZ_KEYS):
-            lines, edges = _atom_lines(group), pairwise(group.frames.offsets.tolist())
-            texts[group.rows] = [
-                b"%d\n%b\n%b\n" % (stop - start, comment, b"\n".join(lines[start:stop]))
-                for comment, (start, stop) in zip(_comments(group), edges, strict=True)
-            ]
-        yield b"".join(texts.tolist())
+    return (joined_text(grouped_by_keys(chunk, XYZ_KEYS), len(chunk)) for chunk in small_chunks(frames))
+
+
+def joined_text(groups: Iterable[SameKeys], frames: int) -> bytes:
+    """The frames of all groups, in the order of their rows."""
+    texts = np.empty(frames, object)
+    for group in groups:
+        lines, edges = _atom_lines(group), pairwise(group.frames.offsets.tolist())
+        texts[group.rows] = [
+            b"%d\n%b\n%b\n" % (stop - start, comment, b"\n".join(lines[start:stop]))
+            for comment, (start, stop) in zip(_comments(group), edges, strict=True)
+        ]
+    return b"".join(texts.tolist())
 
 
 def _atom_lines(group: SameKeys) -> list[bytes]:

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from shardmill.steps.base import Step
 
 _FILTERS = {
-    "stride": "selection:Stride",
-    "other_elements": "selection:OtherElements",
-    "other_config_types": "selection:OtherConfigTypes",
-    "max_force": "selection:MaxForce",
+    "stride": "subsets:Stride",
+    "other_elements": "subsets:OtherElements",
+    "other_config_types": "subsets:OtherConfigTypes",
+    "max_force": "subsets:MaxForce",
 }
 _FAULTS = {
     "overlaps": "overlaps:Overlaps",

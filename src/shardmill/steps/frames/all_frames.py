@@ -86,9 +86,9 @@ def input_places(shards: Sequence[Receipt[Any]]) -> Array:
     return places
 
 
-def sample_of(frames: Array) -> Array:
+def sample_of(frames: Array, size: int = SAMPLE_SIZE) -> Array:
     """The same frames, however they are sharded."""
-    return np.sort(np.random.default_rng(0).choice(frames, min(len(frames), SAMPLE_SIZE), replace=False))
+    return np.sort(np.random.default_rng(0).choice(frames, min(len(frames), size), replace=False))
 
 
 class AllFrames:

@@ -14,7 +14,7 @@ from shardmill.ragged import Array
 from shardmill.steps.base import step
 from shardmill.steps.frames.all_frames import AllFrames
 from shardmill.steps.frames.base import Comparison, Flags, Found, Sets, no_flags
-from shardmill.steps.frames.selection import Stride
+from shardmill.steps.frames.subsets import Stride
 
 # The measures: the lengths of a sample's bonds, how they pull back, and how the energy follows the forces.
 
