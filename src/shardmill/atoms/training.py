@@ -54,7 +54,7 @@ def other_trainers(plan: AtomsPlan, prepared: PreparedHead) -> dict[str, str]:
     """As JSON, and so as YAML too."""
     labels = {label for label, count in label_counts(prepared.scattered).items() if count}
     labels |= further_labels_stored(prepared.head.keys, prepared.parsed)
-    stem, settings = plan.trainer_prefix + prepared.head.folder, {}
+    stem, settings = plan.trainer_prefix + prepared.head.folder, dict[str, object]()
     for kind in _formats(plan) if labels else []:
         valid = stem + kind.path_of("val") if "val" in prepared.order.facts["sets"] else ""
         settings |= kind.trainer_settings(TrainerData(stem + kind.path_of("train"), valid, labels, _present(prepared)))

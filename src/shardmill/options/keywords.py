@@ -111,11 +111,13 @@ class AtomsKeywords(CommonKeywords, total=False):
     scaling: Literal["std_scaling", "rms_forces_scaling", "no_scaling"] | None
     heads: Location | dict[Any, Any] | list[Any] | None
     isolated_atom_types: Sequence[str] | None
-    format: Literal["hdf5", "extxyz", "aselmdb"] | Sequence[Literal["hdf5", "extxyz", "aselmdb"]] | None
+    format: Literal["hdf5", "extxyz", "aselmdb", "nep", "deepmd"] | Sequence[Literal["hdf5", "extxyz", "aselmdb", "nep", "deepmd"]] | None
     split: Literal["blocks", "stable", "mace"] | None
     drop: Sequence[str] | None
     steps: Sequence[str] | None
     stride: int | None
+    select: int | None
+    select_against: Location | Sequence[Location] | None
     elements: Sequence[str] | None
     config_types: Sequence[str] | None
     energy_unit: Literal["eV", "Hartree", "Ry", "kcal/mol", "kJ/mol"] | None

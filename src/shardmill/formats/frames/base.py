@@ -180,7 +180,7 @@ class System(NamedTuple):
 
 
 class FormatOfSystems(FrameFormat):
-    """A format with a folder for each kind of frame. Each set is ordered by these systems, in every format of the run."""
+    """A format with a folder for each kind of frame. Every format of the run is then ordered by system."""
 
     @classmethod
     @abstractmethod

@@ -17,7 +17,7 @@ def boxes(frames: Frames) -> Array:
     cells, pbc = frames.headers["cell"].copy(), frames.headers["pbc"]
     if pbc.all():
         return cells
-    directions = np.where(pbc.any(axis=1)[:, None, None], completed_cells(cells, pbc), np.eye(3))
+    directions = np.where(np.any(pbc, axis=1).reshape(-1, 1, 1), completed_cells(cells, pbc), np.eye(3))
     for axis in range(3):
         heights = np.einsum("ij,ij->i", frames.positions, np.repeat(directions[:, axis], frames.atoms, axis=0))
         spans = np.maximum.reduceat(heights, frames.offsets[:-1]) - np.minimum.reduceat(heights, frames.offsets[:-1])

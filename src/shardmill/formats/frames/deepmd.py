@@ -45,7 +45,7 @@ class DeepmdSystem(FormatOfSystems):
         for *own, kind in distinct.view(table.dtype).reshape(len(distinct), -1).tolist():
             formula = "".join(f"{chemical_symbols[z]}{count}" for z, count in zip(elements, own, strict=True) if count)
             if len(formula) > _LONGEST_FORMULA:
-                formula = f"{formula[: _LONGEST_FORMULA - 17]}-{xxh3_64_hexdigest(formula)}"
+                formula = f"{formula[: _LONGEST_FORMULA - 17]}-{xxh3_64_hexdigest(formula.encode())}"
             names.append(f"{formula} {kind:x}")
         return np.array(names, "S")[system_of]
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import orjson
@@ -27,7 +27,7 @@ from shardmill.formats.frames.ase_keys import (
     small_chunks,
     structures,
 )
-from shardmill.formats.frames.base import FrameFormat, TrainerData
+from shardmill.formats.frames.base import FrameFormat, MaceFeature, TrainerData
 from shardmill.frames.batch import Frames
 from shardmill.options.common import Engine
 from shardmill.ragged import Array
@@ -59,7 +59,7 @@ class XyzFile(FrameFormat):
     file_kind = "extxyz file"
     keys = XYZ_KEYS
     is_quick_to_read = True
-    mace_supports = ("training", "heads", "test_file", "in_memory")
+    mace_supports: ClassVar[Collection[MaceFeature]] = ("training", "heads", "test_file", "in_memory")
 
     @classmethod
     def write(cls, path: Path, chunks: Iterable[Frames], set_size: int, engine: Engine) -> None:
