@@ -30,7 +30,7 @@ test-outside: $(VENV)/development programs $(TOOLS)/megatron/ready $(TOOLS)/trai
 # The outside programs that the slow tests run. None of them touches `.venv`, so both can be installed at the same time.
 programs: $(COMPILER) program/h5dump program/chromium program/pg_ctlcluster \
 		program/ip program/slurmctld program/slurmd program/sbatch \
-		$(foreach tool,fairseq services tally uv,$(TOOLS)/$(tool)/ready)
+		$(foreach tool,cp2k fairseq services tally uv,$(TOOLS)/$(tool)/ready)
 
 test-all: test test-outside
 
@@ -72,9 +72,10 @@ $(VENV)/development: $(VENV)/runtime
 	touch $@
 
 # Programs from conda-forge. fairseq needs Python 3.10.
+CONDA_cp2k := cp2k=2024.2=*nompi*
 CONDA_fairseq := python=3.10 fairseq pytorch-cpu
 CONDA_services := seaweedfs docker-compose
-$(TOOLS)/fairseq/ready $(TOOLS)/services/ready: $(TOOLS)/%/ready:
+$(TOOLS)/cp2k/ready $(TOOLS)/fairseq/ready $(TOOLS)/services/ready: $(TOOLS)/%/ready:
 	@command -v micromamba > /dev/null || { echo "This needs micromamba on the PATH."; exit 1; }
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(CONDA_$*)
 	touch $@
@@ -98,7 +99,7 @@ $(TOOLS)/trainers/ready: | $(BIN)/python
 $(TOOLS)/lowest/ready: pyproject.toml $(TOOLS)/uv/ready
 	$(TOOLS)/uv/bin/uv venv --quiet --clear --python $(PYTHON) $(@D)
 	grep -oE '[a-z0-9._-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(@D)/bounds.txt
-	$(TOOLS)/uv/bin/uv pip install --quiet --python $(@D) --constraint $(@D)/bounds.txt --editable '.[dask,lmdb,parquet,s3]'
+	$(TOOLS)/uv/bin/uv pip install --quiet --python $(@D) --constraint $(@D)/bounds.txt --editable '.[dask,dft,lmdb,parquet,s3]'
 	touch $@
 
 # The installer above, the Dockerfile linter and the benchmarks' peers, each in an environment of its own.

@@ -10,7 +10,7 @@ COPY src src
 COPY tasks tasks
 
 RUN python -m venv /opt/shardmill \
-	&& /opt/shardmill/bin/pip install --no-cache-dir --constraint constraints.txt '.[clean,dask,lmdb,parquet,s3]'
+	&& /opt/shardmill/bin/pip install --no-cache-dir --constraint constraints.txt '.[clean,dask,dft,lmdb,parquet,s3]'
 
 FROM python:3.11-slim-bookworm
 

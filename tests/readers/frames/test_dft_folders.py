@@ -192,7 +192,7 @@ def test_errors_name_the_file_and_frame_within_a_shared_task(run):
 def test_unit_options_reach_only_the_files_without_units_of_their_own(run):
     write("runs/a/vasprun.xml", vasprun(GOOD, GOOD))
     ase.io.write("runs/a/z.traj", [Atoms("H2", [[0, 0, 0], [0, 0, 0.7]], info={"energy": -1.0})] * 2)
-    summary = run(energy_unit="Hartree")
+    summary = run(train_file=["runs/a/vasprun.xml", "runs/a/z.traj"], energy_unit="Hartree")
     energies = sorted(frame["properties/energy"] for name in ("train", "val") for frame in frames_in(f"out/{name}"))
     assert energies == pytest.approx([-27.211386] * 2 + [ase.io.read("runs/a/vasprun.xml").get_total_energy()] * 2)
     assert re.search(r"do not apply to \S*vasprun\.xml", " ".join(summary["warnings"]))
@@ -232,14 +232,19 @@ def test_a_run_that_is_cut_off_in_its_first_step_is_called_so(run):
         run()
 
 
-def test_a_whole_folder_gets_advice_on_patterns(run):
+def test_a_whole_folder_needs_no_flag_and_gives_each_step_once(run):
     write("runs/a/OUTCAR", outcar(" 0.1E-05"))
     write("runs/a/vasprun.xml", vasprun(GOOD, GOOD))
-    assert "each step is read twice" in str(run(train_file="runs")["warnings"])
-    assert "twice" not in str(run(train_file="runs/*/vasprun.xml")["warnings"])
-    write("runs/a/INCAR", "ENCUT = 400\n")
-    with pytest.raises(InputError, match=r"INCAR: ASE does not recognise its format.*select the files with a pattern"):
-        run(train_file="runs")
+    write("runs/b/OUTCAR.gz", gzipped(outcar(" 0.1E-05").encode()))
+    for name in ("a/INCAR", "a/WAVECAR", "b/POSCAR", "b/slurm-1.out", "c/INCAR", "submit.sh"):
+        write(f"runs/{name}", "ENCUT = 400\n")
+    summary = atoms(train_file="runs", h5_prefix="out/", runner="inline", valid_fraction=0, shuffle=False)
+    expected = [*ase.io.read("runs/a/vasprun.xml", ":"), ase.io.read("runs/b/OUTCAR.gz")]
+    for frame, step in zip(frames_in("out/train"), expected, strict=True):
+        assert frame["properties/energy"] == step.get_potential_energy(force_consistent=True)
+        assert frame["properties/forces"].tolist() == step.get_forces(apply_constraint=False).tolist()
+        assert frame["properties/stress"].tolist() == step.get_stress().tolist()
+    assert re.search(r"left out: .*INCAR.*No output of a run was found in: \S*runs/c\.", str(summary["warnings"]))
 
 
 def test_dropping_unconverged_steps_from_xyz_warns_that_none_can_be_found(run):

@@ -123,7 +123,10 @@ class ImageStore:
         for image, size in zip(images, sizes, strict=True):
             is_stack = isinstance(image, Stack)
             if is_stack and image.group:
-                groups |= dict.fromkeys(range(first + slot, first + slot + size), xxh3_64_intdigest(image.group))
+                groups |= dict.fromkeys(
+                    range(first + slot, first + slot + size),
+                    xxh3_64_intdigest(image.group.encode(errors="surrogatepass")),
+                )
             if not (is_stack and self._engine == "auto" and self._store_stack(builder, slot, image)):
                 for at, frame in enumerate(one_by_one([image]), slot):
                     if fault := self._store_frame(builder, at, frame):

@@ -142,7 +142,7 @@ def _next_material(source: Source, offset: int) -> int:
         stop = min(source.stop, offset + window)
         # The file's opening brace stays with its first material.
         starts = (offset + start for start in _material_starts(source.read(offset, stop)))
-        if found := next((start for start in starts if start > 64), None):
+        if found := next((start for start in starts if start > max(64, offset)), None):
             return found
         if stop == source.stop:
             return stop
