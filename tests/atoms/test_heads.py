@@ -264,7 +264,6 @@ def test_every_run_prints_its_training_command(options, expected):
         ("- a\n", {}, "expected lines of"),
         (None, {"train_config": "absent.yaml"}, "--train_config absent.yaml: "),
         (TWO_FILES, {"keep_keys": "q"}, "no frame has q.*No other head has that label"),
-        (None, {"train_config": "out/train.yaml", "h5_prefix": "again/"}, "train_0.h5: HDF5 cannot be an input"),
         (TWO_FILES, {"head_names": "dft"}, "--head_names cannot go with"),
         ({"train_file": "dft.xyz", "E0s": "estimated"}, {"format": "hdf5"}, "only from xyz"),
     ],

@@ -3,11 +3,13 @@
 import csv
 import json
 import random
+import shutil
 
 import pyarrow
 import pyarrow.feather
 import pyarrow.parquet
 
+from helpers import published
 from helpers.conversations import chat, write_chats
 from helpers.crawls import article, page, response, write_warc
 from helpers.stage_jobs import JOBS as STAGE_JOBS
@@ -94,6 +96,12 @@ def _frames(folder, edition):
     write_lines(folder / "train.xyz", frames)
     write_lines(folder / "test.xyz", [_frame(number) for number in range(38, 52)])
     write_lines(folder / "heads.yaml", [_HEADS])
+    shutil.rmtree(folder / "systems", ignore_errors=True)
+    published.write_deepmd(folder / "systems", published.crystals(6) + published.crystals(3 + edition, 1, ["Cu2"]))
+    published.write_mptrj(folder / "mptrj.json", published.crystals(6, 2) + published.crystals(3, 3 + edition))
+    published.write_spice(folder / "spice.hdf5", published.conformers(5 + edition))
+    published.write_ani(folder / "ani.h5", published.conformers(5, 1))
+    published.write_md17(folder / "md17.npz", published.conformers(15 + edition, 2, ["C2H4"]))
 
 
 def _frame(number):

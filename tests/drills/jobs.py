@@ -134,6 +134,21 @@ JOBS = {
     "atoms with heads": Job(
         "atoms", {"train_config": "in/heads.yaml"}, [{"seed": 1}, {"format": "aselmdb"}, {"r_max": 3}]
     ),
+    "atoms selected": Job(
+        "atoms",
+        {"select": 12, "select_against": "in/test.xyz"},
+        [{"select": 20}, {"select_against": "in/systems"}, {"valid_fraction": 0}, {"format": "extxyz"}],
+    ),
+    "atoms for DeePMD and NEP": Job(
+        "atoms",
+        {"format": ["deepmd", "nep"], "test_file": "in/test.xyz"},
+        [{"format": "deepmd", "seed": 1}, {"select": 9}, {"format": "hdf5"}, {"train_file": "in/systems"}],
+    ),
+    "atoms as published": Job(
+        "atoms",
+        {"train_file": ["in/systems", "in/mptrj.json", "in/spice.hdf5", "in/ani.h5", "in/md17.npz"]},
+        [{"shard_size": "3kB"}, {"train_file": "in/mptrj.json"}, {"seed": 1}, {"format": "nep"}],
+    ),
     "atoms in ASE's formats": Job(
         "atoms", {"format": ["extxyz", "aselmdb"]}, [{"format": ["hdf5", "extxyz"]}, {"format": "aselmdb", "seed": 1}]
     ),

@@ -186,6 +186,12 @@ def _atoms(**more):
     }
 
 
+def _atoms_selected():
+    job = _atoms(format=["deepmd", "nep"], select=8, select_against="memory://job/known.xyz")
+    job["inputs"]["memory://job/known.xyz"] = "2\n\nH 0 0 0\nO 0 0 1.5\n"
+    return job
+
+
 def _atoms_cleaned():
     job = _atoms()
     text = job["inputs"]["memory://job/in.xyz"]
@@ -265,6 +271,7 @@ JOBS = {
     "corpus of conversations": _conversations(),
     "atoms": _atoms(),
     "atoms in ASE's formats": _atoms(format=["extxyz", "aselmdb"]),
+    "atoms selected, for DeePMD and NEP": _atoms_selected(),
     "atoms cleaned": _atoms_cleaned(),
     "atoms from dynamics": _atoms_dynamics(),
     "atoms from VASP runs": _vasp_runs(),

@@ -37,7 +37,7 @@ def reads_of(flow):
     for folder in ("flows", "tasks", "src"):
         for path in (ROOT / folder).rglob("*.py"):
             taken = set(re.findall(r"\b\w+Options\b", text := path.read_text())) - {"CommonOptions"}
-            is_anothers = others & {path.stem.split("_")[0], *path.relative_to(ROOT).parts}
+            is_anothers = others & {path.stem.split("_")[0].replace("frame", "atoms"), *path.relative_to(ROOT).parts}
             if not is_anothers and (not taken or taken & class_names):
                 yield from option_reads(ast.parse(text), class_names)
 

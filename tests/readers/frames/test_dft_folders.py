@@ -239,7 +239,7 @@ def test_a_whole_folder_needs_no_flag_and_gives_each_step_once(run):
     for name in ("a/INCAR", "a/WAVECAR", "b/POSCAR", "b/slurm-1.out", "c/INCAR", "submit.sh"):
         write(f"runs/{name}", "ENCUT = 400\n")
     summary = atoms(train_file="runs", h5_prefix="out/", runner="inline", valid_fraction=0, shuffle=False)
-    expected = [*ase.io.read("runs/a/vasprun.xml", ":"), ase.io.read("runs/b/OUTCAR.gz")]
+    expected = [*ase.io.read("runs/a/vasprun.xml", ":"), ase.io.read("runs/a/OUTCAR")]
     for frame, step in zip(frames_in("out/train"), expected, strict=True):
         assert frame["properties/energy"] == step.get_potential_energy(force_consistent=True)
         assert frame["properties/forces"].tolist() == step.get_forces(apply_constraint=False).tolist()

@@ -154,7 +154,8 @@ def abacus(energies, dumped=None):
     write("runs/a/OUT.h2/running_md.log", "".join(f" STEP OF MOLECULAR DYNAMICS\n {end}\n" for end in ends))
     dumps = (
         f"MDSTEP:  {n}\nLATTICE_CONSTANT: 1.0 Angstrom\n{cell}VIRIAL (kbar)\n2 0 0\n0 2 0\n0 0 2\n"
-        f"INDEX LABEL POSITION (Angstrom) FORCE (eV/Angstrom)\n0 H 0 0 0 0.5 0 0\n1 H {0.7 + n / 100} 0 0 -0.5 0 0\n\n\n"
+        "INDEX LABEL POSITION (Angstrom) FORCE (eV/Angstrom)\n"
+        f"0 H 0 0 0 0.5 0 0\n1 H {0.7 + n / 100} 0 0 -0.5 0 0\n\n\n"
         for n in range(dumped or len(energies))
     )
     write("runs/a/OUT.h2/MD_dump", "".join(dumps))
@@ -178,10 +179,14 @@ def test_a_run_of_abacus_that_was_stopped_between_its_two_files():
     assert sum(dropped.values()) + len(frames) == 4
 
 
+def aims(name):
+    """ASE's test files lack the line that a real output begins with."""
+    return "          Invoking FHI-aims ...\n" + (AIMS / name).read_text()
+
+
 @pytest.mark.parametrize("name", ["md.out", "relax.out", "singlepoint.out", "numerical_stress.out"])
 def test_fhi_aims_gives_what_ase_gives(name):
-    Path("runs").mkdir()
-    shutil.copy(AIMS / name, "runs/aims.log")
+    write("runs/aims.log", aims(name))
     write("runs/control.in", "xc pbe\n")
     for ours, step in zip(read()[1], ase.io.read(AIMS / name, ":", format="aims-output"), strict=True):
         assert ours.info["REF_energy"] == step.calc.results["free_energy"]
@@ -189,13 +194,14 @@ def test_fhi_aims_gives_what_ase_gives(name):
         np.testing.assert_array_equal(ours.positions, step.positions)
 
 
-def test_a_stopped_run_of_fhi_aims_keeps_its_finished_steps():
-    text = (AIMS / "md.out").read_text()
+@pytest.mark.parametrize("name", ["md.out", "relax.out"])
+def test_a_stopped_run_of_fhi_aims_keeps_its_finished_steps(name):
+    text = aims(name)
     write("runs/aims.out", text[: text.rindex("Total atomic forces")])
     with pytest.raises(InputError, match=r"aims.out: .*unfinished"):
         read()
     dropped, frames = read(on_error="skip")
-    assert (dropped, len(frames)) == ({"cut_short": 1}, len(ase.io.read(AIMS / "md.out", ":")) - 1)
+    assert (dropped, len(frames)) == ({"cut_short": 1}, len(ase.io.read(AIMS / name, ":", "aims-output")) - 1)
 
 
 def test_an_outcar_gives_what_dpdata_gives():

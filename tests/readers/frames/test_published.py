@@ -109,7 +109,7 @@ def test_the_command_reads_every_layout_in_one_run_on_a_pool():
     names, frames = zip(*map(written, ["DeePMD", *FILES]), strict=True)
     options = ["--h5_prefix", "out/", "--shard_size", "6kB", "--workers", "2"]
     summary = summary_of("atoms", "--train_file", *names, *options)
-    assert summary["counts"] == sum(map(len, frames))
+    assert summary["counts"]["read"] == sum(map(len, frames))
 
 
 @pytest.mark.parametrize("layout", FILES)

@@ -8,7 +8,7 @@ from typing import Any
 from shardmill.readers.frames.ase_files import AseReader
 from shardmill.readers.frames.whole_files import ExpectedFrames
 
-_ENERGY = b"| Total energy uncorrected"
+_ENERGY = "| Total energy uncorrected"
 _STEP_START = b"Begin self-consistency loop"
 # One of these follows the labels of every step.
 _STEP_ENDS = (b"Have a nice day", b"Atomic structure (and velocities)", b"Geometry optimization: Attempting")
@@ -22,14 +22,19 @@ class AimsReader(AseReader):
         return b"Invoking FHI-aims" in head()
 
     def contents(self, path: Path) -> tuple[ExpectedFrames, Iterator[Any]]:
+        """The energies do not count the steps, since a restarted SCF loop and a numerical stress print more."""
         content = path.read_bytes()
-        end = max(map(content.rfind, _STEP_ENDS))
-        finished = content.count(_ENERGY, 0, max(0, end))
-        return ExpectedFrames(finished + (content.rfind(_STEP_START) > end), finished), self.images(path)
+        unfinished = content.find(_STEP_START, max(0, *map(content.rfind, _STEP_ENDS)))
+        if unfinished >= 0:
+            path.write_bytes(content := content[:unfinished])
+        steps = list(self.images(path)) if _ENERGY.encode() in content else []
+        return ExpectedFrames(len(steps) + (unfinished >= 0)), iter(steps)
 
     def images(self, path: Path) -> Iterator[Any]:
         from ase.io.aims import get_aims_out_chunks, get_header_chunk
 
         with path.open(encoding="latin-1") as stream, warnings.catch_warnings(action="ignore"):
             for chunk in get_aims_out_chunks(stream, get_header_chunk(stream)):
-                yield chunk.atoms
+                # A relaxation ends with a structure that has no labels.
+                if any(_ENERGY in line for line in chunk.lines):
+                    yield chunk.atoms
