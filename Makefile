@@ -53,7 +53,7 @@ stage-record: $(VENV)/development
 	PYTHONPATH=tests $(BIN)/python -m helpers.stage_record
 
 # `make bench FLOWS=tlm` measures one flow.
-bench: $(VENV)/development $(COMPILER) $(foreach tool,tokenizers1 datatrove opusfilter fairseq,$(TOOLS)/$(tool)/ready)
+bench: $(VENV)/development $(COMPILER) $(foreach tool,tokenizers1 datatrove opusfilter fairseq selection,$(TOOLS)/$(tool)/ready)
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(FLOWS)
 
 constraints: $(VENV)/development
@@ -106,6 +106,7 @@ $(TOOLS)/lowest/ready: pyproject.toml $(TOOLS)/uv/ready
 PEERS_uv := uv==0.13.15
 PEERS_tally := tally-cli==0.45.0
 PEERS_tokenizers1 := tokenizers==1.0.0 numpy
+PEERS_selection := dscribe==2.1.2 skmatter==0.4.1 quests==2026.2.22
 PEERS_opusfilter := opusfilter==3.3.1 py3langid==0.3.0
 PEERS_datatrove := datatrove==0.10.1 'tokenizers<1' orjson regex spacy 'xxhash<4' \
 	trafilatura lxml_html_clean warcio faust-cchardet python-magic fasttext-numpy2-wheel fasteners tldextract

@@ -5,6 +5,7 @@ import sys
 from shardmill.options import FLOWS
 
 _FEATURES = ["ways", "training_set", "near_duplicates", "cleaning", "pair_cleaning", "atoms_formats", "reading_back"]
+_FEATURES += ["atoms_sources", "selection"]
 
 if __name__ == "__main__":
     if not os.environ.get("SHARDMILL_TEST_DATA"):

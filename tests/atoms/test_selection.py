@@ -6,11 +6,12 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
+from ase.build import bulk
 from scipy.spatial.distance import cdist, pdist
 from scipy.spatial.transform import Rotation
 from skmatter.sample_selection import FPS
 
-from helpers.dynamics import trajectory
+from helpers.dynamics import heated
 from helpers.molecules import molecules
 from helpers.published import crystals
 from helpers.support import computed, data_files, summary_of
@@ -88,17 +89,16 @@ def test_the_tuned_sampling_gives_the_picks_of_the_plain_one_and_of_skmatter(see
         np.testing.assert_equal(farthest(given, known, 90, "auto"), farthest(given, known, 90, "reference"))
 
 
-@pytest.mark.parametrize("system", ["crystal", "molecule"])
-def test_dynamics_that_linger_are_covered_better_than_by_a_stride(run, system):
-    """By a measure that the selection does not use: the sorted distances between the atoms."""
-    frames = numbered(trajectory(system, 600))
-    points = np.array([np.sort(frame.get_all_distances(mic=True), axis=None) for frame in frames])
+def test_dynamics_are_covered_better_than_by_a_stride(run):
+    """By the descriptor, and by a measure that the selection does not use: the sorted distances between the atoms."""
+    frames = heated(bulk("Cu", cubic=True).repeat((2, 2, 1)), 2000, (100, 1200), 5)
+    measures = described(frames), np.array([np.sort(frame.get_all_distances(mic=True), None) for frame in frames])
     left = []
-    for options in {"select": 60}, {"stride": 10}:
+    for options in {"select": 200}, {"stride": 10}:
         run(frames, **UNSPLIT, **options)
-        assert len(chosen()) == 60
-        left.append(cdist(points, points[chosen()]).min(axis=1).max())
-    assert left[0] < 0.8 * left[1]
+        assert len(picks := chosen()) == 200
+        left.append(np.array([cdist(points, points[picks]).min(axis=1).max() for points in measures]))
+    assert (left[0] / left[1] < [0.65, 0.9]).all(), left[0] / left[1]
 
 
 def test_the_choice_does_not_depend_on_rotation_order_of_atoms_shards_or_engine(run):

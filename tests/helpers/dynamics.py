@@ -6,6 +6,7 @@ import numpy as np
 from ase import Atoms, units
 from ase.build import bulk, molecule
 from ase.calculators.emt import EMT
+from ase.md.langevin import Langevin
 from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS
 
@@ -50,3 +51,15 @@ def least_rmsds(frames, others):
             moves = centred @ left @ right - own
         least.append(np.sqrt(np.square(moves).sum(axis=2).mean(axis=1)).min())
     return np.array(least)
+
+
+def heated(atoms, frames, kelvins, femtoseconds=2):
+    """Langevin dynamics, with a temperature that goes from the first of `kelvins` to the second."""
+    atoms.calc, made = EMT(), []
+    settings = {"friction": 0.02 / units.fs, "rng": np.random.default_rng(0), "fixcm": False}
+    dynamics = Langevin(atoms, min(femtoseconds, 5) * units.fs, temperature_K=kelvins[0], **settings)
+    for serial, kelvin in enumerate(np.linspace(*kelvins, frames)):
+        dynamics.set_temperature(temperature_K=kelvin)
+        dynamics.run(max(1, femtoseconds // 5))
+        made.append(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc, info={"serial": serial}))
+    return made

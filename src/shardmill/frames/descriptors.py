@@ -18,8 +18,8 @@ from shardmill.options.common import Engine
 from shardmill.ragged import Array
 
 COLUMNS = 128
-# In ångströms. The cutoff is the usual one of a potential.
-CUTOFF, BIN_WIDTH = 5.0, 0.25
+# In ångströms. The cutoff is the usual one of a potential. With narrower bins, thermal noise decides the picks.
+CUTOFF, BIN_WIDTH = 5.0, 0.5
 # The kernel tries every pair of atoms, so ASE's tree overtakes it in a huge frame.
 _MOST_ATOMS_TUNED = 30_000
 
@@ -62,10 +62,11 @@ def _columns_and_weights() -> tuple[Array, Array]:
     """By two atomic numbers and a bin. The bins of one pair of elements never share a column."""
     numbers, radii = np.arange(len(chemical_symbols), dtype=np.uint64), np.arange(0, CUTOFF + BIN_WIDTH, BIN_WIDTH)
     pairs = np.minimum.outer(numbers, numbers) << np.uint64(8) | np.maximum.outer(numbers, numbers)
-    first, signs = (seeded(pairs, seed)[:, :, None] for seed in (0, 1))
-    bins = np.arange(len(radii), dtype=np.uint64)
+    first, steps, signs = (seeded(pairs, seed) for seed in range(3))
+    # So that no two elements share the column that counts them.
+    np.fill_diagonal(first, numbers)
+    bins, one = np.arange(len(radii), dtype=np.uint64), np.uint64(1)
+    columns = (first[:, :, None] + (steps[:, :, None] | one) * bins) % np.uint64(COLUMNS)
     # Far shells hold more atoms, and matter less.
     weights = (1 - (radii / CUTOFF) ** 2) / np.maximum(radii, 1)
-    return ((first + bins) % np.uint64(COLUMNS)).astype(np.uint8), np.where(
-        signs >> bins & np.uint64(1), weights, -weights
-    )
+    return columns.astype(np.uint8), np.where(signs[:, :, None] >> bins & one, weights, -weights)

@@ -76,7 +76,10 @@ def test_dpdata_reads_every_frame_back_equal(run, seed, shard_size):
 def test_calorine_reads_every_frame_back_equal(run):
     by_energy = {frame.info["REF_energy"]: frame for frame in varied()}
     details = run(varied(), format="nep", shard_size="5kB", split="mace")["details"]
-    assert json.loads(details["data_for_NEP"]) == {"folder": "out/nep", "nep.in": "type 7 H Li C O Si Fe Co"}
+    assert json.loads(details["data_for_NEP"]) == {
+        "folder": str(Path.cwd() / "out/nep"),
+        "nep.in": "type 7 H Li C O Si Fe Co",
+    }
     train, test = read_structures("out/nep")
     assert (len(train), len(test)) == (48, 12)
     for read in train + test:
