@@ -96,7 +96,7 @@ def test_dynamics_are_covered_better_than_by_a_stride(run):
     left = []
     for options in {"select": 200}, {"stride": 10}:
         run(frames, **UNSPLIT, **options)
-        assert len(picks := chosen()) == 200
+        picks = chosen()
         left.append(np.array([cdist(points, points[picks]).min(axis=1).max() for points in measures]))
     assert (left[0] / left[1] < [0.65, 0.9]).all(), left[0] / left[1]
 

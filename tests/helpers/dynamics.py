@@ -61,5 +61,6 @@ def heated(atoms, frames, kelvins, femtoseconds=2):
     for serial, kelvin in enumerate(np.linspace(*kelvins, frames)):
         dynamics.set_temperature(temperature_K=kelvin)
         dynamics.run(max(1, femtoseconds // 5))
-        made.append(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc, info={"serial": serial}))
+        info = {"serial": serial, "REF_energy": atoms.get_potential_energy()}
+        made.append(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc, info=info))
     return made
