@@ -1,4 +1,4 @@
-"""The deepmd and nep formats, as dpdata and calorine read them."""
+"""The deepmd and nep formats, as dpdata and ASE read them. calorine reads NEP's files with ASE."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,6 @@ import ase.io
 import dpdata
 import numpy as np
 import pytest
-from calorine.nep import read_structures
 
 import shardmill
 from helpers.molecules import molecules
@@ -15,6 +14,7 @@ from helpers.published import crystals
 from helpers.structures import labelled_structures
 from helpers.support import data_files
 from shardmill.errors import InputError
+from shardmill.loaders import AtomFrames
 
 
 @pytest.fixture
@@ -73,14 +73,14 @@ def test_dpdata_reads_every_frame_back_equal(run, seed, shard_size):
     shardmill.verify("out")
 
 
-def test_calorine_reads_every_frame_back_equal(run):
+def test_ase_reads_every_nep_frame_back_equal(run):
     by_energy = {frame.info["REF_energy"]: frame for frame in varied()}
     details = run(varied(), format="nep", shard_size="5kB", split="mace")["details"]
     assert json.loads(details["data_for_NEP"]) == {
         "folder": str(Path.cwd() / "out/nep"),
         "nep.in": "type 7 H Li C O Si Fe Co",
     }
-    train, test = read_structures("out/nep")
+    train, test = (ase.io.read(f"out/nep/{name}.xyz", ":") for name in ("train", "test"))
     assert (len(train), len(test)) == (48, 12)
     for read in train + test:
         frame, virial = by_energy.pop(read.get_potential_energy()), read.info.get("virial")
@@ -99,15 +99,15 @@ def test_the_bytes_do_not_depend_on_shards_or_engine(run, kind):
 
 
 @pytest.mark.parametrize("kind", ["deepmd", "nep"])
-def test_the_loader_and_locate_agree_with_the_input(run, kind):
+def test_the_loader_and_inspect_agree_with_the_input(run, kind):
     frames = varied()
     ase.io.write("test.traj", tests := varied(5)[::6])
     summary = run(frames, format=kind, test_file="test.traj", shard_size="5kB")
     seen = 0
     for name, given in ("train", frames), ("val", frames), ("test", tests):
-        for index, item in enumerate(shardmill.open("out", name)):
-            origin, seen = shardmill.locate("out", item=index, set=name), seen + 1
-            assert item["properties"]["energy"] == given[origin["frame"] - 1].info["REF_energy"]
+        for index, item in enumerate(AtomFrames("out", split=name)):
+            [origin], seen = shardmill.inspect("out", item=index, set=name)["source"], seen + 1
+            assert item["energy"] == given[int(origin.rpartition(" ")[2]) - 1].info["REF_energy"]
     assert seen == summary["counts"]["kept"]
 
 

@@ -32,13 +32,11 @@ class _Known(NamedTuple):
 
 def files_to_read(found: Sequence[InputFile]) -> tuple[list[Chosen], list[str]]:
     """Those of one option, and the warnings. Without the output of any run among them, all are read."""
-    by_name = files.in_threads(partial(_known, looks_inside=False), found)
+    known = list(_owners(found))
     # Nothing else in such a folder needs a look, and some of it is huge.
-    owned = {_folder(each.file) for each in by_name if each.reader.owns_folder}
-    beside = _Folders(found).companions
-    companions = {each.file: beside(each.file, each.reader.companions) for each in by_name if each.reader.owns_folder}
+    owned, beside = {_folder(each.file) for each in known}, _Folders(found).companions
+    companions = {each.file: beside(each.file, each.reader.companions) for each in known}
     taken = {file.name for own in companions.values() for file in own.values()}
-    known = [each for each in by_name if each.reader.owns_folder]
     rest = [file for file in found if file not in companions and file.name not in taken]
     known += files.in_threads(_known, [file for file in rest if file.named or _folder(file) not in owned])
     companions |= {
@@ -59,6 +57,16 @@ def files_to_read(found: Sequence[InputFile]) -> tuple[list[Chosen], list[str]]:
     left_out = [file for file in found if file not in read and file.name not in taken]
     chosen = [Chosen(file, companions[file]) for file in found if file in read]
     return chosen, list(_warnings(left_out, {_folder(file) for file in read} | set(map(posixpath.dirname, taken))))
+
+
+def _owners(found: Sequence[InputFile]) -> Iterator[_Known]:
+    """The files whose name alone shows a program that owns its folder. Many folders repeat the same few names."""
+    readers: dict[str, type[FrameReader]] = {}
+    for file in found:
+        if (name := posixpath.basename(file.name)) not in readers:
+            readers[name] = next(readers_for(file, bytes))
+        if readers[name].owns_folder:
+            yield _known(file, looks_inside=False)
 
 
 def _known(file: InputFile, looks_inside: bool = True) -> _Known:
