@@ -107,7 +107,7 @@ def test_the_loader_and_inspect_agree_with_the_input(run, kind):
     for name, given in ("train", frames), ("val", frames), ("test", tests):
         for index, item in enumerate(AtomFrames("out", split=name)):
             [origin], seen = shardmill.inspect("out", item=index, set=name)["source"], seen + 1
-            assert item["energy"] == given[int(origin.rpartition(" ")[2]) - 1].info["REF_energy"]
+            assert item["properties"]["energy"] == given[int(origin.rpartition(" ")[2]) - 1].info["REF_energy"]
     assert seen == summary["counts"]["kept"]
 
 
