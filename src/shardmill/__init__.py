@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from shardmill.report.summary import Summary
     from shardmill.text.tokenizer import Tokenizer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Drop",
     "InputError",

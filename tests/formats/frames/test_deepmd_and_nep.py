@@ -104,7 +104,7 @@ def test_the_loader_and_inspect_agree_with_the_input(run, kind):
     ase.io.write("test.traj", tests := varied(5)[::6])
     summary = run(frames, format=kind, test_file="test.traj", shard_size="5kB")
     seen = 0
-    for name, given in ("train", frames), ("val", frames), ("test", tests):
+    for name, given in ("train", frames), ("val", frames), ("test/Default" if kind == "deepmd" else "test", tests):
         for index, item in enumerate(AtomFrames("out", split=name)):
             [origin], seen = shardmill.inspect("out", item=index, set=name)["source"], seen + 1
             assert item["properties"]["energy"] == given[int(origin.rpartition(" ")[2]) - 1].info["REF_energy"]

@@ -12,7 +12,7 @@ PAIR_STEPS: "Table[Step]" = Table(
     "shardmill.steps",
     {
         "length": "pairs.length:Length",
-        "ratio": "pairs.ratio:Ratio",
+        "ratio": "pairs.length:Ratio",
         "language": "pairs.language:Language",
         "copied": "pairs.copied:Copied",
         "numbers": "pairs.numbers:Numbers",

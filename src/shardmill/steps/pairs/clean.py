@@ -6,11 +6,10 @@ from shardmill.steps.base import Step, step
 from shardmill.steps.pairs.alignment import Alignment
 from shardmill.steps.pairs.copied import Copied
 from shardmill.steps.pairs.language import Language
-from shardmill.steps.pairs.length import Length
+from shardmill.steps.pairs.length import Length, Ratio
 from shardmill.steps.pairs.near_duplicates import NearDuplicates
 from shardmill.steps.pairs.noise import Noise
 from shardmill.steps.pairs.numbers import Numbers
-from shardmill.steps.pairs.ratio import Ratio
 
 _STRICT = Ratio(max=1.27), Language(max_other_side=-0.2, max_accented_words=0), Numbers(max_unmatched_per_word=0)
 
