@@ -104,3 +104,25 @@ def test_structures_load(released, name, split):
     [frame] = AtomFrames(f"{released}/0.2.0/{name}/", split)
     assert (frame["atomic_numbers"].tolist(), frame["properties"]["energy"]) == ([1, 1], -1.0)
     assert np.array_equal(frame["positions"], [[0, 0, 0], [0, 0, 0.8]])
+
+
+@pytest.mark.parametrize("name", ["deepmd", "nep", "selected"])
+def test_the_structures_of_the_third_release_load(released, name):
+    frames = {frame["properties"]["energy"]: frame for frame in AtomFrames(f"{released}/0.3.0/{name}/")}
+    assert len(frames) == (2 if name == "selected" else 3)
+    crystal = frames[-0.9]
+    assert (crystal["atomic_numbers"].tolist(), crystal["properties"]["forces"][0, 2]) == ([8, 1], 1.5)
+    label, factor = ("stress", 1) if name == "selected" else ("virials", -64)
+    assert np.array_equal(crystal["properties"][label], factor * np.diag([0.5, 0.25, 0.125]))
+
+
+def test_the_tokens_of_the_third_release_load(released):
+    release = released / "0.3.0"
+    assert items_of(release / "parquet") == items_of(released / "0.2.0/parquet")
+    sentences = [TlmItems(release / f"translation/{name}.en-de.en") for name in ("train", "valid")]
+    assert sorted(items[at].tolist() for items in sentences for at in range(len(items))) == [
+        [4, 5, 6, 2],
+        [4, 9, 6, 2],
+        [7, 8, 2],
+    ]
+    assert sum(len(CorpusItems(release / "nanogpt", split)) for split in ("train", "valid")) == 6
