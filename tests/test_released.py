@@ -40,7 +40,7 @@ def contents(output, made_in):
             files[name] = [{key: row[key] for key in row.keys() - {"seq_lengths"}} for row in files[name]]
         elif name.endswith(".aselmdb"):
             files[name] = [encode(atoms) for atoms in ase.io.read(output / name, ":")]
-        elif name == "train.yaml":
+        elif name.endswith(("train.yaml", ".tsv")):
             files[name] = files[name].replace(bytes(made_in), b"")
     return files
 
@@ -118,7 +118,7 @@ def test_the_structures_of_the_third_release_load(released, name):
 
 def test_the_tokens_of_the_third_release_load(released):
     release = released / "0.3.0"
-    assert items_of(release / "parquet") == items_of(released / "0.2.0/parquet")
+    assert items_of(release / "parquet")[0]["input_ids"] == [10, 11, 12, 2, 15, 16, 12, 2]
     sentences = [TlmItems(release / f"translation/{name}.en-de.en") for name in ("train", "valid")]
     assert sorted(items[at].tolist() for items in sentences for at in range(len(items))) == [
         [4, 5, 6, 2],

@@ -118,7 +118,9 @@ def _traits(frame: Any) -> object:
 def _element(species: list[dict[str, Any]]) -> int:
     if len(species) != 1 or species[0].get("occu", 1) != 1:
         raise ValueError("a site is partly occupied")
-    return int(atomic_numbers[species[0]["element"]])
+    if (symbol := species[0]["element"]) not in atomic_numbers:
+        raise ValueError(f"{excerpt(str(symbol))} is no element")
+    return int(atomic_numbers[symbol])
 
 
 def _parsed(text: bytes) -> Any:
