@@ -99,7 +99,7 @@ $(TOOLS)/trainers/ready: | $(BIN)/python
 $(TOOLS)/lowest/ready: pyproject.toml $(TOOLS)/uv/ready
 	$(TOOLS)/uv/bin/uv venv --quiet --clear --python $(PYTHON) $(@D)
 	grep -oE '[a-z0-9._-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(@D)/bounds.txt
-	$(TOOLS)/uv/bin/uv pip install --quiet --python $(@D) --constraint $(@D)/bounds.txt --editable '.[dask,dft,lmdb,parquet,s3]'
+	$(TOOLS)/uv/bin/uv pip install --quiet --python $(@D) --constraint $(@D)/bounds.txt --editable '.[dask,lmdb,parquet,s3]'
 	touch $@
 
 # The installer above, the Dockerfile linter and the benchmarks' peers, each in an environment of its own.

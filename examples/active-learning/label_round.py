@@ -1,8 +1,9 @@
 """Stands in for one round of exploring and labelling: short runs of copper-gold cells, labelled by ASE's EMT potential.
 
 The first round has two faults. In one frame an atom has run into another, and one frame is written twice.
+Given a FILE, it labels the frames of that file instead.
 
-usage: python examples/active-learning/label_round.py FOLDER ROUND
+usage: python examples/active-learning/label_round.py FOLDER ROUND [FILE]
 """
 
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from ase.build import bulk
 from ase.calculators.emt import EMT
-from ase.io import write
+from ase.io import read, write
 
 
 def trajectory(rng):
@@ -32,10 +33,10 @@ def labelled(frame):
     return frame
 
 
-def main(folder, number):
+def main(folder, number, file=None):
     rng = np.random.default_rng(number)
-    runs = [trajectory(rng) for _ in range(40)]
-    if number == 1:
+    runs = [read(file, ":")] if file else [trajectory(rng) for _ in range(40)]
+    if number == 1 and not file:
         runs[3][-1].positions[3] = runs[3][-1].positions[2] + [0.4, 0, 0]
         runs[6].append(runs[6][-1])
     (folder / f"round_{number}").mkdir(parents=True, exist_ok=True)
@@ -44,4 +45,4 @@ def main(folder, number):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:])

@@ -37,13 +37,14 @@ def test_the_guide_runs(tmp_path, monkeypatch):
         held.append({float(frame["properties/energy"]) for frame in frames_in("demo-output/loop/val")})
         tables += [path.read_text() for path in Path("demo-output/loop").glob("flagged.tsv")]
 
-    first, cleaned, grown = summaries
+    first, cleaned, chosen, grown = summaries
     [table] = tables
+    assert chosen["counts"] == {"read": 2000, "kept": 100, "dropped": {"overlaps": 1, "not_selected": 1899}}
     assert table.replace(f"{tmp_path}/demo-output/labelled/", "").split() == blocks("text")[0].split()
     assert (len(first["findings"]), first["counts"]["read"], cleaned["counts"]["kept"]) == (3, 321, 317)
     copper = [literal_eval(each["details"]["statistics"]["atomic_energies"])[29] for each in (first, cleaned)]
     assert [f"{energy:.2f}" for energy in copper] == re.findall(r"([\d.]+) eV", GUIDE)
     assert cleaned["counts"]["dropped"] == {"overlaps": 1, "duplicates": 1, "near_copies": 2}
     assert "parse" not in computed(cleaned)
-    assert held[1] < held[2]
+    assert held[1] < held[3]
     assert grown["warnings"] == []

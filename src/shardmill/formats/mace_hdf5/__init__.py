@@ -112,7 +112,7 @@ class ShardFile(FrameFormat):
 
 
 def stored_values(group: Any) -> dict[str, Any]:
-    """All that an `h5py.Group` holds. h5py's own objects would take three times as long as its low-level calls."""
+    """All that an `h5py.Group` holds. Its low-level calls spare the making of an object for each small dataset."""
     from h5py import h5d, h5o, h5s
 
     def value_of(stored: Any) -> Any:
