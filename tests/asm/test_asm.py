@@ -345,3 +345,12 @@ def test_a_file_that_is_passed_over_is_named_and_dev_is_the_validation_split(tmp
         f"Of {folder}/train.asm, {folder}/train.asm.gz, only {folder}/train.asm is read.",
     ]
     assert (tmp_path / "out/valid.asm-eqn.eqn.bin").exists()
+
+
+def test_a_run_without_the_training_text_does_not_claim_to_have_looked_for_leaks(tmp_path):
+    source = write_folder(tmp_path / "in", train_asm=["a b"], train_eqn=["x"], test_asm=["a b"], test_eqn=["x"])
+    assert "also in train" in run(source, tmp_path / "out", tokenizer="none")["details"]["checked"]
+    given = {"srcdict": f"{tmp_path}/out/dict.asm.txt", "tgtdict": f"{tmp_path}/out/dict.eqn.txt", "tokenizer": "none"}
+    details = asm(testpref=f"{source}/test", output=f"{tmp_path}/more", runner="inline", **given)["details"]
+    assert "also in train" in details["not_checked"]
+    assert "also in train" not in details["checked"]

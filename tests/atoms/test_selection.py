@@ -147,7 +147,7 @@ def test_frames_like_the_known_ones_are_passed_over(run):
     run(**UNSPLIT, select=1, select_against="known/a.xyz")
     assert chosen()[0] >= 30
     [warning] = run(**UNSPLIT, select=2, select_against="train.xyz")["warnings"]
-    assert "Only 0 of the 2 selected frames are new" in warning
+    assert "2 of the 2 selected frames are copies" in warning
 
 
 def test_candidates_need_no_labels_and_none_is_held_out(run):
@@ -156,6 +156,7 @@ def test_candidates_need_no_labels_and_none_is_held_out(run):
     assert (len(chosen()), summary["findings"], summary["warnings"]) == (10, [], [])
     assert not Path("out/val.xyz").exists()
     assert not summary.get("train_command")
+    assert summary["details"]["checked"] == "overlapping atoms"
 
 
 def test_flagged_frames_are_not_chosen_although_they_are_the_farthest(run):
@@ -183,3 +184,11 @@ def test_the_report_plots_the_coverage_and_the_map(run, plots):
     report = Path("out/report.html").read_text()
     assert "Coverage of the selection" in report
     assert "Map of the selection" in report
+
+
+def test_the_folder_of_an_earlier_round_can_be_selected_against(run):
+    run(mixed(), **UNSPLIT, select=10)
+    first = chosen()
+    Path("out").rename("first")
+    assert run(**UNSPLIT, select=10, select_against="first")["warnings"] == []
+    assert not set(first) & set(chosen())

@@ -306,7 +306,7 @@ class Mixture:
     def warnings(self) -> list[str]:
         warnings = []
         remedy = (
-            "More text would need fewer for --match."
+            "With more text, --match would need fewer passes."
             if self.rule.least_items
             else "Lower its weight or --total_tokens."
         )

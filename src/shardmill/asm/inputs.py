@@ -101,7 +101,7 @@ def _texts_in_folder(space: Workspace[AsmOptions]) -> dict[Side, Source]:
     needed = ["train"] if options.needs_training_text or not texts else []
     for side in (Side(split, source) for split in [*needed, *(side.split for side in texts)]):
         if side not in texts:
-            raise InputError(f"{options.input} has no {side.name}. For other suffixes, pass -s and -t.")
+            raise InputError(f"{options.input} has no {side.name}. Check the path. For other suffixes, pass -s and -t.")
     return texts
 
 

@@ -67,13 +67,16 @@ def summarize(options: AsmOptions, plan: AsmPlan, results: AsmResults) -> Outcom
     }
     for split, repeats in results.leaks.items():
         details.setdefault(Side(split, source).name, {})["also_in_train"] = repeats.count
-    checked = "held-out lines that are also in train, unknown tokens and empty lines"
+    leaks, has_train = "held-out lines that are also in train", Side("train", source) in results.tokens
+    checked = f"{leaks}, " * has_train + "unknown tokens and empty lines"
     if results.pairs:
         most = max(results.line_count(Side(split, source)) for split in results.pairs)
         of_pairs = "duplicates, identical sides, length ratios, " * (options.tokenizer == "none")
         details |= what_was_checked(most, of_pairs + checked)
     else:
         details |= {"checked": checked, "not_checked": "duplicates, and the language of the text"}
+    if not has_train:
+        details["not_checked"] = f"{leaks}, which this run does not read; {details['not_checked']}"
     return Outcome(
         files=with_earlier({name: files[name] for name in files if name not in plan.foreign}, plan.earlier),
         counts=Counts(read=lines, kept=lines, dropped={}),

@@ -9,8 +9,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from shardmill.atoms.inputs import Locator
-from shardmill.atoms.parsed import BROKEN, FileFacts, ParsedShard, ParseFacts, isolated_atoms
+from shardmill.atoms.parsed import BROKEN, FileFacts, ParsedShard, isolated_atoms
 from shardmill.atoms.plan import Head
 from shardmill.errors import InputError
 from shardmill.frames.batch import LABELS, symbols
@@ -69,7 +71,8 @@ def check_parsed(head: Head, parsed: list[ParsedShard], locator: Locator, has_ot
     warnings = []
     for role in dict.fromkeys(head.roles):
         shards = [each.shard for each in head.inputs if each.role == role]
-        facts = [shard.facts for each, shard in zip(head.inputs, parsed, strict=True) if each.role == role]
+        own = [shard for each, shard in zip(head.inputs, parsed, strict=True) if each.role == role]
+        facts = [shard.facts for shard in own]
         names = list(dict.fromkeys(piece.source.name for shard in shards for piece in shard.pieces))
         name = names[0] if len(names) == 1 else f"--{role}_file ({names[0]} and {len(names) - 1} more)"
         if not any(found["frames"] for found in facts):
@@ -81,7 +84,7 @@ def check_parsed(head: Head, parsed: list[ParsedShard], locator: Locator, has_ot
         located = zip(shards, facts, strict=True)
         if skipped := [locator.where(shard, row) for shard, found in located for row in found["first_dropped"]]:
             count = sum(n for found in facts for reason, n in found["dropped"].items() if reason not in NOT_BROKEN)
-            damaged = _damaged_files(shards, facts)
+            damaged = _damaged_files(shards, own)
             others = f" They are in these files: {listed(damaged)}." if len(damaged) > 1 else ""
             subject = "1 broken frame was" if count == 1 else f"{count:,} broken frames were"
             warnings.append(
@@ -104,12 +107,12 @@ def check_parsed(head: Head, parsed: list[ParsedShard], locator: Locator, has_ot
     return warnings
 
 
-def _damaged_files(shards: list[Shard], facts: list[ParseFacts]) -> set[str]:
+def _damaged_files(shards: list[Shard], parsed: list[ParsedShard]) -> set[str]:
     return {
-        piece.source.name
-        for shard, found in zip(shards, facts, strict=True)
-        for piece, frames, index in zip(shard.pieces, found["piece_frames"], found["piece_facts"], strict=True)
-        if found["file_facts"][index]["frames"] < frames
+        shard.pieces[piece].source.name
+        for shard, found in zip(shards, parsed, strict=True)
+        for reason in found.facts["dropped"].keys() - NOT_BROKEN
+        for piece in np.cumsum(found.facts["piece_frames"]).searchsorted(found[f"dropped_{reason}"], "right")
     }
 
 
@@ -217,7 +220,7 @@ def _check_keys(
         if unused and is_chosen:
             raise InputError(f"--{label}_key: {name} has no {keys[label]}. {listing}")
         if not unused and (is_chosen or (label == "energy" and stored)):
-            warnings.append(f"{name} has no {keys[label]}, so no frame has {label}. {listing}")
+            warnings.append(f"{name} has no {keys[label]}, so its frames have no {label}. {listing}")
         elif unused and not (stored and _is_missed(label, stored)) and _SAME_QUANTITY.get(label) not in stored:
             warnings.append(f"{name} has {unused[0]}, which is not used. To store it, pass --{label}_key {unused[0]}.")
     return warnings

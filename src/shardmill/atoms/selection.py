@@ -71,7 +71,7 @@ def select(
     elif len(picks) < count:
         known_too = " or of --select_against" if len(known) else ""
         warnings.append(
-            f"Only {len(picks):,} of the {count:,} selected frames are new. The others are copies of those{known_too}, "
+            f"{count - len(picks):,} of the {count:,} selected frames are copies of other selected frames{known_too}, "
             "perhaps moved or rotated."
         )
     facts = SelectionFacts(selected=count, of=len(frames), against=len(known), coverage=float(f"{coverage[-1]:.3g}"))

@@ -196,5 +196,5 @@ def _hold_out_apart(
 def _too_few_warning(is_grouped: bool) -> str:
     return (
         f"There are too few {'groups' if is_grouped else 'distinct frames'} for the usual split to fill both sets, "
-        "so the nearest choice was taken. Some frames may change sets once you add data."
+        "so those that came closest to being chosen were held out. Some frames may change sets once you add data."
     )

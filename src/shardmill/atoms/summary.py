@@ -7,7 +7,7 @@ from typing import Any
 
 from shardmill.atoms.data_files import traces
 from shardmill.atoms.findings import PreparedHead, findings_of, flag_counts, output_warnings
-from shardmill.atoms.input_checks import absent_labels, further_labels_stored, label_details
+from shardmill.atoms.input_checks import absent_labels, are_candidates, further_labels_stored, label_details
 from shardmill.atoms.parsed import ISOLATED, isolated_atoms, own_rows
 from shardmill.atoms.plan import VALIDATION_RECORD, AtomsPlan, valid_indices_name
 from shardmill.atoms.plots import label_counts, neighbour_plots, plots
@@ -29,6 +29,7 @@ _SCOPE_OF_CHECKS = {
     "checked": "keys, units, overlapping atoms, outliers, net forces, and copies across the sets",
     "not_checked": "the level of theory, and copies that were translated or rotated",
 }
+_SCOPE_WITHOUT_LABELS = {"checked": "overlapping atoms", "not_checked": "units, and all that needs a label"}
 
 
 def summarize(plan: AtomsPlan, heads: list[tuple[PreparedHead, Files]], training_file: Files) -> Outcome:
@@ -37,10 +38,11 @@ def summarize(plan: AtomsPlan, heads: list[tuple[PreparedHead, Files]], training
     _refuse_labels_of_no_head(prepared)
     outcomes = {each.head.name: _head_outcome(plan, each, files) for each, files in heads}
     whole = outcomes.get("") or _joined(outcomes, {head.name: head.folder for head in plan.heads})
+    has_labels = not all(are_candidates(each.head, each.parsed) for each in prepared)
     return replace(
         whole,
         files=whole.files | training_file,
-        details=whole.details | _SCOPE_OF_CHECKS,
+        details=whole.details | (_SCOPE_OF_CHECKS if has_labels else _SCOPE_WITHOUT_LABELS),
         findings=[*training_findings(plan), *whole.findings],
         train_command=training_command(plan, prepared),
         filters=filters_of([*(each.step for each in plan.heads[0].filters), *plan.heads[0].checks]),

@@ -139,6 +139,7 @@ def test_nep_refuses_a_frame_without_forces_and_names_it(run):
     del frames[7].info["REF_forces"]
     with pytest.raises(InputError, match=r"in.traj, frame 8: NEP needs an energy and forces"):
         run(frames, format="nep")
+    assert run(format="nep", steps=["missing_labels"], split="mace")["counts"]["dropped"] == {"missing_labels": 1}
 
 
 def test_a_config_type_cannot_pass_for_a_key_of_nep(run):

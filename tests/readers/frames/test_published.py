@@ -253,3 +253,38 @@ def test_a_changed_array_of_a_system_is_read_again():
     np.save("systems/Si3/set.002/energy.npy", [-14.25])
     run(name)
     assert stored()[-1].info["REF_energy"] == -14.25
+
+
+@pytest.mark.parametrize("layout", ["DeePMD", "DeePMD as text"])
+def test_a_system_without_its_types_is_not_left_out_in_silence(layout):
+    name, _ = written(layout)
+    Path(name, "Si3/type.raw").unlink()
+    with pytest.raises(InputError, match=r"Si3/\S*coord\.\w+: .*type\.raw"):
+        run(name)
+    assert run(name, on_error="skip")["counts"]["dropped"]["unreadable"]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_set_without_positions_loses_only_its_own_frames(damage):
+    name, _ = written("DeePMD")
+    damage(Path(name, "Si3/set.000/coord.npy"))
+    with pytest.raises(InputError, match=r"Si3, frame 1: set.000 .*coord\.npy"):
+        run(name)
+    assert run(name, on_error="skip")["counts"] == {"read": 27, "kept": 23, "dropped": {"unreadable": 4}}
+
+
+def test_the_old_energies_of_rmd17_come_with_the_old_forces():
+    name, frames = written("rMD17")
+    run(name, energy_key="old_energies")
+    first, shift = stored()[0], 9 * published.KCAL_PER_MOL
+    assert first.info["REF_energy"] == pytest.approx(frames[0].info["REF_energy"] + shift)
+    np.testing.assert_allclose(first.arrays["REF_forces"], frames[0].arrays["REF_forces"] + shift, atol=1e-6)
+
+
+def test_the_dipoles_and_charges_of_spice():
+    published.write_spice("spice.hdf5", conformers(2, formulas=["OH2"]))
+    with h5py.File("spice.hdf5", "a") as file:
+        file["OH2/scf_dipole"], file["OH2/mbis_charges"] = [[0, 0, 1.0]] * 2, [[[-0.5], [0.25], [0.25]]] * 2
+    run("spice.hdf5", dipole_key="scf_dipole", charges_key="mbis_charges")
+    assert stored()[0].info["REF_dipole"] == pytest.approx([0, 0, published.BOHR])
+    assert stored()[0].arrays["REF_charges"].tolist() == [-0.5, 0.25, 0.25]

@@ -43,7 +43,10 @@ class NepFile(XyzFile):
     def fault_in(cls, frames: Frames) -> Fault | None:
         weights, needs = frames.headers["weight"], "NEP needs an energy and forces in every frame"
         return first_fault(
-            (~frames.has("energy") | ~frames.has("forces"), f"{needs}. Label this one, or remove it."),
+            (
+                ~frames.has("energy") | ~frames.has("forces"),
+                f"{needs}. To drop the others, pass --steps missing_labels.",
+            ),
             (boxed.weights_of(frames, "forces") <= 0, f"{needs}, and these forces have weight 0. Remove the frame."),
             (
                 (weights <= 0) | (weights > _LARGEST_WEIGHT),

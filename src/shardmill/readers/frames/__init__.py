@@ -15,6 +15,7 @@ FRAME_READERS: "Table[FrameReader]" = Table(
         "xyz": "xyz:XyzReader",
         "lammps": "lammps:LammpsReader",
         "deepmd": "deepmd:DeepmdReader",
+        "deepmd_arrays": "deepmd:StrayArraysReader",
         "mptrj": "mptrj:MptrjReader",
         "spice": "spice:SpiceReader",
         "ani": "ani:AniReader",

@@ -197,5 +197,5 @@ class Npy:
 def by_shape(arrays: Mapping[str, Array], atoms: int) -> tuple[dict[str, Array], dict[str, Array]]:
     """Those of the frames, and those per atom. Three values are a frame's, even if it has three atoms."""
     per_atom = {key: each for key, each in arrays.items() if each.shape[1:2] == (atoms,) and each.shape[1:] != (3,)}
-    per_atom |= {key: each for key, each in arrays.items() if "charges" in key}
+    per_atom |= {key: each.reshape(len(each), atoms) for key, each in arrays.items() if "charges" in key}
     return {key: each for key, each in arrays.items() if key not in per_atom}, per_atom

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import islice
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from ase.data import atomic_numbers
@@ -15,7 +16,7 @@ from shardmill.errors import InputError
 from shardmill.ragged import Array
 from shardmill.readers.frames.arrays import MAIN, ArrayReader, Group, Npy, Rows, same_rows
 from shardmill.readers.frames.images import Stack, runs_of
-from shardmill.readers.frames.whole_files import Part, WrongOptionError
+from shardmill.readers.frames.whole_files import FileReader, Part, WrongOptionError
 from shardmill.storage.cache import Cache
 from shardmill.storage.inputs.sources import Source, as_text
 
@@ -70,9 +71,9 @@ class DeepmdReader(ArrayReader):
     def groups(self, opened: Sets) -> Iterator[Group]:
         atoms = len(self._types())
         for name, arrays in opened.items():
-            if "coord" not in arrays:
-                raise InputError(f"it has no {f'{name}/coord.npy' if name else 'coord.raw'}.")
-            yield Group(name, _frame_count(arrays["coord"], name, 3 * atoms), atoms)
+            # Without readable positions, the energies tell how many frames are lost.
+            counts = (_frame_count(arrays.get(stem), name, n) for stem, n in (("coord", 3 * atoms), ("energy", 1)))
+            yield Group(name, next(filter(None, counts), 0 if "coord" in arrays and arrays["coord"].size else 1), atoms)
 
     def stacks(self, opened: Sets, rows: Rows) -> Iterator[Stack]:
         sources, types, is_periodic = opened[rows.group], self._types(), "nopbc" not in self.beside
@@ -81,6 +82,8 @@ class DeepmdReader(ArrayReader):
         asked, unread = self.asked_for(stems)
         widths = {"coord": 3 * len(types), "real_atom_types": len(types), "force": 3 * len(types), "energy": 1}
         widths |= {"box": 9, "virial": 9}
+        if "coord" not in sources:
+            raise ValueError(f"it has no coord.{'npy' if rows.group else 'raw'}")
         if is_periodic and "box" not in sources:
             raise ValueError("it has no box, and there is no file called nopbc")
         wanted = [stem for stem in _STRUCTURE if stem in sources and (is_periodic or stem != "box")]
@@ -137,8 +140,21 @@ class DeepmdReader(ArrayReader):
         )
 
 
-def _frame_count(source: Source, set_name: str, width: int) -> int:
+class StrayArraysReader(FileReader):
+    """DeePMD's arrays without the type.raw of their system, which are an error and not a file to leave out."""
+
+    @classmethod
+    def recognises(cls, name: str, head: Callable[[], bytes]) -> bool:
+        return name in ("coord.npy", "coord.raw")
+
+    def images(self, path: Path) -> Iterator[Any]:
+        raise InputError("DeePMD's arrays need the type.raw of their system. Restore it, or give the system's folder.")
+
+
+def _frame_count(source: Source | None, set_name: str, width: int) -> int:
     """A last frame that is incomplete counts, so that reading it fails."""
+    if not (source and source.size):
+        return 0
     with source.stream() as stream:
         if not set_name:
             return sum(1 for line in stream if line.strip())

@@ -47,6 +47,9 @@ class Md17Reader(ArrayReader):
         layout, unit = _layout_of(opened), _text(opened, "e_unit") or "kcal/mol"
         if unit.lower() not in _ENERGY_UNITS or not (_text(opened, "r_unit") or "Ang").lower().startswith(("ang", "å")):
             raise ValueError(f"its e_unit must be one of {', '.join(ENERGIES)}, and its r_unit Ang")
+        if self.keys.energy == "old_energies" and "old_forces" in opened:
+            # Those of the original MD17, which go with these energies.
+            opened = opened | {"forces": opened["old_forces"]}
         asked, unread = self.asked_for(name for name, array in opened.items() if array.shape and name not in layout)
         same_rows({name: opened[name].shape[0] for name in (layout.positions, *asked)})
         arrays = {}

@@ -4,6 +4,7 @@ A *run* is a calculation of a DFT program, or a DeePMD system. Beside its output
 """
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -15,6 +16,9 @@ from shardmill.storage import files
 from shardmill.storage.inputs.finding import InputFile, describe, listed
 from shardmill.storage.inputs.unpacking import peek, plain_name
 from shardmill.storage.urls import child, is_web, split_archive
+
+# In an output of this flow, the files that hold no frames.
+_OUR_RECORDS = re.compile(r"(dropped_\w+|flagged)\.tsv|statistics\.json|train\.yaml|valid_indices_.*\.txt")
 
 
 class Chosen(NamedTuple):
@@ -32,6 +36,7 @@ class _Known(NamedTuple):
 
 def files_to_read(found: Sequence[InputFile]) -> tuple[list[Chosen], list[str]]:
     """Those of one option, and the warnings. Without the output of any run among them, all are read."""
+    found = [file for file in found if file.named or not _OUR_RECORDS.fullmatch(posixpath.basename(file.name))]
     known = list(_owners(found))
     # Nothing else in such a folder needs a look, and some of it is huge.
     owned, beside = {_folder(each.file) for each in known}, _Folders(found).companions
@@ -81,12 +86,12 @@ def _known(file: InputFile, looks_inside: bool = True) -> _Known:
 def _warnings(left_out: list[InputFile], used_folders: set[str]) -> Iterator[str]:
     names = {posixpath.basename(file.name) for file in left_out}
     if names:
-        yield f"Each run is read from one output file. Its other files are left out: {listed(names)}."
+        yield f"Each run is read from one output file. Other files among the runs are left out: {listed(names)}."
     unused = {folder for folder in map(_folder, left_out) if folder not in used_folders}
     # What lies below a run's folder belongs to that run.
     leaves = unused - {parent for folder in used_folders for parent in _parents(folder)}
     if empty := {folder for folder in leaves if not any(parent in used_folders for parent in _parents(folder))}:
-        yield f"No output of a run was found in: {listed(empty)}. Those runs may not have started."
+        yield f"No output of a run was found in: {listed(empty)}. Those runs may not have started, or lack their log."
 
 
 def _folder(file: InputFile) -> str:

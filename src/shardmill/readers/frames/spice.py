@@ -40,7 +40,8 @@ class SpiceReader(Hdf5Reader):
         )
         arrays = hdf5_rows(group, ["conformations", *(_GRADIENT if name == "forces" else name for name in asked)], rows)
         positions, numbers = arrays.pop("conformations") * units.Bohr, group["atomic_numbers"][()]
-        arrays = {name: each * units.Hartree if "energy" in name else each for name, each in arrays.items()}
+        for word, unit in ("energy", units.Hartree), ("dipole", units.Bohr):
+            arrays |= {name: each * unit for name, each in arrays.items() if word in name}
         if _GRADIENT in arrays:
             arrays["forces"] = arrays.pop(_GRADIENT) * -(units.Hartree / units.Bohr) + 0.0
         texts = {name: str(group[name].asstr()[...].item(0)) for name in ("smiles", "subset") if name in names}

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from shardmill.steps.base import Step
 
 _FILTERS = {
+    "missing_labels": "empty_labels:MissingLabels",
     "stride": "subsets:Stride",
     "other_elements": "subsets:OtherElements",
     "other_config_types": "subsets:OtherConfigTypes",

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardmill.frames.batch import LABELS, Frames
 from shardmill.report.drops import SMALLEST_INPUT
-from shardmill.steps.base import Columns, Mask, step
+from shardmill.steps.base import Columns, Mask, Measure, step
 from shardmill.steps.frames.base import Check, Flags, Found
 
 
@@ -23,6 +23,17 @@ class Unlabelled(Check):
     def finding(self, found: Found) -> str:
         """The check of each file's keys makes it, since that can name a key which was overlooked."""
         return ""
+
+
+@step(version=1)
+class MissingLabels(Measure[Frames]):
+    """Drops a frame that lacks an energy or forces."""
+
+    def measure(self, batch: Frames) -> Columns:
+        return {"has_both": batch.has("energy") & batch.has("forces")}
+
+    def keep(self, columns: Columns) -> Mask:
+        return columns["has_both"]
 
 
 # Relative energies have a zero or two, and a few frames may be masked or partly labelled on purpose.
