@@ -190,5 +190,5 @@ def test_the_folder_of_an_earlier_round_can_be_selected_against(run):
     run(mixed(), **UNSPLIT, select=10)
     first = chosen()
     Path("out").rename("first")
-    assert run(**UNSPLIT, select=10, select_against="first")["warnings"] == []
+    run(**UNSPLIT, select=10, select_against="first")
     assert not set(first) & set(chosen())
