@@ -179,11 +179,12 @@ def test_known_frames_need_a_number_to_select(run):
         run(molecules(12), select_against="train.xyz")
 
 
-def test_the_report_plots_the_coverage_and_the_map(run, plots):
-    run(mixed(), **UNSPLIT, select=25)
-    report = Path("out/report.html").read_text()
-    assert "Coverage of the selection" in report
-    assert "Map of the selection" in report
+def test_the_report_plots_the_coverage_and_the_map_and_calls_no_frame_unusable(run, plots):
+    frames = mixed()
+    frames[3].positions[1] = frames[3].positions[0] + 0.05
+    run(frames, **UNSPLIT, select=25)
+    assert {"Coverage of the selection", "Map of the selection"} <= plots.keys()
+    assert "usable" not in repr(plots["Records left after each step"])
 
 
 def test_the_folder_of_an_earlier_round_can_be_selected_against(run):

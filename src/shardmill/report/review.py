@@ -34,13 +34,14 @@ class Review:
 
 
 READ = "read"
+_AFTER_THE_STEPS = ("not_sampled", "not_selected", "packing_tail", "no_label")
 
 
 def funnel(counts: Counts, steps: Iterable[str], review: Review) -> list[Bars]:
     """Records that were unusable are left out from the start. Nothing where there is no step."""
     left = {READ: counts.read}
     names = list(steps)
-    later = sum(counts.dropped.get(name, 0) for name in (*names, "not_sampled", "packing_tail", "no_label"))
+    later = sum(counts.dropped.get(name, 0) for name in (*names, *_AFTER_THE_STEPS))
     remaining = counts.kept - counts.repeated + later
     if remaining < counts.read:
         left["usable"] = remaining
