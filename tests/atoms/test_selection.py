@@ -184,7 +184,9 @@ def test_the_report_plots_the_coverage_and_the_map_and_calls_no_frame_unusable(r
     frames[3].positions[1] = frames[3].positions[0] + 0.05
     run(frames, **UNSPLIT, select=25)
     assert {"Coverage of the selection", "Map of the selection"} <= plots.keys()
-    assert "usable" not in repr(plots["Records left after each step"])
+    report = Path("out/report.html").read_text()
+    assert "Records left after each step" in report
+    assert "usable" not in report
 
 
 def test_the_folder_of_an_earlier_round_can_be_selected_against(run):
