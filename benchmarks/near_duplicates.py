@@ -1,5 +1,6 @@
 """`corpus --near_dedup` beside datatrove's MinHash, on the same documents with near copies planted among them."""
 
+import csv
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +48,7 @@ def _ours(folder: Path) -> tuple[float, set[str]]:
     """The whole flow, which also tokenizes and writes the documents."""
     seconds = flow("corpus", "--input", folder, "--tokenizer", "bytes", "--near_dedup", "--shard_size", "8MB").seconds
     listed = (SCRATCH / "out/dropped_near_duplicate.tsv").read_text().splitlines()
-    return seconds, {line.rpartition("/")[2] for line in listed}
+    return seconds, {f"{Path(row['file']).name}\t{row['line']}" for row in csv.DictReader(listed, delimiter="\t")}
 
 
 def _peer(folder: Path) -> tuple[float, set[str]]:

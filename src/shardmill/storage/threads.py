@@ -39,6 +39,8 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
     files, more would only fight over the GIL, and take three times as long.
     """
     jobs = [(Future[Result](), item) for item in items]
+    if len(jobs) <= 1:
+        return [function(item) for _, item in jobs]
     waiting = deque(jobs)
 
     def work() -> None:

@@ -33,7 +33,7 @@ from shardmill.storage.inputs.unpacking import suffix_of
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 100
 # An object with a key, or an array of strings or such objects. `{}` and `[1, 2]` could well be text.
-_JSON_OPENING = re.compile(r'[\[\s]*[\[{]\s*"')
+_JSON_OPENING = re.compile(rb'[\[\s]*[\[{]\s*"')
 _RECORD_OPENING = re.compile(rb'\s*(\{\s*"|\[\s*\{)')
 _LISTED_DEPTH = 3
 _BREAKS = re.compile(rb"[\t\r\n]+")
@@ -126,17 +126,18 @@ class Jsonl(Reader):
 def _evident_format(source: Source) -> str:
     """`JSONL` if most of the first lines are records, `JSON` if all of the start is one value, or else nothing."""
     stop = min(source.stop, source.start + _SAMPLE_BYTES)
-    sample, is_cut = source.read(source.start, stop).decode(errors="replace").strip(), stop < source.stop
-    lines = [line for line in sample.split("\n") if line.strip()][:_SAMPLE_LINES]
+    sample, is_cut = source.read(source.start, stop).strip(), stop < source.stop
+    lines = [line for line in sample.split(b"\n") if line.strip()][:_SAMPLE_LINES]
     if sum(_is_json(line, is_cut and line is lines[-1]) for line in lines) > len(lines) / 2:
         return "JSONL"
     return "JSON" if _is_json(sample, is_cut) else ""
 
 
-def _is_json(text: str, is_cut: bool) -> bool:
+def _is_json(data: bytes, is_cut: bool) -> bool:
     """With `is_cut`, whether it is JSON as far as it goes."""
-    if not _JSON_OPENING.match(text):
+    if not _JSON_OPENING.match(data):
         return False
+    text = data.decode(errors="replace")
     try:
         json.loads(text, parse_int=float)
     except json.JSONDecodeError as error:
