@@ -338,7 +338,7 @@ def test_missing_energies_and_unmatched_weights_are_warnings(run):
     for frame in train[10:]:
         del frame.info["REF_energy"]
     missing, unmatched = run(train, config_type_weights='{"Bulk": 10}')["warnings"]
-    assert missing == "50 of 60 frames are written without energy."
+    assert missing == "50 of 60 frames are written without energy. To drop and list them, add --steps missing_labels."
     assert re.search("no effect for Bulk: .* include: bulk", unmatched)
 
 

@@ -120,7 +120,7 @@ class AtomsOptions(CommonOptions):
         group=_TRAINING,
     )
     type_map: Names = option(
-        [], "The element of each atom type in LAMMPS dumps and DeePMD systems, in order, such as Cu O."
+        [], "The element of each atom type, in order, such as Cu O, for LAMMPS dumps and DeePMD systems that name none."
     )
     on_error: Literal["fail", "skip"] = option(
         "fail", "What to do with a broken frame or DFT output: `fail` stops the run, and `skip` drops and lists it."

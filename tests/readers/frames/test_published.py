@@ -273,6 +273,26 @@ def test_a_set_without_positions_loses_only_its_own_frames(damage):
     assert run(name, on_error="skip")["counts"] == {"read": 27, "kept": 23, "dropped": {"unreadable": 4}}
 
 
+@pytest.mark.parametrize("label", ["energy", "force"])
+def test_a_set_that_lacks_a_label_of_its_system_is_damaged(label):
+    name, _ = written("DeePMD")
+    Path(name, f"Si3/set.001/{label}.npy").unlink()
+    with pytest.raises(InputError, match=rf"Si3, frame 5: set.001 .* no {label}\.npy, and set.000 has one"):
+        run(name)
+    assert run(name, on_error="skip")["counts"] == {"read": 27, "kept": 23, "dropped": {"unreadable": 4}}
+
+
+def test_the_spins_of_deepmd_are_per_atom():
+    name, frames = written("DeePMD")
+    for forces in list(Path(name).glob("*/*/force.npy")):
+        shutil.copy(forces, forces.with_name("spin.npy"))
+    summary = run(name)
+    assert summary["details"]["columns_left_behind"] == ["spin"]
+    assert not any("--total_spin_key" in warning for warning in summary["warnings"])
+    run(name, magmom_key="spin")
+    np.testing.assert_allclose(stored()[0].arrays["REF_magmom"], frames[0].arrays["REF_forces"], atol=1e-6)
+
+
 def test_the_old_energies_of_rmd17_come_with_the_old_forces():
     name, frames = written("rMD17")
     run(name, energy_key="old_energies")

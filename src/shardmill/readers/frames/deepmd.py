@@ -84,6 +84,9 @@ class DeepmdReader(ArrayReader):
         widths |= {"box": 9, "virial": 9}
         if "coord" not in sources:
             raise ValueError(f"it has no coord.{'npy' if rows.group else 'raw'}")
+        for stem in ("energy", "force"):
+            if stem not in sources and (other := next((name for name in opened if stem in opened[name]), None)):
+                raise ValueError(f"it has no {stem}.npy, and {other} has one. A system's sets need the same labels")
         if is_periodic and "box" not in sources:
             raise ValueError("it has no box, and there is no file called nopbc")
         wanted = [stem for stem in _STRUCTURE if stem in sources and (is_periodic or stem != "box")]
@@ -112,7 +115,8 @@ class DeepmdReader(ArrayReader):
                 per_frame={key: values[run] for key, values in per_frame.items()},
                 per_atom={key: values[run, real] for key, values in per_atom.items()},
                 cells=None if cells is None else cells[run],
-                unread=unread,
+                unread=[key for key in unread if not stems[key].startswith(_PER_ATOM)],
+                unread_per_atom=[key for key in unread if stems[key].startswith(_PER_ATOM)],
             )
 
     def _types(self) -> Array:

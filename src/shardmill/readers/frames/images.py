@@ -48,6 +48,7 @@ class Stack:
     constants: Mapping[str, Any] = field(default_factory=dict)
     # The keys that the file has too, and that no option asks for.
     unread: Sequence[str] = ()
+    unread_per_atom: Sequence[str] = ()
     # Frames of one group stay in one set, as with --split_by.
     group: str = ""
 
@@ -133,7 +134,8 @@ class ImageStore:
                         faults[first + at] = fault
                     elif UNCONVERGED in frame.info:
                         unconverged[first + at] = frame.info[UNCONVERGED]
-            self.seen.note(image.unread if is_stack else (), ())
+            if is_stack:
+                self.seen.note(image.unread, image.unread_per_atom)
             slot += size
         return Stored(builder.finish(~np.isin(builder.headers["line"], [*faults])), faults, unconverged, groups)
 
