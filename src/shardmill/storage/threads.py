@@ -38,9 +38,10 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
     One thread works alone for as long as it is busy and gets through items quickly. On thousands of small local
     files, more would only fight over the GIL, and take three times as long.
     """
+    items = list(items)
+    if len(items) <= 1:
+        return [function(item) for item in items]
     jobs = [(Future[Result](), item) for item in items]
-    if len(jobs) <= 1:
-        return [function(item) for _, item in jobs]
     waiting = deque(jobs)
 
     def work() -> None:
