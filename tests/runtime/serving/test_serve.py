@@ -1,8 +1,10 @@
 """One real `shardmill serve`, used through its UI in Chromium and through its API."""
 
+import base64
 import json
 import re
 import signal
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -233,6 +235,26 @@ def test_bad_input_is_a_failed_run_with_the_message_of_a_local_run(service, page
     expect(page.get_by_text("· bad.txt, line 2: byte 0xe9 is not UTF-8").first).to_be_in_viewport(timeout=120_000)
     page.get_by_text(str(local.value)).first.wait_for()
     assert "Traceback" not in page.get_by_role("log").inner_text() + service.log.read_text()
+
+
+def test_requests_that_a_browser_abandons_leave_no_error_in_the_log(service):
+    address = httpx.URL(service.url)
+    deployment = service.deployment("corpus/manual")
+    logged = len(service.log.read_text())
+    for path, body in ("/flow_runs/filter", "{}"), (f"/deployments/{deployment}/create_flow_run", "{"):
+        headers = {
+            "host": address.netloc.decode(),
+            "authorization": f"Basic {base64.b64encode(service.password.encode()).decode()}",
+            "referer": f"{service.url}/v2/deployments/deployment/{deployment}/run",
+            "content-length": 2,
+        }
+        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        for sent in "", body:
+            with socket.create_connection((address.host, address.port)) as connection:
+                connection.sendall(f"POST /api{path} HTTP/1.1\r\n{head}\r\n{sent}".encode())
+    # A whole run, so that the server has long dealt with them.
+    assert service.ending(service.submit("corpus/mixed", runner="inline")) == ("Completed", None)
+    assert "ERROR" not in service.log.read_text()[logged:]
 
 
 def test_a_config_file_fills_only_what_the_form_leaves_blank(service, page):

@@ -21,8 +21,8 @@ from prefect.server.database.configurations import AioSqliteConfiguration
 from prefect.server.database.orm_models import Base
 from sqlalchemy.schema import CreateIndex, CreateTable
 from starlette.datastructures import Headers
-from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _FLOW_RUN_CALLS = re.compile(r"/api/(admin/storage|flows/|flow_runs/([0-9a-f-]{36}(/set_state)?)?)")
@@ -84,7 +84,10 @@ def _flow_runs_first(auth: str) -> ASGIApp:
 def serve_api_and_ui(listener: socket.socket) -> None:
     from prefect.server.api.server import create_app
 
-    _serve_on(listener, _for_own_pages_only(_with_blanks_kept(_with_patient_writes(create_app()))))
+    app: Any = create_app()
+    # A browser abandons its open requests when it leaves a page, and Prefect would log a traceback for each.
+    app.api_app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
+    _serve_on(listener, _for_own_pages_only(_with_blanks_kept(_with_patient_writes(app))))
 
 
 def _with_blanks_kept(app: ASGIApp) -> ASGIApp:
@@ -99,7 +102,10 @@ def _with_blanks_kept(app: ASGIApp) -> ASGIApp:
             found = await api.get(deployment, headers={"authorization": headers.get("authorization", "")})
         if not found.is_success:
             return await app(scope, receive, send)
-        run = await Request(scope, receive).json()
+        try:
+            run = await Request(scope, receive).json()
+        except ClientDisconnect:
+            return None
         run["parameters"] = dict.fromkeys(found.json()["parameters"]) | (run.get("parameters") or {})
         # The schema has no place for a blank. The run checks its options itself.
         body = json.dumps(run | {"enforce_parameter_schema": False}).encode()
