@@ -29,6 +29,9 @@ def test_files_and_their_names_are_flushed_before_the_manifest_appears(flow, tmp
         assert path.stat().st_ino in steps[:moved]
         assert path.parent.stat().st_ino in (steps[moved:named] if moved < named else steps[named:])
     assert {output.parent.stat().st_ino, tmp_path.stat().st_ino} <= set(steps[:named])
+    records = [path for path in output.glob(".shardmill/origins/*") if path.suffix != ".json"]
+    assert records
+    assert all(path.stat().st_ino in steps[: steps.index(str(path))] for path in records)
     cached = {path.stat().st_ino for path in output.glob(".shardmill/cache/*/*.arrays")}
     assert cached
     assert len(cached & set(steps)) <= 1

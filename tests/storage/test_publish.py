@@ -19,9 +19,9 @@ def test_parts_are_freed_as_they_are_copied_and_made_again_after_a_fault(tmp_pat
     write_lines(source, ["dddd", "eeee", "dddd", "ffff"])
     copy, copied = assemble._assemble_locally, []
 
-    def fill_the_disk(parts, staging, *more):
-        commit = copy(parts, staging, *more)
-        if staging.endswith(".bin"):
+    def fill_the_disk(parts, staging, target, *more):
+        commit = copy(parts, staging, target, *more)
+        if target.endswith(".bin"):
             copied.append(len(list(output.glob(".shardmill/cache/binarize/*.bin"))))
             raise OSError(errno.ENOSPC, "No space left on device")
         return commit

@@ -167,7 +167,7 @@ def test_an_interrupted_publish_is_detectable_and_the_next_run_completes_it(run,
         raise OSError(5, "Input/output error")
 
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "assemble", lambda *args: failing if args[2].endswith(".idx") else real(*args))
+        patch.setattr(publish, "assemble", lambda *args: (real(*args), failing)[args[2].endswith(".idx")])
         with pytest.raises(RunError, match="Input/output error"):
             run(max_pos=9)
     assert "manifest.json" not in snapshot(tmp_path / "out")

@@ -89,7 +89,7 @@ def test_no_index_outlives_an_interrupted_publish(run, tmp_path, monkeypatch, fa
         raise OSError(5, "Input/output error")
 
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "assemble", lambda *args: fail if args[2].endswith(failing) else real(*args))
+        patch.setattr(publish, "assemble", lambda *args: (real(*args), fail)[args[2].endswith(failing)])
         with pytest.raises(RunError, match="Input/output error"):
             run(200)
     assert left(tmp_path / "out") == OTHERS

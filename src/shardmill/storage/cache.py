@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypedDict
 
@@ -197,7 +197,7 @@ class Cache:
     def _entry_for(self, blob: Blob) -> dict[str, Any]:
         published = not self.holds(blob.url)
         name = blob.url.removeprefix(self.output_prefix if published else f"{self.url}/")
-        return asdict(blob) | {"url": name, "published": published}
+        return vars(blob) | {"url": name, "published": published}
 
     def _blob_from(self, entry: dict[str, Any]) -> Blob:
         root = self.output_prefix if entry["published"] else f"{self.url}/"

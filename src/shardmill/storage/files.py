@@ -213,6 +213,8 @@ def write_bytes(url: str, data: bytes) -> None:
 
 def flush(path: str) -> None:
     """Wait until a local file's bytes, or the names in a local folder, would outlast a power cut."""
+    if not is_local(path):
+        return
     with naming(path):
         descriptor = os.open(path, os.O_RDONLY)
         try:

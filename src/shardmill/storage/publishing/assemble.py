@@ -22,7 +22,7 @@ _LARGEST_COPIED = 1 << 30
 
 
 def assemble(parts: Sequence[Blob], staging: str, target: str, removable: Container[str] = ()) -> Commit:
-    """A part whose URL is `removable` may be removed once it is copied."""
+    """A part whose URL is `removable` may be removed once it is copied. Flush `staging` before the commit."""
     if files.is_local(target):
         with files.naming(target):
             return _assemble_locally(parts, staging, target, removable)
@@ -60,8 +60,6 @@ def _assemble_locally(parts: Sequence[Blob], staging: str, target: str, removabl
         with open(staging, "wb") as stream:
             stream.truncate(starts[-1])
         files.in_threads(lambda index: _copy(parts[index], staging, starts[index], removable), range(len(parts)))
-    # Otherwise a power cut could leave the new name on the disk, but not the bytes.
-    files.flush(staging)
 
     def commit() -> None:
         os.makedirs(os.path.dirname(target), exist_ok=True)

@@ -42,7 +42,7 @@ def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest, note
     start_of = dict(zip(blobs, starts, strict=True))
     rows, folder = f"{key_of(blobs)}.rows", _folder(output)
     if size and not holds_one_of(f"{folder}/{rows}", [entry_of(blobs)]):
-        assemble(blobs, f"{folder}/{files.temporary_name()}", f"{folder}/{rows}")()
+        _store(blobs, folder, rows)
     sets = {
         name: {
             "sides": trace.sides,
@@ -57,11 +57,17 @@ def record(output: Output, traces: Mapping[str, Trace], manifest: Manifest, note
     files.write_bytes(f"{folder}/{index}", json.dumps({**content, "digest": key_of(content)}).encode())
     noted = {_note_name(name, manifest): blob for name, blob in notes.items()}
     for name, blob in noted.items():
-        # A note has no digest, so it must be flushed like a published file.
-        assemble([blob], f"{folder}/{files.temporary_name()}", f"{folder}/{name}")()
+        _store([blob], folder, name)
     current = {rows, index, *noted}
     earlier = filter(_RECORD_NAME.fullmatch, files.list_files(folder, recursive=False).keys() - current)
     remove_ours(f"{output.state}/", [f"origins/{name}" for name in earlier])
+
+
+def _store(parts: Sequence[Blob], folder: str, name: str) -> None:
+    commit = assemble(parts, staging := f"{folder}/{files.temporary_name()}", f"{folder}/{name}")
+    # A note has no digest, so it must be flushed like a published file.
+    files.flush(staging)
+    commit()
 
 
 def read_note(output: Output, name: str) -> bytes:

@@ -57,11 +57,14 @@ def publish(changes: Changes, report: bytes, record: RunDescription, confirm_loc
             for name, data in records.items():
                 with_retries(partial(files.write_bytes, f"{staging}/.{name}", data))
                 changed[name] = [Blob(f"{staging}/.{name}", 0, len(data), ())]
+            staged = {name: f"{staging}/{number}" for number, name in enumerate(changed)}
             *commits, commit_journal, commit_manifest = files.in_threads(
-                lambda name: assemble(changed[name], f"{staging}/{name}", prefix + name, removable),
+                lambda name: assemble(changed[name], staged[name], prefix + name, removable),
                 changed,
                 files.threads_for(prefix),
             )
+            # Otherwise a power cut could leave a new name on the disk, but not its bytes.
+            files.in_threads(files.flush, staged.values())
             confirm_lock()
             commit_journal()
             _flush_folders([prefix + manifest.JOURNAL])
@@ -87,11 +90,11 @@ def publish(changes: Changes, report: bytes, record: RunDescription, confirm_loc
 
 def _flush_folders(urls: Iterable[str], with_parents: bool = False) -> None:
     """Puts one step's renames and removals on the disk before the next begins. The parents may be new too."""
-    paths = [Path(url) for url in urls if files.is_local(url)]
-    for folder in {folder for path in paths for folder in (path.parents if with_parents else [path.parent])}:
+    folders = {os.path.dirname(url) for url in urls if files.is_local(url)}
+    for folder in folders | {str(parent) for each in folders if with_parents for parent in Path(each).parents}:
         # An emptied folder is gone, and one far above may be closed to this user.
         with suppress(FileNotFoundError, PermissionError):
-            files.flush(str(folder))
+            files.flush(folder)
 
 
 def _manifest(record: RunDescription, report: bytes, changes: Changes) -> manifest.Manifest:
