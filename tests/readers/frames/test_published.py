@@ -282,6 +282,20 @@ def test_a_set_that_lacks_a_label_of_its_system_is_damaged(label):
     assert run(name, on_error="skip")["counts"] == {"read": 27, "kept": 23, "dropped": {"unreadable": 4}}
 
 
+@pytest.mark.parametrize(("layout", "key"), [("SPICE", "mbis_charges"), ("ANI-1x", "wb97x_dz.cm5_charges")])
+def test_unread_charges_are_a_column_and_the_advice_stores_them(layout, key):
+    name, frames = written(layout)
+    with h5py.File(name, "a") as file:
+        for group in file.values():
+            count = len(group.get("conformations") or group["coordinates"])
+            group[key] = np.tile(group["atomic_numbers"][()] / 8, (count, 1))
+    summary = run(name)
+    assert summary["details"]["columns_left_behind"] == [key]
+    assert any(f"--charges_key {key}" in warning for warning in summary["warnings"])
+    run(name, charges_key=key)
+    assert [each.arrays["REF_charges"].tolist() for each in stored()] == [list(each.numbers / 8) for each in frames]
+
+
 def test_the_spins_of_deepmd_are_per_atom():
     name, frames = written("DeePMD")
     for forces in list(Path(name).glob("*/*/force.npy")):

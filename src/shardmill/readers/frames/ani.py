@@ -36,7 +36,7 @@ class AniReader(Hdf5Reader):
         datasets = {name: name for name in group if name not in ("atomic_numbers", "coordinates")}
         if (forces := f"{energy.lower().partition('.')[0]}.forces") in datasets:
             datasets["forces"] = forces
-        asked, unread = self.asked_for(datasets)
+        asked, unread = self.asked_for(datasets, per_atom="forces|charges|mbis_")
         read = hdf5_rows(group, ["coordinates", *(datasets[key] for key in asked)], rows)
         arrays = {
             key: read[datasets[key]] * (units.Hartree if "energy" in key or "forces" in key else 1) for key in asked
@@ -46,7 +46,7 @@ class AniReader(Hdf5Reader):
         for values in arrays.values():
             is_missing |= np.isnan(values).reshape(len(values), -1).any(axis=1)
         # The forces of another level would not go with this energy, so no message is to suggest them.
-        unread = [key for key in unread if "forces" not in key]
+        unread = unread._replace(per_atom=[key for key in unread.per_atom if "forces" not in key])
         for run in runs_of(is_missing):
             if is_missing[run.start]:
                 yield from [Fault(NOT_COMPUTED, "")] * (run.stop - run.start)

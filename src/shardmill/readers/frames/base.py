@@ -54,7 +54,7 @@ class FrameReader(ABC):
     """Recognises one input format, and gives a shard of it as frames. The fields are the run's options."""
 
     # Raise it whenever the same file gives other frames.
-    version: ClassVar[int] = 4
+    version: ClassVar[int] = 5
     # Whether the reader gives eV, ångströms and ASE's signs. If not, the unit options apply to its files.
     has_fixed_units: ClassVar[bool] = False
     # Globs, from the file's folder, for the other files that are read with it.

@@ -1,6 +1,7 @@
 """DeePMD's systems: a folder with `type.raw`, and the frames as .npy files in `set.*` or as text beside it."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -26,7 +27,7 @@ Sets = dict[str, dict[str, Source]]
 # The keys that differ from the names of their files. A periodic system's virial is given as a stress.
 _KEYS = {"force": "forces", "virial": "stress"}
 _STRUCTURE = ("coord", "box", "real_atom_types")
-_PER_ATOM = ("force", "spin", "force_mag", "aparam", "atom_")
+_PER_ATOM = "^(force|spin|aparam|atom_)"
 
 
 class DeepmdReader(ArrayReader):
@@ -79,7 +80,7 @@ class DeepmdReader(ArrayReader):
         sources, types, is_periodic = opened[rows.group], self._types(), "nopbc" not in self.beside
         keys = _KEYS if is_periodic else _KEYS | {"virial": "virials"}
         stems = {keys.get(stem, stem): stem for stem in sources if stem not in _STRUCTURE}
-        asked, unread = self.asked_for(stems)
+        asked, unread = self.asked_for(stems, _PER_ATOM)
         widths = {"coord": 3 * len(types), "real_atom_types": len(types), "force": 3 * len(types), "energy": 1}
         widths |= {"box": 9, "virial": 9}
         if "coord" not in sources:
@@ -96,7 +97,7 @@ class DeepmdReader(ArrayReader):
         per_frame, per_atom = {}, {}
         for key in asked:
             values = arrays[stems[key]]
-            if stems[key].startswith(_PER_ATOM):
+            if re.search(_PER_ATOM, key):
                 values = values.reshape(count, len(types), -1)
                 per_atom[key] = values[:, :, 0] if values.shape[2] == 1 else values
             elif key == "stress" and cells is not None:
@@ -115,8 +116,7 @@ class DeepmdReader(ArrayReader):
                 per_frame={key: values[run] for key, values in per_frame.items()},
                 per_atom={key: values[run, real] for key, values in per_atom.items()},
                 cells=None if cells is None else cells[run],
-                unread=[key for key in unread if not stems[key].startswith(_PER_ATOM)],
-                unread_per_atom=[key for key in unread if stems[key].startswith(_PER_ATOM)],
+                unread=unread,
             )
 
     def _types(self) -> Array:

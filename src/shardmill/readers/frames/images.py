@@ -33,6 +33,13 @@ _PER_ATOM_RESULTS = ("forces", "stresses", "charges", "magmoms", "energies", "bo
 _STACKED_ROLES = {"energy", "forces", "stress", "virials"}
 
 
+class Unread(NamedTuple):
+    """The keys that a file has too, and that no option asks for."""
+
+    per_frame: Sequence[str] = ()
+    per_atom: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Stack:
     """Consecutive frames with the same keys and number of atoms. Every array but `numbers` has a row per frame."""
@@ -46,9 +53,7 @@ class Stack:
     cells: Array | None = None
     # What is the same for all the frames.
     constants: Mapping[str, Any] = field(default_factory=dict)
-    # The keys that the file has too, and that no option asks for.
-    unread: Sequence[str] = ()
-    unread_per_atom: Sequence[str] = ()
+    unread: Unread = Unread()  # noqa: RUF009
     # Frames of one group stay in one set, as with --split_by.
     group: str = ""
 
@@ -135,7 +140,7 @@ class ImageStore:
                     elif UNCONVERGED in frame.info:
                         unconverged[first + at] = frame.info[UNCONVERGED]
             if is_stack:
-                self.seen.note(image.unread, image.unread_per_atom)
+                self.seen.note(*image.unread)
             slot += size
         return Stored(builder.finish(~np.isin(builder.headers["line"], [*faults])), faults, unconverged, groups)
 

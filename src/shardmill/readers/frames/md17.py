@@ -50,7 +50,8 @@ class Md17Reader(ArrayReader):
         if self.keys.energy == "old_energies" and "old_forces" in opened:
             # Those of the original MD17, which go with these energies.
             opened = opened | {"forces": opened["old_forces"]}
-        asked, unread = self.asked_for(name for name, array in opened.items() if array.shape and name not in layout)
+        labels = (name for name, array in opened.items() if array.shape and name not in layout)
+        asked, unread = self.asked_for(labels, per_atom="^F$|forces")
         same_rows({name: opened[name].shape[0] for name in (layout.positions, *asked)})
         arrays = {}
         for name in (layout.positions, *asked):

@@ -96,9 +96,8 @@ class MptrjReader(FileReader):
         numbers = np.array([[_element(site["species"]) for site in each["sites"]] for each in structures], np.int64)
         axes = "xyz" if "xyz" in structures[0]["sites"][0] else "abc"
         positions = np.array([[site[axes] for site in each["sites"]] for each in structures], float)
-        asked, unread = self.asked_for(
-            key for key, value in frames[0].items() if key != "structure" and value is not None
-        )
+        names = (key for key, value in frames[0].items() if key != "structure" and value is not None)
+        asked, unread = self.asked_for(names, per_atom="|".join(_PER_ATOM))
         labels = {key: np.array([frame[key] for frame in frames]) for key in asked}
         labels = {key: values.astype(object if values.dtype.kind == "U" else float) for key, values in labels.items()}
         if "stress" in labels:

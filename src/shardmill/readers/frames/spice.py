@@ -35,9 +35,8 @@ class SpiceReader(Hdf5Reader):
     def stacks(self, opened: Any, rows: Rows) -> Iterator[Stack]:
         group = opened[rows.group]
         names = list(group)
-        asked, unread = self.asked_for(
-            "forces" if name == _GRADIENT else name for name in names if name not in _NOT_LABELS
-        )
+        labels = ("forces" if name == _GRADIENT else name for name in names if name not in _NOT_LABELS)
+        asked, unread = self.asked_for(labels, per_atom="forces|mbis_|_indices")
         arrays = hdf5_rows(group, ["conformations", *(_GRADIENT if name == "forces" else name for name in asked)], rows)
         positions, numbers = arrays.pop("conformations") * units.Bohr, group["atomic_numbers"][()]
         for word, unit in ("energy", units.Hartree), ("dipole", units.Bohr):

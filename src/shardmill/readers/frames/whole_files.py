@@ -4,6 +4,7 @@ Such a reader needs only `recognises` and `images`. Small files share a shard, e
 """
 
 import errno
+import re
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from shardmill.frames.batch import Frames
 from shardmill.ragged import Array
 from shardmill.readers.frames.base import FrameReader, Parsed, value_of
 from shardmill.readers.frames.builder import NOT_BROKEN, Fault, excerpt
-from shardmill.readers.frames.images import ImageStore, Stored, labels_of, one_by_one
+from shardmill.readers.frames.images import ImageStore, Stored, Unread, labels_of, one_by_one
 from shardmill.readers.frames.keys import Keys
 from shardmill.storage.cache import Cache, key_of
 from shardmill.storage.inputs.shards import Piece, Shard
@@ -153,14 +154,18 @@ class FileReader(FrameReader):
                 if index in wanted:
                     yield value_of(key, list(labels_of(image)[0].items()))
 
-    def asked_for(self, names: Iterable[str]) -> tuple[list[str], list[str]]:
-        """Those of a file's keys that an option chooses or that are read without one, and the others."""
+    def asked_for(self, names: Iterable[str], per_atom: str) -> tuple[list[str], Unread]:
+        """Those of a file's keys that an option chooses or that are read without one, and the others.
+
+        `per_atom` is a regular expression that finds the keys with a value per atom.
+        """
         chosen, defaults = self.keys.chosen(), Keys().chosen()
         own = (key for label, keys in self.own_keys.items() if chosen[label] == defaults[label] for key in keys)
         wanted, names = {key.lower() for key in (*chosen.values(), *own)}, list(names)
-        return [name for name in names if name.lower() in wanted], [
-            name for name in names if name.lower() not in wanted
-        ]
+        unread = [name for name in names if name.lower() not in wanted]
+        columns = [name for name in unread if re.search(per_atom, name)]
+        asked = [name for name in names if name not in unread]
+        return asked, Unread([name for name in unread if name not in columns], columns)
 
     @contextmanager
     def explaining_errors(self, path: Path, name: str) -> Iterator[None]:
