@@ -340,6 +340,11 @@ def test_missing_energies_and_unmatched_weights_are_warnings(run):
     missing, unmatched = run(train, config_type_weights='{"Bulk": 10}')["warnings"]
     assert missing == "50 of 60 frames are written without energy. To drop and list them, add --steps missing_labels."
     assert re.search("no effect for Bulk: .* include: bulk", unmatched)
+    # Without any forces, that step would drop every frame.
+    for frame in train:
+        frame.info["REF_virials"] = np.eye(3)
+        del frame.arrays["REF_forces"]
+    assert "50 of 60 frames are written without energy." in run(train)["warnings"]
 
 
 def test_a_cell_under_another_key_is_a_finding(run):

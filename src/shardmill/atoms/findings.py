@@ -207,12 +207,11 @@ def _fit_finding(prepared: PreparedHead) -> str:
 
 def output_warnings(prepared: PreparedHead) -> Iterator[str]:
     head, frames, labelled = prepared.head, prepared.frames, label_counts(prepared.scattered)
+    # That step keeps only the frames that have both.
+    remedy = " To drop and list them, add --steps missing_labels." if labelled["energy"] and labelled["forces"] else ""
     for label in ("energy", "forces"):
         if labelled[label] and is_notable(frames - labelled[label], frames):
-            yield (
-                f"{frames - labelled[label]:,} of {frames:,} frames are written without {label}. "
-                "To drop and list them, add --steps missing_labels."
-            )
+            yield f"{frames - labelled[label]:,} of {frames:,} frames are written without {label}.{remedy}"
     present = {name for shard in prepared.scattered for name in shard.facts["config_types"]}
     if unmatched := [name for name, weight in head.type_weights.items() if weight != 1 and name not in present]:
         yield (
