@@ -72,7 +72,7 @@ def test_a_wheel_and_a_git_url_work_without_extras(tmp_path):
         "lmdb": [*structures, "--format", "aselmdb"],
     }
     for extra, arguments in needing.items():
-        assert f"`{extra}` extra" in installed.run("shardmill", *arguments, status=2).stderr
+        assert f'pip install "shardmill[{extra}]"' in installed.run("shardmill", *arguments, status=2).stderr
     assert "`torch` extra" in installed.run("python", "-c", "from shardmill.loaders import *", status=1).stderr
 
     installed.install(f"git+{ROOT.as_uri()}")

@@ -140,10 +140,15 @@ def _save_traceback(error: Exception) -> str:
     return f"Its traceback is in {file.name}"
 
 
+def how_to_install(extra: str) -> str:
+    """With shardmill installed, pip only adds what the extra needs."""
+    return f'Install shardmill with its `{extra}` extra: pip install "shardmill[{extra}]"'
+
+
 def require(extra: str, reason: str, *modules: str) -> None:
     """`reason` is a sentence that says what needs these modules."""
     if not all(map(find_spec, modules)):
-        raise InputError(f"{reason} Install shardmill with its `{extra}` extra.")
+        raise InputError(f"{reason} {how_to_install(extra)}")
 
 
 def require_pyarrow(reason: str) -> None:

@@ -15,7 +15,7 @@ from prefect.context import SettingsContext
 from prefect.settings import Profile, Settings, get_current_settings
 
 from shardmill import __version__
-from shardmill.errors import InputError, RunError, describe
+from shardmill.errors import InputError, RunError, describe, how_to_install
 from shardmill.runtime.dask_cluster import ClusterRecipe, local_cluster, managed_cluster
 from shardmill.runtime.pool import FLUSH_SECONDS
 from shardmill.runtime.prefect.internals import flush_to_server
@@ -133,7 +133,7 @@ def open_cluster(
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
-        raise InputError("--runner dask needs Dask. Install shardmill with its `dask` extra.") from None
+        raise InputError(f"--runner dask needs Dask. {how_to_install('dask')}") from None
     # Dask logs a traceback for each failure that we report in a line.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:

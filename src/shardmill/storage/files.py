@@ -16,7 +16,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from shardmill.errors import InputError
+from shardmill.errors import InputError, how_to_install
 from shardmill.storage.archives import damage_as_bad_input, open_archive
 from shardmill.storage.threads import SMALL_REQUESTS as SMALL_REQUESTS
 from shardmill.storage.threads import in_threads as in_threads
@@ -56,7 +56,7 @@ def locate(url: str) -> tuple[Any, str]:
         filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False, **settings)
     except (ImportError, ValueError) as error:
         if is_s3(url) and isinstance(error, ImportError):
-            raise InputError("An s3:// path needs s3fs. Install shardmill with its `s3` extra.") from None
+            raise InputError(f"An s3:// path needs s3fs. {how_to_install('s3')}") from None
         # For any other store, fsspec's message names the package.
         raise InputError(f"{url}: {error}.") from None
     return filesystem, path

@@ -1,6 +1,5 @@
 """ASE's LMDB database, as MACE and fairchem read it."""
 
-import importlib.util
 import os
 import threading
 from collections.abc import Collection, Iterable, Iterator
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from shardmill.errors import InputError
+from shardmill.errors import require
 from shardmill.formats.frames.ase_keys import MACE_KEYS, Structure, as_stored, refuse_taken_names, structures
 from shardmill.formats.frames.base import FrameFormat, TrainerData
 from shardmill.frames.batch import Frames
@@ -55,8 +54,7 @@ class LmdbFile(FrameFormat):
 
     @classmethod
     def require(cls, what: str, kept_labels: Collection[str] = ()) -> None:
-        if not all(map(importlib.util.find_spec, ("lmdb", "ase_db_backends"))):
-            raise InputError(f"{what} needs LMDB support. Install shardmill with its `lmdb` extra.")
+        require("lmdb", f"{what} needs LMDB support.", "lmdb", "ase_db_backends")
         refuse_taken_names(kept_labels)
 
     @classmethod

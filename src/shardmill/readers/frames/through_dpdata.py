@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.errors import how_to_install
 from shardmill.readers.frames.whole_files import WrongOptionError
 
 
@@ -23,7 +24,7 @@ def is_installed() -> bool:
 def read(kind: str, path: Path, **settings: Any) -> Iterator[Any]:
     """Each frame as `ase.Atoms`."""
     if not is_installed():
-        raise WrongOptionError("reading it needs dpdata. Install shardmill with its `dft` extra.")
+        raise WrongOptionError(f"reading it needs dpdata. {how_to_install('dft')}")
     from ase import Atoms
     from dpdata.format import Format
 
