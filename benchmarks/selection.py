@@ -10,7 +10,7 @@ from ase.cluster import Icosahedron
 from scipy.spatial.distance import cdist
 
 from benchmarks.harness import ROOT, SCRATCH, TOOLS, Timing, flow, report, scratch, shared_data, timed
-from helpers.dynamics import heated
+from helpers.dynamics import heated, trajectory
 from shardmill.frames.descriptors import descriptors
 from shardmill.readers.frames.images import ImageStore
 from shardmill.readers.frames.keys import Keys
@@ -27,17 +27,23 @@ def _run(path: Path, *flags: object, runs: int = 1) -> Timing:
 def _coverage() -> None:
     cluster, alloy = Icosahedron("Ag", 2), bulk("Cu", a=3.8, cubic=True).repeat((2, 2, 1))
     cluster.symbols[:5], alloy.symbols[::3] = "Cu", "Au"
-    for name, atoms, kelvins, femtoseconds in [
-        ("copper", bulk("Cu", cubic=True).repeat(2), (600, 600), 5),
-        ("ethanol", molecule("CH3CH2OH"), (500, 500), 1),
-        ("a heated cluster", cluster, (300, 1100), 15),
-        ("a heated alloy", alloy, (300, 1500), 5),
+    decorrelated = ase.io.read(shared_data() / "xyz" / SETS["molecular"], ":")
+    for serial, frame in enumerate(decorrelated):
+        frame.calc, frame.info = None, {"serial": serial, "REF_energy": frame.get_potential_energy()}
+    for name, frames in [
+        ("copper", heated(bulk("Cu", cubic=True).repeat(2), 5000, (600, 600), 5)),
+        ("ethanol", heated(molecule("CH3CH2OH"), 5000, (500, 500), 1)),
+        ("a heated cluster", heated(cluster, 5000, (300, 1100), 15)),
+        ("a heated alloy", heated(alloy, 5000, (300, 1500), 5)),
+        ("copper at constant energy", trajectory("crystal", 5000)),
+        ("ethanol at constant energy", trajectory("molecule", 5000)),
+        ("3BPA", decorrelated),
     ]:
-        ase.io.write(path := scratch("md") / "md.xyz", frames := heated(atoms, 5000, kelvins, femtoseconds))
+        ase.io.write(path := scratch("md") / "md.xyz", frames)
         own = descriptors(ImageStore(Keys(), {}, "auto").store(frames).frames, "auto")
         distances = np.array([np.sort(frame.get_all_distances(mic=True), None) for frame in frames])
         left = []
-        for flags in ("--select", 295), ("--stride", 17):
+        for flags in ("--select", len(frames[::17])), ("--stride", 17):
             _run(path, "--keep_keys", "serial", *flags)
             picks = [int(frame.info["serial"]) for frame in ase.io.read(SCRATCH / "out/train.xyz", ":")]
             left.append(np.array([cdist(points, points[picks]).min(axis=1).max() for points in (own, distances)]))
