@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from flows.tlm import tlm
+from helpers.publishing import failing_to_commit
 from helpers.support import BERT, computed, data_files, sentences, snapshot, write_lines
 from shardmill.errors import InputError, RunError
-from shardmill.storage.publishing import locks, publish
+from shardmill.storage.publishing import locks
 from shardmill.storage.publishing.manifest import damage
 
 
@@ -159,17 +160,10 @@ def test_a_manifest_cannot_claim_files_outside_the_output(run, tmp_path):
     assert precious.exists()
 
 
-def test_an_interrupted_publish_is_detectable_and_the_next_run_completes_it(run, tmp_path, monkeypatch):
+def test_an_interrupted_publish_is_detectable_and_the_next_run_completes_it(run, tmp_path):
     run()
-    real = publish.assemble
-
-    def failing():
-        raise OSError(5, "Input/output error")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(publish, "assemble", lambda *args: (real(*args), failing)[args[2].endswith(".idx")])
-        with pytest.raises(RunError, match="Input/output error"):
-            run(max_pos=9)
+    with failing_to_commit(".idx"), pytest.raises(RunError, match="Input/output error"):
+        run(max_pos=9)
     assert "manifest.json" not in snapshot(tmp_path / "out")
     assert "publishing.json" in snapshot(tmp_path / "out")
     assert "tokenize" not in computed(run(max_pos=9))

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from helpers.jobs import run_inline
+from helpers.publishing import failing_to_commit
 from helpers.support import TOOLS, write_lines
 from shardmill.errors import RunError
-from shardmill.storage.publishing import publish
 
 HASH, OTHER_HASH = "0123456789abcdef" * 2, "f" * 32
 INDEXES = [
@@ -80,18 +80,11 @@ def test_fairseq_gets_no_advice_about_megatron(run):
 
 
 @pytest.mark.parametrize("failing", ["corpus.bin", "corpus.idx", "manifest.json"])
-def test_no_index_outlives_an_interrupted_publish(run, tmp_path, monkeypatch, failing):
+def test_no_index_outlives_an_interrupted_publish(run, tmp_path, failing):
     run(100)
     train(tmp_path / "out")
-    real = publish.assemble
-
-    def fail():
-        raise OSError(5, "Input/output error")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(publish, "assemble", lambda *args: (real(*args), fail)[args[2].endswith(failing)])
-        with pytest.raises(RunError, match="Input/output error"):
-            run(200)
+    with failing_to_commit(failing), pytest.raises(RunError, match="Input/output error"):
+        run(200)
     assert left(tmp_path / "out") == OTHERS
     train(tmp_path / "out")
     assert is_warned(run(200))
