@@ -207,7 +207,7 @@ def _fit_finding(prepared: PreparedHead) -> str:
 
 def output_warnings(prepared: PreparedHead) -> Iterator[str]:
     head, frames, labelled = prepared.head, prepared.frames, label_counts(prepared.scattered)
-    # That step keeps only the frames that have both.
+    # `missing_labels` would drop every frame if none has an energy, or none has forces.
     remedy = " To drop and list them, add --steps missing_labels." if labelled["energy"] and labelled["forces"] else ""
     for label in ("energy", "forces"):
         if labelled[label] and is_notable(frames - labelled[label], frames):
